@@ -1,0 +1,60 @@
+EXTENSION = reorg_guard
+EXTVERSION = 1.0
+MODULE_big = reorg_guard
+OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(wildcard $(HERE)src/*.c))
+HERE := $(dir $(firstword $(MAKEFILE_LIST)))
+
+# The install script is these files, joined in this order.
+SCHEMA = tables internals chains lineage loaders columns preflight views guards \
+	foreign_keys state missing history maintenance follow layouts ddl \
+	status evidence audit manifest metrics rights
+DATA_built = reorg_guard--$(EXTVERSION).sql
+
+REGRESS = $(sort $(basename $(notdir $(wildcard $(HERE)sql/*.sql))))
+REGRESS_OPTS = --load-extension=reorg_guard
+ISOLATION = $(sort $(basename $(notdir $(wildcard $(HERE)test/specs/*.spec))))
+ISOLATION_OPTS = --inputdir=$(HERE)test --load-extension=reorg_guard
+
+# Our symbols must not meet the server's. PostgreSQL 16 and later do this themselves.
+PG_CPPFLAGS = -I$(HERE)src '-DPGDLLEXPORT=__attribute__((visibility("default")))'
+PG_CFLAGS = -fvisibility=hidden
+SHLIB_LINK = -lcurl
+SCRIPTS_built = reorg_replay
+EXTRA_CLEAN = build
+
+# Inlining these functions into JIT code gains nothing, and would need clang to build.
+override with_llvm = no
+
+PG_CONFIG ?= pg_config
+PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
+
+# These set up what they need, so they must work before PGXS is installed.
+SCRIPTED = demo demo-psql test test-versions test-sanitizers soak fuzz \
+	bench bench-quick example lint dist deb
+ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
+ifeq ($(wildcard $(PGXS)),)
+$(error PostgreSQL's server headers are missing. Run scripts/install-packages build)
+endif
+include $(PGXS)
+
+# PostgreSQL 18 may have been built by a newer compiler than this one.
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
+endif
+
+$(DATA_built): $(SCHEMA:%=$(HERE)schema/%.sql)
+	cat $^ > $@
+
+reorg_replay: $(wildcard $(HERE)tools/*.[ch])
+	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) -o $@
+
+$(OBJS): $(wildcard $(HERE)src/*.h) | src/
+src/:
+	mkdir -p $@
+
+.PHONY: $(SCRIPTED)
+demo test test-versions test-sanitizers soak fuzz bench example lint dist deb:
+	@scripts/$@ $(ARGS)
+demo-psql:
+	@scripts/demo --psql
+bench-quick:
+	@scripts/bench --quick $(ARGS)

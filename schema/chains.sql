@@ -1,0 +1,131 @@
+
+-- Chains and their settings.
+
+CREATE FUNCTION reorg_guard.check_settings(settings reorg_guard.chain) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.check_value(settings.lag, 'lag', settings.lag >= 0, '0 or more'),
+        reorg_guard.check_choice(settings.retraction, 'retraction',
+                                 'immediate', 'deferred', 'off'),
+        reorg_guard.check_choice(settings.fork_choice, 'fork_choice', 'latest', 'heaviest'),
+        reorg_guard.check_value(settings.max_depth, 'max_depth', settings.max_depth >= -1,
+                                '0 or more, or -1 for no limit'),
+        reorg_guard.check_choice(settings.release_on, 'release_on', 'lag', 'safe', 'finalized'),
+        reorg_guard.check_value(settings.keep_blocks, 'keep_blocks',
+                                settings.keep_blocks BETWEEN 1 AND reorg_guard.max_height(),
+                                'from 1 to 2^62'),
+        reorg_guard.check_value(settings.stale_after, 'stale_after',
+                                settings.stale_after > '0', 'a positive interval');
+END $$;
+
+CREATE FUNCTION @extschema@.reorg_add_chain(chain text, lag int DEFAULT 0,
+    retraction text DEFAULT 'immediate', fork_choice text DEFAULT 'latest',
+    max_depth int DEFAULT -1, release_on text DEFAULT 'lag',
+    keep_blocks bigint DEFAULT 1000000, stale_after interval DEFAULT '2 hours')
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    settings reorg_guard.chain;
+BEGIN
+    PERFORM reorg_guard.check_name(chain, 'chain');
+    SELECT lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after
+    INTO settings.lag, settings.retraction, settings.fork_choice, settings.max_depth,
+         settings.release_on, settings.keep_blocks, settings.stale_after;
+    PERFORM reorg_guard.check_settings(settings);
+
+    INSERT INTO reorg_guard.chain (name, lag, retraction, fork_choice, max_depth, release_on,
+                                   keep_blocks, stale_after)
+    VALUES (chain, lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RAISE duplicate_object USING MESSAGE = format('chain "%s" already exists', chain),
+            HINT = 'Change its settings with reorg_alter_chain().';
+    END IF;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_add_chain IS 'name a chain and give its settings';
+
+-- Whether a table's rows must be retracted in the transaction of the reorg.
+CREATE FUNCTION reorg_guard.needs_retraction(g reorg_guard.guard) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN g.kind <> 'r' OR g.loader_id IS NOT NULL OR g.hash_column IS NULL;
+
+CREATE FUNCTION @extschema@.reorg_alter_chain(chain text, lag int DEFAULT NULL,
+    retraction text DEFAULT NULL, fork_choice text DEFAULT NULL,
+    max_depth int DEFAULT NULL, release_on text DEFAULT NULL,
+    keep_blocks bigint DEFAULT NULL, stale_after interval DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    chain_id bigint := reorg_guard.lock_chain(chain);
+    was_off boolean := c.retraction = 'off' FROM reorg_guard.chain c WHERE c.id = chain_id;
+    settings reorg_guard.chain;
+    blocker regclass;
+BEGIN
+    UPDATE reorg_guard.chain c
+    SET released_floor = reorg_guard.released_height(c.id),
+        next_prune_height = 0,
+        lag = coalesce(lag, c.lag),
+        retraction = coalesce(retraction, c.retraction),
+        fork_choice = coalesce(fork_choice, c.fork_choice),
+        max_depth = coalesce(max_depth, c.max_depth),
+        release_on = coalesce(release_on, c.release_on),
+        keep_blocks = coalesce(keep_blocks, c.keep_blocks),
+        stale_after = coalesce(stale_after, c.stale_after)
+    WHERE c.id = chain_id
+    RETURNING c.* INTO settings;
+    PERFORM reorg_guard.check_settings(settings);
+
+    IF retraction = 'off' AND NOT was_off THEN
+        SELECT g.tbl INTO blocker FROM reorg_guard.guard g
+        WHERE g.chain_id = chain_id AND g.active AND reorg_guard.needs_retraction(g);
+        IF FOUND THEN
+            RAISE object_not_in_prerequisite_state USING
+                MESSAGE = format('cannot turn retraction off while %s is guarded', blocker),
+                DETAIL = 'Owned, state, header and hashless tables are always retracted.',
+                HINT = format('Call reorg_unguard_table(%L) first.', blocker);
+        END IF;
+    ELSIF was_off AND retraction <> 'off' THEN
+        UPDATE reorg_guard.guard g SET pending_from = r.low, pending_to = r.high
+        FROM (SELECT min(h.height) AS low, max(h.height) AS high FROM reorg_guard.header h
+              WHERE h.chain_id = chain_id AND h.status <> 'c') r
+        WHERE g.chain_id = chain_id AND g.active AND r.low IS NOT NULL;
+        PERFORM reorg_guard.wake_worker();
+    END IF;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_alter_chain IS
+    'change a chain''s settings; NULL leaves one alone';
+
+CREATE FUNCTION @extschema@.reorg_drop_chain(chain text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped bigint := reorg_guard.lock_chain(chain);
+    guarded regclass := tbl FROM reorg_guard.guard WHERE chain_id = dropped AND active LIMIT 1;
+BEGIN
+    IF guarded IS NOT NULL THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('cannot drop chain "%s" while it guards %s', chain, guarded),
+            HINT = format('Call reorg_unguard_table(%L, %L) first.', guarded, chain);
+    END IF;
+    PERFORM @extschema@.reorg_drop_loader(chain, name)
+    FROM reorg_guard.loader WHERE chain_id = dropped ORDER BY name;
+    DELETE FROM reorg_guard.follower WHERE chain_id = dropped;
+    DELETE FROM reorg_guard.header WHERE chain_id = dropped;
+    DELETE FROM reorg_guard.event WHERE chain_id = dropped;
+    DELETE FROM reorg_guard.chain WHERE id = dropped;
+    PERFORM reorg_guard.wake_worker();
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_drop_chain IS
+    'forget a chain that guards no table: its headers, events and loaders';
+
+CREATE FUNCTION @extschema@.reorg_acknowledge(chain text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seen bigint := reorg_guard.lock_chain(chain);
+BEGIN
+    UPDATE reorg_guard.chain
+    SET acknowledged_reorg = (SELECT coalesce(max(id), 0) FROM reorg_guard.event
+                              WHERE chain_id = seen),
+        halted_key = NULL, halted_reason = NULL
+    WHERE id = seen;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_acknowledge IS
+    'clear the state breached, and turn down a halted branch';

@@ -1,0 +1,161 @@
+
+-- Finding the columns of a user's table.
+
+CREATE FUNCTION reorg_guard.base_type(type oid) RETURNS regtype LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE below (type) AS (
+        SELECT $1
+        UNION ALL
+        SELECT t.typbasetype FROM below b JOIN pg_type t ON t.oid = b.type WHERE t.typtype = 'd')
+    SELECT b.type FROM below b JOIN pg_type t ON t.oid = b.type WHERE t.typtype <> 'd'
+$$;
+
+CREATE FUNCTION reorg_guard.columns(tbl regclass)
+RETURNS TABLE (number smallint, name name, type regtype, generated boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT attnum, attname, reorg_guard.base_type(atttypid), attgenerated <> ''
+    FROM pg_attribute WHERE attrelid = tbl AND attnum > 0 AND NOT attisdropped
+    ORDER BY attnum
+$$;
+
+CREATE FUNCTION reorg_guard.column_list(tbl regclass, prefix text DEFAULT '',
+                                        writable_only boolean DEFAULT false)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT string_agg(prefix || quote_ident(name), ', ' ORDER BY number)
+    FROM reorg_guard.columns(tbl) WHERE NOT (writable_only AND generated)
+$$;
+
+CREATE FUNCTION reorg_guard.number_types() RETURNS text[] LANGUAGE sql IMMUTABLE
+    RETURN '{smallint, integer, bigint, numeric}'::text[];
+CREATE FUNCTION reorg_guard.hash_types() RETURNS text[] LANGUAGE sql IMMUTABLE
+    RETURN '{text, character varying, character, bytea}'::text[];
+
+-- The column that was given for a parameter, or else the one with a usual name.
+-- Usual names are in lower case; NULL types accepts any.
+CREATE FUNCTION reorg_guard.find_column(tbl regclass, parameter text, given name,
+    usual text[], types text[], required boolean DEFAULT false)
+RETURNS name LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    candidates name[];
+    found_type text;
+BEGIN
+    IF given IS NULL THEN
+        SELECT array_agg(c.name ORDER BY c.number) INTO candidates
+        FROM reorg_guard.columns(tbl) c
+        WHERE lower(c.name) = ANY (usual) AND (types IS NULL OR c.type::text = ANY (types));
+        IF cardinality(candidates) > 1 THEN
+            RAISE ambiguous_column USING
+                MESSAGE = format('%s of %s is ambiguous: it could be %s', parameter, tbl,
+                                 array_to_string(candidates, ' or ')),
+                HINT = format('Name it, as in %s => %L.', parameter, candidates[1]);
+        END IF;
+
+        -- Failing that, one of the wrong type deserves the error below.
+        given := coalesce(candidates[1], (SELECT c.name FROM reorg_guard.columns(tbl) c
+                                          WHERE lower(c.name) = ANY (usual) LIMIT 1));
+    END IF;
+    IF given IS NULL AND required THEN
+        RAISE undefined_column USING
+            MESSAGE = format('could not find %s in %s', parameter, tbl),
+            DETAIL = format('It has no column named %s.', array_to_string(usual, ', ')),
+            HINT = format('Name it with %s => ''...''. The columns are %s.', parameter,
+                          reorg_guard.column_list(tbl));
+    ELSIF given IS NULL THEN
+        RETURN NULL;
+    END IF;
+
+    SELECT c.type INTO found_type FROM reorg_guard.columns(tbl) c WHERE c.name = given;
+    IF NOT FOUND THEN
+        RAISE undefined_column USING
+            MESSAGE = format('column "%s" of %s does not exist', given, tbl),
+            HINT = format('Check %s. The columns are %s.', parameter,
+                          reorg_guard.column_list(tbl));
+    ELSIF found_type <> ALL (types) THEN
+        RAISE datatype_mismatch USING
+            MESSAGE = format('column "%s" of %s has type %s', given, tbl, found_type),
+            HINT = format('%s must be one of: %s.', parameter, array_to_string(types, ', '));
+    END IF;
+    RETURN given;
+END $$;
+
+CREATE FUNCTION reorg_guard.height_column(tbl regclass, given name) RETURNS name
+LANGUAGE sql STABLE
+RETURN reorg_guard.find_column(tbl, 'height_column', given,
+    '{block_number, blocknumber, block_height, block_num, height, number, slot}',
+    reorg_guard.number_types(), true);
+
+-- Outside a table of headers, a bare "hash" is the transaction's.
+CREATE FUNCTION reorg_guard.hash_column(tbl regclass, given name, of_headers boolean)
+RETURNS name LANGUAGE sql STABLE
+RETURN reorg_guard.find_column(tbl, 'hash_column', given,
+    '{block_hash, blockhash}'::text[] || CASE WHEN of_headers THEN '{hash}'::text[] END,
+    reorg_guard.hash_types(), of_headers);
+
+CREATE FUNCTION reorg_guard.parent_names() RETURNS text[] LANGUAGE sql IMMUTABLE
+    RETURN '{parent_hash, parenthash, parent_block_hash, previous_block_hash, previousblockhash,
+             previous_blockhash, previous_hash, prev_block_hash, prev_hash}'::text[];
+
+CREATE FUNCTION reorg_guard.looks_like_headers(tbl regclass) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT bool_or(lower(name) = ANY (reorg_guard.parent_names()))
+       AND bool_or(name = 'hash') AND bool_or(name IN ('number', 'height', 'slot'))
+       AND NOT bool_or(lower(name) IN ('block_hash', 'blockhash'))
+    FROM reorg_guard.columns(tbl)
+$$;
+
+-- It only feeds reports, so in doubt there is none.
+CREATE FUNCTION reorg_guard.time_column(tbl regclass, given name) RETURNS name
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    types text[] := reorg_guard.number_types()
+        || '{timestamp with time zone, timestamp without time zone}'::text[];
+BEGIN
+    RETURN reorg_guard.find_column(tbl, 'time_column', coalesce(given, (
+        SELECT c.name FROM reorg_guard.columns(tbl) c
+        WHERE lower(c.name) IN ('timestamp', 'block_timestamp', 'block_time', 'blocktime', 'time')
+          AND c.type::text = ANY (types) LIMIT 1)), '{}', types);
+END $$;
+
+-- A table with its partitions or children.
+CREATE FUNCTION reorg_guard.members(tbl regclass) RETURNS SETOF regclass
+LANGUAGE sql STABLE ROWS 2 AS $$
+    WITH RECURSIVE tree (member) AS (
+        SELECT tbl::oid
+        UNION
+        SELECT i.inhrelid FROM tree t JOIN pg_inherits i ON i.inhparent = t.member)
+    SELECT member FROM tree
+$$;
+
+CREATE FUNCTION reorg_guard.has_foreign_members(tbl regclass) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m
+                   WHERE c.relkind = 'f')
+$$;
+
+CREATE FUNCTION reorg_guard.is_distributed(tbl regclass) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid = tbl);
+END $$;
+
+CREATE FUNCTION reorg_guard.check_guardable(tbl regclass) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation pg_class := c FROM pg_class c WHERE c.oid = tbl;
+BEGIN
+    PERFORM reorg_guard.require(tbl, 'tbl');
+    IF relation.relkind NOT IN ('r', 'p', 'f') OR relation.oid IS NULL
+       OR relation.relnamespace::regnamespace::text IN ('pg_catalog', 'reorg_guard') THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s is not a table to guard', tbl),
+            HINT = 'Name the table that the loader writes to; its view is made for you.';
+    ELSIF relation.relpersistence = 't' THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s is a temporary table', tbl),
+            HINT = 'Guard a table that every session can see.';
+    ELSIF relation.relrowsecurity AND current_setting('server_version_num')::int < 150000 THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('a view of %s would bypass its row security', tbl),
+            HINT = 'Guarding a table with row security needs PostgreSQL 15 or later.';
+    END IF;
+END $$;

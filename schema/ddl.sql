@@ -1,0 +1,121 @@
+
+-- Keeping up with DDL on guarded tables.
+--
+-- These triggers fire for everybody's commands, so they touch nothing unless a
+-- guarded table or its view is involved. They take no chain's lock: a reorg may
+-- hold it while it waits for the table.
+
+-- Not in a restore, which brings its own triggers: there the partition is older than
+-- this transaction, or the guard is as new.
+CREATE FUNCTION reorg_guard.cover_new_partitions(changed regclass, created boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard;
+BEGIN
+    FOR g IN SELECT * FROM reorg_guard.guard o
+             WHERE o.active AND o.kind = 's'
+               AND o.tbl IN (SELECT relid FROM pg_partition_ancestors(changed))
+               AND (created OR age(o.xmin) > 0)
+    LOOP
+        PERFORM reorg_guard.refuse_truncate(g, member)
+        FROM pg_inherits i, reorg_guard.members(i.inhrelid) member
+        WHERE changed IN (i.inhrelid, i.inhparent) AND age(i.xmin) <= 0
+          AND NOT EXISTS (SELECT FROM pg_trigger
+                          WHERE tgrelid = member AND tgname = 'reorg_guard_truncate_' || g.id);
+    END LOOP;
+END $$;
+
+CREATE FUNCTION reorg_guard.refuse_inheritance(child regclass) RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.fail('0A000', format('cannot inherit from state table %s', g.tbl),
+                            'Partition it, or call reorg_unguard_table() first.')
+    FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid AND NOT c.relispartition
+    JOIN reorg_guard.guard g ON g.tbl = i.inhparent AND g.active AND g.kind = 's'
+    WHERE i.inhrelid = child
+$$;
+
+CREATE FUNCTION reorg_guard.require_fresh_snapshot(relid oid) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_require_fresh_snapshot';
+
+CREATE FUNCTION reorg_guard.after_ddl() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command record;
+    g reorg_guard.guard;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT c.objid, c.objsubid, c.command_tag FROM pg_event_trigger_ddl_commands() c
+        WHERE c.classid = 'pg_class'::regclass
+    LOOP
+        PERFORM reorg_guard.cover_new_partitions(command.objid,
+                                                 command.command_tag = 'CREATE TABLE');
+        PERFORM reorg_guard.refuse_inheritance(command.objid);
+        CONTINUE WHEN command.command_tag = 'CREATE TABLE';
+        PERFORM reorg_guard.require_fresh_snapshot(command.objid);
+
+        -- A change to a parent reaches its partitions without a command of theirs.
+        FOR g IN SELECT * FROM reorg_guard.guard o
+                 WHERE o.tbl IN (SELECT reorg_guard.members(command.objid))
+        LOOP
+            IF command.objsubid > 0 THEN
+                PERFORM reorg_guard.follow_rename(g, attname) FROM pg_attribute
+                WHERE (attrelid, attnum) = (command.objid, command.objsubid);
+            END IF;
+            PERFORM reorg_guard.note_added_columns(g);
+            IF g.view IS NOT NULL THEN
+                PERFORM reorg_guard.secure_view(g.tbl, g.view);
+            END IF;
+        END LOOP;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION reorg_guard.after_drop() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped record;
+    g reorg_guard.guard;
+BEGIN
+    PERFORM reorg_guard.require_fresh_snapshot(objid) FROM pg_event_trigger_dropped_objects()
+    WHERE classid = 'pg_class'::regclass;
+    FOR dropped IN
+        SELECT d.objid, d.objsubid, d.address_names, o AS guard
+        FROM pg_event_trigger_dropped_objects() d
+        JOIN reorg_guard.guard o ON d.objid IN (o.tbl::oid, o.view::oid)
+        WHERE d.classid = 'pg_class'::regclass
+    LOOP
+        g := dropped.guard;
+        IF dropped.objid = g.view::oid THEN
+            UPDATE reorg_guard.guard SET view = NULL, view_name = dropped.address_names[2]
+            WHERE id = g.id;
+        ELSIF dropped.objsubid = 0 THEN
+            -- Without their table the images cannot be read. The counts stay.
+            PERFORM reorg_guard.retire_guard(g.id);
+            UPDATE reorg_guard.archive SET images = NULL
+            WHERE guard_id = g.id AND images IS NOT NULL;
+            DELETE FROM reorg_guard.layout WHERE guard_id = g.id;
+            DELETE FROM reorg_guard.hole WHERE guard_id = g.id;
+            UPDATE reorg_guard.guard SET tbl = NULL WHERE id = g.id;
+        ELSIF g.active AND dropped.address_names[3] = ANY (reorg_guard.named_columns(g)) THEN
+            RAISE dependent_objects_still_exist USING
+                MESSAGE = format('cannot drop column "%s" of %s, because reorg_guard reads it',
+                                 dropped.address_names[3], g.tbl),
+                HINT = format('Call reorg_unguard_table(%L) first.', g.tbl);
+        ELSE
+            PERFORM reorg_guard.replace_in_layouts(g.id, dropped.address_names[3], NULL);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
+
+CREATE EVENT TRIGGER reorg_guard_before_rewrite ON table_rewrite
+    EXECUTE FUNCTION reorg_guard.before_rewrite();
+CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
+    -- Each ALTER here can rename a table's column.
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
+                 'ALTER TYPE', 'CREATE TABLE')
+    EXECUTE FUNCTION reorg_guard.after_ddl();
+CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
+ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;

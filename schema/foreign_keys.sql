@@ -1,0 +1,85 @@
+
+-- Checking foreign keys that a retraction or an undo would break unnoticed.
+--
+-- Each table is read as its own owner, who may have no rights on the other, so the
+-- keys travel between the two as JSON.
+
+CREATE FUNCTION reorg_guard.operator_sql(operator oid) RETURNS text LANGUAGE sql STABLE
+    RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+            FROM pg_operator WHERE oid = operator);
+
+-- A foreign key's values in "source" rows, as JSON that matching_sql() reads.
+CREATE FUNCTION reorg_guard.references_json(tbl regclass, columns smallint[], prefix text,
+                                            source text)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('SELECT jsonb_agg(DISTINCT jsonb_build_array(%1$s))::text FROM %2$s '
+                  'AND num_nulls(%1$s) = 0',
+                  string_agg(format('%s%I::text', prefix, c.name), ', ' ORDER BY place), source)
+    FROM unnest(columns) WITH ORDINALITY key (number, place)
+    JOIN reorg_guard.columns(tbl) c USING (number)
+$$;
+
+-- A foreign key's condition between two sides. A side is a prefix for its columns,
+-- or NULL for an element x.v of references_json().
+CREATE FUNCTION reorg_guard.matching_sql(k pg_constraint, parent text, child text)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT string_agg(format('%s %s %s',
+        coalesce(parent || quote_ident(p.name),
+                 format('(x.v ->> %s)::%s', place - 1, format_type(p.type, -1))),
+        reorg_guard.operator_sql(pair.op),
+        coalesce(child || quote_ident(c.name),
+                 format('(x.v ->> %s)::%s', place - 1, format_type(c.type, -1)))), ' AND ')
+    FROM unnest(k.confkey, k.conkey, k.conpfeqop) WITH ORDINALITY pair (above, below, op, place)
+    JOIN reorg_guard.columns(k.confrelid) p ON p.number = pair.above
+    JOIN reorg_guard.columns(k.conrelid) c ON c.number = pair.below
+$$;
+
+-- Each cascade from a table to a guarded one. keys_sql locks the rows that meet the
+-- condition and gives their keys; probe_sql finds another row that refers to one of them.
+CREATE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
+RETURNS TABLE (name text, child oid, keys_sql text, probe_sql text) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT k.conname::text COLLATE "default", k.conrelid,
+               reorg_guard.references_json(tbl, k.confkey, 't.', format(
+                   '(SELECT * FROM %s WHERE %s %s) t WHERE true', tbl, condition,
+                   CASE WHEN NOT reorg_guard.is_distributed(tbl) THEN 'FOR UPDATE' END)),
+               format('SELECT ''found'' FROM doomed, jsonb_array_elements(doomed.keys) x (v) '
+                      'JOIN (SELECT * FROM %s WHERE (%s) IS NOT TRUE) t ON %s LIMIT 1',
+                      k.conrelid::regclass,
+                      CASE k.conrelid WHEN tbl THEN condition ELSE 'false' END,
+                      reorg_guard.matching_sql(k, NULL, 't.'))
+        FROM pg_constraint k
+        WHERE k.confrelid = tbl AND k.confdeltype = 'c' AND k.conparentid = 0
+          AND k.conrelid IN (SELECT g.tbl FROM reorg_guard.guard g WHERE g.active);
+END $$;
+
+-- Has an undo taken out a row that is referred to, or put in one that refers to none?
+CREATE FUNCTION reorg_guard.undo_violates(g reorg_guard.guard, k pg_constraint, undo_batch bigint)
+RETURNS boolean LANGUAGE plpgsql SET extra_float_digits = 3 AS $$
+DECLARE
+    images text := reorg_guard.images_sql(g, quote_literal(ARRAY[undo_batch]));
+    parent_to_itself pg_constraint := k;
+    suspects text;
+BEGIN
+    IF k.confrelid = g.tbl THEN
+        SELECT k.confrelid, k.confkey, k.conppeqop
+        INTO parent_to_itself.conrelid, parent_to_itself.conkey, parent_to_itself.conpfeqop;
+        suspects := reorg_guard.read_as_owner(g.tbl, reorg_guard.references_json(
+            g.tbl, k.confkey, '(u.image).',
+            format('%s WHERE u.existed AND NOT EXISTS (SELECT FROM %s t WHERE %s)', images, g.tbl,
+                   reorg_guard.matching_sql(parent_to_itself, 't.', '(u.image).'))));
+        RETURN reorg_guard.read_as_owner(k.conrelid, format(
+            'SELECT ''found'' FROM jsonb_array_elements(%L) x (v) JOIN %s t ON %s LIMIT 1',
+            suspects, k.conrelid::regclass, reorg_guard.matching_sql(k, NULL, 't.'))) IS NOT NULL;
+    END IF;
+
+    suspects := reorg_guard.read_as_owner(g.tbl, reorg_guard.references_json(
+        g.tbl, k.conkey, 't.',
+        format('%s, %s t WHERE %s', images, g.tbl, (reorg_guard.key_sql(g.tbl)).equality)));
+    RETURN reorg_guard.read_as_owner(k.confrelid, format(
+        'SELECT ''found'' FROM jsonb_array_elements(%L) x (v) '
+        'WHERE NOT EXISTS (SELECT FROM %s t WHERE %s FOR KEY SHARE) LIMIT 1',
+        suspects, k.confrelid::regclass, reorg_guard.matching_sql(k, 't.', NULL)),
+        locking => true) IS NOT NULL;
+END $$;

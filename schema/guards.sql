@@ -1,0 +1,366 @@
+
+-- Guarding and unguarding tables.
+--
+-- Each public function here is a gate in privilege.c: it checks that the caller
+-- owns the table, and calls the private function of the same name.
+
+CREATE FUNCTION reorg_guard.track_header() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_track_header';
+
+-- A table's guard. The chain may be left out unless several share the table.
+CREATE FUNCTION reorg_guard.guard_of(tbl regclass, chain text) RETURNS reorg_guard.guard
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    wanted bigint := CASE WHEN chain IS NOT NULL THEN reorg_guard.chain_id(chain) END;
+    guards reorg_guard.guard[] := ARRAY(
+        SELECT g FROM reorg_guard.guard g
+        WHERE g.tbl = guard_of.tbl AND g.active AND g.chain_id = coalesce(wanted, g.chain_id));
+BEGIN
+    PERFORM reorg_guard.require(tbl, 'tbl');
+    IF cardinality(guards) = 0 THEN
+        RAISE undefined_object USING
+            MESSAGE = format('%s is not guarded%s', tbl, ' on chain "' || chain || '"'),
+            HINT = 'reorg_tables lists the guarded tables; name the table, not its view.';
+    ELSIF cardinality(guards) > 1 THEN
+        RAISE ambiguous_parameter USING MESSAGE = format('several chains share %s', tbl),
+            HINT = 'Say which, with chain => ''...''.';
+    END IF;
+    RETURN guards[1];
+END $$;
+
+CREATE FUNCTION reorg_guard.chain_name(chain_id bigint) RETURNS text LANGUAGE sql STABLE
+    RETURN (SELECT name FROM reorg_guard.chain WHERE id = chain_id);
+
+-- As guard_of(), holding its chain's lock.
+CREATE FUNCTION reorg_guard.lock_guard(tbl regclass, chain text) RETURNS reorg_guard.guard
+LANGUAGE plpgsql AS $$
+BEGIN
+    chain := reorg_guard.chain_name((reorg_guard.guard_of(tbl, chain)).chain_id);
+    PERFORM reorg_guard.lock_chain(chain);
+    RETURN reorg_guard.guard_of(tbl, chain);
+END $$;
+
+-- What every kind of guard begins with.
+CREATE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char", loader text,
+                                        view_name name)
+RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard;
+BEGIN
+    PERFORM reorg_guard.check_guardable(tbl);
+    g.tbl := tbl;
+    g.kind := kind;
+    g.restore := false;
+    g.undo_height := -1;
+    g.chain_id := reorg_guard.lock_chain(chain);
+    IF loader IS NOT NULL THEN
+        g.loader_id := reorg_guard.lock_loader(chain, loader);
+    END IF;
+
+    g.view_name := coalesce(view_name::text,
+                            (SELECT relname || '_final' FROM pg_class WHERE oid = tbl));
+    IF octet_length(g.view_name) > 63 THEN
+        RAISE name_too_long USING MESSAGE = format('view name "%s" is too long', g.view_name),
+            HINT = 'Choose one of at most 63 bytes with view_name.';
+    END IF;
+    RETURN g;
+END $$;
+
+CREATE FUNCTION reorg_guard.with_chain_column(g reorg_guard.guard, chain_column name,
+                                              chain_value text)
+RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
+DECLARE
+    column_type regtype;
+BEGIN
+    IF chain_column IS NULL THEN
+        PERFORM reorg_guard.check_value(chain_value, 'chain_value', false,
+                                        'given with chain_column')
+        WHERE chain_value IS NOT NULL;
+        RETURN g;
+    END IF;
+    g.chain_column := reorg_guard.find_column(g.tbl, 'chain_column', chain_column, '{}', NULL);
+    SELECT type INTO column_type FROM reorg_guard.columns(g.tbl) WHERE name = chain_column;
+
+    -- Reading a value of any other type could run its owner's code, with our rights.
+    PERFORM reorg_guard.check_value(chain_column, 'chain_column',
+                                    typtype IN ('b', 'e') AND typcategory <> 'A',
+                                    'a column of text, a number or an enum')
+    FROM pg_type WHERE oid = column_type;
+
+    g.chain_value := coalesce(chain_value, reorg_guard.chain_name(g.chain_id));
+    EXECUTE format('SELECT format(''%%s'', %L::%s)', g.chain_value, format_type(column_type, -1))
+    INTO g.chain_value;
+    RETURN g;
+EXCEPTION WHEN invalid_text_representation OR numeric_value_out_of_range THEN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('"%s" is not a value of column "%s", of type %s', g.chain_value,
+                         chain_column, column_type),
+        HINT = 'Pass what the column holds for this chain as chain_value.';
+END $$;
+
+CREATE FUNCTION reorg_guard.check_sharing(g reorg_guard.guard) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    other reorg_guard.guard;
+BEGIN
+    FOR other IN SELECT * FROM reorg_guard.guard o WHERE o.active
+                 AND (o.tbl IN (SELECT reorg_guard.members(g.tbl))
+                      OR g.tbl IN (SELECT pg_partition_tree.relid FROM pg_partition_tree(o.tbl)))
+    LOOP
+        IF other.tbl <> g.tbl OR other.chain_id = g.chain_id THEN
+            RAISE duplicate_object USING
+                MESSAGE = format('%s is already guarded on chain "%s"', other.tbl,
+                                 reorg_guard.chain_name(other.chain_id)),
+                HINT = format('To change how, call reorg_unguard_table(%L) first.', other.tbl);
+        ELSIF (other.chain_column = g.chain_column AND other.chain_value <> g.chain_value
+               AND other.height_column = g.height_column) IS NOT TRUE THEN
+            RAISE duplicate_object USING
+                MESSAGE = format('chain "%s" already guards these rows of %s',
+                                 reorg_guard.chain_name(other.chain_id), g.tbl),
+                HINT = 'Chains that share a table need the same chain_column and height_column, '
+                       'and each its own chain_value.';
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION reorg_guard.has_rows(g reorg_guard.guard, comparison text, height bigint)
+RETURNS boolean LANGUAGE sql
+RETURN reorg_guard.run_as_owner(g.tbl, format(
+    'SELECT FROM %s WHERE %s AND %3$I OPERATOR(pg_catalog.%s) %s ORDER BY %3$I LIMIT 1',
+    g.tbl, reorg_guard.chain_filter(g.id), g.height_column, comparison, height)) > 0;
+
+CREATE FUNCTION reorg_guard.adopt_owned_rows(g reorg_guard.guard) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    l reorg_guard.loader_position := p FROM reorg_guard.loader_position p WHERE p.id = g.loader_id;
+BEGIN
+    IF g.kind <> 's' AND reorg_guard.has_rows(g, '>=', l.position) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('%s has rows at or above height %s, the position of loader "%s"',
+                             g.tbl, l.position, l.name),
+            HINT = 'Delete them, or add the loader with a start_height above them.';
+    END IF;
+
+    -- Rows from before the loader started are its to replace, too.
+    IF (CASE g.kind WHEN 's'
+        THEN reorg_guard.run_as_owner(g.tbl, format('SELECT FROM %s LIMIT 1', g.tbl)) > 0
+        ELSE reorg_guard.has_rows(g, '<', l.first_height) END) THEN
+        UPDATE reorg_guard.loader SET first_height = 0 WHERE id = l.id;
+    END IF;
+END $$;
+
+-- A table that was guarded before gets its id back, and with it its archive.
+CREATE FUNCTION reorg_guard.store_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM reorg_guard.guard
+    WHERE tbl = g.tbl AND chain_id = g.chain_id AND (kind = 's') = (g.kind = 's')
+    RETURNING id INTO g.id;
+    INSERT INTO reorg_guard.guard (id, chain_id, tbl, kind, loader_id, restore, view_name,
+        height_column, hash_column, chain_column, chain_value, parent_column, work_column,
+        time_column, undo_height, undo_blocks, undo_batch)
+    VALUES (coalesce(g.id, nextval('reorg_guard.guard_id_seq')), g.chain_id, g.tbl, g.kind,
+        g.loader_id, g.restore, g.view_name, g.height_column, g.hash_column, g.chain_column,
+        g.chain_value, g.parent_column, g.work_column, g.time_column, g.undo_height,
+        g.undo_blocks, g.undo_batch)
+    RETURNING * INTO g;
+
+    -- A reorg whose snapshot lacks this guard must fail.
+    UPDATE reorg_guard.chain SET name = name WHERE id = g.chain_id;
+    RETURN g;
+END $$;
+
+CREATE FUNCTION reorg_guard.install_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
+LANGUAGE plpgsql AS $$
+DECLARE
+    finding @extschema@.reorg_finding;
+BEGIN
+    PERFORM reorg_guard.check_sharing(g);
+    IF reorg_guard.needs_retraction(g)
+       AND (SELECT retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('cannot guard %s while retraction is off', g.tbl),
+            DETAIL = 'Owned, state, header and hashless tables are always retracted.',
+            HINT = 'Turn it on with reorg_alter_chain(..., retraction => ''immediate'').';
+    END IF;
+    PERFORM reorg_guard.check_value(g.restore, 'restore',
+        NOT g.restore OR g.loader_id IS NULL AND g.hash_column IS NOT NULL,
+        'false for a table that has a loader, or no hash column');
+
+    PERFORM reorg_guard.drop_idle_triggers(g.tbl);
+    g := reorg_guard.store_guard(g);
+    IF g.loader_id IS NOT NULL THEN
+        PERFORM reorg_guard.adopt_owned_rows(g);
+    END IF;
+    g.view := reorg_guard.build_view(g.tbl);
+
+    FOR finding IN SELECT * FROM reorg_guard.findings(g, reorg_guard.chain_name(g.chain_id)) LOOP
+        RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
+    END LOOP;
+    RETURN g;
+END $$;
+
+-- It fires under session_replication_role = replica too, which bulk loaders set.
+CREATE FUNCTION reorg_guard.add_trigger(g reorg_guard.guard, tbl regclass, purpose text,
+                                        event text, level text, function text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    name text := format('reorg_guard_%s_%s', purpose, g.id);
+BEGIN
+    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s '
+                   'EXECUTE FUNCTION reorg_guard.%I(%s)', name, event, tbl, level, function, g.id);
+    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tbl, name);
+END $$;
+
+CREATE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
+    hash_column name, chain_column name, chain_value text, loader text, restore boolean,
+    view_name name)
+RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'r', loader, view_name);
+BEGIN
+    g.restore := restore;
+    g.height_column := reorg_guard.height_column(tbl, height_column);
+    g.hash_column := reorg_guard.hash_column(tbl, hash_column, reorg_guard.looks_like_headers(tbl));
+    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value));
+    IF g.hash_column IS NULL AND loader IS NULL THEN
+        RAISE NOTICE USING
+            MESSAGE = format('%s has no block hash, so it is retracted by height', tbl),
+            HINT = 'If it has one under another name, guard it again with hash_column.';
+    END IF;
+    RETURN g.view;
+END $$;
+
+CREATE FUNCTION @extschema@.reorg_guard_table(tbl regclass, chain text,
+    height_column name DEFAULT NULL, hash_column name DEFAULT NULL,
+    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL,
+    loader text DEFAULT NULL, restore boolean DEFAULT false, view_name name DEFAULT NULL)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_guard_table IS
+    'guard an append-only table, and return its view of released rows';
+
+CREATE FUNCTION reorg_guard.track_headers(tbl regclass, chain text, height_column name,
+    hash_column name, parent_column name, work_column name, time_column name, chain_column name,
+    chain_value text, loader text, restore boolean, view_name name)
+RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'h', loader, view_name);
+BEGIN
+    g.restore := restore;
+    g.height_column := reorg_guard.height_column(tbl, height_column);
+    g.hash_column := reorg_guard.hash_column(tbl, hash_column, true);
+    g.parent_column := reorg_guard.find_column(tbl, 'parent_column', parent_column,
+                                               reorg_guard.parent_names(),
+                                               reorg_guard.hash_types());
+    g.work_column := reorg_guard.find_column(tbl, 'work_column', work_column, '{}',
+                                             reorg_guard.number_types());
+    g.time_column := reorg_guard.time_column(tbl, time_column);
+    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value));
+
+    PERFORM reorg_guard.add_trigger(g, tbl, 'track', 'BEFORE INSERT',
+        'ROW' || CASE WHEN g.chain_column IS NULL THEN ''
+                      ELSE format(' WHEN (NEW.%s)', reorg_guard.chain_filter(g.id)) END,
+        'track_header');
+    IF g.parent_column IS NULL THEN
+        RAISE NOTICE USING
+            MESSAGE = format('%s has no parent hash, so its blocks are checkpoints', tbl),
+            HINT = 'A reorg is then seen only when a height is loaded again; '
+                   'reorg_follow() sees all.';
+    END IF;
+    RETURN g.view;
+END $$;
+
+CREATE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain text,
+    height_column name DEFAULT NULL, hash_column name DEFAULT NULL,
+    parent_column name DEFAULT NULL, work_column name DEFAULT NULL, time_column name DEFAULT NULL,
+    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL,
+    loader text DEFAULT NULL, restore boolean DEFAULT false, view_name name DEFAULT NULL)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_track_headers IS
+    'guard a table of blocks, and record lineage from what is inserted into it';
+
+-- The archive stays, and so do the holes: guarding again does not fill them.
+CREATE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM reorg_guard.undo WHERE guard_id = $1;
+    UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
+$$;
+
+-- Drop those of our triggers on a table that belong to no active guard.
+CREATE FUNCTION reorg_guard.drop_idle_triggers(tbl regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
+        WHERE tgfoid IN ('reorg_guard.capture'::regproc, 'reorg_guard.track_header'::regproc)
+          AND tgrelid IN (SELECT reorg_guard.members(tbl)) AND tgparentid = 0
+          AND NOT EXISTS (SELECT FROM reorg_guard.guard g
+                          WHERE g.active
+                            AND tgargs = convert_to(g.id::text, 'UTF8') || decode('00', 'hex'))
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION reorg_guard.unguard_table(tbl regclass, chain text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    chains text[] := ARRAY(SELECT reorg_guard.chain_name(g.chain_id) FROM reorg_guard.guard g
+                           WHERE g.tbl = unguard_table.tbl AND g.active AND chain IS NULL
+                           ORDER BY g.chain_id);
+    g reorg_guard.guard;
+BEGIN
+    FOREACH chain IN ARRAY coalesce(nullif(chains, '{}'), ARRAY[chain]) LOOP
+        g := reorg_guard.lock_guard(tbl, chain);
+        PERFORM reorg_guard.retire_guard(g.id);
+    END LOOP;
+    PERFORM reorg_guard.drop_idle_triggers(tbl);
+
+    IF EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = g.tbl AND o.active) THEN
+        PERFORM reorg_guard.build_view(tbl);
+    ELSIF g.view IS NOT NULL THEN
+        EXECUTE format('DROP VIEW %s', g.view);
+    END IF;
+END $$;
+
+CREATE FUNCTION @extschema@.reorg_unguard_table(tbl regclass, chain text DEFAULT NULL)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_unguard_table IS
+    'stop guarding a table, and drop its view; its rows and archive stay';
+
+CREATE FUNCTION reorg_guard.refresh_view(tbl regclass, chain text) RETURNS regclass
+LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.guard_of(tbl, coalesce(chain, (
+        SELECT min(reorg_guard.chain_name(o.chain_id)) FROM reorg_guard.guard o
+        WHERE o.tbl = refresh_view.tbl AND o.active)));
+BEGIN
+    IF g.kind = 's' THEN
+        PERFORM reorg_guard.refuse_truncate(g, m) FROM reorg_guard.members(tbl) m;
+    END IF;
+    RETURN reorg_guard.build_view(tbl);
+END $$;
+
+CREATE FUNCTION @extschema@.reorg_refresh_view(tbl regclass, chain text DEFAULT NULL)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_refresh_view IS
+    'bring a guarded table''s view up to date with its columns, and copy its grants again';
+
+CREATE VIEW @extschema@.reorg_tables AS
+    SELECT c.name AS chain, g.tbl, g.view,
+           CASE g.kind WHEN 'r' THEN 'rows' WHEN 'h' THEN 'headers' ELSE 'state' END AS kind,
+           g.height_column::name, g.hash_column::name, g.chain_column::name, g.chain_value,
+           l.name AS loader, g.restore,
+           nullif(g.verified_height, -1) AS verified_height,
+           g.pending_from >= 0 AS pending, g.last_error, g.undo_blocks,
+           nullif(g.undo_height, -1) AS undo_height,
+           (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
+            WHERE a.guard_id = g.id AND a.cause = 'c') AS corrected,
+           (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
+            WHERE a.guard_id = g.id AND a.cause = 'd') AS discarded
+    FROM reorg_guard.guard g
+    JOIN reorg_guard.chain c ON c.id = g.chain_id
+    LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id
+    WHERE g.active;
+COMMENT ON VIEW @extschema@.reorg_tables IS 'each guarded table, once for each of its chains';

@@ -1,0 +1,157 @@
+
+-- What the C code offers to the rest of this script, and small helpers.
+--
+-- Functions in the schema reorg_guard are private. Unless rights.sql lets others
+-- call one, it only runs as the extension's owner with search_path pinned.
+
+CREATE FUNCTION reorg_guard.hash_key(hash "any") RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_hash_key';
+CREATE FUNCTION reorg_guard.checked_key(hash "any") RETURNS bytea
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_key';
+CREATE FUNCTION reorg_guard.checked_height(height bigint, what text) RETURNS bigint
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_height';
+
+CREATE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_chain_id';
+CREATE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_chain';
+CREATE FUNCTION reorg_guard.lock_loader(chain text, loader text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_loader';
+CREATE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS bigint
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_released_height';
+CREATE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_waiting_root';
+
+CREATE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
+CREATE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
+CREATE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text, locking boolean DEFAULT false)
+    RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_as_owner';
+CREATE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
+
+-- A block may come in several groups.
+CREATE TYPE reorg_guard.row_group AS (
+    height bigint, key bytea, rows bigint,
+    proven boolean, disproved boolean, superseded boolean, released boolean
+);
+CREATE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
+                                   auditing boolean DEFAULT false)
+    RETURNS SETOF reorg_guard.row_group
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_survey';
+CREATE FUNCTION reorg_guard.survey(guard_id bigint, ascending_heights bigint[])
+    RETURNS SETOF reorg_guard.row_group
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_survey';
+
+CREATE FUNCTION reorg_guard.wake_worker() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
+CREATE FUNCTION reorg_guard.worker_state(chain_id bigint,
+        OUT pid int, OUT last_pass timestamptz, OUT last_error text,
+        OUT node_height bigint, OUT last_poll timestamptz)
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
+
+CREATE FUNCTION reorg_guard.max_height() RETURNS bigint
+    LANGUAGE sql IMMUTABLE RETURN 1::bigint << 62;
+
+-- As SWEEP_DEPTH in retract.h.
+CREATE FUNCTION reorg_guard.sweep_depth() RETURNS int LANGUAGE sql IMMUTABLE RETURN 256;
+
+CREATE FUNCTION reorg_guard.tip_height(chain_id bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((SELECT h.height FROM reorg_guard.header h
+                     WHERE h.chain_id = tip_height.chain_id AND h.status = 'c'
+                     ORDER BY h.height DESC LIMIT 1), -1);
+END $$;
+
+-- The heights from one to the other, inclusive.
+CREATE FUNCTION reorg_guard.span(from_height bigint, to_height bigint) RETURNS int8range
+    LANGUAGE sql IMMUTABLE
+    RETURN int8range(from_height, greatest(from_height, to_height + 1));
+
+CREATE FUNCTION reorg_guard.fail(code text, message text, hint text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE USING ERRCODE = code, MESSAGE = message, HINT = hint;
+END $$;
+
+CREATE FUNCTION reorg_guard.require(value anyelement, what text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF value IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be NULL', what),
+            HINT = format('Pass a value for %s.', what);
+    END IF;
+END $$;
+
+-- "rule" completes the hint "It must be ...".
+CREATE FUNCTION reorg_guard.check_value(value anyelement, what text, valid boolean, rule text)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.require(value, what);
+    IF valid IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('invalid value for %s: "%s"', what, value),
+            HINT = format('It must be %s.', rule);
+    END IF;
+END $$;
+
+CREATE FUNCTION reorg_guard.check_choice(value text, what text, VARIADIC choices text[])
+RETURNS void LANGUAGE sql STABLE
+RETURN reorg_guard.check_value(value, what, value = ANY (choices),
+                               'one of ''' || array_to_string(choices, ''', ''') || '''');
+
+CREATE FUNCTION reorg_guard.check_name(name text, what text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.check_value(name, what, name <> '', 'a name that is not empty');
+    IF octet_length(name) > 63 THEN
+        RAISE name_too_long USING
+            MESSAGE = format('%s name "%s" is too long', what, left(name, 80)),
+            HINT = 'Use a name of at most 63 bytes.';
+    END IF;
+END $$;
+
+-- A NULL bound is open.
+CREATE FUNCTION reorg_guard.checked_range(INOUT from_height bigint, INOUT to_height bigint)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    from_height := reorg_guard.checked_height(coalesce(from_height, 0), 'from_height');
+    to_height := reorg_guard.checked_height(coalesce(to_height, reorg_guard.max_height()),
+                                            'to_height');
+    IF from_height > to_height THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('from_height %s is above to_height %s', from_height, to_height),
+            HINT = 'Give the lower height first.';
+    END IF;
+END $$;
+
+-- For a chain argument whose NULL means every chain.
+CREATE FUNCTION reorg_guard.check_chain(chain text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF chain IS NOT NULL THEN
+        PERFORM reorg_guard.chain_id(chain);
+    END IF;
+END $$;
+
+-- The public functions of a name: one for text hashes and one for bytea.
+CREATE FUNCTION reorg_guard.overloads(names text[]) RETURNS SETOF regprocedure
+LANGUAGE sql STABLE AS $$
+    SELECT p.oid FROM pg_proc p
+    JOIN pg_depend d ON (d.classid, d.objid, d.deptype) = (p.tableoid, p.oid, 'e')
+    JOIN pg_extension e ON (e.oid, e.extnamespace) = (d.refobjid, p.pronamespace)
+    WHERE e.extname = 'reorg_guard' AND p.proname = ANY (names)
+$$;
+
+CREATE FUNCTION reorg_guard.describe(name text, comment text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    overload regprocedure;
+BEGIN
+    FOR overload IN SELECT reorg_guard.overloads(ARRAY[name]) LOOP
+        EXECUTE format('COMMENT ON FUNCTION %s IS %L', overload, comment);
+    END LOOP;
+END $$;

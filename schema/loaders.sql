@@ -1,0 +1,68 @@
+
+-- Named loaders.
+
+CREATE FUNCTION @extschema@.reorg_add_loader(chain text, loader text, start_height bigint)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner_id bigint := reorg_guard.lock_chain(chain);
+BEGIN
+    PERFORM reorg_guard.check_name(loader, 'loader'),
+            reorg_guard.checked_height(start_height, 'start_height');
+    INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height)
+    VALUES (owner_id, loader, start_height, start_height, start_height)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('loader "%s" already exists on chain "%s"', loader, chain),
+            HINT = 'reorg_resume() gives its position, and reorg_rewind() moves it back.';
+    END IF;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_add_loader IS
+    'name a loader, whose position reorgs will move back';
+
+CREATE FUNCTION @extschema@.reorg_drop_loader(chain text, loader text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped bigint := reorg_guard.lock_loader(chain, loader);
+    owned regclass := tbl FROM reorg_guard.guard WHERE loader_id = dropped AND active LIMIT 1;
+BEGIN
+    IF owned IS NOT NULL THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('cannot drop loader "%s" while it owns %s', loader, owned),
+            HINT = format('Call reorg_unguard_table(%L, %L) first.', owned, chain);
+    END IF;
+    DELETE FROM reorg_guard.batch WHERE loader_id = dropped;
+    DELETE FROM reorg_guard.loader WHERE id = dropped;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_drop_loader IS 'forget a loader that owns no table';
+
+CREATE FUNCTION @extschema@.reorg_resume(chain text, loader text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.reorg_resume IS 'the next height that a loader should load';
+
+CREATE FUNCTION @extschema@.reorg_advance(chain text, loader text, from_height bigint,
+    to_height bigint, to_hash text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE FUNCTION @extschema@.reorg_advance(chain text, loader text, from_height bigint,
+    to_height bigint, to_hash bytea) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+SELECT reorg_guard.describe('reorg_advance',
+    'claim a range of heights, before writing its rows in the same transaction');
+
+CREATE FUNCTION @extschema@.reorg_rewind(chain text, loader text, height bigint)
+    RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.reorg_rewind IS
+    'retract a loader''s rows from a height, so that it loads them again';
+
+CREATE VIEW reorg_guard.loader_position AS
+    SELECT l.*, coalesce(b.to_height + 1, l.base_height) AS position, b.advanced_at
+    FROM reorg_guard.loader l
+    LEFT JOIN LATERAL (SELECT * FROM reorg_guard.batch b
+                       WHERE b.loader_id = l.id AND NOT b.undone
+                       ORDER BY b.to_height DESC LIMIT 1) b ON true;
+
+CREATE VIEW @extschema@.reorg_loaders AS
+    SELECT c.name AS chain, l.name AS loader, l.position, l.start_height,
+           (SELECT greatest(max(h.height) + 1 - l.position, 0) FROM reorg_guard.header h
+            WHERE h.chain_id = c.id AND h.status = 'c') AS behind,
+           l.advanced_at
+    FROM reorg_guard.loader_position l JOIN reorg_guard.chain c ON c.id = l.chain_id;
+COMMENT ON VIEW @extschema@.reorg_loaders IS 'each loader and the next height it will load';

@@ -1,0 +1,159 @@
+
+-- What would make a table's retraction slow, fail or lose rows.
+
+-- Unique keys under which an orphan can collide with its replacement. A key is
+-- safe if it includes the block's hash, or a value made up for each row.
+CREATE FUNCTION reorg_guard.risky_keys(tbl regclass, height_column text, hash_column text)
+RETURNS TABLE (index regclass, within_height boolean, columns text)
+LANGUAGE sql STABLE AS $$
+    SELECT i.indexrelid, coalesce(bool_or(a.attname = height_column), false),
+           string_agg(pg_get_indexdef(i.indexrelid, k.place, true), ', ' ORDER BY k.place)
+    FROM reorg_guard.members(tbl) m
+    JOIN pg_index i ON i.indrelid = m AND (i.indisunique OR i.indisexclusion)
+    CROSS JOIN generate_series(1, i.indnkeyatts) k (place)
+    LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[k.place - 1])
+    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = i.indexrelid)
+    GROUP BY i.indexrelid
+    HAVING bool_or(a.attname = hash_column OR a.attidentity <> '' OR pg_get_expr(d.adbin, d.adrelid)
+                   ~ '^(\w+\.)?(nextval|gen_random_uuid|uuid_generate_v[14]|uuidv[47])\(')
+           IS NOT TRUE
+$$;
+
+-- The deferrable constraints that a change to a table can reach through foreign
+-- keys, as a list for SET CONSTRAINTS.
+CREATE FUNCTION reorg_guard.deferrable_constraints(tbl regclass, only_deferred boolean)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    owner oid := relowner FROM pg_class WHERE oid = tbl;
+BEGIN
+    RETURN (
+        WITH RECURSIVE reached (relid) AS (
+            SELECT reorg_guard.members(tbl)::oid
+            UNION
+            SELECT k.conrelid FROM reached r JOIN pg_constraint k ON k.confrelid = r.relid
+            WHERE k.confdeltype IN ('c', 'n', 'd'))
+        SELECT string_agg(DISTINCT format('%s.%I', k.connamespace::regnamespace, k.conname), ', ')
+        FROM reached r
+        JOIN pg_trigger t ON t.tgrelid = r.relid AND t.tgdeferrable
+        JOIN pg_constraint k ON k.oid = t.tgconstraint
+        WHERE (k.condeferred OR NOT only_deferred)
+          AND has_schema_privilege(owner, k.connamespace, 'USAGE')
+          -- The name would also fire another owner's pending trigger, as this owner.
+          AND NOT EXISTS (
+              SELECT FROM pg_constraint namesake JOIN pg_class c ON c.oid = namesake.conrelid
+              WHERE (namesake.conname, namesake.connamespace) = (k.conname, k.connamespace)
+                AND namesake.contype <> 'f' AND c.relowner <> owner));
+END $$;
+
+CREATE TYPE @extschema@.reorg_finding AS (severity text, problem text, fix text);
+COMMENT ON TYPE @extschema@.reorg_finding IS 'a row of reorg_check_table()';
+
+CREATE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT 'warning',
+           format('%s has no index on %I, so every reorg scans it', g.tbl, g.height_column),
+           format('CREATE INDEX ON %s (%s);', g.tbl,
+                  concat_ws(', ', quote_ident(g.chain_column), quote_ident(g.height_column)))
+    WHERE g.height_column IS NOT NULL AND EXISTS (
+        SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m
+        WHERE (c.relkind = 'r' OR c.relkind = 'p' AND NOT c.relhassubclass) AND NOT EXISTS (
+            SELECT FROM pg_index i
+            WHERE i.indrelid = m AND i.indisvalid AND i.indpred IS NULL
+              AND (SELECT amname <> 'hash' FROM pg_class x JOIN pg_am ON pg_am.oid = x.relam
+                   WHERE x.oid = i.indexrelid)
+              AND (pg_get_indexdef(i.indexrelid, 1, true) = quote_ident(g.height_column)
+                   OR pg_get_indexdef(i.indexrelid, 1, true) = quote_ident(g.chain_column)
+                  AND pg_get_indexdef(i.indexrelid, 2, true) = quote_ident(g.height_column))))
+    UNION ALL
+    SELECT 'warning',
+           format('unique key %s (%s) lacks the block hash, so an orphan can swallow its '
+                  'replacement', k.index, k.columns),
+           format('CREATE UNIQUE INDEX ON %s (%s, %I); %s;', i.indrelid::regclass, k.columns,
+                  g.hash_column,
+                  CASE WHEN c.oid IS NULL THEN format('DROP INDEX %s', k.index)
+                       ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', i.indrelid::regclass,
+                                   c.conname) END)
+    FROM reorg_guard.risky_keys(g.tbl, g.height_column, g.hash_column) k
+    JOIN pg_index i ON i.indexrelid = k.index
+    LEFT JOIN pg_constraint c ON (c.conindid, c.conrelid) = (k.index, i.indrelid)
+                             AND c.contype <> 'f'
+    WHERE NOT reorg_guard.needs_retraction(g)
+$$;
+
+CREATE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard, chain text)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT 'error',
+           format('%s is published without a replica identity, so DELETE fails', m),
+           format('ALTER TABLE %s REPLICA IDENTITY FULL;', m)
+    FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m
+    WHERE c.relkind = 'r' AND c.relreplident <> 'f' AND pg_get_replica_identity_index(m) IS NULL
+      AND EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
+                  WHERE p.pubdelete AND t.relid IN (m, g.tbl))
+    UNION ALL
+    SELECT CASE WHEN k.confdeltype IN ('a', 'r') THEN 'error' ELSE 'warning' END,
+           format('%s is not guarded and has foreign key %I to %s, so %s', k.conrelid::regclass,
+                  k.conname, g.tbl,
+                  CASE WHEN k.confdeltype IN ('a', 'r') OR g.kind = 's' THEN 'a retraction can fail'
+                       ELSE 'its rows change without being archived' END),
+           format('SELECT reorg_guard_table(%L, %L);', k.conrelid::regclass,
+                  coalesce(chain, 'your chain'))
+    FROM pg_constraint k
+    WHERE k.confrelid = g.tbl AND k.conrelid <> g.tbl AND k.conparentid = 0
+      AND NOT EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = k.conrelid AND o.active)
+    UNION ALL
+    SELECT 'error', format('rule %I rewrites DELETE on %s', rulename, g.tbl),
+           format('DROP RULE %I ON %s;', rulename, g.tbl)
+    FROM pg_rewrite WHERE ev_class = g.tbl AND ev_type = '4'
+    UNION ALL
+    SELECT 'warning', format('%s is unlogged, so a crash empties it unnoticed', m),
+           format('ALTER TABLE %s SET LOGGED;', m)
+    FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m WHERE c.relpersistence = 'u'
+    UNION ALL
+    SELECT 'warning', format('%s has columns that %s lacks, which are not archived', m, g.tbl),
+           format('ALTER TABLE %s NO INHERIT %s;', m, g.tbl)
+    FROM reorg_guard.members(g.tbl) m
+    WHERE (SELECT count(*) FROM reorg_guard.columns(m))
+        > (SELECT count(*) FROM reorg_guard.columns(g.tbl))
+$$;
+
+CREATE FUNCTION reorg_guard.findings(g reorg_guard.guard, chain text)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.delete_findings(g, chain)
+    UNION ALL
+    SELECT * FROM reorg_guard.index_findings(g)
+    ORDER BY 1, 2
+$$;
+
+-- Reads only the catalogs, which anyone may.
+CREATE FUNCTION @extschema@.reorg_check_table(tbl regclass, chain text DEFAULT NULL,
+    height_column name DEFAULT NULL, hash_column name DEFAULT NULL,
+    chain_column name DEFAULT NULL, loader text DEFAULT NULL)
+RETURNS SETOF @extschema@.reorg_finding
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    g reorg_guard.guard;
+    of_headers boolean;
+BEGIN
+    PERFORM reorg_guard.check_guardable(tbl), reorg_guard.check_chain(chain);
+    SELECT o.* INTO g FROM reorg_guard.guard o JOIN reorg_guard.chain c ON c.id = o.chain_id
+    WHERE o.tbl = tbl AND o.active AND c.name = coalesce(chain, c.name) LIMIT 1;
+    chain := coalesce(chain, (SELECT c.name FROM reorg_guard.chain c WHERE c.id = g.chain_id));
+
+    IF g.kind IS DISTINCT FROM 's' THEN
+        of_headers := reorg_guard.looks_like_headers(tbl);
+        g.tbl := tbl;
+        g.kind := coalesce(g.kind, 'r');
+        g.height_column := reorg_guard.height_column(tbl, coalesce(height_column, g.height_column));
+        g.hash_column := reorg_guard.hash_column(tbl, coalesce(hash_column, g.hash_column),
+                                                 of_headers);
+        g.chain_column := reorg_guard.find_column(tbl, 'chain_column',
+                                                  coalesce(chain_column, g.chain_column), '{}',
+                                                  NULL);
+        g.loader_id := CASE WHEN loader IS NULL THEN g.loader_id ELSE 0 END;
+    END IF;
+    RETURN QUERY SELECT * FROM reorg_guard.findings(g, chain);
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_check_table IS
+    'what would make retracting from a table slow, fail or lose rows, and how to fix it';

@@ -1,0 +1,94 @@
+
+-- Who may call what. Everything starts revoked, and the lists below are the exceptions.
+
+CREATE FUNCTION reorg_guard.routines_of(level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    loader constant text[] := '{reorg_record_block, reorg_set_head, reorg_set_finality,
+        reorg_add_loader, reorg_advance, reorg_rewind, reorg_retract, reorg_maintain,
+        reorg_dismiss, reorg_restore, reorg_guard_table, reorg_track_headers,
+        reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view}';
+    admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
+        reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
+        reorg_schedule, reorg_unschedule, reorg_unfollow}';
+BEGIN
+    PERFORM reorg_guard.check_choice(level, 'level', 'loader', 'admin', 'follow');
+    RETURN string_agg(routine::text, ', ') FROM reorg_guard.overloads(
+        CASE level WHEN 'loader' THEN loader WHEN 'admin' THEN loader || admin
+                   ELSE '{reorg_follow, reorg_unfollow}' END) routine;
+END $$;
+
+CREATE FUNCTION @extschema@.reorg_grant(role regrole, level text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM reorg_guard.require(role, 'role');
+    EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s', reorg_guard.routines_of(level), role);
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_grant IS
+    'let a role act as a ''loader'' or an ''admin'', or ''follow'' nodes';
+
+CREATE FUNCTION @extschema@.reorg_revoke(role regrole, level text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM reorg_guard.require(role, 'role');
+    FOREACH level IN ARRAY CASE WHEN level IS NULL THEN '{admin, follow}' ELSE ARRAY[level] END LOOP
+        EXECUTE format('REVOKE EXECUTE ON ROUTINE %s FROM %s', reorg_guard.routines_of(level),
+                       role);
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_revoke IS
+    'take back a level from a role; NULL is every level';
+
+DO $$
+DECLARE
+    open_to_all constant name[] := '{reorg_confirmations, reorg_depth_histogram, reorg_resume,
+        reorg_check_table, reorg_missing, reorg_retracted, reorg_as_of, reorg_row_counts,
+        reorg_lag_table, reorg_recommend_lag, reorg_audit, reorg_manifest, reorg_reconcile,
+        reorg_metrics, reorg_report}';
+
+    -- Private, but called by views, triggers and the functions above with the user's
+    -- rights. Each shows only what is public, or checks for SELECT on the table.
+    called_as_user constant name[] := '{shows, disproved, view_bound, checked_heights,
+        shown_hashes, hash_key, checked_key, checked_height, checked_range, max_height, chain_id,
+        check_chain, require, check_value, released_height, verified_height, head_moved_at,
+        health, bad_states, worker_state, capture, track_header, undo_images, archived_rows,
+        table_of_type, reorg_retracted_query, reorg_as_of_query, reorg_live_counts, may_read,
+        reorg_lag_evidence, block_interval, base_type, columns, column_list, number_types,
+        find_column, height_column, placement, row_digest, block_digest, content_sql,
+        place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics, wrap, report_lags,
+        job_name, require_cron}';
+    statement text;
+    member regclass;
+BEGIN
+    -- Default privileges may have given away more than PUBLIC's EXECUTE.
+    FOR statement IN
+        WITH routines AS (
+            SELECT p.* FROM pg_proc p
+            JOIN pg_depend d ON (d.classid, d.objid, d.deptype) = (p.tableoid, p.oid, 'e')
+            JOIN pg_extension e ON e.oid = d.refobjid AND e.extname = 'reorg_guard')
+        SELECT format('REVOKE ALL ON ROUTINE %s FROM %s', r.oid::regprocedure,
+                      reorg_guard.role_sql(a.grantee))
+        FROM routines r, aclexplode(coalesce(r.proacl, acldefault('f', r.proowner))) a
+        WHERE a.grantee <> r.proowner AND r.proname <> ALL (open_to_all || called_as_user)
+        UNION ALL
+        SELECT format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', r.oid::regprocedure)
+        FROM routines r WHERE r.proname = ANY (open_to_all || called_as_user)
+        UNION ALL
+        SELECT format('REVOKE CREATE ON SCHEMA reorg_guard FROM %s',
+                      reorg_guard.role_sql(a.grantee))
+        FROM pg_namespace n, aclexplode(n.nspacl) a
+        WHERE n.nspname = 'reorg_guard' AND a.grantee <> n.nspowner
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+
+    FOR member IN
+        SELECT c.oid FROM pg_class c
+        JOIN pg_depend d ON (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e')
+        JOIN pg_extension e ON e.oid = d.refobjid AND e.extname = 'reorg_guard'
+    LOOP
+        PERFORM reorg_guard.revoke_defaults(member);
+    END LOOP;
+END $$;
+
+GRANT SELECT ON @extschema@.reorg_status, @extschema@.reorg_events, @extschema@.reorg_blocks,
+    @extschema@.reorg_tables, @extschema@.reorg_loaders TO PUBLIC;

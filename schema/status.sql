@@ -1,0 +1,230 @@
+
+-- Each chain's state, and each table's counts.
+
+-- Released rows of replaced blocks that are still in a table.
+CREATE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(sum(s.rows), 0)
+    FROM reorg_guard.survey(g.id, ARRAY(
+        SELECT DISTINCT height FROM reorg_guard.header
+        WHERE chain_id = g.chain_id AND status <> 'c' AND released ORDER BY 1)) s
+    WHERE s.superseded AND s.released
+$$;
+
+CREATE FUNCTION reorg_guard.shows_orphans(g reorg_guard.guard) RETURNS boolean
+LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN reorg_guard.orphaned_rows(g) > 0;
+EXCEPTION WHEN OTHERS THEN
+    RETURN EXISTS (SELECT FROM reorg_guard.header
+                   WHERE chain_id = g.chain_id AND status = 'x' AND released);
+END $$;
+
+-- Each of the next functions gives the reason for one state, or NULL.
+
+CREATE FUNCTION reorg_guard.why_halted(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('The branch ending at %s (height %s) was refused: %s. %s, or keep the present '
+                  'one with reorg_acknowledge(%L).', h.hash, h.height, c.halted_reason,
+                  format(CASE WHEN c.halted_reason LIKE 'it outruns%'
+                              THEN 'Unguard that table to take it with reorg_accept(%L)'
+                              ELSE 'Take it with reorg_accept(%L)' END, c.name), c.name)
+    FROM reorg_guard.header h WHERE (h.chain_id, h.key) = (c.id, c.halted_key)
+$$;
+
+CREATE FUNCTION reorg_guard.why_waiting(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(
+        (SELECT format('Block %s at height %s is not linked. Record or reload its parent %s at '
+                       'height %s, and go on down until one links; or take the branch as it is '
+                       'with reorg_accept(%L).', h.hash, h.height, h.parent_hash, h.height - 1,
+                       c.name)
+         FROM reorg_guard.header h
+         WHERE (h.chain_id, h.key) = (c.id, (SELECT reorg_guard.waiting_root(c.id)))),
+        'A recorded block names a parent that is not recorded. '
+        'Record the need_hash that was returned.')
+    WHERE c.waiting
+$$;
+
+CREATE FUNCTION reorg_guard.why_retracting(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN g.last_error IS NULL
+                THEN format('Rows of replaced blocks in %s are hidden, and await the sweep. '
+                            'Call reorg_retract(%L), or reorg_start_worker().', g.tbl, c.name)
+                ELSE format('Retracting from %s fails: %s. Remove the cause, then call '
+                            'reorg_retract(%L).', g.tbl, g.last_error, c.name) END
+    FROM reorg_guard.guard g
+    WHERE g.chain_id = c.id AND g.active AND (g.pending_from >= 0 OR g.last_error IS NOT NULL)
+    ORDER BY g.last_error IS NULL, g.id LIMIT 1
+$$;
+
+CREATE FUNCTION reorg_guard.why_missing(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('%s may lack rows at heights %s to %s. Load them again, or if it is complete '
+                  'call reorg_dismiss(%1$L, %2$s, %3$s). reorg_missing(%4$L) lists all.',
+                  m.tbl, m.from_height, m.to_height, c.name)
+    FROM @extschema@.reorg_missing(c.name) m LIMIT 1
+$$;
+
+CREATE FUNCTION reorg_guard.why_orphaned(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '
+                  'reorg_alter_chain(%L, retraction => ''immediate'') and reorg_retract(%2$L).',
+                  g.view, c.name)
+    FROM reorg_guard.guard g
+    WHERE CASE WHEN g.chain_id = c.id AND g.active AND c.retraction = 'off'
+               THEN reorg_guard.shows_orphans(g) END
+    LIMIT 1
+$$;
+
+CREATE FUNCTION reorg_guard.why_breached(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('Reorg %s replaced released blocks; a lag of %s would have held them. Check what '
+                  'was reported since height %s, then call reorg_acknowledge(%L).',
+                  e.id, e.burial + 1, e.fork_height + 1, c.name)
+    FROM reorg_guard.event e WHERE e.chain_id = c.id AND e.id > c.acknowledged_reorg AND e.breached
+    ORDER BY e.burial DESC, e.id DESC LIMIT 1
+$$;
+
+CREATE FUNCTION reorg_guard.head_moved_at(chain_id bigint) RETURNS timestamptz
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT greatest((SELECT seen_at FROM reorg_guard.header WHERE chain_id = $1 AND status = 'c'
+                     ORDER BY height DESC LIMIT 1),
+                    (SELECT detected_at FROM reorg_guard.event WHERE chain_id = $1
+                     ORDER BY id DESC LIMIT 1))
+$$;
+
+CREATE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN (reorg_guard.worker_state(c.id)).pid IS NULL AND NOT pg_is_in_recovery()
+                THEN 'The chain is followed, and no worker runs. Call reorg_start_worker().'
+                ELSE 'Following its node: ' || last_error || '.' END
+    FROM reorg_guard.follower WHERE chain_id = c.id
+$$;
+
+CREATE FUNCTION reorg_guard.why_stale(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN EXISTS (SELECT FROM reorg_guard.follower WHERE chain_id = c.id)
+                     AND (reorg_guard.worker_state(c.id)).pid IS NULL AND NOT pg_is_in_recovery()
+                THEN reorg_guard.follower_trouble(c)
+                WHEN clock_timestamp() - reorg_guard.head_moved_at(c.id) > c.stale_after
+                THEN format('No new header for more than %s. %s', c.stale_after,
+                            coalesce(reorg_guard.follower_trouble(c),
+                                     'Check the loader and its node.'))
+           END
+$$;
+
+CREATE FUNCTION reorg_guard.why_empty(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT 'No header is recorded. ' || coalesce(reorg_guard.follower_trouble(c),
+        'Use reorg_record_block(), reorg_track_headers() or reorg_follow().')
+    WHERE reorg_guard.tip_height(c.id) < 0
+$$;
+
+-- In order of precedence; 'ok' is none of them.
+CREATE FUNCTION reorg_guard.bad_states() RETURNS text[] LANGUAGE sql IMMUTABLE
+    RETURN '{empty, halted, waiting, retracting, missing, orphaned, breached, stale}'::text[];
+
+CREATE FUNCTION reorg_guard.health(chain_id bigint, OUT state text, OUT reason text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = chain_id;
+BEGIN
+    FOREACH state IN ARRAY reorg_guard.bad_states() LOOP
+        EXECUTE format('SELECT reorg_guard.why_%s($1)', state) INTO reason USING c;
+        EXIT WHEN reason IS NOT NULL;
+    END LOOP;
+    IF reason IS NULL THEN
+        state := 'ok';
+        reason := reorg_guard.follower_trouble(c);
+    END IF;
+END $$;
+
+CREATE VIEW @extschema@.reorg_status AS
+    SELECT c.name AS chain, (derived.health).state, (derived.health).reason,
+           tip.height AS tip_height, tip.hash AS tip_hash,
+           nullif(derived.released, -1) AS released_height,
+           -- None in a gap: rows above the header below it are released too.
+           (SELECT coalesce(CASE WHEN h.height = derived.released THEN h.hash END, parent.hash)
+            FROM reorg_guard.header h
+            LEFT JOIN reorg_guard.header parent
+                   ON (parent.chain_id, parent.key) = (h.chain_id, h.parent_key)
+                  AND h.parent_height <= derived.released
+            WHERE h.chain_id = c.id AND h.status = 'c' AND h.height >= derived.released
+            ORDER BY h.height LIMIT 1) AS released_hash,
+           nullif(reorg_guard.verified_height(c.id), -1) AS verified_height,
+           c.lag,
+           (SELECT count(*) FROM reorg_guard.event e WHERE e.chain_id = c.id AND e.breached)
+               AS lag_breaches,
+           nullif(c.safe_height, -1) AS safe_height,
+           nullif(c.finalized_height, -1) AS finalized_height,
+           reorg_guard.head_moved_at(c.id) AS head_moved_at,
+           (derived.worker).pid AS worker_pid, (derived.worker).last_pass,
+           coalesce((SELECT g.last_error FROM reorg_guard.guard g
+                     WHERE g.chain_id = c.id AND g.active AND g.last_error IS NOT NULL LIMIT 1),
+                    f.last_error, (derived.worker).last_error) AS last_error,
+           f.protocol AS followed_by,
+           CASE WHEN f.chain_id IS NOT NULL THEN (derived.worker).node_height END AS node_height,
+           CASE WHEN f.chain_id IS NOT NULL THEN (derived.worker).last_poll END AS last_poll,
+           c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks, c.stale_after
+    FROM reorg_guard.chain c
+    LEFT JOIN reorg_guard.follower f ON f.chain_id = c.id
+    LEFT JOIN LATERAL (SELECT h.height, h.hash FROM reorg_guard.header h
+                       WHERE h.chain_id = c.id AND h.status = 'c'
+                       ORDER BY h.height DESC LIMIT 1) tip ON true
+    -- OFFSET has each of these computed once, and only if it is selected.
+    CROSS JOIN LATERAL (SELECT reorg_guard.health(c.id) AS health,
+                               reorg_guard.released_height(c.id) AS released,
+                               reorg_guard.worker_state(c.id) AS worker OFFSET 0) derived;
+COMMENT ON VIEW @extschema@.reorg_status IS
+    'each chain''s state, what to do about it, and its settings';
+
+CREATE FUNCTION reorg_guard.may_read(tbl regclass) RETURNS boolean LANGUAGE sql STABLE
+    RETURN has_table_privilege(tbl, 'SELECT') AND NOT row_security_active(tbl);
+
+CREATE FUNCTION reorg_guard.live_counts(tbl regclass, chain text, OUT held bigint,
+                                        OUT orphaned bigint)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
+    keeps_released boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
+BEGIN
+    SELECT coalesce(sum(s.rows), 0) INTO held
+    FROM (SELECT * FROM reorg_guard.survey(g.id, reorg_guard.released_height(g.chain_id) + 1,
+                                           reorg_guard.max_height())
+          UNION ALL
+          SELECT * FROM reorg_guard.survey(g.id, NULL, NULL)) s
+    WHERE NOT s.superseded AND NOT (keeps_released AND s.released);
+    orphaned := reorg_guard.orphaned_rows(g);
+END $$;
+
+CREATE FUNCTION reorg_guard.reorg_live_counts(tbl regclass, chain text,
+                                              OUT held bigint, OUT orphaned bigint)
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
+
+CREATE TYPE @extschema@.reorg_table_counts AS (
+    chain text, tbl regclass, held bigint, orphaned bigint, corrected bigint, discarded bigint
+);
+COMMENT ON TYPE @extschema@.reorg_table_counts IS 'a row of reorg_row_counts()';
+
+CREATE FUNCTION @extschema@.reorg_row_counts(chain text DEFAULT NULL)
+RETURNS SETOF @extschema@.reorg_table_counts
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    counts @extschema@.reorg_table_counts;
+BEGIN
+    PERFORM reorg_guard.check_chain(chain);
+    FOR counts IN SELECT t.chain, t.tbl, NULL, NULL, t.corrected, t.discarded
+                  FROM @extschema@.reorg_tables t
+                  WHERE t.chain = coalesce($1, t.chain) AND t.kind <> 'state'
+                  ORDER BY t.chain, t.tbl::text
+    LOOP
+        IF reorg_guard.may_read(counts.tbl) THEN
+            SELECT * INTO counts.held, counts.orphaned
+            FROM reorg_guard.reorg_live_counts(counts.tbl, counts.chain);
+        END IF;
+        RETURN NEXT counts;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_row_counts IS
+    'each table''s held, orphaned, corrected and discarded rows';

@@ -1,0 +1,236 @@
+-- The extension's own tables.
+--
+-- The C code reads and writes most of them directly, so the order of their
+-- columns is mirrored by an enum in the C file that owns each. A height of -1
+-- means "none". There are no foreign keys and no triggers: a restore may load
+-- these tables in any order, and nothing happens while it does.
+
+\echo Use "CREATE EXTENSION reorg_guard" to load this file. \quit
+
+-- So that nothing in the target schema can stand in for a built-in.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+CREATE SCHEMA reorg_guard;
+GRANT USAGE ON SCHEMA reorg_guard TO PUBLIC;
+
+-- The tip is not kept here: updating one row for every header would make a long
+-- transaction quadratic.
+CREATE TABLE reorg_guard.chain (
+    id                 bigserial PRIMARY KEY,
+    name               text COLLATE "C" NOT NULL UNIQUE,
+    lag                int NOT NULL,
+    retraction         text NOT NULL,
+    fork_choice        text NOT NULL,
+    max_depth          int NOT NULL,
+    release_on         text NOT NULL,
+    released_floor     bigint NOT NULL DEFAULT -1,  -- released whatever the lag is now
+    released_peak      bigint NOT NULL DEFAULT -1,  -- the most that a reorg took back
+    safe_height        bigint NOT NULL DEFAULT -1,
+    finalized_height   bigint NOT NULL DEFAULT -1,
+    waiting            boolean NOT NULL DEFAULT false,
+    halted_key         bytea,                       -- head of the refused branch
+    halted_reason      text,
+    backfilled_below   bigint NOT NULL DEFAULT -1,  -- lower headers came later, as history
+    keep_blocks        bigint NOT NULL,
+    stale_after        interval NOT NULL,
+    acknowledged_reorg bigint NOT NULL DEFAULT 0,
+    pruned_blocks      bigint NOT NULL DEFAULT 0,
+    next_prune_height  bigint NOT NULL DEFAULT 0
+);
+
+CREATE TABLE reorg_guard.header (
+    chain_id      bigint NOT NULL,
+    height        bigint NOT NULL,
+    parent_height bigint,               -- set once a parent link was checked
+    seen_at       timestamptz NOT NULL,
+    block_time    timestamptz,
+    status        "char" NOT NULL,      -- canonical, superseded (x), side, waiting
+    released      boolean NOT NULL,     -- its rows had been released when it was superseded
+    key           bytea NOT NULL,       -- the hash in comparable form
+    parent_key    bytea,
+    hash          text NOT NULL,
+    parent_hash   text,
+    work          numeric,
+    arrival       bigint,               -- order among waiting headers
+    waiting_count bigint,               -- at most this many were waiting, itself included
+    reorg_id      bigint,               -- the reorg that last superseded it
+    peak_tip      bigint,               -- highest tip it has been under, if since lowered
+    prior_key     bytea,                -- the canonical header below it at that reorg
+    stand_in      boolean NOT NULL,     -- known only from rows that retraction 'off' keeps
+    PRIMARY KEY (chain_id, key)
+);
+CREATE UNIQUE INDEX header_canonical ON reorg_guard.header (chain_id, height)
+    WHERE status = 'c';
+CREATE INDEX header_rival ON reorg_guard.header (chain_id, height) WHERE status <> 'c';
+CREATE INDEX header_child ON reorg_guard.header (chain_id, parent_key) WHERE status <> 'c';
+CREATE INDEX header_waiting ON reorg_guard.header (chain_id, arrival) WHERE status = 'w';
+CREATE SEQUENCE reorg_guard.arrival_seq;
+
+CREATE TABLE reorg_guard.event (
+    id              bigserial PRIMARY KEY,
+    chain_id        bigint NOT NULL,
+    detected_at     timestamptz NOT NULL,
+    fork_height     bigint NOT NULL,
+    depth           int NOT NULL,
+    exact           boolean NOT NULL,
+    old_head        text NOT NULL,
+    new_head        text NOT NULL,
+    old_height      bigint NOT NULL,
+    new_height      bigint NOT NULL,
+    lag             int NOT NULL,
+    breached        boolean NOT NULL,
+    burial          bigint NOT NULL     -- the longest lag that would have released any of it
+);
+CREATE INDEX event_chain ON reorg_guard.event (chain_id, id);
+
+-- One row for each table and chain. It outlives unguarding, because the archive does.
+CREATE TABLE reorg_guard.guard (
+    id                bigserial PRIMARY KEY,
+    chain_id          bigint NOT NULL,
+    verified_height   bigint NOT NULL DEFAULT -1,
+    released_height   bigint NOT NULL DEFAULT -1,   -- when it was last verified
+    pending_from      bigint NOT NULL DEFAULT -1,   -- heights with deletes outstanding
+    pending_to        bigint NOT NULL DEFAULT -1,
+    undo_height       bigint NOT NULL DEFAULT -1,   -- lowest position undo can reach
+    loader_id         bigint,
+    tbl               regclass,                     -- NULL once dropped
+    view              regclass,
+    active            boolean NOT NULL DEFAULT true,
+    kind              "char" NOT NULL,              -- rows, headers, mutable state
+    restore           boolean NOT NULL DEFAULT false,
+    pending_by_height boolean NOT NULL DEFAULT false,   -- they include NULL hashes
+    height_column     text,
+    hash_column       text,
+    chain_column      text,
+    chain_value       text,
+    parent_column     text,
+    work_column       text,
+    time_column       text,
+    last_error        text,
+    view_name         text NOT NULL,
+    undo_blocks       int,
+    undo_batch        bigint                        -- the undo log starts after this batch
+);
+CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
+
+-- Views and triggers name their guard by id. Those that a schema-only restore brings
+-- from another database must not meet a new guard with the same.
+SELECT setval('reorg_guard.guard_id_seq',
+              (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
+
+-- Heights that a table may lack. reorg_missing() subtracts what has arrived since.
+CREATE TABLE reorg_guard.hole (
+    guard_id    bigint NOT NULL,
+    id          bigserial,
+    from_height bigint NOT NULL,
+    to_height   bigint,                 -- NULL: up to the tip, wherever it goes
+    reason      text NOT NULL,
+    PRIMARY KEY (guard_id, id)
+);
+
+-- The columns that a run of row images was written with.
+CREATE TABLE reorg_guard.layout (
+    guard_id    bigint NOT NULL,
+    id          bigserial,
+    names       text[] NOT NULL,        -- NULL for a column dropped since
+    types       oid[] NOT NULL,         -- a built-in type stored as it is, or 0 for text
+    typmods     int[] NOT NULL,
+    key_columns boolean[] NOT NULL,
+    encoding    text NOT NULL,
+    big_endian  boolean NOT NULL,
+    added_names  text[] NOT NULL,       -- columns added since,
+    added_values text[] NOT NULL,       -- and what the table's own rows were given
+    PRIMARY KEY (guard_id, id)
+);
+
+-- Retracted rows, packed by block. A purge clears the images and keeps the counts.
+CREATE TABLE reorg_guard.archive (
+    guard_id     bigint NOT NULL,
+    height       bigint NOT NULL,
+    id           bigserial,
+    pass         bigint NOT NULL,       -- the same for all that one retraction took
+    retracted_at timestamptz NOT NULL,
+    layout_id    bigint NOT NULL,
+    row_count    bigint NOT NULL,
+    reorg_id     bigint,
+    burial       bigint,                -- the longest lag that would have released it
+    cause        "char" NOT NULL,       -- corrected, discarded, rewound
+    key          bytea,                 -- the rows' own block hash
+    anchor_key   bytea,                 -- the nearest header at or above, on their branch
+    images       bytea,
+    PRIMARY KEY (guard_id, id)
+);
+CREATE INDEX archive_height ON reorg_guard.archive (guard_id, height);
+CREATE INDEX archive_reorg ON reorg_guard.archive (reorg_id);
+CREATE SEQUENCE reorg_guard.pass_seq;
+
+-- The position is the end of the last live batch, or base_height if there is none.
+CREATE TABLE reorg_guard.loader (
+    id           bigserial PRIMARY KEY,
+    chain_id     bigint NOT NULL,
+    start_height bigint NOT NULL,
+    first_height bigint NOT NULL,       -- lowest height that its tables cover
+    base_height  bigint NOT NULL,
+    name         text COLLATE "C" NOT NULL,
+    UNIQUE (chain_id, name)
+);
+
+CREATE TABLE reorg_guard.batch (
+    loader_id   bigint NOT NULL,
+    id          bigserial,
+    from_height bigint NOT NULL,
+    to_height   bigint NOT NULL,
+    advanced_at timestamptz NOT NULL,
+    logged      boolean NOT NULL,       -- false below finality, where no undo is kept
+    undone      boolean NOT NULL,
+    to_key      bytea,
+    PRIMARY KEY (loader_id, id)
+);
+CREATE INDEX batch_live ON reorg_guard.batch (loader_id, to_height) WHERE NOT undone;
+
+-- What state rows were before a batch changed them.
+CREATE TABLE reorg_guard.undo (
+    guard_id  bigint NOT NULL,
+    batch_id  bigint NOT NULL,
+    id        bigserial,
+    command   bigint NOT NULL,          -- of a batch's entries for a key, the lowest counts
+    layout_id bigint NOT NULL,
+    row_count bigint NOT NULL,
+    existed   boolean NOT NULL,         -- false: keys only, of rows that were not there
+    images    bytea NOT NULL,
+    PRIMARY KEY (guard_id, batch_id, id)
+);
+
+-- Images are mostly hashes, and compressing them would double the time of a reorg.
+ALTER TABLE reorg_guard.archive ALTER images SET STORAGE EXTERNAL;
+ALTER TABLE reorg_guard.undo ALTER images SET STORAGE EXTERNAL;
+
+-- Holds secrets. No view shows url or http_headers.
+CREATE TABLE reorg_guard.follower (
+    chain_id     bigint PRIMARY KEY,
+    revision     bigserial,
+    protocol     text NOT NULL,
+    url          text NOT NULL,
+    http_headers text[] NOT NULL,
+    cookie_file  text,
+    ca_file      text,
+    start_height bigint,
+    poll         interval NOT NULL,
+    timeout      interval NOT NULL,
+    batch_size   int NOT NULL,
+    use_finality boolean NOT NULL,
+    backfilled   boolean NOT NULL DEFAULT false,    -- lineage has reached start_height
+    network      text,                              -- what the node said it serves
+    last_error   text
+);
+
+DO $$
+DECLARE
+    member regclass;
+BEGIN
+    FOR member IN SELECT oid FROM pg_class
+                  WHERE relnamespace = 'reorg_guard'::regnamespace AND relkind IN ('r', 'S')
+    LOOP
+        PERFORM pg_extension_config_dump(member, '');
+    END LOOP;
+END $$;

@@ -1,0 +1,257 @@
+
+-- The view of each guarded table.
+
+CREATE FUNCTION reorg_guard.shows_support(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_shows_support';
+CREATE FUNCTION reorg_guard.shows(guard_id bigint, height "any", hash "any") RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.shows_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_shows';
+CREATE FUNCTION reorg_guard.disproved(guard_id bigint, height "any", hash "any") RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_disproved';
+CREATE FUNCTION reorg_guard.view_bound(guard_id bigint) RETURNS bigint
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_view_bound';
+
+CREATE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN coalesce(quote_ident(g.hash_column), 'NULL::pg_catalog.text');
+
+-- Heights that parent links skip, of those given.
+CREATE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(int8range(h.parent_height + 1, h.height)), '{}') * heights
+    FROM unnest(heights) r, LATERAL (
+        SELECT * FROM reorg_guard.header h
+        WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= lower(r) AND h.height < upper(r)
+        UNION ALL
+        (SELECT * FROM reorg_guard.header h
+         WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= upper(r)
+         ORDER BY h.height LIMIT 1)) h
+    WHERE h.parent_height < h.height - 1
+$$;
+
+-- The workers of a Citus cluster cannot read lineage. So for a distributed table
+-- the coordinator works out, once in each query, the heights at which a hash must
+-- be checked and the hashes to show there, and the rest is built-in SQL.
+
+CREATE FUNCTION reorg_guard.checked_heights(guard_id bigint) RETURNS int8multirange
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
+    released bigint := reorg_guard.released_height(g.chain_id);
+    doubtful int8multirange := multirange(reorg_guard.span(g.verified_height + 1, released))
+        + (SELECT coalesce(range_agg(reorg_guard.span(height, height)), '{}')
+           FROM reorg_guard.header WHERE chain_id = g.chain_id AND status <> 'c');
+BEGIN
+    RETURN reorg_guard.skipped_heights(g.chain_id, doubtful)
+        + multirange(reorg_guard.span(released + 1, reorg_guard.view_bound(guard_id)))
+        + (SELECT coalesce(range_agg(reorg_guard.span(h.height, h.height)), '{}')
+           FROM unnest(doubtful) r JOIN reorg_guard.header h
+             ON h.chain_id = g.chain_id AND h.status = 'c'
+            AND h.height >= lower(r) AND h.height < upper(r));
+END $$;
+
+-- Has a key 'height:hash' for each row to show at a checked height.
+CREATE FUNCTION reorg_guard.shown_hashes(guard_id bigint) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
+    keeps_released boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
+    released_height bigint := reorg_guard.released_height(g.chain_id);
+BEGIN
+    RETURN (
+        WITH shown AS (
+            SELECT h.* FROM unnest(reorg_guard.checked_heights(guard_id)) r
+            JOIN reorg_guard.header h ON h.chain_id = g.chain_id AND h.status = 'c'
+                                     AND h.height >= lower(r) AND h.height < upper(r)
+            WHERE h.height <= released_height OR keeps_released AND h.released
+            UNION ALL
+            SELECT * FROM reorg_guard.header h
+            WHERE keeps_released AND h.chain_id = g.chain_id AND h.status <> 'c' AND h.released)
+        SELECT coalesce(jsonb_object_agg(height || ':' || spelling, true), '{}')
+        FROM (SELECT height, CASE get_byte(key, 0)
+                             WHEN 0 THEN 'x' || ltrim(encode(substr(key, 2), 'hex'), '0')
+                             ELSE 'v' || hash END AS spelling
+              FROM shown
+              UNION ALL
+              SELECT height, '' FROM shown
+              WHERE status = 'c' AND height <= released_height
+                AND NOT (g.pending_by_height
+                         AND height BETWEEN g.pending_from AND g.pending_to)) s);
+END $$;
+
+-- A query for one shard is sent to it whole, except for subqueries over a local table.
+CREATE FUNCTION reorg_guard.on_coordinator() RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN 'FROM pg_catalog.pg_am LIMIT 1';
+
+CREATE FUNCTION reorg_guard.plain_condition(g reorg_guard.guard) RETURNS text
+LANGUAGE sql STABLE AS $body$
+    SELECT format($$%1$I >= 0 AND CASE
+            WHEN %1$I::bigint <@ (SELECT reorg_guard.checked_heights(%2$s) %4$s)
+            THEN (SELECT reorg_guard.shown_hashes(%2$s) %4$s)
+                 ? (%1$I::bigint::text || ':' || coalesce(%3$s, ''))
+            ELSE %1$I <= (SELECT reorg_guard.view_bound(%2$s) %4$s) END$$,
+        g.height_column, g.id,
+        format(CASE (SELECT type FROM reorg_guard.columns(g.tbl) WHERE name = g.hash_column)
+               WHEN 'bytea'::regtype THEN $$CASE WHEN length(%1$s) = 0 THEN ''
+                   WHEN encode(%1$s, 'escape') ~ '^0[xX][0-9a-fA-F]+$'
+                   THEN 'x' || ltrim(lower(substr(encode(%1$s, 'escape'), 3)), '0')
+                   ELSE 'x' || ltrim(encode(%1$s, 'hex'), '0') END$$
+               ELSE $$CASE WHEN %1$s::text ~ E'^([0\\\\][xX])?$' THEN ''
+                   WHEN %1$s::text ~ E'^([0\\\\][xX])?[0-9a-fA-F]+$'
+                   THEN 'x' || ltrim(lower(regexp_replace(%1$s::text, '^.[xX]', '')), '0')
+                   ELSE 'v' || %1$s::text END$$ END,
+               reorg_guard.hash_sql(g)),
+        reorg_guard.on_coordinator())
+$body$;
+
+CREATE FUNCTION reorg_guard.view_query(tbl regclass) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    guards reorg_guard.guard[] := ARRAY(SELECT g FROM reorg_guard.guard g
+                                        WHERE g.tbl = view_query.tbl AND g.active ORDER BY g.id);
+    distributed boolean := reorg_guard.is_distributed(tbl);
+    condition text;
+BEGIN
+    IF (guards[1]).kind = 's' THEN
+        RETURN reorg_guard.state_query(guards[1], 'NULL');
+    END IF;
+
+    SELECT string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
+                                CASE WHEN distributed THEN reorg_guard.plain_condition(g)
+                                     ELSE format('reorg_guard.shows(%s, %I, %s)', g.id,
+                                                 g.height_column, reorg_guard.hash_sql(g)) END),
+                      ' OR ')
+    INTO condition FROM unnest(guards) g;
+
+    -- A subquery's value is sent to the shards; a function call is not.
+    IF distributed OR reorg_guard.has_foreign_members(tbl) THEN
+        SELECT format('%I <= (SELECT greatest(%s) %s) AND (%s)', min(g.height_column),
+                      string_agg(format('reorg_guard.view_bound(%s)', g.id), ', '),
+                      CASE WHEN distributed THEN reorg_guard.on_coordinator() END, condition)
+        INTO condition FROM unnest(guards) g;
+    END IF;
+    RETURN format('SELECT %s FROM %s WHERE %s', reorg_guard.column_list(tbl), tbl, condition);
+END $$;
+
+CREATE FUNCTION reorg_guard.role_sql(role oid) RETURNS text LANGUAGE sql STABLE
+    RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
+
+-- A view has its table's owner, and runs as its reader where policies must apply.
+CREATE FUNCTION reorg_guard.secure_view(tbl regclass, view regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t pg_class := c FROM pg_class c WHERE c.oid = tbl;
+    v pg_class := c FROM pg_class c WHERE c.oid = view;
+BEGIN
+    PERFORM reorg_guard.check_guardable(tbl);
+    IF v.relowner <> t.relowner THEN
+        EXECUTE format('ALTER VIEW %s OWNER TO %s', view, t.relowner::regrole);
+    END IF;
+    IF t.relrowsecurity AND ('security_invoker=true' = ANY (v.reloptions)) IS NOT TRUE THEN
+        EXECUTE format('ALTER VIEW %s SET (security_invoker = true)', view);
+    END IF;
+END $$;
+
+CREATE FUNCTION reorg_guard.copy_grants(tbl regclass, view regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('GRANT SELECT %s ON %s TO %s %s', acls.columns, view,
+                      reorg_guard.role_sql(a.grantee),
+                      CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM (SELECT relacl, '' FROM pg_class WHERE oid = tbl
+              UNION ALL
+              SELECT attacl, format('(%I)', attname) FROM pg_attribute
+              WHERE attrelid = tbl AND attnum > 0 AND NOT attisdropped) acls (acl, columns),
+             aclexplode(acls.acl) a
+        WHERE a.privilege_type = 'SELECT'
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+-- Take back what default privileges gave on a relation that we have just made.
+CREATE FUNCTION reorg_guard.revoke_defaults(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    role oid;
+BEGIN
+    FOR role IN SELECT DISTINCT a.grantee FROM pg_class c, aclexplode(c.relacl) a
+                WHERE c.oid = relation AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, reorg_guard.role_sql(role));
+    END LOOP;
+END $$;
+
+-- CREATE OR REPLACE cannot rename a column. In two rounds, in case names were swapped.
+CREATE FUNCTION reorg_guard.rename_view_columns(tbl regclass, view regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        WITH renamed AS (
+            SELECT place, v.name AS old, t.name AS new, 'reorg_guard ' || place AS interim
+            FROM reorg_guard.columns(view) WITH ORDINALITY v (number, name, type, generated, place)
+            JOIN reorg_guard.columns(tbl) WITH ORDINALITY t (number, name, type, generated, place)
+                USING (place)
+            WHERE v.name <> t.name)
+        SELECT format('ALTER VIEW %s RENAME COLUMN %I TO %I', view, step.old, step.new)
+        FROM renamed r,
+             LATERAL (VALUES (1, r.old::text, r.interim),
+                             (2, r.interim, r.new)) step (round, old, new)
+        ORDER BY step.round
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION reorg_guard.create_view(tbl regclass, name text) RETURNS regclass
+LANGUAGE plpgsql AS $$
+DECLARE
+    mark constant text := 'released rows, kept by reorg_guard';
+    qualified text := format('%s.%I', relnamespace::regnamespace, name) FROM pg_class
+        WHERE oid = tbl;
+BEGIN
+    -- A schema-only restore brings a table's view without its guard.
+    IF to_regclass(qualified) IS NOT NULL AND NOT EXISTS (
+        SELECT FROM pg_rewrite r
+        JOIN pg_depend d ON (d.classid, d.objid, d.refobjid) = (r.tableoid, r.oid, tbl)
+        WHERE r.ev_class = to_regclass(qualified)
+          AND obj_description(r.ev_class, 'pg_class') = mark) THEN
+        RAISE duplicate_table USING MESSAGE = format('relation %s already exists', qualified),
+            HINT = 'Rename it, or choose another name for the view with view_name.';
+    END IF;
+    IF to_regclass(qualified) IS NOT NULL THEN
+        EXECUTE format('CREATE OR REPLACE VIEW %s AS %s', qualified, reorg_guard.view_query(tbl));
+        RETURN qualified::regclass;
+    END IF;
+    EXECUTE format('CREATE VIEW %s AS %s', qualified, reorg_guard.view_query(tbl));
+    EXECUTE format('COMMENT ON VIEW %s IS %L', qualified, mark);
+    PERFORM reorg_guard.revoke_defaults(qualified::regclass);
+    RETURN qualified::regclass;
+END $$;
+
+-- Make a table's view, or bring it up to date. Runs none of its owner's code.
+CREATE FUNCTION reorg_guard.build_view(tbl regclass) RETURNS regclass
+LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.tbl = build_view.tbl AND o.active
+                           ORDER BY o.id LIMIT 1;
+    built regclass := o.view FROM reorg_guard.guard o
+                      WHERE o.tbl = build_view.tbl AND o.active AND o.view IS NOT NULL LIMIT 1;
+    options text := array_to_string(reloptions, ', ') FROM pg_class WHERE oid = built;
+BEGIN
+    IF built IS NULL THEN
+        built := reorg_guard.create_view(tbl, g.view_name);
+    ELSE
+        PERFORM reorg_guard.rename_view_columns(tbl, built);
+        EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', built, 'WITH (' || options || ')',
+                       reorg_guard.view_query(tbl));
+    END IF;
+    PERFORM reorg_guard.secure_view(tbl, built), reorg_guard.copy_grants(tbl, built);
+    UPDATE reorg_guard.guard o SET view = built
+    WHERE o.tbl = build_view.tbl AND o.active AND o.view IS NULL;
+    RETURN built;
+END $$;

@@ -1,0 +1,38 @@
+/*
+ * layout.h
+ *	  The columns that row images were written with.
+ */
+#ifndef REORG_LAYOUT_H
+#define REORG_LAYOUT_H
+
+#include "store.h"
+
+typedef struct LayoutColumn
+{
+	char *name; /* NULL if it has been dropped */
+	Oid type;	/* InvalidOid if it is stored as text */
+	int32 typmod;
+	bool is_key;
+} LayoutColumn;
+
+typedef struct Layout
+{
+	int64 id;
+	int ncolumns;
+	LayoutColumn *columns;
+	int encoding;
+	bool big_endian;
+
+	/* Columns added since, and the text of the value that old rows were given. */
+	int nadded;
+	char **added_names;
+	char **added_values;
+} Layout;
+
+extern Layout *layout_of_table(Relation table);
+extern void layout_register(Layout *layout, int64 guard_id);
+extern Layout *layout_by_id(int64 guard_id, int64 id, Snapshot snapshot);
+extern void layouts_visit(int64 guard_id);
+extern bool type_is_stored_raw(Oid type);
+
+#endif

@@ -1,0 +1,58 @@
+/*
+ * rpc.h
+ *	  Batches of JSON-RPC calls, and the values in their replies.
+ */
+#ifndef REORG_RPC_H
+#define REORG_RPC_H
+
+#include "utils/jsonb.h"
+
+#include "http.h"
+
+typedef struct RpcCall
+{
+	const char *method;
+	const char *params; /* a JSON array */
+	bool answered;
+	bool failed;
+	int error_code;
+	JsonbValue *result; /* NULL if it was null, or the call failed */
+} RpcCall;
+
+typedef struct RpcClient
+{
+	HttpClient *http;
+	int limit;	   /* calls in one request: lowered when the node refuses that many */
+	int max_limit; /* as configured */
+	int successes;
+	int last_served; /* calls in the last request that was answered */
+
+	/* The batch under way, in the caller's memory context. */
+	List *calls;
+	int limit_before;
+	int sent_from;
+	int sent_count;
+
+	const char *failure; /* why the batch failed. Never repeats the node's own words. */
+	long retry_after;
+} RpcClient;
+
+typedef enum RpcProgress
+{
+	RPC_WAITING,
+	RPC_DONE,
+	RPC_FAILED
+} RpcProgress;
+
+extern List *rpc_add(List *calls, const char *method, const char *params);
+extern void rpc_send(RpcClient *client, List *calls);
+extern RpcProgress rpc_poll(RpcClient *client);
+extern const char *rpc_call_failure(const RpcCall *call);
+
+extern JsonbValue *json_field(const JsonbValue *object, const char *name);
+extern char *json_hex(const JsonbValue *value);
+extern int64 json_count(const JsonbValue *value);
+extern bool json_is_true(const JsonbValue *value);
+extern Numeric numeric_from_hex(const char *hex);
+
+#endif

@@ -1,0 +1,12 @@
+/*
+ * sweep.h
+ *	  Remove the rows that lineage disproves now.
+ */
+#ifndef REORG_SWEEP_H
+#define REORG_SWEEP_H
+
+#include "chain.h"
+
+extern bool sweep_step(Chain *chain, bool first);
+
+#endif
