@@ -1,0 +1,63 @@
+# For Prometheus's postgres_exporter: --extend.query-path=queries.yaml
+# Its role needs SELECT on the guarded tables for held_rows and orphaned_rows only.
+
+reorg:
+  query: |
+    SELECT labels ->> 'chain' AS chain,
+           max(value) FILTER (WHERE name = 'reorg_tip_height') AS tip_height,
+           max(value) FILTER (WHERE name = 'reorg_released_height') AS released_height,
+           max(value) FILTER (WHERE name = 'reorg_verified_height') AS verified_height,
+           max(value) FILTER (WHERE name = 'reorg_node_height') AS node_height,
+           max(value) FILTER (WHERE name = 'reorg_lag_blocks') AS lag_blocks,
+           max(value) FILTER (WHERE name = 'reorg_lag_breaches_total') AS lag_breaches_total,
+           max(value) FILTER (WHERE name = 'reorg_head_age_seconds') AS head_age_seconds,
+           max(value) FILTER (WHERE name = 'reorg_worker_up') AS worker_up,
+           max(value) FILTER (WHERE name = 'reorg_missing_heights') AS missing_heights,
+           array_agg((labels ->> 'le')::float8 ORDER BY (labels ->> 'le')::float8)
+               FILTER (WHERE labels ->> 'le' <> '+Inf') AS depth,
+           array_agg(value::bigint ORDER BY (labels ->> 'le')::float8)
+               FILTER (WHERE labels ->> 'le' <> '+Inf') AS depth_bucket,
+           max(value) FILTER (WHERE name = 'reorg_depth_sum') AS depth_sum,
+           max(value::bigint) FILTER (WHERE name = 'reorg_depth_count') AS depth_count
+    FROM reorg_metrics() GROUP BY 1
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - tip_height: {usage: GAUGE, description: Height of the canonical head}
+    - released_height: {usage: GAUGE, description: Highest height that the views show}
+    - verified_height: {usage: GAUGE, description: Height that the sweep has reached}
+    - node_height: {usage: GAUGE, description: Height of the followed node's head}
+    - lag_blocks: {usage: GAUGE, description: The chain's lag}
+    - lag_breaches_total: {usage: COUNTER, description: Reorgs that replaced released blocks}
+    - head_age_seconds: {usage: GAUGE, description: Time since the head moved}
+    - worker_up: {usage: GAUGE, description: 1 if the background worker runs}
+    - missing_heights: {usage: GAUGE, description: Heights at which tables may lack rows}
+    - depth: {usage: HISTOGRAM, description: Depth of reorgs in blocks}
+
+reorg_chain:
+  query: |
+    SELECT labels ->> 'chain' AS chain, labels ->> 'state' AS state, value AS in_state
+    FROM reorg_metrics() WHERE name = 'reorg_chain_in_state'
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - state: {usage: LABEL, description: A state of reorg_status}
+    - in_state: {usage: GAUGE, description: 1 for the state that the chain is in}
+
+reorg_table:
+  query: |
+    SELECT chain, tbl::text AS table, held AS held_rows, orphaned AS orphaned_rows,
+           corrected AS corrected_rows_total, discarded AS discarded_rows_total
+    FROM reorg_row_counts()
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - table: {usage: LABEL, description: The guarded table}
+    - held_rows: {usage: GAUGE, description: Rows that are not released yet}
+    - orphaned_rows: {usage: GAUGE, description: Released rows of replaced blocks still in the table}
+    - corrected_rows_total: {usage: COUNTER, description: Rows retracted after their release}
+    - discarded_rows_total: {usage: COUNTER, description: Rows retracted before their release}
+
+reorg_loader:
+  query: SELECT chain, loader, position FROM reorg_loaders
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - loader: {usage: LABEL, description: The loader's name}
+    - position: {usage: GAUGE, description: The next height that it will load}
