@@ -1,0 +1,31 @@
+import itertools
+
+import pytest
+
+from support.cluster import SHARED_DATA, Cluster
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Shared by tests that neither restart the server nor change its settings."""
+    with Cluster(**{"reorg_guard.naptime": "100ms"}) as shared:
+        yield shared
+
+
+@pytest.fixture
+def db(cluster):
+    """A new database with the extension."""
+    name = f"test_{next(_numbers)}"
+    log_length = len(cluster.log())
+    yield cluster.create_database(name)
+    assert "terminated by signal" not in cluster.log()[log_length:]
+    cluster.drop_database(name)
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public test data in ../shared/data is absent")
+    return SHARED_DATA

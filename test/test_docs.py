@@ -1,0 +1,45 @@
+"""The SQL in the README and the manual runs, and gives the output shown after it.
+
+Each page's ```sql blocks run in order in one database. Fragments that cannot run
+alone are marked ```pgsql.
+"""
+
+import re
+import subprocess
+
+import pytest
+
+from support.cluster import BINDIR, ROOT
+
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+         if "```sql" in page.read_text()]
+
+
+def words(text):
+    return [line.split() for line in text.splitlines() if line.strip()]
+
+
+def sql_blocks(page):
+    """Each block's SQL, and the output that follows it, if any does."""
+    return re.findall(r"```sql\n(.*?)```\n(?:\n```text\n(.*?)```)?", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(db, page):
+    if "CREATE EXTENSION reorg_guard" in page.read_text():
+        db("DROP EXTENSION reorg_guard")
+    for sql, output in sql_blocks(page):
+        done = subprocess.run(
+            [BINDIR / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-P", "footer=off", db.dsn],
+            input=sql, capture_output=True, text=True, cwd=ROOT)
+        assert done.returncode == 0, sql + done.stderr
+        if output:
+            shown = words(re.sub(r"PID \d+", "PID 4242", done.stdout))
+            assert shown[-len(words(output)):] == words(output), sql + done.stdout
+
+
+def test_links_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    links = [page.parent / link for page in pages
+             for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links and [link for link in links if not link.exists()] == []

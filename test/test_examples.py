@@ -1,0 +1,103 @@
+"""The example loaders against a real Anvil, through reorgs and a kill -9."""
+
+import pytest
+
+from support.cluster import ROOT
+from token_traffic import Traffic, free_gas_node
+from try_it import compare, start_loader, wait_for_loader
+
+REORGS = 30
+KEYS = ["transaction_hash, log_index", "block_number, log_index", "block_hash, log_index", None]
+
+BALANCES = """
+    CREATE TABLE balances (account int PRIMARY KEY, amount bigint NOT NULL);
+    SELECT reorg_guard_state_table('balances', 'evm', 'loader');
+    CREATE FUNCTION credit() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        INSERT INTO balances VALUES (('x' || right(NEW.topics[1], 8))::bit(32)::int,
+                                     ('x' || right(NEW.data, 8))::bit(32)::int)
+        ON CONFLICT (account) DO UPDATE SET amount = balances.amount + excluded.amount;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER credit AFTER INSERT ON logs FOR EACH ROW EXECUTE FUNCTION credit();
+"""
+
+
+class Run:
+    def __init__(self, db, kind, traffic):
+        self.db, self.kind, self.traffic = db, kind, traffic
+        self.loader = start_loader(kind, traffic.node.url, db.dsn)
+
+    def kill(self):
+        self.loader.kill()
+        self.loader.wait()
+
+    def restart(self):
+        self.kill()
+        self.loader = start_loader(self.kind, self.traffic.node.url, self.db.dsn)
+
+    def settle(self):
+        wait_for_loader(self.db.connection, self.traffic)
+
+    def mine(self, blocks):
+        for _ in range(blocks):
+            self.traffic.mine()
+
+    def leave_and_return(self):
+        """The same transactions at the same time make the same block again."""
+        node, traffic = self.traffic.node, self.traffic
+        self.mine(1)
+        self.settle()
+        block, original = traffic.blocks[-1], node("eth_getBlockByNumber", "latest", False)
+        traffic.reorg(1, 1)
+        self.settle()
+
+        node("anvil_rollback", 1)
+        node("evm_setTime", int(original["timestamp"], 16))
+        node("evm_setNextBlockTimestamp", int(original["timestamp"], 16))
+        for transaction in block:
+            node("eth_sendTransaction", transaction)
+        node("evm_mine")
+        traffic.blocks[-1] = block
+        assert node.block_hash(node.height()) == original["hash"]
+        self.mine(1)
+        self.settle()
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("kind", ["block", "range"])
+def test_table_and_balances_agree_with_the_node(db, kind, key):
+    db((ROOT / "examples" / "schema.sql").read_text() + BALANCES)
+    if key:
+        db(f"ALTER TABLE logs ADD PRIMARY KEY ({key})")
+
+    with free_gas_node() as node:
+        traffic = Traffic(node, seed=KEYS.index(key))
+        run = Run(db, kind, traffic)
+        try:
+            run.mine(12)
+            for number in range(REORGS):
+                run.settle()
+                depth = number % 10 + 1
+
+                # These race the loader, so reorgs also land between its calls.
+                run.mine(1)
+                traffic.reorg(1, 1)
+                if number % 10 == 5:
+                    run.restart()
+                run.settle()
+                traffic.reorg(depth, depth - 2 if number % 10 == 7 else depth)
+                if kind == "range" and number % 10 == 7:
+                    run.mine(2)  # to this loader, a shorter chain is a node to wait for
+            run.leave_and_return()
+        finally:
+            run.kill()
+
+        assert compare(db.connection, traffic) == {"orphans": 0, "missing": 0, "duplicates": 0}
+        assert dict(db("TABLE balances")) == traffic.balances()
+    assert db.value("SELECT count(*) FROM reorg_events") >= REORGS
+    assert db.value("SELECT count(*) FROM logs JOIN reorg_retracted(NULL::logs) old"
+                    " USING (transaction_hash) WHERE old.block_hash <> logs.block_hash") > 0
+    if kind == "block":
+        assert set(range(1, 11)) <= set(db.histogram("evm"))
+        assert db.value("SELECT bool_or(new_height < old_height) FROM reorg_events")

@@ -1,0 +1,326 @@
+"""Where following starts, finality marks, and the follower beside loaders."""
+
+import pytest
+
+from support.database import fails_with, wait_until
+from support.mock_node import MockEvm, extended, is_poll
+from support.following import Followed, each_protocol
+
+
+@pytest.fixture
+def node():
+    with MockEvm() as running:
+        yield running
+
+
+def record(db, node, blocks):
+    for block in blocks:
+        outcome = db.record(block.height, node.prefix + block.hash, node.prefix + block.parent)
+    return outcome.outcome
+
+
+@each_protocol
+def test_starts_128_below_the_head(db, mock):
+    with mock(height=300) as node:
+        followed = Followed(db, node)
+        status = followed.wait_for_tip()
+        assert followed.lineage() == followed.node_chain(first=172)
+        assert (status.state, status.node_height) == ("ok", 300)
+        assert status.last_poll and status.worker_pid
+
+
+@each_protocol
+def test_lower_start_height_is_backfilled(db, mock):
+    with mock(height=400) as node:
+        followed = Followed(db, node, start_height=390)
+        rows = followed.load()
+        assert rows == followed.node_chain(first=390)
+        followed.follow(start_height=15)
+        wait_until(lambda: 15 in followed.lineage(), "the backfill")
+        assert followed.lineage() == followed.node_chain(first=15)
+        followed.assert_unharmed(rows)
+
+
+def test_backfill_on_a_chain_that_never_stands_still(db, node):
+    followed = Followed(db, node, start_height=10)
+    followed.wait_for_tip()
+    node.item_fault = lambda call: is_poll(call) and node.mine()
+    followed.follow(start_height=0)
+    assert wait_until(lambda: 0 in followed.lineage(), "the backfill")
+
+
+def test_start_height_above_the_node(db, node):
+    followed = Followed(db, node, start_height=15)
+    followed.wait_for_error("start_height")
+    node.mine(10)
+    followed.wait_for_tip()
+    assert followed.lineage() == followed.node_chain(first=15)
+
+
+def test_no_worker_is_stale(db, node):
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    db("SELECT reorg_stop_worker()")
+    status = followed.status()
+    assert (status.state, status.worker_pid) == ("stale", None)
+    assert "reorg_start_worker" in status.reason
+
+
+def test_unfollow(db, node):
+    with MockEvm() as clock:
+        followed = Followed(db, node)
+        Followed(db, clock, "clock")
+        followed.wait_for_tip()
+        assert db.value("SELECT reorg_unfollow('c')") is True
+        node.mine()
+        clock.wait_for_polls(10)
+        assert (followed.status().tip_height, followed.status().node_height) == (10, None)
+        assert db.value("SELECT reorg_unfollow('c')") is False
+
+
+def test_dropping_a_followed_chain(db, node):
+    followed = Followed(db, node)
+    worker = followed.wait_for_tip().worker_pid
+    db("SELECT reorg_unguard_table('c_rows'); SELECT reorg_drop_chain('c')")
+    node.mine()
+    assert Followed(db, node, "d").wait_for_tip().worker_pid == worker
+
+
+def test_marks_release_rows_and_never_move_back(db, node):
+    node.safe, node.finalized = 8, 5
+    followed = Followed(db, node, settings="release_on => 'finalized'")
+    followed.load()
+    followed.wait_for(safe_height=8, finalized_height=5, released_height=5)
+    assert db.value("SELECT max(block_number) FROM c_rows_final") == 5
+
+    node.safe, node.finalized = 6, 3
+    node.wait_for_polls()
+    followed.wait_for(safe_height=8, finalized_height=5)
+
+    # Marks move while the head stands still.
+    node.safe, node.finalized = 10, 9
+    followed.wait_for(safe_height=10, finalized_height=9, released_height=9)
+
+
+def test_marks_are_ignored_on_request(db, node):
+    node.safe = node.finalized = 9
+    followed = Followed(db, node, use_finality=False)
+    followed.wait_for_tip()
+    node.reorg(4, 4)
+    assert followed.wait_for_tip().finalized_height is None
+    assert followed.histogram() == {4: 1}
+
+
+def test_mark_waits_for_its_own_branch(db, node):
+    """The block that the node calls final is not ours until the reorg is recorded."""
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    db("SELECT reorg_stop_worker()")
+    node.reorg(5, 300)
+    node.finalized = 200
+    db("SELECT reorg_start_worker()")
+    followed.wait_for(tip_height=305, finalized_height=200)
+    assert followed.histogram() == {5: 1}
+
+
+def test_mark_from_another_branch_is_ignored(db, node):
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    foreign = node.header(node.rival(3, 50)[-1])
+    node.item_fault = lambda call: call["params"][:1] == ["finalized"] and {
+        "id": call["id"], "result": foreign}
+    node.wait_for_polls()
+    assert followed.status().finalized_height is None
+
+
+def test_reorg_deeper_than_max_depth_halts_until_accepted(db, node):
+    followed = Followed(db, node, settings="max_depth => 3")
+    rows = followed.load()
+    node.reorg(5, 6)
+    followed.wait_for(state="halted")
+    node.mine(3, "b")
+    node.wait_for_polls()
+    followed.assert_unharmed(rows)
+    db("SELECT reorg_accept('c')")
+    followed.wait_for_tip()
+    assert followed.histogram() == {5: 1}
+
+
+def test_heaviest_waits_for_more_work(db, node):
+    followed = Followed(db, node, settings="fork_choice => 'heaviest'")
+    rows = followed.load()
+    node.reorg(2, 2)
+    followed.wait_for_error("lost")
+    followed.assert_unharmed(rows)
+    node.mine(1, "b")
+    followed.wait_for_tip()
+    assert followed.histogram() == {2: 1}
+
+
+def test_checkpoints_are_refused(db, node):
+    Followed(db, node).wait_for_tip()
+    with fails_with("55000", "followed"):
+        db.record(20, "0xabc", None)
+
+
+@pytest.fixture
+def tracked(db, node):
+    followed = Followed(db, node, start=False)
+    db("CREATE TABLE blocks (number bigint PRIMARY KEY, hash text, parent_hash text)")
+    db("SELECT reorg_track_headers('blocks', 'c')")
+    return followed
+
+
+def insert_headers(db, blocks):
+    for block in blocks:
+        db("INSERT INTO blocks VALUES (%s, %s, %s)",
+           block.height, "0x" + block.hash, "0x" + block.parent)
+
+
+def test_header_table_behind_the_follower(db, node, tracked):
+    tracked.follow()
+    tracked.wait_for_tip()
+    insert_headers(db, node.blocks[:9])
+    assert (tracked.status().tip_height, tracked.histogram()) == (10, {})
+
+    node.reorg(4, 5)
+    tracked.wait_for_tip()
+    assert db.value("SELECT max(number) FROM blocks") == 6
+    insert_headers(db, node.blocks[7:])
+    assert dict(db("SELECT number, hash FROM blocks_final")) == tracked.node_chain()
+    assert tracked.histogram() == {4: 1}
+
+
+def test_header_table_sends_a_replaced_block_late(db, node, tracked):
+    tracked.follow()
+    tracked.wait_for_tip()
+    old = node.blocks
+    node.reorg(2, 4)
+    rows = tracked.load()
+    insert_headers(db, old)
+    node.wait_for_polls()
+    assert (tracked.rows(), tracked.histogram()) == (rows, {2: 1})
+    assert db.value("SELECT max(number) FROM blocks_final") == 8
+
+
+def test_header_table_ahead_of_the_follower(db, node, tracked):
+    insert_headers(db, extended(node.blocks, 5, "a"))
+    tracked.follow()
+    tracked.wait_for(node_height=10)
+    node.wait_for_polls()
+    assert (tracked.status().tip_height, tracked.histogram()) == (15, {})
+    node.mine(8)
+    tracked.wait_for_tip()
+    assert db.value("SELECT count(*) FROM blocks_final") == 16
+
+
+def test_header_table_sees_a_reorg_before_the_node(db, node, tracked):
+    tracked.follow()
+    tracked.wait_for_tip()
+    new = node.rival(2, 3)
+    insert_headers(db, new)
+    node.wait_for_polls(10)
+    assert (tracked.status().tip_height, tracked.histogram()) == (11, {2: 1})
+    node.blocks = extended(new, 1, "b")
+    tracked.wait_for_tip()
+    assert tracked.histogram() == {2: 1}
+
+
+def test_follower_supplies_what_a_by_height_loader_skipped(db, node, tracked):
+    insert_headers(db, node.blocks)
+    node.reorg(3, 4)
+    insert_headers(db, node.blocks[11:])
+    assert tracked.status().state == "waiting"
+    tracked.follow()
+    assert tracked.wait_for_tip().state == "missing"
+    assert tracked.histogram() == {3: 1}
+    assert db("SELECT from_height, to_height FROM reorg_missing() WHERE tbl = 'blocks'::regclass"
+              ) == [(8, 10)]
+
+
+def add_loader(db, start_height):
+    db("SELECT reorg_add_loader('c', 'l', %s)", start_height)
+    db("CREATE TABLE owned (block_number bigint PRIMARY KEY, payload text)")
+    db("SELECT reorg_guard_table('owned', 'c', loader => 'l')")
+
+
+def load_batch(db, last):
+    with db.transaction():
+        first = db.value("SELECT reorg_resume('c', 'l')")
+        db("SELECT reorg_advance('c', 'l', %s, height, hash) FROM reorg_blocks"
+           " WHERE height = %s AND status = 'canonical'", first, last)
+        db("INSERT INTO owned SELECT height, hash FROM reorg_blocks"
+           " WHERE height BETWEEN %s AND %s AND status = 'canonical'", first, last)
+
+
+def test_named_loader_far_behind_the_follower(db, node):
+    node.mine(400)
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    add_loader(db, 20)
+    wait_until(lambda: 20 in followed.lineage(), "the loader's headers")
+    load_batch(db, 409)
+    node.reorg(6, 7)
+    followed.wait_for_tip()
+    assert db.value("SELECT reorg_resume('c', 'l')") == 405
+    load_batch(db, 411)
+    assert dict(db("SELECT * FROM owned_final")) == followed.node_chain(first=20)
+
+
+def test_named_loader_ahead_of_the_follower(db, node):
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    add_loader(db, 0)
+    assert record(db, node, extended(node.blocks, 4, "a")[11:]) == "extended"
+    load_batch(db, 14)
+    node.wait_for_polls()
+    assert db.value("SELECT reorg_resume('c', 'l')") == 15
+
+    node.mine(2)
+    node.mine(3, "b")
+    followed.wait_for_tip()
+    assert (followed.histogram(), db.value("SELECT reorg_resume('c', 'l')")) == ({2: 1}, 13)
+    load_batch(db, 15)
+    assert dict(db("SELECT * FROM owned_final")) == followed.node_chain()
+
+
+def test_reorg_waits_for_an_open_batch(db, node):
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    add_loader(db, 0)
+    with db.another() as loader, loader.transaction():
+        load_batch(loader, 10)
+        node.reorg(3, 4)
+        wait_until(lambda: db("SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+                              " AND datname = current_database()"), "the worker to block")
+    followed.wait_for_tip()
+    assert db.value("SELECT max(block_number) FROM owned") == 7
+
+
+def test_reorg_that_cannot_be_applied_is_retried(db, node):
+    followed = Followed(db, node)
+    followed.wait_for_tip()
+    add_loader(db, 0)
+    load_batch(db, 10)
+    db("CREATE TABLE pin (block_number bigint REFERENCES owned); INSERT INTO pin VALUES (10)")
+    node.reorg(2, 3)
+    followed.wait_for_error("foreign key")
+    assert (followed.status().tip_height, followed.histogram()) == (10, {})
+    db("DELETE FROM pin")
+    followed.wait_for_tip()
+    assert db.value("SELECT reorg_resume('c', 'l')") == 9
+
+
+def test_following_takes_over_from_checkpoints(db, node):
+    node.mine(40)
+    followed = Followed(db, node, start=False)
+    for height in 10, 30, 50:
+        db.record(height, node.block_hash(height), None)
+    db("INSERT INTO c_rows SELECT * FROM unnest(%s::bigint[], %s::text[])",
+       list(range(10, 51)), list(followed.node_chain(first=10).values()))
+    node.reorg(5, 6)
+    followed.follow()
+    followed.wait_for_tip()
+    assert sum(followed.histogram().values()) == 1
+    assert followed.rows().items() <= followed.node_chain().items()
+    assert followed.rows().keys() >= set(range(10, 31))

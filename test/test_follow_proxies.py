@@ -1,0 +1,90 @@
+"""Caches, balancers and gateways between the worker and an honest node."""
+
+import random
+
+import pytest
+
+from support.following import POLLS_TO_CONVINCE, Followed, each_protocol
+from support.mock_node import MockEvm, Reply, calls_of, error, is_poll
+
+
+@each_protocol
+@pytest.mark.parametrize("length", [1, 6], ids=["as high", "lower"])
+def test_cached_head_of_a_replaced_branch(db, mock, length):
+    with mock() as node, mock() as cache:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.orphans = node.blocks[-1:]
+        node.reorg(1, length)
+        rows = followed.load()
+        node.item_fault = lambda call: is_poll(call) and cache.answer(call)
+        node.wait_for_polls(POLLS_TO_CONVINCE)
+        followed.wait_for_error("stale head")
+        assert (followed.rows(), followed.histogram()) == (rows, {1: 1})
+
+
+def test_balancer_over_a_node_frozen_on_a_replaced_branch(db):
+    choices = random.Random(1)
+    with MockEvm() as node, MockEvm() as frozen:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.reorg(1, 6)
+        rows = followed.load()
+
+        def balance(body):
+            if any(map(is_poll, calls_of(body))) or choices.random() < 0.5:
+                return Reply(frozen.answers(body))
+
+        node.fault = balance
+        node.wait_for_polls(POLLS_TO_CONVINCE)
+        assert (followed.rows(), followed.histogram()) == (rows, {1: 1})
+
+
+def test_fork_of_the_network_that_fails_to_name_itself(db):
+    with MockEvm() as node:
+        followed = Followed(db, node)
+        rows = followed.load()
+        node.item_fault = lambda call: call["method"] == "eth_chainId" and error(call, -32005)
+        followed.wait_for_error("which network")
+        node.reorg(3, 5)
+        node.wait_for_polls(2)
+        followed.assert_unharmed(rows)
+
+
+def test_catch_up_batch_that_ends_on_an_orphan(db):
+    with MockEvm() as node, MockEvm() as stale:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        stale.mine(1, "x")
+
+        def once(body):
+            if not any(map(is_poll, calls_of(body))):
+                node.fault = None
+                return Reply(stale.answers(body))
+
+        node.fault = once
+        node.mine(100)
+        node.finalized = 50
+        assert followed.wait_for_tip().state != "halted"
+        followed.wait_for(finalized_height=50)
+
+
+def test_cache_that_serves_an_orphan_by_height(db):
+    with MockEvm() as node, MockEvm() as cache:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.item_fault = lambda call: call["params"][:1] == [hex(9)] and cache.answer(call)
+        node.reorg(2, 2)
+        followed.wait_for_tip()
+        assert followed.histogram() == {2: 1}
+
+
+@pytest.mark.parametrize("status", [403, 429, 500, 504])
+def test_gateway_that_refuses_large_batches_in_its_own_way(db, status):
+    with MockEvm() as node:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.fault = lambda body: len(calls_of(body)) > 15 and Reply(b"no", status)
+        node.reorg(3, 40)
+        followed.wait_for_tip()
+        assert followed.histogram() == {3: 1}

@@ -1,0 +1,91 @@
+"""The query file through the real postgres_exporter, and the alert rules through promtool."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import urllib.request
+
+import pytest
+
+from support.cluster import ROOT, free_port
+from support.database import wait_until
+
+MONITORING = ROOT / "monitoring"
+ODD_NAME = 'a "b"\\\n}'
+
+
+def require(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def scrape(db):
+    port = free_port()
+    exporter = subprocess.Popen(
+        [require("prometheus-postgres-exporter"), f"--web.listen-address=127.0.0.1:{port}",
+         f"--extend.query-path={MONITORING / 'queries.yaml'}", "--disable-default-metrics",
+         "--disable-settings-metrics"],
+        env=os.environ | {"DATA_SOURCE_NAME": db.dsn + " sslmode=disable"})
+
+    def fetch():
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+                return response.read().decode()
+        except OSError:
+            return None
+
+    try:
+        return wait_until(fetch, "the exporter")
+    finally:
+        exporter.kill()
+        exporter.wait()
+
+
+def samples(page):
+    found = {}
+    for name, labels, value in re.findall(r"^(reorg_\w+)\{(.*)\} (\S+)$", page, re.MULTILINE):
+        pairs = {key: json.loads(text)
+                 for key, text in re.findall(r'(\w+)=("(?:[^"\\]|\\.)*")', labels)}
+        del pairs["server"]
+        found[name, frozenset(pairs.items())] = float(value)
+    return found
+
+
+def test_the_exporter_serves_what_reorg_metrics_returns(db):
+    db("CREATE TABLE t (height int, block_hash text); CREATE INDEX ON t (height)")
+    db("SELECT reorg_add_chain(%s, lag => 1)", ODD_NAME)
+    db("SELECT reorg_guard_table('t', %s), reorg_add_loader(%s, 'l', 1)", ODD_NAME, ODD_NAME)
+    db.grow("a", 1, 5, chain=ODD_NAME)
+    db("INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 5) h")
+    db.grow("b", 3, 6, parent="a2", chain=ODD_NAME)
+
+    page = scrape(db)
+    served = samples(page)
+    for name, labels, value in db("SELECT * FROM reorg_metrics() WHERE name !~ 'age_seconds'"):
+        if "table" in labels:
+            labels["table"] = "t"
+        assert served[name, frozenset(labels.items())] == value
+    assert [served["reorg_depth_bucket", frozenset({"chain": ODD_NAME, "le": le}.items())]
+            for le in ("2", "3", "+Inf")] == [0, 1, 1]
+
+    ours = "".join(line for line in page.splitlines(True) if re.match(r"(# \w+ )?reorg_", line))
+    lint = subprocess.run([require("promtool"), "check", "metrics"], input=ours, text=True)
+    assert lint.returncode == 0
+
+
+@pytest.mark.parametrize("state", ["halted", "waiting", "retracting", "missing", "breached",
+                                   "stale"])
+def test_each_state_raises_its_alert_alone(tmp_path, state):
+    rules = MONITORING / "alerts.yaml"
+    (tmp_path / "test.json").write_text(json.dumps({"rule_files": [str(rules)], "tests": [{
+        "interval": "1m",
+        "input_series": [{"series": f'reorg_chain_in_state{{chain="c", state="{state}"}}',
+                          "values": "0 0 1+0x30"}],
+        "promql_expr_test": [
+            {"expr": "count(ALERTS)", "eval_time": "1m", "exp_samples": []},
+            {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "20m",
+             "exp_samples": [{"labels": f'{{alertname="Reorg{state.title()}"}}', "value": 1}]}],
+    }]}))
+    assert subprocess.run([require("promtool"), "test", "rules",
+                           tmp_path / "test.json"]).returncode == 0

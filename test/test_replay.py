@@ -1,0 +1,95 @@
+"""reorg_replay, on real headers and on files as spreadsheets save them."""
+
+import csv
+import os
+import pty
+import subprocess
+
+import pytest
+
+from support.cluster import BINDIR
+
+SAMPLE = """\
+chain,height,hash,parent_hash,work,time
+c,1000,0xa0,0x99,5,1700000000
+c,1001,0xa1,0xa0,5,1700000012
+c,1001,0xb1,0xa0,5,1700000013
+c,1002,0xb2,0xb1,5,1700000024
+"""
+RESULT = "chain,fork_choice,final_height,final_head,depth_histogram\nc,latest,1002,0xb2,1:1\n"
+
+
+def replay(db, path, *options, **streams):
+    return subprocess.run([BINDIR / "reorg_replay", "-d", db.dsn, *options, path], text=True,
+                          **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams)
+
+
+def test_real_headers_give_the_expected_heads_and_histograms(db, shared_data):
+    with open(shared_data / "expected.csv") as file:
+        expected = list(csv.DictReader(file))
+    results = {}
+    for name, rule in {(line["file"], line["fork_choice"]) for line in expected}:
+        done = replay(db, shared_data / "headers" / name, "--fork-choice", rule, "--dry-run")
+        assert done.returncode == 0, done.stderr
+        results[name, rule] = list(csv.DictReader(done.stdout.splitlines()))
+
+    assert len(expected) >= 25
+    for line in expected:
+        name = line.pop("file")
+        del line["head_is_published"]
+        assert line in results[name, line["fork_choice"]]
+
+
+def reordered(text):
+    return "".join(",".join(reversed(line.split(","))) + "\n" for line in text.splitlines())
+
+
+SAME_FILE = {
+    "plain": SAMPLE.encode(),
+    "windows": SAMPLE.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": SAMPLE.replace("\n", "\r").encode(),
+    "unicode text": SAMPLE.replace(",", "\t").encode("utf-16"),
+    "semicolons": ("sep=;\n" + SAMPLE.replace(",", ";")).encode(),
+    "title and empty rows": ("Headers, 2024\n,,\n" + SAMPLE + ",,,,,\n\n").encode(),
+    "quoted": ('"' + SAMPLE.strip().replace(",", '", "').replace("\n", '"\n"') + '"').encode(),
+    "reordered": reordered(SAMPLE).encode(),
+    "other names": SAMPLE.replace("height,hash,parent_hash", "Number,Hash,Parent Hash").encode(),
+    "formatted numbers": SAMPLE.replace("1001", '"1,001"').replace("1002", "1002.0").encode(),
+    "dates": SAMPLE.replace("1700000024", "2023-11-14 22:13:44").encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAME_FILE)
+def test_saved_forms_give_the_same_result(db, tmp_path, form):
+    (tmp_path / "headers.csv").write_bytes(SAME_FILE[form])
+    assert replay(db, tmp_path / "headers.csv").stdout == RESULT
+    assert db.value("SELECT extract(epoch FROM max(block_time)) FROM reorg_blocks") == 1700000024
+
+
+@pytest.mark.parametrize("old, new, message", [
+    ("parent_hash", "father", 'line 1: there is no column "parent_hash"'),
+    ("0xb1,0xa0,5", "0xb1,0xa0,2.12183E+20", 'line 4: work "2.12183E+20" was rounded'),
+    ("1700000013", "01/02/2024", 'line 4: time "01/02/2024" is neither'),
+    ("1002", "ten", 'line 5: height "ten" is not'),
+    ("c,1002,0xb2,0xb1,5,1700000024", "c,1002,0xb", "line 5: it has 3 fields"),
+    ("0xb2,", '"0xb2,', "line 5: a quoted field is not closed"),
+    ("0xb2,0xb1", "0xa0,0xb1", "line 5: block 0xa0 is recorded at height 1000"),
+])
+def test_a_bad_line_is_named_and_nothing_is_recorded(db, tmp_path, old, new, message):
+    (tmp_path / "headers.csv").write_text(SAMPLE.replace(old, new))
+    done = replay(db, tmp_path / "headers.csv")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
+    assert db("TABLE reorg_status") == []
+
+
+def test_progress_shows_on_a_terminal_only(db, tmp_path):
+    lines = "".join(f"{height},a{height},a{height - 1}\n" for height in range(1, 1001))
+    (tmp_path / "headers.csv").write_text("height,hash,parent_hash\n" + lines)
+    assert replay(db, tmp_path / "headers.csv", "--chain", "c").stderr == ""
+
+    screen, terminal = pty.openpty()
+    replay(db, tmp_path / "headers.csv", "--chain", "c", stderr=terminal)
+    assert b"1000 headers (100%)" in os.read(screen, 1000)
+    os.close(screen)
+    os.close(terminal)
