@@ -1,0 +1,57 @@
+"""Benchmark reorg_guard beside the bare table and other designs. See docs/performance.md."""
+
+import argparse
+
+import reads
+import writes
+from dataset import Dataset
+from following import following
+from growth import growth, idle_worker
+from harness import sql
+
+PARTS = ["reads", "checks", "idle", "writes", "state", "headers", "growth", "follow"]
+
+
+def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
+    print(f"\n=== {data.rows:,} rows, {data.headers:,} headers, {data.forks:,} forks,"
+          f" {data.hash_type} hashes", flush=True)
+    data.create()
+    if "reads" in parts:
+        reads.views(data, rounds)
+        reads.random_order(rounds)
+    if "checks" in parts:
+        reads.checks(data)
+    if "idle" in parts:
+        idle_worker()
+    if "writes" in parts:
+        writes.loads_and_reorgs(data, rounds)
+    if "state" in parts:
+        writes.state_tables(data, rounds)
+    if "headers" in parts:
+        writes.recording(data, rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="1 is 10 million rows")
+    parser.add_argument("--quick", dest="scale", action="store_const", const=0.04)
+    parser.add_argument("--hashes", nargs="+", choices=["text", "bytea"], default=["text", "bytea"])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=30)
+    options = parser.parse_args()
+    headers = round(500_000 * options.scale)
+
+    print(sql("SELECT version()"))
+    print("Ratios are medians over interleaved rounds, with quartiles. Lower is better.")
+    for hash_type in options.hashes if set(options.only) - {"growth", "follow"} else []:
+        on_dataset(Dataset(hash_type, 20 * headers, headers, headers // 500), options.only,
+                   options.rounds)
+    if "growth" in options.only:
+        sql("CREATE EXTENSION IF NOT EXISTS reorg_guard")
+        growth(headers)
+    if "follow" in options.only:
+        following(headers // 5)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,179 @@
+"""Loading, reorgs, state tables and recording headers."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from dataset import RECORD, Dataset
+from harness import Step, Variant, measure, ratio, report, sql, untimed
+
+BLOCK_ROWS = 300
+DEPTH = 10
+OURS = "reorg_guard"
+ROW_LOG = "row-trigger shadow log"
+STATEMENT_LOG = "statement-trigger shadow log"
+STAMP = "UPDATE {table}_row_log SET checkpoint = {height} WHERE checkpoint = 9223372036854775807"
+ADD_BLOCK = "INSERT INTO blocks VALUES ({height}, {hash}, true)"
+DELETE = "DELETE FROM events WHERE block_number > {fork}"
+
+_names = (f"block {number}" for number in itertools.count())
+
+
+@dataclass
+class Design:
+    revert: str
+    before_rows: str = ""
+    after_rows: str = ""
+    switch_on: str = ""
+    switch_off: str = ""
+
+
+DESIGNS = {
+    "the bare table": Design(DELETE),
+    ROW_LOG: Design("SELECT events_revert_row_log({fork})", after_rows=STAMP,
+                    switch_on="ALTER TABLE events ENABLE TRIGGER row_log",
+                    switch_off="ALTER TABLE events DISABLE TRIGGER row_log"),
+    STATEMENT_LOG: Design("SELECT revert_statement_log({fork})",
+                          switch_on="ALTER TABLE events ENABLE TRIGGER statement_log",
+                          switch_off="ALTER TABLE events DISABLE TRIGGER statement_log"),
+    "foreign key with cascade": Design(
+        "DELETE FROM blocks WHERE height > {fork}", before_rows=ADD_BLOCK,
+        switch_on="ALTER TABLE events ADD CONSTRAINT to_block FOREIGN KEY (block_number,"
+                  " block_hash) REFERENCES blocks ON DELETE CASCADE NOT VALID",
+        switch_off="ALTER TABLE events DROP CONSTRAINT to_block"),
+    "canonical flag (deletes nothing)": Design(
+        "UPDATE blocks SET canonical = false WHERE height > {fork}", before_rows=ADD_BLOCK,
+        switch_off=DELETE + "; DELETE FROM blocks WHERE height > {fork}"),
+}
+
+
+def copy_block(data: Dataset, height: int, name: str, timed: bool) -> Step:
+    block_hash = data.hash_of(name)
+    first, data.next_id = data.next_id, data.next_id + BLOCK_ROWS
+    return Step("COPY events FROM STDIN", timed, "".join(
+        f"{key}\t{height}\t{key - first}\t{key * 7919}\t{key}000\t{block_hash}\t"
+        f"{data.hash_of(str(key))}\n" for key in range(first, data.next_id)).replace("\\", "\\\\"))
+
+
+def other_design(data: Dataset, design: Design, time_load: bool) -> Iterator[Step]:
+    """Load some blocks and revert them, timing one or the other."""
+    yield untimed(design.switch_on)
+    for height in range(data.tip + 1, data.tip + DEPTH + 1):
+        name = next(_names)
+        values = {"table": "events", "height": height, "hash": data.literal(name)}
+        steps = [Step("BEGIN"), Step(design.before_rows.format(**values)),
+                 copy_block(data, height, name, True), Step(design.after_rows.format(**values)),
+                 Step("COMMIT")]
+        yield from (Step(step.sql, time_load, step.data) for step in steps if step.sql)
+    yield Step(design.revert.format(fork=data.tip), not time_load)
+    yield untimed(design.switch_off.format(fork=data.tip))
+    yield untimed("VACUUM (TRUNCATE off) events_row_log, events_statement_log")
+    yield settle(data.tip)
+
+
+def settle(fork: int) -> Step:
+    """Step over the dead index entries once, so that the next variant does not pay for it."""
+    return untimed("SET enable_bitmapscan = off; SET enable_indexonlyscan = off;"
+                   f" SELECT count(*) FROM events WHERE block_number > {fork}; RESET ALL")
+
+
+def replace_from(data: Dataset, fork: int, fork_name: str) -> str:
+    data.tip, data.tip_name = fork, fork_name
+    return data.record(next(_names))
+
+
+def our_design(data: Dataset, time_load: bool, statement: str = RECORD) -> Iterator[Step]:
+    fork = data.tip, data.tip_name
+    for _ in range(DEPTH):
+        yield Step("BEGIN", time_load)
+        yield Step(data.record(next(_names), statement), time_load)
+        yield copy_block(data, data.tip, data.tip_name, time_load)
+        yield Step("COMMIT", time_load)
+    yield Step(replace_from(data, *fork), not time_load)
+    yield settle(fork[0])
+
+
+def loads_and_reorgs(data: Dataset, rounds: int) -> None:
+    def variants(time_load: bool) -> dict[str, Variant]:
+        return {OURS: partial(our_design, data, time_load),
+                **{name: partial(other_design, data, design, time_load)
+                   for name, design in DESIGNS.items()}}
+
+    prepared = {f"{OURS}, header statement prepared":
+                partial(our_design, data, True, "EXECUTE header ({}, {}, {})")}
+    times = measure(variants(time_load=True) | prepared, rounds, "PREPARE header AS "
+                    + RECORD.format("$1", f"$2::{data.hash_type}", f"$3::{data.hash_type}"))
+    report(f"Load a {BLOCK_ROWS}-row block", times, "the bare table", DEPTH)
+
+    times = measure(variants(time_load=False), rounds)
+    times["a bare DELETE by height"] = times.pop("the bare table")
+    report(f"Depth-{DEPTH} reorg", times, "a bare DELETE by height")
+    for log in (ROW_LOG, STATEMENT_LOG):
+        print(f"  {'ours over the ' + log:44}{ratio(times, OURS, log)}")
+    archived = sql("SELECT corrected + discarded FROM reorg_row_counts('c')")
+    assert archived == 3 * (rounds + 1) * DEPTH * BLOCK_ROWS, archived
+
+
+def state_round(data: Dataset, table: str, accounts: int, draws: random.Random,
+                time_undo: bool) -> Iterator[Step]:
+    fork = data.tip, data.tip_name
+    for height in range(fork[0] + 1, fork[0] + DEPTH + 1):
+        values = ", ".join(f"({account}, 5, {height})"
+                           for account in draws.sample(range(accounts * 11 // 10), BLOCK_ROWS))
+        yield Step("BEGIN")
+        if table == "guarded":
+            yield Step(data.record(next(_names)))
+            yield Step(f"SELECT reorg_advance('c', 'l', reorg_resume('c', 'l'), {height},"
+                       f" {data.literal(data.tip_name)})")
+        yield Step(f"INSERT INTO {table} VALUES {values} ON CONFLICT (account) DO UPDATE"
+                   f" SET amount = {table}.amount + excluded.amount, changed = excluded.changed")
+        if table == "logged":
+            yield Step(STAMP.format(table=table, height=height))
+        yield Step("COMMIT")
+
+    if table == "guarded":
+        yield Step(replace_from(data, *fork), time_undo)
+    elif table == "logged":
+        yield Step(f"SELECT logged_revert_row_log({fork[0]})", time_undo)
+        yield untimed("VACUUM (TRUNCATE off) logged_row_log")
+
+
+def state_tables(data: Dataset, rounds: int) -> None:
+    accounts = data.rows // 10
+    tables = {OURS: "guarded", ROW_LOG: "logged", "a bare table, which cannot undo": "bare"}
+    for table in tables.values():
+        sql(f"""CREATE TABLE {table} (account bigint PRIMARY KEY, amount numeric, changed bigint);
+                INSERT INTO {table} SELECT a, a, 0 FROM generate_series(0, {accounts - 1}) a""")
+        sql(f"VACUUM ANALYZE {table}")
+    sql(f"""CALL add_row_log('logged', 'account');
+            SELECT reorg_add_loader('c', 'l', {data.tip + 1});
+            SELECT reorg_guard_state_table('guarded', 'c', 'l')""")
+
+    draws = random.Random(2)
+    for title, time_undo in (("and their undo", True), ("alone", False)):
+        report(f"{DEPTH} blocks of {BLOCK_ROWS} upserts {title}", measure(
+            {name: partial(state_round, data, table, accounts, draws, time_undo)
+             for name, table in tables.items()}, rounds), ROW_LOG)
+    for table in ("guarded", "logged"):
+        assert sql(f"SELECT bool_and(amount = account) AND count(*) = {accounts} FROM {table}")
+
+
+def recording(data: Dataset, rounds: int) -> None:
+    count = 500
+    sql("CREATE TABLE bare_header (LIKE reorg_guard.header INCLUDING ALL);"
+        " INSERT INTO bare_header TABLE reorg_guard.header")
+    bare_heights = itertools.count(10 * data.headers)
+
+    def bare() -> Iterator[Step]:
+        for height in itertools.islice(bare_heights, count):
+            own, parent = (data.hash_of(str(h))[2:] for h in (height, height - 1))
+            yield Step("INSERT INTO bare_header (chain_id, height, seen_at, status, released,"
+                       " stand_in, key, parent_key, hash, parent_hash)"
+                       f" VALUES (1, {height}, now(), 'c', false, false,"
+                       f" '\\x00{own}', '\\x00{parent}', '0x{own}', '0x{parent}')")
+
+    report("Record a header", measure({
+        OURS: lambda: (Step(data.record(next(_names))) for _ in range(count)),
+        "a bare INSERT": bare}, rounds), "a bare INSERT", count)
