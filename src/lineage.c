@@ -106,10 +106,11 @@ scanned_parent_height(const StoreScan *scan)
 	return column_int64(scan, COL_PARENT_HEIGHT);
 }
 
-bytea *
+/* It may have a short header, and lasts only as long as the row. */
+const bytea *
 scanned_key(const StoreScan *scan)
 {
-	return column_copy(scan, COL_KEY);
+	return DatumGetByteaPP(column_datum(scan, COL_KEY));
 }
 
 bool
@@ -126,7 +127,7 @@ header_from_row(const StoreScan *scan)
 	header->tid = scan->slot->tts_tid;
 	header->status = DatumGetChar(column_datum(scan, COL_STATUS));
 	header->height = scanned_height(scan);
-	header->hash = (BlockHash){scanned_key(scan), column_string(scan, COL_HASH)};
+	header->hash = (BlockHash){column_copy(scan, COL_KEY), column_string(scan, COL_HASH)};
 	header->parent = (BlockHash){column_copy(scan, COL_PARENT_KEY),
 								 column_string(scan, COL_PARENT_HASH)};
 	header->parent_height = scanned_parent_height(scan);

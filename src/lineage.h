@@ -69,7 +69,7 @@ extern Header *lineage_next(StoreScan *scan, ScanDirection direction);
 /* The columns of the current header, without copying it. */
 extern int64 scanned_height(const StoreScan *scan);
 extern int64 scanned_parent_height(const StoreScan *scan);
-extern bytea *scanned_key(const StoreScan *scan);
+extern const bytea *scanned_key(const StoreScan *scan);
 extern bool scanned_released(const StoreScan *scan);
 
 extern void header_insert(const Chain *chain, Header *header, HeaderStatus status);

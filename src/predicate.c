@@ -24,15 +24,15 @@
 
 #include "guard.h"
 #include "judge.h"
+#include "page_cache.h"
 
-/* Contested heights are loaded a page at a time, into a direct-mapped cache. */
+/* Contested heights are loaded a page at a time. */
 #define PAGE_HEIGHTS 1024
 #define CACHED_PAGES 16384
-#define FIRST_CACHED_PAGES 8
 
 typedef struct ContestedPage
 {
-	int64 number;
+	CachedPage cached;
 	uint64 contested[PAGE_HEIGHTS / 64];
 } ContestedPage;
 
@@ -47,8 +47,7 @@ typedef struct ViewState
 	int64 released;
 	int64 bound;   /* no row above it is shown */
 	int64 settled; /* both released and verified */
-	ContestedPage **pages;
-	int npages;
+	PageCache pages;
 } ViewState;
 
 static int64
@@ -76,8 +75,7 @@ create_state(FunctionCallInfo fcinfo)
 	state->settled = state->guard->active
 						 ? Min(state->guard->released_height, state->guard->verified_height)
 						 : NO_HEIGHT;
-	state->npages = FIRST_CACHED_PAGES;
-	state->pages = palloc0(state->npages * sizeof(ContestedPage *));
+	state->pages = page_cache_make(CurrentMemoryContext, sizeof(ContestedPage));
 
 	MemoryContextSwitchTo(caller);
 	fcinfo->flinfo->fn_extra = state;
@@ -108,19 +106,6 @@ get_state(FunctionCallInfo fcinfo)
 	return state;
 }
 
-static void
-grow_page_cache(ViewState *state)
-{
-	ContestedPage **pages = MemoryContextAllocZero(GetMemoryChunkContext(state),
-												   CACHED_PAGES * sizeof(ContestedPage *));
-
-	for (int i = 0; i < state->npages; i++)
-		if (state->pages[i] != NULL)
-			pages[state->pages[i]->number % CACHED_PAGES] = state->pages[i];
-	state->pages = pages;
-	state->npages = CACHED_PAGES;
-}
-
 /*
  * Index entries are taken without looking at their rows. A stale one only
  * means that a height's hashes are compared when they need not be.
@@ -132,31 +117,28 @@ load_page(ViewState *state, int64 number)
 	int64 first = number * PAGE_HEIGHTS;
 	StoreScan scan;
 	int64 height;
-	ContestedPage **place;
+	ContestedPage *page;
 
-	if (state->pages[number % state->npages] != NULL && state->npages < CACHED_PAGES)
-		grow_page_cache(state);
-	place = &state->pages[number % state->npages];
-	if (*place == NULL)
-		*place = MemoryContextAlloc(GetMemoryChunkContext(state), sizeof(ContestedPage));
-	**place = (ContestedPage){.number = NO_HEIGHT};
+	page_cache_make_room(&state->pages, number, CACHED_PAGES);
+	page = page_cache_claim(&state->pages, number);
+	memset(page->contested, 0, sizeof(page->contested));
 
 	lineage_scan(&scan, &chain, HEADER_RIVAL, first, first + PAGE_HEIGHTS - 1);
 	while (scan_next_entry(&scan, 2, &height))
-		(*place)->contested[(height - first) / 64] |= UINT64CONST(1) << (height % 64);
+		page->contested[(height - first) / 64] |= UINT64CONST(1) << (height % 64);
 	scan_end(&scan);
 
-	(*place)->number = number;
-	return *place;
+	page->cached.number = number;
+	return page;
 }
 
 static inline bool
 is_contested(ViewState *state, int64 height)
 {
 	int64 number = (int64) ((uint64) height / PAGE_HEIGHTS);
-	ContestedPage *page = state->pages[number & (state->npages - 1)];
+	ContestedPage *page = page_cache_find(&state->pages, number);
 
-	if (unlikely(page == NULL || page->number != number))
+	if (unlikely(page == NULL))
 		page = load_page(state, number);
 	return (page->contested[(uint64) height % PAGE_HEIGHTS / 64] >> (height & 63)) & 1;
 }
