@@ -107,11 +107,13 @@ digest_value(const DigestedColumn *column, Datum value)
 	}
 	if (column->type == NUMERICOID)
 	{
+		Datum number = NumericGetDatum(DatumGetNumeric(value));
+
 		/* The hash leaves out the sign, so add it. */
-		Datum sign = DirectFunctionCall2(numeric_cmp, value, column->zero);
+		Datum sign = DirectFunctionCall2(numeric_cmp, number, column->zero);
 
 		return DatumGetUInt64(
-				   DirectFunctionCall2(hash_numeric_extended, value, Int64GetDatum(0))) +
+				   DirectFunctionCall2(hash_numeric_extended, number, Int64GetDatum(0))) +
 			   DatumGetInt32(sign);
 	}
 	if (column->length == -1)
