@@ -23,10 +23,22 @@
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define JsonActionResult JsonParseErrorType
+#define JSON_ACTION_DONE JSON_SUCCESS
 #else
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define JsonActionResult void
+#define JSON_ACTION_DONE
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define make_json_lexer(text, length, encoding) \
+	makeJsonLexContextCstringLen(NULL, text, length, encoding, true)
+#else
+#define make_json_lexer(text, length, encoding) \
+	makeJsonLexContextCstringLen(text, length, encoding, true)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -13,7 +13,6 @@
 
 #include "libpq/pqsignal.h"
 #include "miscadmin.h"
-#include "nodes/pg_list.h"
 #include "pgstat.h"
 #include "storage/latch.h"
 

@@ -5,6 +5,8 @@
 #ifndef REORG_HTTP_H
 #define REORG_HTTP_H
 
+#include "nodes/pg_list.h"
+
 #define MAX_REPLY_MEGABYTES 64
 
 typedef struct Endpoint

@@ -182,7 +182,7 @@ take_headers(NodeClient *node, List *calls)
 static void
 take_standing(NodeClient *node, List *calls)
 {
-	const JsonbValue *at_height = ((RpcCall *) lsecond(calls))->result;
+	const Json *at_height = ((RpcCall *) lsecond(calls))->result;
 	Header *header = node->protocol->read_header(at_height);
 
 	node->key_at_height = header ? header->hash.key : hash_from_json(at_height).key;

@@ -39,7 +39,7 @@ protocol_by_name(const char *name)
 }
 
 BlockHash
-hash_from_json(const JsonbValue *value)
+hash_from_json(const Json *value)
 {
 	char *hex = json_hex(value);
 
@@ -55,8 +55,8 @@ is_full_length(const char *hash)
 
 /* NULL unless the fields make a header with a parent, or a genesis block. */
 Header *
-header_from_json(const JsonbValue *height, const JsonbValue *hash, const JsonbValue *parent,
-				 const JsonbValue *unix_time)
+header_from_json(const Json *height, const Json *hash, const Json *parent,
+				 const Json *unix_time)
 {
 	Header *header =
 		header_make(json_count(height), hash_from_json(hash), hash_from_json(parent));

@@ -34,15 +34,15 @@ typedef struct Protocol
 	bool height_gives_hash; /* and a second call the header */
 
 	/* NULL if the result is not a header. */
-	Header *(*read_header)(const JsonbValue *result);
+	Header *(*read_header)(const Json *result);
 } Protocol;
 
 extern const Protocol evm_protocol;
 extern const Protocol bitcoin_protocol;
 
 extern const Protocol *protocol_by_name(const char *name);
-extern BlockHash hash_from_json(const JsonbValue *value);
-extern Header *header_from_json(const JsonbValue *height, const JsonbValue *hash,
-								const JsonbValue *parent, const JsonbValue *unix_time);
+extern BlockHash hash_from_json(const Json *value);
+extern Header *header_from_json(const Json *height, const Json *hash, const Json *parent,
+								const Json *unix_time);
 
 #endif

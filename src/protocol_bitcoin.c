@@ -70,7 +70,7 @@ work_of(const char *bits)
 }
 
 static Header *
-read_header(const JsonbValue *block)
+read_header(const Json *block)
 {
 	Header *header =
 		header_from_json(json_field(block, "height"), json_field(block, "hash"),
@@ -88,27 +88,27 @@ ask_status(bool with_marks)
 }
 
 static char *
-network_name(const JsonbValue *name)
+network_name(const Json *name)
 {
-	char *string;
+	size_t length;
 
-	if (name == NULL || name->type != jbvString || name->val.string.len > MAX_NETWORK_NAME)
+	if (!json_is(name, JSON_TOKEN_STRING))
 		return NULL;
-	string = pnstrdup(name->val.string.val, name->val.string.len);
-	return string[strspn(string, "abcdefghijklmnopqrstuvwxyz0123456789")] ? NULL : string;
+	length = strspn(name->text, "abcdefghijklmnopqrstuvwxyz0123456789");
+	return length <= MAX_NETWORK_NAME && name->text[length] == '\0' ? name->text : NULL;
 }
 
 static bool
 read_status(List *calls, NodeStatus *status)
 {
-	JsonbValue *info = ((RpcCall *) linitial(calls))->result;
+	const Json *info = ((RpcCall *) linitial(calls))->result;
 
 	status->head_hash = json_hex(json_field(info, "bestblockhash"));
 	status->network = network_name(json_field(info, "chain"));
 
 	/* A node also reports an initial download whenever its tip is a day old. */
 	status->syncing =
-		json_is_true(json_field(info, "initialblockdownload")) &&
+		json_is(json_field(info, "initialblockdownload"), JSON_TOKEN_TRUE) &&
 		json_count(json_field(info, "headers")) > json_count(json_field(info, "blocks"));
 	return status->head_hash != NULL;
 }

@@ -35,12 +35,12 @@ ask_by_hash(List *calls, const char *hash)
 }
 
 static Header *
-read_header(const JsonbValue *block)
+read_header(const Json *block)
 {
 	Header *header =
 		header_from_json(json_field(block, "number"), json_field(block, "hash"),
 						 json_field(block, "parentHash"), json_field(block, "timestamp"));
-	JsonbValue *difficulty = json_field(block, "difficulty");
+	const Json *difficulty = json_field(block, "difficulty");
 
 	/* It is 0 under proof of stake, where every block counts alike. */
 	if (header != NULL && json_hex(difficulty) != NULL && json_count(difficulty) != 0)
@@ -59,7 +59,7 @@ ask_status(bool with_marks)
 }
 
 /* NULL for a call that failed or was not made: all but the first are optional. */
-static JsonbValue *
+static const Json *
 result_of(List *calls, int index)
 {
 	return index < list_length(calls) ? ((RpcCall *) list_nth(calls, index))->result : NULL;
@@ -69,12 +69,12 @@ static bool
 read_status(List *calls, NodeStatus *status)
 {
 	int64 chain_id = json_count(result_of(calls, CALL_CHAIN_ID));
-	JsonbValue *syncing = result_of(calls, CALL_SYNCING);
+	const Json *syncing = result_of(calls, CALL_SYNCING);
 
 	status->head = read_header(result_of(calls, CALL_LATEST));
 	status->network = chain_id >= 0 ? psprintf("chain id " INT64_FORMAT, chain_id) : NULL;
 	status->syncing =
-		syncing != NULL && (syncing->type == jbvBinary || json_is_true(syncing));
+		json_is(syncing, JSON_TOKEN_OBJECT_START) || json_is(syncing, JSON_TOKEN_TRUE);
 	status->safe = read_header(result_of(calls, CALL_SAFE));
 	status->finalized = read_header(result_of(calls, CALL_FINALIZED));
 	return status->head != NULL;

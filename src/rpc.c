@@ -1,6 +1,6 @@
 /*
  * rpc.c
- *	  Batches of JSON-RPC calls, and the values in their replies.
+ *	  Batches of JSON-RPC calls.
  *
  * Replies are matched to calls by id, in any order. Nodes refuse a batch that is
  * too large in several ways and seldom say what would fit, so any of those halves
@@ -8,13 +8,9 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "mb/pg_wchar.h"
-#include "utils/builtins.h"
-#include "utils/numeric.h"
+#include "lib/stringinfo.h"
 
 #include "rpc.h"
-#include "values.h"
 
 #define HTTP_OK 200
 #define HTTP_BAD_REQUEST 400
@@ -29,80 +25,6 @@
 
 #define SUCCESSES_BEFORE_GROWING 200
 #define SMALL_REQUEST 8
-#define MAX_HEX_DIGITS 128
-
-JsonbValue *
-json_field(const JsonbValue *object, const char *name)
-{
-	JsonbValue *value;
-
-	if (object == NULL || object->type != jbvBinary ||
-		!JsonContainerIsObject(object->val.binary.data))
-		return NULL;
-	value = getKeyJsonValueFromContainer(object->val.binary.data, name, (int) strlen(name),
-										 NULL);
-	return value != NULL && value->type != jbvNull ? value : NULL;
-}
-
-bool
-json_is_true(const JsonbValue *value)
-{
-	return value != NULL && value->type == jbvBool && value->val.boolean;
-}
-
-static const char *
-hex_digits(const char *hex)
-{
-	return hex[0] == '0' && hex[1] == 'x' ? hex + 2 : hex;
-}
-
-/* NULL unless it is a hex string, with or without 0x. So it is safe to send back. */
-char *
-json_hex(const JsonbValue *value)
-{
-	char *string;
-	size_t length;
-
-	if (value == NULL || value->type != jbvString)
-		return NULL;
-	string = pnstrdup(value->val.string.val, value->val.string.len);
-	length = strlen(hex_digits(string));
-	if (length == 0 || length > MAX_HEX_DIGITS ||
-		strspn(hex_digits(string), "0123456789abcdefABCDEF") != length)
-		return NULL;
-	return string;
-}
-
-/* A whole number from 0 to MAX_HEIGHT, as a JSON number or 0x string. Otherwise -1. */
-int64
-json_count(const JsonbValue *value)
-{
-	char *hex = json_hex(value);
-	uint64 count = PG_UINT64_MAX;
-
-	if (hex != NULL && hex_digits(hex) != hex)
-		count = strtoull(hex, NULL, 16);
-	else if (value != NULL && value->type == jbvNumeric)
-		count = row_height(NumericGetDatum(value->val.numeric), false, NUMERICOID);
-	return count <= (uint64) MAX_HEIGHT ? (int64) count : -1;
-}
-
-Numeric
-numeric_from_hex(const char *hex)
-{
-	Datum sixteen = NumericGetDatum(int64_to_numeric(16));
-	Datum total = NumericGetDatum(int64_to_numeric(0));
-
-	for (const char *at = hex_digits(hex); *at != '\0'; at++)
-	{
-		char digit[] = {*at, '\0'};
-
-		total = DirectFunctionCall2(
-			numeric_add, DirectFunctionCall2(numeric_mul, total, sixteen),
-			NumericGetDatum(int64_to_numeric(strtol(digit, NULL, 16))));
-	}
-	return DatumGetNumeric(total);
-}
 
 List *
 rpc_add(List *calls, const char *method, const char *params)
@@ -161,48 +83,11 @@ rpc_send(RpcClient *client, List *calls)
 	post_next_calls(client);
 }
 
-/* NULL if it is not JSON. The parser's own error would quote the body. */
-static Jsonb *
-parse_body(const HttpReply *reply)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	Jsonb *volatile json = NULL;
-
-	if (reply->length == 0 || !pg_verifymbstr(reply->body, (int) reply->length, true))
-		return NULL;
-	PG_TRY();
-	{
-		json = DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(reply->body)));
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		if (geterrcode() == ERRCODE_QUERY_CANCELED)
-			PG_RE_THROW();
-		FlushErrorState();
-	}
-	PG_END_TRY();
-	return json;
-}
-
-static int
-error_code(const JsonbValue *error)
-{
-	JsonbValue *code = json_field(error, "code");
-	double number;
-
-	if (code == NULL || code->type != jbvNumeric)
-		return 0;
-	number = DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow,
-												NumericGetDatum(code->val.numeric)));
-	return number >= PG_INT32_MIN && number <= PG_INT32_MAX ? (int) number : 0;
-}
-
 /* True if this answers a call that had no answer yet. */
 static bool
-take_answer(RpcClient *client, const JsonbValue *answer)
+take_answer(RpcClient *client, const Json *answer)
 {
-	JsonbValue *error = json_field(answer, "error");
+	const Json *error = json_field(answer, "error");
 	int64 index = json_count(json_field(answer, "id")) - 1;
 	RpcCall *call;
 
@@ -217,22 +102,20 @@ take_answer(RpcClient *client, const JsonbValue *answer)
 		return false;
 	call->answered = true;
 	call->failed = error != NULL;
-	call->error_code = error_code(error);
+	call->error_code = json_int(json_field(error, "code"));
 	call->result = error ? NULL : json_field(answer, "result");
 	return true;
 }
 
 static int
-take_answers(RpcClient *client, Jsonb *json)
+take_answers(RpcClient *client, const Json *json)
 {
-	JsonbValue whole = {.type = jbvBinary,
-						.val.binary = {(int) VARSIZE(json), &json->root}};
 	int count = 0;
 
-	if (!JB_ROOT_IS_ARRAY(json))
-		return take_answer(client, &whole);
-	for (uint32 i = 0; i < JB_ROOT_COUNT(json) && count < client->sent_count; i++)
-		count += take_answer(client, getIthJsonbValueFromContainer(&json->root, i));
+	if (!json_is(json, JSON_TOKEN_ARRAY_START))
+		return take_answer(client, json);
+	for (const Json *answer = json->first; answer != NULL; answer = answer->next)
+		count += take_answer(client, answer);
 	return count;
 }
 
@@ -297,7 +180,7 @@ static RpcProgress
 take_reply(RpcClient *client, const HttpReply *reply)
 {
 	bool too_large = reply->oversized || has_too_many_values(reply);
-	Jsonb *json;
+	const Json *json;
 
 	if (too_large)
 	{
@@ -311,7 +194,7 @@ take_reply(RpcClient *client, const HttpReply *reply)
 		return fail_with_status(client, reply);
 
 	/* Bitcoin Core sends its errors with status 404 or 500. */
-	json = parse_body(reply);
+	json = json_parse(reply->body, (int) reply->length);
 	if (json != NULL && take_answers(client, json) == client->sent_count &&
 		!every_call_failed(client))
 	{

@@ -1,13 +1,12 @@
 /*
  * rpc.h
- *	  Batches of JSON-RPC calls, and the values in their replies.
+ *	  Batches of JSON-RPC calls.
  */
 #ifndef REORG_RPC_H
 #define REORG_RPC_H
 
-#include "utils/jsonb.h"
-
 #include "http.h"
+#include "json.h"
 
 typedef struct RpcCall
 {
@@ -16,7 +15,7 @@ typedef struct RpcCall
 	bool answered;
 	bool failed;
 	int error_code;
-	JsonbValue *result; /* NULL if it was null, or the call failed */
+	const Json *result; /* NULL if it was null, or the call failed */
 } RpcCall;
 
 typedef struct RpcClient
@@ -48,11 +47,5 @@ extern List *rpc_add(List *calls, const char *method, const char *params);
 extern void rpc_send(RpcClient *client, List *calls);
 extern RpcProgress rpc_poll(RpcClient *client);
 extern const char *rpc_call_failure(const RpcCall *call);
-
-extern JsonbValue *json_field(const JsonbValue *object, const char *name);
-extern char *json_hex(const JsonbValue *value);
-extern int64 json_count(const JsonbValue *value);
-extern bool json_is_true(const JsonbValue *value);
-extern Numeric numeric_from_hex(const char *hex);
 
 #endif

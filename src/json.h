@@ -1,0 +1,31 @@
+/*
+ * json.h
+ *	  The values in a node's reply.
+ */
+#ifndef REORG_JSON_H
+#define REORG_JSON_H
+
+#include "common/jsonapi.h"
+#include "utils/numeric.h"
+
+typedef struct Json
+{
+	JsonTokenType type; /* of its first token */
+	char *name;			/* if it is a field */
+	char *text;			/* if it is a scalar */
+	struct Json *first; /* of its fields or elements */
+	struct Json *next;
+} Json;
+
+extern Json *json_parse(char *text, int length);
+
+/* These take NULL for a value that is absent. */
+extern const Json *json_field(const Json *object, const char *name);
+extern bool json_is(const Json *value, JsonTokenType type);
+extern char *json_hex(const Json *value);
+extern int64 json_count(const Json *value);
+extern int json_int(const Json *value);
+
+extern Numeric numeric_from_hex(const char *hex);
+
+#endif
