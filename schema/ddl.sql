@@ -2,8 +2,8 @@
 -- Keeping up with DDL on guarded tables.
 --
 -- These triggers fire for everybody's commands, so they touch nothing unless a
--- guarded table or its view is involved. They take no chain's lock: a reorg may
--- hold it while it waits for the table.
+-- guarded table, its view or a type in it is involved. They take no chain's lock: a
+-- reorg may hold it while it waits for the table.
 
 -- Not in a restore, which brings its own triggers: there the partition is older than
 -- this transaction, or the guard is as new.
@@ -76,6 +76,10 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.require_fresh_snapshot(objid) FROM pg_event_trigger_dropped_objects()
     WHERE classid = 'pg_class'::regclass;
+    PERFORM reorg_guard.follow_type_change(c.reltype, NULL, NULL)
+    FROM pg_event_trigger_dropped_objects() d JOIN pg_class c ON c.oid = d.objid
+    WHERE d.classid = 'pg_class'::regclass AND d.objsubid > 0;
+
     FOR dropped IN
         SELECT d.objid, d.objsubid, d.address_names, o AS guard
         FROM pg_event_trigger_dropped_objects() d
@@ -107,7 +111,11 @@ END $$;
 
 CREATE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
+CREATE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_type_change';
 
+CREATE EVENT TRIGGER reorg_guard_after_type_change ON ddl_command_end
+    WHEN TAG IN ('ALTER TYPE', 'ALTER TABLE') EXECUTE FUNCTION reorg_guard.after_type_change();
 CREATE EVENT TRIGGER reorg_guard_before_rewrite ON table_rewrite
     EXECUTE FUNCTION reorg_guard.before_rewrite();
 CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
@@ -116,6 +124,7 @@ CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
                  'ALTER TYPE', 'CREATE TABLE')
     EXECUTE FUNCTION reorg_guard.after_ddl();
 CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
+ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;

@@ -1,5 +1,5 @@
 
--- Keeping saved rows readable while their table's columns change. See src/layout.c.
+-- Keeping saved rows readable while their table's columns and types change. See src/layout.c.
 
 CREATE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURNS text[]
     LANGUAGE sql IMMUTABLE
@@ -10,7 +10,8 @@ CREATE FUNCTION reorg_guard.replace_in_layouts(guard_id bigint, old_name text, n
 RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.layout
     SET names = array_replace(names, old_name, new_name),
-        added_names = array_replace(added_names, old_name, new_name)
+        added_names = array_replace(added_names, old_name, new_name),
+        relabeled = array_replace(relabeled, old_name, new_name)
     WHERE guard_id = $1 AND old_name = ANY (names || added_names)
 $$;
 
@@ -148,6 +149,48 @@ BEGIN
                       WHERE l.guard_id = g.id AND c.name = column_name
                         AND NOT reorg_guard.converts_through_text(l, column_name, c.type)) THEN
             PERFORM reorg_guard.cannot_follow(g, format('the cast of column "%s"', column_name));
+        END IF;
+    END LOOP;
+END $$;
+
+-- The guarded columns whose values can contain this type, at any depth.
+CREATE FUNCTION reorg_guard.columns_holding(held regtype)
+RETURNS TABLE (guard_id bigint, tbl regclass, name text, directly boolean)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE holder (type) AS (
+        SELECT held::oid
+        UNION
+        SELECT CASE d.objsubid WHEN 0 THEN d.objid
+                               ELSE (SELECT reltype FROM pg_class WHERE oid = d.objid) END
+        FROM holder h JOIN pg_depend d
+          ON (d.refclassid, d.refobjid) = ('pg_type'::regclass, h.type)
+        WHERE d.classid = 'pg_type'::regclass OR d.objsubid > 0)
+    SELECT g.id, g.tbl, a.attname::text, reorg_guard.base_type(a.atttypid) = held
+    FROM reorg_guard.guard g JOIN pg_attribute a ON a.attrelid = g.tbl
+    WHERE a.atttypid IN (TABLE holder) ORDER BY g.id
+$$;
+
+CREATE FUNCTION reorg_guard.await_writers(tbl regclass) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_await_writers';
+
+-- An enum's label was renamed or, with NULL labels, a composite gained or lost a field.
+CREATE FUNCTION reorg_guard.follow_type_change(changed regtype, old_label text, new_label text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+BEGIN
+    FOR c IN SELECT * FROM reorg_guard.columns_holding(changed) LOOP
+        PERFORM reorg_guard.await_writers(c.tbl), reorg_guard.require_fresh_snapshot(c.tbl);
+        IF old_label IS NOT NULL AND c.directly THEN
+            UPDATE reorg_guard.layout
+            SET relabeled = relabeled || c.name, old_labels = old_labels || old_label,
+                new_labels = new_labels || new_label
+            WHERE guard_id = c.guard_id AND c.name = ANY (names || added_names);
+            UPDATE reorg_guard.guard SET chain_value = new_label
+            WHERE (id, chain_column, chain_value) = (c.guard_id, c.name, old_label);
+        ELSE
+            PERFORM reorg_guard.cannot_follow(g, format('the change to type %s', changed))
+            FROM reorg_guard.guard g WHERE g.id = c.guard_id;
         END IF;
     END LOOP;
 END $$;

@@ -140,6 +140,9 @@ CREATE TABLE reorg_guard.layout (
     big_endian  boolean NOT NULL,
     added_names  text[] NOT NULL,       -- columns added since,
     added_values text[] NOT NULL,       -- and what the table's own rows were given
+    relabeled   text[] NOT NULL,        -- a column for each enum label renamed since, in order
+    old_labels  text[] NOT NULL,
+    new_labels  text[] NOT NULL,
     PRIMARY KEY (guard_id, id)
 );
 

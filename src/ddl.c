@@ -6,13 +6,29 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parse_type.h"
 #include "rewrite/rewriteHandler.h"
+#include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "guard.h"
 #include "query.h"
+
+static Node *
+triggering_statement(FunctionCallInfo fcinfo)
+{
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not fired by the event trigger manager");
+	return ((EventTriggerData *) fcinfo->context)->parsetree;
+}
 
 SQL_FUNCTION(reorg_guard_before_rewrite);
 
@@ -20,12 +36,9 @@ SQL_FUNCTION(reorg_guard_before_rewrite);
 Datum
 reorg_guard_before_rewrite(PG_FUNCTION_ARGS)
 {
-	Node *statement;
+	Node *statement = triggering_statement(fcinfo);
 	ListCell *cell;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by the event trigger manager");
-	statement = ((EventTriggerData *) fcinfo->context)->parsetree;
 	if (!IsA(statement, AlterTableStmt))
 		PG_RETURN_VOID();
 
@@ -40,6 +53,73 @@ reorg_guard_before_rewrite(PG_FUNCTION_ARGS)
 						 bool_arg(castNode(ColumnDef, command->def)->raw_default != NULL)),
 				NULL, NULL);
 	}
+	PG_RETURN_VOID();
+}
+
+static bool
+adds_column(const AlterTableStmt *statement)
+{
+	ListCell *cell;
+
+	foreach (cell, statement->cmds)
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AddColumn)
+			return true;
+	return false;
+}
+
+static void
+follow_type_change(Oid type, const char *old_label, const char *new_label)
+{
+	private_run("SELECT reorg_guard.follow_type_change($1, $2, $3)",
+				SQL_ARGS(oid_arg(type), string_arg(old_label), string_arg(new_label)), NULL,
+				NULL);
+}
+
+SQL_FUNCTION(reorg_guard_after_type_change);
+
+/* Saved values of enums and composites are text, which these commands put out of date. */
+Datum
+reorg_guard_after_type_change(PG_FUNCTION_ARGS)
+{
+	Node *statement = triggering_statement(fcinfo);
+
+	if (IsA(statement, AlterEnumStmt))
+	{
+		AlterEnumStmt *alter = (AlterEnumStmt *) statement;
+
+		if (alter->oldVal != NULL)
+			follow_type_change(
+				typenameTypeId(NULL, makeTypeNameFromNameList(alter->typeName)),
+				alter->oldVal, alter->newVal);
+	}
+	else if (IsA(statement, AlterTableStmt) && adds_column((AlterTableStmt *) statement))
+	{
+		Oid relid =
+			RangeVarGetRelid(((AlterTableStmt *) statement)->relation, NoLock, true);
+
+		if (OidIsValid(relid))
+			follow_type_change(get_rel_type_id(relid), NULL, NULL);
+	}
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(reorg_guard_await_writers);
+
+/*
+ * reorg_guard.await_writers(tbl): ALTER TYPE does not lock the tables that use the
+ * type. The invalidation makes this transaction's later writes take a new layout.
+ */
+Datum
+reorg_guard_await_writers(PG_FUNCTION_ARGS)
+{
+	List *members;
+	ListCell *cell;
+
+	LockRelationOid(PG_GETARG_OID(0), ShareLock);
+	members = find_all_inheritors(PG_GETARG_OID(0), ShareLock, NULL);
+	foreach (cell, members)
+		if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(lfirst_oid(cell))))
+			CacheInvalidateRelcacheByRelid(lfirst_oid(cell));
 	PG_RETURN_VOID();
 }
 

@@ -3,7 +3,8 @@
  *	  The columns that row images were written with.
  *
  * Images are matched to a table's present columns by name. schema/layouts.sql
- * keeps the names current, and notes what a new column held.
+ * keeps the names current, and notes what a new column held and which enum
+ * labels were renamed.
  */
 #include "postgres.h"
 
@@ -28,7 +29,10 @@ enum
 	COL_ENCODING,
 	COL_BIG_ENDIAN,
 	COL_ADDED_NAMES,
-	COL_ADDED_VALUES
+	COL_ADDED_VALUES,
+	COL_RELABELED,
+	COL_OLD_LABELS,
+	COL_NEW_LABELS
 };
 
 /*
@@ -157,6 +161,9 @@ layout_from_row(const StoreScan *scan)
 	layout->big_endian = column_bool(scan, COL_BIG_ENDIAN);
 	layout->added_names = read_strings(scan, COL_ADDED_NAMES, &layout->nadded);
 	layout->added_values = read_strings(scan, COL_ADDED_VALUES, &layout->nadded);
+	layout->relabeled = read_strings(scan, COL_RELABELED, &layout->nrelabeled);
+	layout->old_labels = read_strings(scan, COL_OLD_LABELS, &layout->nrelabeled);
+	layout->new_labels = read_strings(scan, COL_NEW_LABELS, &layout->nrelabeled);
 	return layout;
 }
 
@@ -164,7 +171,7 @@ static bool
 layouts_equal(const Layout *stored, const Layout *current)
 {
 	if (stored->ncolumns != current->ncolumns || stored->encoding != current->encoding ||
-		stored->big_endian != current->big_endian)
+		stored->big_endian != current->big_endian || stored->nrelabeled > 0)
 		return false;
 	for (int i = 0; i < stored->ncolumns; i++)
 	{
@@ -206,8 +213,8 @@ insert_layout(Layout *layout, int64 guard_id)
 	row_set(&row, COL_KEY_COLUMNS, makeArrayResult(keys, CurrentMemoryContext));
 	row_set_string(&row, COL_ENCODING, pg_encoding_to_char(layout->encoding));
 	row_set(&row, COL_BIG_ENDIAN, BoolGetDatum(layout->big_endian));
-	row_set_pointer(&row, COL_ADDED_NAMES, construct_empty_array(TEXTOID));
-	row_set_pointer(&row, COL_ADDED_VALUES, construct_empty_array(TEXTOID));
+	for (int column = COL_ADDED_NAMES; column <= COL_NEW_LABELS; column++)
+		row_set_pointer(&row, column, construct_empty_array(TEXTOID));
 	store_insert(LAYOUT_TABLE, &row);
 }
 
@@ -252,6 +259,17 @@ layout_by_id(int64 guard_id, int64 id, Snapshot snapshot)
 						errmsg("these rows were saved on a machine of another byte order"),
 						errhint("Read them there, with reorg_retracted().")));
 	return layout;
+}
+
+/* The text of a saved value, after the renames of enum labels in its column. */
+char *
+layout_present_label(const Layout *layout, const char *column, char *label)
+{
+	for (int i = 0; i < layout->nrelabeled && label != NULL; i++)
+		if (layout->relabeled[i] != NULL && strcmp(layout->relabeled[i], column) == 0 &&
+			strcmp(layout->old_labels[i], label) == 0)
+			label = layout->new_labels[i];
+	return label;
 }
 
 /* Reading the latest rows is what detects a stale snapshot. */

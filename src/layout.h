@@ -27,11 +27,18 @@ typedef struct Layout
 	int nadded;
 	char **added_names;
 	char **added_values;
+
+	/* Enum labels renamed since, in order, and the column of each. */
+	int nrelabeled;
+	char **relabeled;
+	char **old_labels;
+	char **new_labels;
 } Layout;
 
 extern Layout *layout_of_table(Relation table);
 extern void layout_register(Layout *layout, int64 guard_id);
 extern Layout *layout_by_id(int64 guard_id, int64 id, Snapshot snapshot);
+extern char *layout_present_label(const Layout *layout, const char *column, char *label);
 extern void layouts_visit(int64 guard_id);
 extern bool type_is_stored_raw(Oid type);
 

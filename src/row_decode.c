@@ -304,6 +304,7 @@ decode_column(RowDecoder *decoder, int index, bool keys_only)
 		string = stored_text(decoder->layout, column->stored, value);
 	}
 
+	string = layout_present_label(decoder->layout, NameStr(attribute->attname), string);
 	decoder->row->tts_isnull[index] = string == NULL;
 	*result = string ? InputFunctionCall(&column->input, string, column->input_param,
 										 column->base_typmod)

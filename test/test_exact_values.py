@@ -1,9 +1,11 @@
 """The archive and the undo log give back every value, whatever the settings or later DDL."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
 
-from support.database import fails_with
+from support.database import fails_with, wait_until
 
 TYPES = """CREATE TYPE mood AS ENUM ('sad', 'NULL', 'a "b"');
            CREATE DOMAIN positive AS numeric CHECK (VALUE > 0);
@@ -149,6 +151,7 @@ def saved(db):
 
 
 ALTER = "ALTER TABLE {} "
+RELABEL = "ALTER TYPE mood RENAME VALUE '{}' TO '{}'"
 CHANGES = {
     "add": [ALTER + "ADD x text, ADD y date NOT NULL DEFAULT '2024-03-04',"
                     " ADD z float8[] DEFAULT ARRAY[0.1::float8 + 0.2, NULL]"],
@@ -171,6 +174,12 @@ CHANGES = {
     "constrain a domain": ["ALTER DOMAIN positive ADD CHECK (VALUE < 9)"],
     "rename types": ["ALTER TYPE mood RENAME TO temper",
                      "ALTER TYPE pair RENAME ATTRIBUTE day TO d"],
+    "rename a label": [RELABEL.format("sad", "blue"), ALTER + "RENAME mood TO temper"],
+    "swap labels": [ALTER + "ADD x mood DEFAULT 'NULL'", RELABEL.format("sad", "x"),
+                    RELABEL.format("NULL", "sad"), RELABEL.format("x", "NULL")],
+    "rename a label, then retype": [RELABEL.format("sad", "blue"), ALTER + "ALTER mood TYPE text"],
+    "rename a label, then replace": [RELABEL.format("sad", "blue"),
+                                     ALTER + "DROP mood, ADD mood text DEFAULT 'sad'"],
 }
 
 
@@ -205,19 +214,64 @@ def test_what_saved_rows_cannot_follow(db, saved, change, culprit):
     assert culprit in db.notices[-1] and "is not applied" in db.notices[-1]
 
 
-@pytest.mark.parametrize("change", [
-    "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
-    "ALTER TYPE pair ADD ATTRIBUTE note text",
-], ids=["enum label", "new attribute"])
-def test_value_that_no_longer_parses_is_an_error(db, saved, change):
-    saved.alter(change)
-    for statement in ["SELECT reorg_retracted(NULL::t)", "TABLE s_final",
-                      "SELECT reorg_record_block('c', 2, 'a2', 'a1')"]:
-        with fails_with("22P02"):
-            db(statement)
-    assert db.status().tip_hash == "b1"
+@pytest.mark.parametrize("column, change", [
+    ("mood[]", RELABEL.format("sad", "blue")),
+    ("entry", RELABEL.format("sad", "blue")),
+    ("pair", "ALTER TYPE pair ADD ATTRIBUTE note text"),
+    ("pair[]", "ALTER TYPE pair DROP ATTRIBUTE day"),
+    ("entry", "ALTER TABLE entry ADD note text"),
+    ("entry", "DROP TYPE mood CASCADE"),
+])
+def test_type_change_that_saved_rows_cannot_follow(db, column, change):
+    saved = Saved(db, "n int")
+    db("CREATE TABLE entry (mood mood, n int)")
+    saved.on_each(f"ALTER TABLE {{}} ADD x {column}; INSERT INTO {{}} (n) VALUES (1)")
+    saved.remove_rows()
+    with fails_with("55000", "change to type .* undo log of public.s"):
+        db(change)
     db("SELECT reorg_unguard_table('s')")
-    assert db.record(2, "a2", "a1").outcome == "reorg"
+    db(change)
+    assert "is not applied to the archived rows of public.t" in db.notices[-1]
+
+
+@pytest.fixture
+def moods(db):
+    """A state table with a row of each of two labels, and a batch that is not released."""
+    db(f"""{TYPES}; SELECT reorg_add_chain('c', lag => 5), reorg_add_loader('c', 'l', 1);
+           CREATE TABLE s (k int PRIMARY KEY, mood mood);
+           INSERT INTO s VALUES (1, 'sad'), (2, 'NULL');
+           SELECT reorg_guard_state_table('s', 'c', 'l')""")
+    db.grow("a", 0, 1)
+
+
+def test_rows_saved_on_both_sides_of_a_relabeling(db, moods):
+    db(f"""SELECT reorg_advance('c', 'l', 1, 1, 'a1'); DELETE FROM s WHERE k = 1;
+           {RELABEL.format("sad", "blue")}; {RELABEL.format("NULL", "sad")}; DELETE FROM s""")
+    db.record(1, "b1", "a0")
+    assert db("TABLE s ORDER BY k") == [(1, "blue"), (2, "sad")]
+
+
+def test_relabeling_waits_for_a_writer(db, moods):
+    with db.another() as loader, db.another() as migration, ThreadPoolExecutor() as pool:
+        with loader.transaction():
+            loader("SELECT reorg_advance('c', 'l', 1, 1, 'a1'); DELETE FROM s")
+            renamed = pool.submit(migration, RELABEL.format("sad", "blue"))
+            wait_until(lambda: db("SELECT pid FROM pg_locks WHERE relation = 's'::regclass"
+                                  " AND NOT granted"), "the rename to wait")
+        renamed.result()
+    db.record(1, "b1", "a0")
+    assert db("TABLE s ORDER BY k") == [(1, "blue"), (2, "NULL")]
+
+
+def test_relabeling_a_chain_value(db):
+    db(f"""{TYPES}; SELECT reorg_add_chain('c');
+           CREATE TABLE t (network mood, height int, block_hash text);
+           SELECT reorg_guard_table('t', 'c', chain_column => 'network', chain_value => 'sad');
+           INSERT INTO t VALUES ('sad', 1, 'a1'), ('NULL', 1, 'a1')""")
+    db.grow("a", 0, 1)
+    db(RELABEL.format("sad", "blue"))
+    db.record(1, "b1", "a0")
+    assert db.column("SELECT network FROM t") == ["NULL"]
 
 
 def test_rename_from_a_snapshot_older_than_the_saved_rows(db):
