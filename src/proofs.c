@@ -11,6 +11,7 @@
 #include "lib/stringinfo.h"
 #include "utils/memutils.h"
 
+#include "hash_key.h"
 #include "page_cache.h"
 #include "proofs.h"
 
@@ -20,20 +21,22 @@
 /* A lookup costs about as much as reading this many more headers in a run. */
 #define HEADERS_PER_JUMP 32
 
-/* Small, so that a scan in random order finds them in the processor's cache. */
+/* A 32-byte hash's key fits, which spares a scan in random order a second cache miss. */
+#define SHORT_KEY_BYTES (KEY_OVERHEAD + 32)
+
 typedef struct Entry
 {
-	uint32 key_offset;
 	uint16 key_length; /* 0 if there is no header */
 	bool loaded : 1;
 	bool skipped : 1;
 	bool released : 1;
+	char key[SHORT_KEY_BYTES]; /* or the key's offset in long_keys */
 } Entry;
 
 typedef struct ProofPage
 {
 	CachedPage cached;
-	StringInfoData keys;
+	StringInfoData long_keys;
 	Entry entries[PAGE_HEIGHTS];
 } ProofPage;
 
@@ -107,41 +110,51 @@ static ProofPage *
 empty_page(Proofs *self, int64 number)
 {
 	ProofPage *page = page_cache_claim(&self->pages, number);
-	MemoryContext caller = MemoryContextSwitchTo(self->pages.context);
 
-	if (page->keys.data == NULL)
-		initStringInfo(&page->keys);
-	MemoryContextSwitchTo(caller);
-	resetStringInfo(&page->keys);
+	page->long_keys.len = 0;
 	memset(page->entries, 0, sizeof(page->entries));
 	page->cached.number = number;
 	return page;
 }
 
-static Entry
-entry_of_header(ProofPage *page, const StoreScan *scan)
+static void
+keep_key(const Proofs *self, ProofPage *page, Entry *entry, const bytea *key)
 {
-	const bytea *key = scanned_key(scan);
-	Entry entry = {page->keys.len, VARSIZE_ANY_EXHDR(key), .loaded = true,
-				   .released = scanned_released(scan)};
+	entry->key_length = VARSIZE_ANY_EXHDR(key);
+	if (entry->key_length <= SHORT_KEY_BYTES)
+	{
+		memcpy(entry->key, VARDATA_ANY(key), entry->key_length);
+		return;
+	}
+	if (page->long_keys.data == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(self->pages.context);
 
-	appendBinaryStringInfo(&page->keys, VARDATA_ANY(key), entry.key_length);
-	return entry;
+		initStringInfo(&page->long_keys);
+		MemoryContextSwitchTo(caller);
+	}
+	memcpy(entry->key, &page->long_keys.len, sizeof(int));
+	appendBinaryStringInfo(&page->long_keys, VARDATA_ANY(key), entry->key_length);
 }
 
-static pg_noinline ProofPage *
-load_run(Proofs *self, ProofPage *page, int64 wanted)
+static const char *
+kept_key(const ProofPage *page, const Entry *entry)
+{
+	int offset;
+
+	if (entry->key_length <= SHORT_KEY_BYTES)
+		return entry->key_length > 0 ? entry->key : NULL;
+	memcpy(&offset, entry->key, sizeof(int));
+	return page->long_keys.data + offset;
+}
+
+/* Fill the run from "height" with the headers up to "limit". Returns where it stopped. */
+static int64
+fill_entries(const Proofs *self, ProofPage *page, int64 height, int64 limit)
 {
 	StoreScan scan;
-	int64 height;
 
-	plan_run(self, wanted);
-	if (page == NULL)
-		page = empty_page(self, wanted / PAGE_HEIGHTS);
-
-	/* The header above a stretch with none says whether it is skipped or a gap. */
-	height = self->run_from;
-	lineage_scan(&scan, self->chain, HEADER_CANONICAL, height, self->tip);
+	lineage_scan(&scan, self->chain, HEADER_CANONICAL, height, limit);
 	while (height <= self->run_to && scan_next(&scan, ForwardScanDirection))
 	{
 		int64 recorded = scanned_height(&scan);
@@ -151,14 +164,33 @@ load_run(Proofs *self, ProofPage *page, int64 wanted)
 		{
 			Entry *entry = &page->entries[height % PAGE_HEIGHTS];
 
-			if (height < recorded)
-				*entry = (Entry){.loaded = true,
-								 .skipped = parent != NO_HEIGHT && parent < height};
-			else if (!entry->loaded)
-				*entry = entry_of_header(page, &scan);
+			if (entry->loaded)
+				continue;
+			if (height == recorded)
+				keep_key(self, page, entry, scanned_key(&scan));
+			entry->released = height == recorded && scanned_released(&scan);
+			entry->skipped = height < recorded && parent != NO_HEIGHT && parent < height;
+			entry->loaded = true;
 		}
 	}
 	scan_end(&scan);
+	return height;
+}
+
+static pg_noinline ProofPage *
+load_run(Proofs *self, ProofPage *page, int64 height)
+{
+	plan_run(self, height);
+	if (page == NULL)
+		page = empty_page(self, height / PAGE_HEIGHTS);
+
+	/*
+	 * The header above a stretch with none says whether it is skipped or a gap. It
+	 * gets its own scan, since one with no near limit copies a whole index page.
+	 */
+	height = fill_entries(self, page, self->run_from, self->run_to);
+	if (height <= self->run_to)
+		fill_entries(self, page, height, self->tip);
 	return page;
 }
 
@@ -166,7 +198,7 @@ Proof
 proof_at(Proofs *proofs, int64 height)
 {
 	ProofPage *page;
-	Entry entry;
+	const Entry *entry;
 
 	if (height > proofs->tip)
 		return (Proof){0};
@@ -174,7 +206,7 @@ proof_at(Proofs *proofs, int64 height)
 	if (page == NULL || !page->entries[height % PAGE_HEIGHTS].loaded)
 		page = load_run(proofs, page, height);
 
-	entry = page->entries[height % PAGE_HEIGHTS];
-	return (Proof){entry.key_length > 0 ? page->keys.data + entry.key_offset : NULL,
-				   entry.key_length, entry.skipped, entry.released};
+	entry = &page->entries[height % PAGE_HEIGHTS];
+	return (Proof){kept_key(page, entry), entry->key_length, entry->skipped,
+				   entry->released};
 }
