@@ -35,10 +35,10 @@
 
 #if PG_VERSION_NUM >= 170000
 #define make_json_lexer(text, length, encoding) \
-	makeJsonLexContextCstringLen(NULL, text, length, encoding, true)
+	makeJsonLexContextCstringLen(NULL, text, length, encoding, false)
 #else
 #define make_json_lexer(text, length, encoding) \
-	makeJsonLexContextCstringLen(text, length, encoding, true)
+	makeJsonLexContextCstringLen(text, length, encoding, false)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -2,9 +2,10 @@
  * json.c
  *	  The values in a node's reply.
  *
- * PostgreSQL's parser reads the text, into a plain tree: making a jsonb of it
- * would take longer than the node took to write it. An array inside the outermost
- * value is left empty, since those hold a block's transactions and the like.
+ * PostgreSQL's parser checks the text, and we keep a tree of places in it: making
+ * a jsonb would take longer than the node took to write it. Escapes are left as
+ * they are, since no encoder uses one for the letters and digits that we read. An
+ * array inside the outermost value is left empty: those hold a block's transactions.
  */
 #include "postgres.h"
 
@@ -15,116 +16,101 @@
 #include "json.h"
 #include "store.h"
 
+#define MAX_STRING_BYTES 256
 #define MAX_HEX_DIGITS 128
 #define MAX_EXACT_DOUBLE 9007199254740992.0
 
 typedef struct Builder
 {
-	Json **place; /* for the next value */
-	char *name;	  /* of the next value */
-	List *open;	  /* the objects and arrays that it is in */
-	int dropping; /* how deep we are in an array that is left empty */
+	JsonLexContext *lexer;
+	Json **place;		   /* for the next value */
+	const char *separator; /* the brace or comma before the next field */
+	List *open;			   /* the values that we are inside */
+	int dropping;		   /* how deep we are in an array that is left empty */
 } Builder;
 
+/* The lexer is at the value's first token. */
 static Json *
-add_value(Builder *self, JsonTokenType type, char *text)
+begin_value(Builder *self)
 {
+	const JsonLexContext *lexer = self->lexer;
 	Json *value = palloc(sizeof(Json));
 
-	*value = (Json){type, self->name, text};
+	*value = (Json){.type = lexer->token_type,
+					.token = lexer->token_start,
+					.token_end = lexer->token_terminator};
 	*self->place = value;
-	self->place = &value->next;
-	self->name = NULL;
+	self->place = &value->first;
+	self->separator = lexer->token_start;
+	self->open = lappend(self->open, value);
 	return value;
 }
 
-static void
-begin_container(Builder *self, JsonTokenType type)
-{
-	CHECK_FOR_INTERRUPTS();
-	if (self->dropping > 0)
-		self->dropping++;
-	else if (type == JSON_TOKEN_ARRAY_START && self->open != NIL)
-	{
-		add_value(self, type, NULL);
-		self->dropping = 1;
-	}
-	else
-	{
-		self->open = lappend(self->open, add_value(self, type, NULL));
-		self->place = &((Json *) llast(self->open))->first;
-	}
-}
-
 static JsonActionResult
-on_object(void *builder)
-{
-	begin_container(builder, JSON_TOKEN_OBJECT_START);
-	return JSON_ACTION_DONE;
-}
-
-static JsonActionResult
-on_array(void *builder)
-{
-	begin_container(builder, JSON_TOKEN_ARRAY_START);
-	return JSON_ACTION_DONE;
-}
-
-static JsonActionResult
-on_end(void *builder)
+on_element_end(void *builder, bool isnull)
 {
 	Builder *self = builder;
 
+	CHECK_FOR_INTERRUPTS();
 	if (self->dropping > 0)
 		self->dropping--;
 	else
 	{
 		self->place = &((Json *) llast(self->open))->next;
+		self->separator = self->lexer->token_start;
 		self->open = list_delete_last(self->open);
 	}
 	return JSON_ACTION_DONE;
 }
 
 static JsonActionResult
-on_field(void *builder, char *name, bool isnull)
+on_field_end(void *builder, char *name, bool isnull)
 {
-	Builder *self = builder;
-
-	if (self->dropping == 0)
-		self->name = name;
+	(void) on_element_end(builder, isnull);
 	return JSON_ACTION_DONE;
 }
 
 static JsonActionResult
-on_scalar(void *builder, char *text, JsonTokenType type)
+on_element(void *builder, bool isnull)
 {
 	Builder *self = builder;
 
-	CHECK_FOR_INTERRUPTS();
-	if (self->dropping == 0)
-		add_value(self, type, text);
+	if (self->lexer->lex_level > 1)
+		self->dropping++;
 	else
-		pfree(text);
+		begin_value(self);
 	return JSON_ACTION_DONE;
 }
 
-/* NULL if it is not JSON. The parser's own error would quote the text. */
-Json *
-json_parse(char *text, int length)
+/* The parser passes no name unless it resolves escapes, which doubles its time. */
+static JsonActionResult
+on_field(void *builder, char *no_name, bool isnull)
+{
+	Builder *self = builder;
+
+	if (self->dropping > 0)
+		self->dropping++;
+	else
+	{
+		const char *name = strchr(self->separator, '"') + 1;
+		Json *field = begin_value(self);
+
+		field->name = name;
+		field->name_length = (int) (strchr(name, '"') - name);
+	}
+	return JSON_ACTION_DONE;
+}
+
+/* The parser's error for a text that nests too deeply must not end the worker's step. */
+static bool
+run_parser(JsonLexContext *lexer, JsonSemAction *actions)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	Json *root = NULL;
-	Builder builder = {&root};
-	JsonSemAction actions = {&builder, on_object,		   on_end, on_array, on_end,
-							 on_field, .scalar = on_scalar};
 	volatile bool valid = false;
 
-	if (length == 0 || !pg_verifymbstr(text, length, true))
-		return NULL;
 	PG_TRY();
 	{
-		valid = pg_parse_json(make_json_lexer(text, length, GetDatabaseEncoding()),
-							  &actions) == JSON_SUCCESS;
+		valid = pg_parse_json(lexer, actions) == JSON_SUCCESS;
 	}
 	PG_CATCH();
 	{
@@ -134,7 +120,29 @@ json_parse(char *text, int length)
 		FlushErrorState();
 	}
 	PG_END_TRY();
-	return valid ? root : NULL;
+	return valid;
+}
+
+/* NULL if it is not JSON. */
+Json *
+json_parse(const char *text, int length)
+{
+	Json *root = palloc0(sizeof(Json));
+	Builder builder = {.place = &root->first};
+	JsonSemAction actions = {
+		&builder, .object_field_start = on_field, .object_field_end = on_field_end,
+		.array_element_start = on_element, .array_element_end = on_element_end};
+	char *copy;
+
+	if (length == 0 || !pg_verify_mbstr(PG_UTF8, text, length, true))
+		return NULL;
+	copy = pnstrdup(text, length);
+	builder.lexer = make_json_lexer(copy, length, PG_UTF8);
+	builder.separator = copy += strspn(copy, " \t\r\n");
+	root->type = *copy == '{'	? JSON_TOKEN_OBJECT_START
+				 : *copy == '[' ? JSON_TOKEN_ARRAY_START
+								: JSON_TOKEN_NULL;
+	return run_parser(builder.lexer, &actions) ? root : NULL;
 }
 
 bool
@@ -147,12 +155,24 @@ json_is(const Json *value, JsonTokenType type)
 const Json *
 json_field(const Json *object, const char *name)
 {
+	int length = (int) strlen(name);
+
 	if (!json_is(object, JSON_TOKEN_OBJECT_START))
 		return NULL;
 	for (const Json *field = object->first; field != NULL; field = field->next)
-		if (field->name[0] == name[0] && strcmp(field->name, name) == 0)
+		if (field->name_length == length && memcmp(field->name, name, length) == 0)
 			return field->type == JSON_TOKEN_NULL ? NULL : field;
 	return NULL;
+}
+
+/* NULL unless it is a short string. */
+char *
+json_string(const Json *value)
+{
+	if (!json_is(value, JSON_TOKEN_STRING) ||
+		value->token_end - value->token > MAX_STRING_BYTES)
+		return NULL;
+	return pnstrdup(value->token + 1, value->token_end - value->token - 2);
 }
 
 static const char *
@@ -165,15 +185,11 @@ hex_digits(const char *hex)
 char *
 json_hex(const Json *value)
 {
-	const char *digits;
-	size_t length;
+	char *string = json_string(value);
+	const char *digits = string ? hex_digits(string) : "";
+	size_t length = strspn(digits, "0123456789abcdefABCDEF");
 
-	if (!json_is(value, JSON_TOKEN_STRING))
-		return NULL;
-	digits = hex_digits(value->text);
-	length = strspn(digits, "0123456789abcdefABCDEF");
-	return length > 0 && length <= MAX_HEX_DIGITS && digits[length] == '\0' ? value->text
-																			: NULL;
+	return length > 0 && length <= MAX_HEX_DIGITS && digits[length] == '\0' ? string : NULL;
 }
 
 /* A whole number from 0 to MAX_HEIGHT, as a JSON number or 0x string. Otherwise -1. */
@@ -187,7 +203,7 @@ json_count(const Json *value)
 		count = strtoull(hex, NULL, 16);
 	else if (json_is(value, JSON_TOKEN_NUMBER))
 	{
-		double number = strtod(value->text, NULL);
+		double number = strtod(value->token, NULL);
 
 		if (number >= 0 && number < MAX_EXACT_DOUBLE && number == (double) (uint64) number)
 			count = (uint64) number;
@@ -199,7 +215,7 @@ json_count(const Json *value)
 int
 json_int(const Json *value)
 {
-	double number = json_is(value, JSON_TOKEN_NUMBER) ? strtod(value->text, NULL) : 0;
+	double number = json_is(value, JSON_TOKEN_NUMBER) ? strtod(value->token, NULL) : 0;
 
 	return number >= PG_INT32_MIN && number <= PG_INT32_MAX ? (int) number : 0;
 }

@@ -11,17 +11,20 @@
 typedef struct Json
 {
 	JsonTokenType type; /* of its first token */
-	char *name;			/* if it is a field */
-	char *text;			/* if it is a scalar */
+	int name_length;
+	const char *name; /* if it is a field */
+	const char *token;
+	const char *token_end;
 	struct Json *first; /* of its fields or elements */
 	struct Json *next;
 } Json;
 
-extern Json *json_parse(char *text, int length);
+extern Json *json_parse(const char *text, int length);
 
 /* These take NULL for a value that is absent. */
 extern const Json *json_field(const Json *object, const char *name);
 extern bool json_is(const Json *value, JsonTokenType type);
+extern char *json_string(const Json *value);
 extern char *json_hex(const Json *value);
 extern int64 json_count(const Json *value);
 extern int json_int(const Json *value);

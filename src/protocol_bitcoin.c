@@ -90,12 +90,11 @@ ask_status(bool with_marks)
 static char *
 network_name(const Json *name)
 {
-	size_t length;
+	char *string = json_string(name);
 
-	if (!json_is(name, JSON_TOKEN_STRING))
+	if (string == NULL || strlen(string) > MAX_NETWORK_NAME)
 		return NULL;
-	length = strspn(name->text, "abcdefghijklmnopqrstuvwxyz0123456789");
-	return length <= MAX_NETWORK_NAME && name->text[length] == '\0' ? name->text : NULL;
+	return string[strspn(string, "abcdefghijklmnopqrstuvwxyz0123456789")] ? NULL : string;
 }
 
 static bool

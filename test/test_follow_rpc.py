@@ -49,6 +49,26 @@ def test_replies_in_any_order(db, mock):
 
 
 @each_protocol
+@pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": "\t \r"}])
+def test_fields_that_are_not_read(db, mock, layout):
+    other = {"hash": "0x" + "ee" * 32, "number": "0x1", "height": 1, "id": 1}
+    decoys = {'hash"': "0xee", 'x","hash': '","hash":"0xee', "": {}, "text": "\0\ud800é{[,",
+              "inner": other, "list": [other, [other, []], {"deep": [other]}, 1e300, None]}
+
+    def padded(value):
+        if isinstance(value, list):
+            return list(map(padded, value))
+        if not isinstance(value, dict):
+            return value
+        return {**decoys, **{name: padded(field) for name, field in value.items()}, "last": [other]}
+
+    with mock(height=30) as node:
+        node.fault = lambda body: Reply(
+            f"\r\n {json.dumps(padded(node.answers(body)), **layout)}\n".encode())
+        assert_follows(db, node)
+
+
+@each_protocol
 @pytest.mark.parametrize("kind", ["error", "null", "another height"])
 def test_items_that_fail_once(db, mock, kind):
     failed = set()
