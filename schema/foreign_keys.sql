@@ -38,20 +38,27 @@ $$;
 -- condition and gives their keys; probe_sql finds another row that refers to one of them.
 CREATE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
 RETURNS TABLE (name text, child oid, keys_sql text, probe_sql text) LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
 BEGIN
     RETURN QUERY
         SELECT k.conname::text COLLATE "default", k.conrelid,
-               reorg_guard.references_json(tbl, k.confkey, 't.', format(
-                   '(SELECT * FROM %s WHERE %s %s) t WHERE true', tbl, condition,
+               reorg_guard.references_json(k.confrelid, k.confkey, 't.', format(
+                   '(SELECT * FROM %s WHERE %s %s %s) t WHERE true', tbl, condition,
+                   CASE WHEN k.confrelid <> tbl THEN format('AND tableoid = ANY (%L)', ARRAY(
+                       SELECT m::oid FROM reorg_guard.members(k.confrelid) m)) END,
                    CASE WHEN NOT reorg_guard.is_distributed(tbl) THEN 'FOR UPDATE' END)),
                format('SELECT ''found'' FROM doomed, jsonb_array_elements(doomed.keys) x (v) '
                       'JOIN (SELECT * FROM %s WHERE (%s) IS NOT TRUE) t ON %s LIMIT 1',
                       k.conrelid::regclass,
-                      CASE k.conrelid WHEN tbl THEN condition ELSE 'false' END,
+                      CASE g.tbl WHEN tbl THEN condition ELSE 'false' END,
                       reorg_guard.matching_sql(k, NULL, 't.'))
-        FROM pg_constraint k
-        WHERE k.confrelid = tbl AND k.confdeltype = 'c' AND k.conparentid = 0
-          AND k.conrelid IN (SELECT g.tbl FROM reorg_guard.guard g WHERE g.active);
+        FROM pg_constraint k, LATERAL (
+            SELECT o.tbl FROM reorg_guard.guard o
+            WHERE o.active AND (o.tbl = k.conrelid
+                                OR o.tbl IN (SELECT pg_partition_ancestors(k.conrelid)))
+            LIMIT 1) g
+        WHERE k.confdeltype = 'c' AND k.conparentid = 0
+          AND k.confrelid IN (SELECT reorg_guard.members(tbl));
 END $$;
 
 -- Has an undo taken out a row that is referred to, or put in one that refers to none?

@@ -99,8 +99,10 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
            format('SELECT reorg_guard_table(%L, %L);', k.conrelid::regclass,
                   coalesce(chain, 'your chain'))
     FROM pg_constraint k
-    WHERE k.confrelid = g.tbl AND k.conrelid <> g.tbl AND k.conparentid = 0
-      AND NOT EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = k.conrelid AND o.active)
+    WHERE k.confrelid IN (SELECT reorg_guard.members(g.tbl)) AND k.conparentid = 0
+      AND NOT EXISTS (SELECT FROM (SELECT tbl FROM reorg_guard.guard WHERE active
+                                   UNION SELECT g.tbl) o
+                      WHERE k.conrelid IN (SELECT reorg_guard.members(o.tbl)))
     UNION ALL
     SELECT 'error', format('rule %I rewrites DELETE on %s', rulename, g.tbl),
            format('DROP RULE %I ON %s;', rulename, g.tbl)

@@ -11,12 +11,10 @@
 #include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_am.h"
-#include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "commands/extension.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -174,92 +172,6 @@ guard_list(Chain *chain)
 	}
 	scan_end(&scan);
 	return guards;
-}
-
-/* Reads the catalog, and so does not wait for the table's lock. */
-static void
-find_parents(Guard *guard, List *guards)
-{
-	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_constraint_conrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(guard->relid));
-	scan =
-		systable_beginscan(catalog, ConstraintRelidTypidNameIndexId, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Oid referenced = ((Form_pg_constraint) GETSTRUCT(tuple))->confrelid;
-		ListCell *cell;
-
-		foreach (cell, guards)
-		{
-			Guard *other = lfirst(cell);
-
-			if (other->relid == referenced && other != guard)
-				guard->parents = list_append_unique_ptr(guard->parents, other);
-		}
-	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-}
-
-static bool
-has_child_among(const Guard *guard, List *guards)
-{
-	ListCell *cell;
-
-	foreach (cell, guards)
-		if (list_member_ptr(((Guard *) lfirst(cell))->parents, guard))
-			return true;
-	return false;
-}
-
-/*
- * State tables go as late as they can, so that what other tables' DELETE
- * triggers write to them is undone with the rest. They also break a cycle of
- * foreign keys, since an undo does not check them row by row.
- */
-static Guard *
-next_to_delete(List *left)
-{
-	Guard *free_state = NULL;
-	Guard *any_state = NULL;
-	ListCell *cell;
-
-	foreach (cell, left)
-	{
-		Guard *guard = lfirst(cell);
-		bool is_free = !has_child_among(guard, left);
-
-		if (guard->kind != GUARD_STATE && is_free)
-			return guard;
-		if (guard->kind == GUARD_STATE)
-			*(is_free ? &free_state : &any_state) = guard;
-	}
-	return free_state ? free_state : any_state ? any_state : linitial(left);
-}
-
-/* A chain's guards, children before their parents. */
-List *
-guards_in_delete_order(Chain *chain)
-{
-	List *left = guard_list(chain);
-	List *ordered = NIL;
-	ListCell *cell;
-
-	if (list_length(left) < 2)
-		return left;
-	foreach (cell, left)
-		find_parents(lfirst(cell), left);
-	while (left != NIL)
-	{
-		ordered = lappend(ordered, next_to_delete(left));
-		left = list_delete_ptr(left, llast(ordered));
-	}
-	return ordered;
 }
 
 char *

@@ -64,7 +64,6 @@ extern Chain *guard_load_chain(Guard *guard, Snapshot snapshot);
 extern Guard *guard_by_id(int64 id, Snapshot snapshot);
 extern Guard *guard_of_trigger(const TriggerData *trigger, GuardKind kind);
 extern List *guard_list(Chain *chain);
-extern List *guards_in_delete_order(Chain *chain);
 extern char *guard_table_name(const Guard *guard);
 extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column);
 extern Oid guard_column_type(const Guard *guard, const char *column,

@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 
 #include "as_owner.h"
+#include "delete_order.h"
 #include "deletion.h"
 #include "hash_key.h"
 #include "privilege.h"

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "capture.h"
+#include "delete_order.h"
 #include "rewind.h"
 #include "survey.h"
 #include "undo.h"

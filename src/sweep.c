@@ -11,6 +11,7 @@
 
 #include "miscadmin.h"
 
+#include "delete_order.h"
 #include "privilege.h"
 #include "retract.h"
 #include "sweep.h"

@@ -14,6 +14,7 @@
 #include "utils/syscache.h"
 
 #include "capture.h"
+#include "delete_order.h"
 #include "privilege.h"
 #include "retract.h"
 #include "tables.h"

@@ -1,0 +1,12 @@
+/*
+ * delete_order.h
+ *	  The order in which foreign keys let a chain's tables be retracted.
+ */
+#ifndef REORG_DELETE_ORDER_H
+#define REORG_DELETE_ORDER_H
+
+#include "guard.h"
+
+extern List *guards_in_delete_order(Chain *chain);
+
+#endif

@@ -1,0 +1,52 @@
+"""A foreign key orders a retraction however it gets from one guarded table to another."""
+
+import pytest
+
+COLUMNS = "id int PRIMARY KEY, height int, block_hash text"
+CASCADE = "ON DELETE CASCADE"
+PARTITIONED = f"""
+    CREATE TABLE parent ({COLUMNS}) PARTITION BY RANGE (id);
+    CREATE TABLE parent_low PARTITION OF parent DEFAULT;
+    CREATE TABLE child ({COLUMNS}, refers int) PARTITION BY RANGE (id);
+    CREATE TABLE child_low PARTITION OF child DEFAULT;
+    INSERT INTO parent VALUES (1, 1, 'a1'), (2, 2, 'a2');"""
+DIRECT = {
+    "from a partition":
+        f"ALTER TABLE child_low ADD FOREIGN KEY (refers) REFERENCES parent {CASCADE}",
+    "to a partition": f"ALTER TABLE child ADD FOREIGN KEY (refers) REFERENCES parent_low {CASCADE}",
+}
+ROUTES = DIRECT | {
+    "through other tables": f"""
+        CREATE TABLE upper (id int PRIMARY KEY REFERENCES parent {CASCADE});
+        CREATE TABLE lower (id int PRIMARY KEY REFERENCES upper {CASCADE});
+        INSERT INTO upper VALUES (1), (2); INSERT INTO lower VALUES (1), (2);
+        ALTER TABLE child ADD FOREIGN KEY (refers) REFERENCES lower {CASCADE}""",
+}
+
+
+def guard(db, route, retraction, child_rows):
+    db(f"""{PARTITIONED} {route}; INSERT INTO child VALUES {child_rows};
+           SELECT reorg_add_chain('c', retraction => '{retraction}');
+           SELECT reorg_guard_table('parent', 'c'); SELECT reorg_guard_table('child', 'c')""")
+    db.grow("a", 1, 2)
+
+
+@pytest.mark.parametrize("retraction", ["immediate", "deferred"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_orphans_reach_the_archive(db, route, retraction):
+    guard(db, ROUTES[route], retraction, "(1, 1, 'a1', 1), (2, 2, 'a2', 2)")
+    db.record(2, "b2", "a1")
+    db("SELECT reorg_retract()")
+    for table in "parent", "child":
+        assert db.column(f"SELECT id FROM {table}") == [1]
+        assert db.column(f"SELECT id FROM reorg_retracted(NULL::{table})") == [2]
+
+
+@pytest.mark.parametrize("route", DIRECT)
+def test_cascade_does_not_take_a_right_row(db, route):
+    guard(db, DIRECT[route], "immediate", "(1, 1, 'a1', 2)")
+    assert not any("foreign key" in problem for problem in
+                   db.column("SELECT problem FROM reorg_check_table('parent')"))
+    db.record(2, "b2", "a1")
+    assert db.column("SELECT id FROM child") == [1]
+    assert db.status().state == "retracting" and "would cascade" in db.status().last_error
