@@ -34,6 +34,26 @@ RETURNS text LANGUAGE sql STABLE AS $$
     JOIN reorg_guard.columns(k.conrelid) c ON c.number = pair.below
 $$;
 
+-- The guards of a table, or of one that it is a partition of.
+CREATE FUNCTION reorg_guard.guards_over(tbl regclass) RETURNS SETOF reorg_guard.guard
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.guard g
+    WHERE g.active AND (g.tbl = $1 OR g.tbl IN (SELECT pg_partition_ancestors($1)))
+$$;
+
+-- Finds a row of an append-only table that referred to the row $1, and does not refer to
+-- $2. NULL if the key is of another kind of table.
+CREATE FUNCTION reorg_guard.lost_children_sql(foreign_key oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT format('SELECT ''found'' FROM %s t WHERE %s AND (%s) IS NOT TRUE LIMIT 1',
+                          k.conrelid::regclass, reorg_guard.matching_sql(k, '($1).', 't.'),
+                          reorg_guard.matching_sql(k, '($2).', 't.'))
+            FROM pg_constraint k
+            WHERE k.oid = foreign_key
+              AND EXISTS (SELECT FROM reorg_guard.guards_over(k.conrelid) WHERE kind <> 's'));
+END $$;
+
 -- Each cascade from a table to a guarded one. keys_sql locks the rows that meet the
 -- condition and gives their keys; probe_sql finds another row that refers to one of them.
 CREATE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
@@ -52,11 +72,7 @@ BEGIN
                       k.conrelid::regclass,
                       CASE g.tbl WHEN tbl THEN condition ELSE 'false' END,
                       reorg_guard.matching_sql(k, NULL, 't.'))
-        FROM pg_constraint k, LATERAL (
-            SELECT o.tbl FROM reorg_guard.guard o
-            WHERE o.active AND (o.tbl = k.conrelid
-                                OR o.tbl IN (SELECT pg_partition_ancestors(k.conrelid)))
-            LIMIT 1) g
+        FROM pg_constraint k, LATERAL (SELECT * FROM reorg_guard.guards_over(k.conrelid) LIMIT 1) g
         WHERE k.confdeltype = 'c' AND k.conparentid = 0
           AND k.confrelid IN (SELECT reorg_guard.members(tbl));
 END $$;
@@ -68,6 +84,7 @@ DECLARE
     images text := reorg_guard.images_sql(g, quote_literal(ARRAY[undo_batch]));
     parent_to_itself pg_constraint := k;
     suspects text;
+    dangling boolean;
 BEGIN
     IF k.confrelid = g.tbl THEN
         SELECT k.confrelid, k.confkey, k.conppeqop
@@ -76,9 +93,12 @@ BEGIN
             g.tbl, k.confkey, '(u.image).',
             format('%s WHERE u.existed AND NOT EXISTS (SELECT FROM %s t WHERE %s)', images, g.tbl,
                    reorg_guard.matching_sql(parent_to_itself, 't.', '(u.image).'))));
-        RETURN reorg_guard.read_as_owner(k.conrelid, format(
+        dangling := reorg_guard.read_as_owner(k.conrelid, format(
             'SELECT ''found'' FROM jsonb_array_elements(%L) x (v) JOIN %s t ON %s LIMIT 1',
             suspects, k.conrelid::regclass, reorg_guard.matching_sql(k, NULL, 't.'))) IS NOT NULL;
+        IF dangling OR k.conrelid <> g.tbl THEN
+            RETURN dangling;
+        END IF;
     END IF;
 
     suspects := reorg_guard.read_as_owner(g.tbl, reorg_guard.references_json(

@@ -112,6 +112,11 @@ BEGIN
         PERFORM reorg_guard.run_as_owner(g.tbl,
                                          format('WITH earliest AS (%s) %s', earliest, put_back));
     END IF;
+EXCEPTION WHEN integrity_constraint_violation OR data_exception THEN
+    RAISE USING ERRCODE = SQLSTATE,
+        MESSAGE = format('cannot undo state table %s: %s', g.tbl, SQLERRM),
+        DETAIL = 'Its earlier rows do not fit the table as it has since been altered.',
+        HINT = 'Relax that constraint or type, record the header again, and then tighten it.';
 END $$;
 
 CREATE FUNCTION reorg_guard.finish_undo(guard_id bigint, undo_batch bigint, new_position bigint,
@@ -129,18 +134,23 @@ BEGIN
            u.images
     FROM reorg_guard.undo u WHERE u.guard_id = g.id AND u.batch_id = $2 AND u.existed;
 
-    -- A loader's own tables go back together, so keys between them still hold.
+    -- A loader's own tables go back together, so keys between them still hold, unless
+    -- a key is newer than a batch that was undone.
     FOR k IN SELECT * FROM pg_constraint c
              WHERE c.contype = 'f' AND c.conparentid = 0 AND g.tbl IN (c.conrelid, c.confrelid)
-               AND NOT ARRAY[c.conrelid, c.confrelid] <@ ARRAY(
-                   SELECT o.tbl::oid FROM reorg_guard.guard o
-                   WHERE o.active AND o.loader_id = g.loader_id)
+               AND (NOT ARRAY[c.conrelid, c.confrelid] <@ ARRAY(
+                        SELECT o.tbl::oid FROM reorg_guard.guard o
+                        WHERE o.active AND o.loader_id = g.loader_id)
+                    OR age(c.xmin) <= ANY (SELECT age(b.xmin) FROM reorg_guard.batch b
+                                           WHERE b.loader_id = g.loader_id AND NOT b.undone
+                                             AND b.to_height >= new_position))
     LOOP
         IF reorg_guard.undo_violates(g, k, undo_batch) THEN
             RAISE foreign_key_violation USING
                 MESSAGE = format('undoing %s would violate foreign key "%s" of %s', g.tbl,
                                  k.conname, k.conrelid::regclass),
-                HINT = 'Give both tables to the same loader, or remove the rows that refer.';
+                HINT = 'Give both tables to the same loader, or remove the rows that refer. '
+                       'A key that is newer than the reorg''s blocks can be added again after it.';
         END IF;
     END LOOP;
 END $$;

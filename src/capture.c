@@ -27,6 +27,7 @@
 #include "utils/snapmgr.h"
 
 #include "capture.h"
+#include "cascade.h"
 #include "row_image.h"
 
 #define MAX_PENDING 64
@@ -51,6 +52,7 @@ typedef struct Source
 	Guard *guard;
 	RowEncoder *encoder;
 	bool has_parent;
+	List *cascades;
 } Source;
 
 typedef struct PendingUndo
@@ -224,6 +226,7 @@ find_source(const TriggerData *trigger)
 	source->guard = guard_of_trigger(trigger, GUARD_STATE);
 	source->encoder = encoder_create(source->guard, RelationGetDescr(table));
 	source->has_parent = has_superclass(source->relid);
+	source->cascades = cascades_without_undo(table);
 	sources = lappend(sources, source);
 	MemoryContextSwitchTo(caller);
 	return source;
@@ -312,6 +315,8 @@ capture_row(const TriggerData *trigger)
 	if (!batch->logged)
 		return;
 
+	if (source->cascades != NIL && !TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
+		check_cascades(source->cascades, trigger);
 	changes_captured++;
 	log_change(source, batch, command, trigger);
 

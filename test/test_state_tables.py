@@ -184,6 +184,55 @@ def test_foreign_keys_between_state_and_rows(db):
                       "INSERT INTO t VALUES (1, 'a0x1', 1, 5)", "s t")
 
 
+@pytest.mark.parametrize("definition", [BALANCES, PARTITIONED], ids=["plain", "partitioned"])
+@pytest.mark.parametrize("action, write", [
+    ("ON DELETE CASCADE", "DELETE FROM s WHERE k = %s"),
+    ("ON DELETE SET NULL", "WITH gone AS (DELETE FROM s WHERE k = %s) SELECT 1"),
+    ("ON UPDATE CASCADE", "UPDATE s SET k = -k WHERE k = %s"),
+    ("ON UPDATE CASCADE", "UPDATE s SET k = k + 100 WHERE k = %s"),
+])
+def test_cascade_into_an_append_only_table_is_refused(db, definition, action, write):
+    guard(db, f"""{definition};
+        CREATE TABLE t (height int, block_hash text, k int REFERENCES s {action});
+        SELECT reorg_guard_table('t', 'c', loader => 'l')""")
+    with batch(db):
+        db("INSERT INTO t VALUES (1, 'a1', 1); UPDATE s SET n = 0, tag = tag || 'x'")
+    with fails_with("23503", "append-only"), batch(db):
+        db(write, 1)
+    with batch(db):
+        db(write, 2)
+    db.record(2, "b2", "a1")
+    assert db.column("SELECT k FROM t JOIN s USING (k)") == [1]
+
+
+def test_cascade_through_another_state_table_is_refused(db):
+    guard(db, f"""{BALANCES};
+        CREATE TABLE child (k int PRIMARY KEY REFERENCES s ON DELETE CASCADE);
+        CREATE TABLE t (height int, block_hash text, k int REFERENCES child ON DELETE CASCADE);
+        INSERT INTO child VALUES (1); INSERT INTO t VALUES (0, 'a0', 1);
+        SELECT reorg_guard_table('t', 'c')""", "s child")
+    with fails_with("23503", "append-only"), batch(db):
+        db("DELETE FROM s")
+
+
+@pytest.mark.parametrize("change, sqlstate", [
+    ("ALTER tag SET NOT NULL", "23502"),
+    ("ADD CHECK (n < 10)", "23514"),
+    ("ALTER tag TYPE varchar(1)", "22001"),
+    ("ADD FOREIGN KEY (n) REFERENCES s", "23503"),
+    ("ADD FOREIGN KEY (n) REFERENCES other", "23503"),
+])
+def test_rows_that_no_longer_fit_fail_the_reorg(db, change, sqlstate):
+    guard(db, f"""{BALANCES}; UPDATE s SET tag = NULL WHERE k = 1;
+        CREATE TABLE other (k int PRIMARY KEY); INSERT INTO other VALUES (1)""", "s other")
+    with batch(db):
+        db("UPDATE s SET n = 1, tag = k")
+    db(f"DROP VIEW s_final; ALTER TABLE s {change}")
+    with fails_with(sqlstate, "undo.* public.s") as caught:
+        db.record(1, "b1", "a0")
+    assert caught.value.diag.message_hint and db.status().tip_hash == "a1"
+
+
 def test_undo_leaves_no_dangling_reference(db):
     guard(db, f"{BALANCES}; CREATE TABLE notes (v int REFERENCES s)")
     with batch(db):
