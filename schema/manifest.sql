@@ -179,6 +179,10 @@ BEGIN
         RAISE cardinality_violation USING
             MESSAGE = format('manifest %s has several rows for height %s', manifest, covered.twice),
             HINT = 'Read it through a view of one chain''s canonical blocks.';
+    ELSIF covered.min IS NULL AND (from_height IS NULL OR to_height IS NULL) THEN
+        RAISE WARNING USING
+            MESSAGE = format('manifest %s lists no block here, so nothing is compared', manifest),
+            HINT = 'Pass from_height and to_height to require that a range is empty.';
     END IF;
 
     -- Distinct rows are counted too, so that one lost and one doubled do not cancel.

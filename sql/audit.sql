@@ -64,6 +64,14 @@ UPDATE retyped SET price = NULL WHERE block_number = 2;
 SELECT height, finding FROM reorg_reconcile('retyped', 'by_hand_sums', 'price');
 SELECT count(*) FROM reorg_reconcile('retyped', 'counted', 'price');
 
+-- A number's sign and its scale do not cancel out, and an empty manifest is no clean bill.
+CREATE TABLE scaled AS SELECT h AS height, h * 1e8 AS amount FROM generate_series(1, 100) h;
+CREATE TABLE scaled_sent AS SELECT * FROM reorg_manifest('scaled');
+UPDATE scaled SET amount = -height;
+SELECT count(*) FROM reorg_reconcile('scaled', 'scaled_sent');
+TRUNCATE scaled_sent;
+SELECT count(*) FROM reorg_reconcile('scaled', 'scaled_sent');
+
 CREATE VIEW no_count AS SELECT height FROM sent;
 CREATE VIEW no_height AS SELECT count FROM sent;
 SELECT error_of('SELECT ' || call) FROM (VALUES

@@ -109,11 +109,11 @@ digest_value(const DigestedColumn *column, Datum value)
 	{
 		Datum number = NumericGetDatum(DatumGetNumeric(value));
 
-		/* The hash leaves out the sign, so add it. */
+		/* The hash leaves out the sign, and has the scale in its low bits. */
 		Datum sign = DirectFunctionCall2(numeric_cmp, number, column->zero);
 
-		return DatumGetUInt64(
-				   DirectFunctionCall2(hash_numeric_extended, number, Int64GetDatum(0))) +
+		return mix(DatumGetUInt64(
+				   DirectFunctionCall2(hash_numeric_extended, number, Int64GetDatum(0)))) +
 			   DatumGetInt32(sign);
 	}
 	if (column->length == -1)
