@@ -44,7 +44,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE FUNCTION @extschema@.reorg_metrics() RETURNS SETOF @extschema@.reorg_metric
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '100ms'
+AS $$
     SELECT * FROM (
         SELECT * FROM reorg_guard.chain_metrics()
         UNION ALL
@@ -91,6 +92,8 @@ BEGIN
                       date_trunc('second', l.delay))
         FROM @extschema@.reorg_lag_table(chain, greatest(12, needed, lag)) l
         WHERE l.lag IN (0, 1, 2, 3, 6, 12, needed, $2);
+EXCEPTION WHEN OTHERS THEN
+    RETURN NEXT format('The lag table cannot be made: %s.', SQLERRM);
 END $$;
 
 CREATE FUNCTION @extschema@.reorg_report(chain text) RETURNS SETOF text

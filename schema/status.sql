@@ -219,10 +219,16 @@ BEGIN
                   WHERE t.chain = coalesce($1, t.chain) AND t.kind <> 'state'
                   ORDER BY t.chain, t.tbl::text
     LOOP
-        IF reorg_guard.may_read(counts.tbl) THEN
-            SELECT * INTO counts.held, counts.orphaned
-            FROM reorg_guard.reorg_live_counts(counts.tbl, counts.chain);
-        END IF;
+        BEGIN
+            IF reorg_guard.may_read(counts.tbl) THEN
+                SELECT * INTO counts.held, counts.orphaned
+                FROM reorg_guard.reorg_live_counts(counts.tbl, counts.chain);
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            -- One table, or one of its shards, must not silence the metrics.
+            RAISE WARNING USING ERRCODE = SQLSTATE,
+                MESSAGE = format('could not count the rows of %s: %s', counts.tbl, SQLERRM);
+        END;
         RETURN NEXT counts;
     END LOOP;
 END $$;

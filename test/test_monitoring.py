@@ -89,3 +89,16 @@ def test_each_state_raises_its_alert_alone(tmp_path, state):
     }]}))
     assert subprocess.run([require("promtool"), "test", "rules",
                            tmp_path / "test.json"]).returncode == 0
+
+
+def test_a_table_that_cannot_be_read_silences_nothing(db):
+    db("""CREATE TABLE t (height int, block_hash text); SELECT reorg_add_chain('c');
+          SELECT reorg_guard_table('t', 'c')""")
+    db.grow("a", 1, 2)
+    everything = set(db.column("SELECT name FROM reorg_metrics()"))
+    counted = {"reorg_table_held_rows", "reorg_table_orphaned_rows"}
+    with db.another() as migration, migration.transaction():
+        migration("DROP VIEW t_final; ALTER TABLE t ALTER block_hash TYPE int USING 0")
+        assert everything - set(db.column("SELECT name FROM reorg_metrics()")) == counted
+    assert everything - set(db.column("SELECT name FROM reorg_metrics()")) == counted
+    assert "cannot be made" in " ".join(db.column("SELECT reorg_report('c')"))
