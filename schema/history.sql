@@ -99,7 +99,8 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
 $$;
 
 -- The chunks that hold a branch's rows where the table does not. A block that left
--- more than once was archived each time, so only its last stay counts.
+-- more than once was archived each time, so only its last stay counts. Where a loader
+-- has been over it since, its last stay may have had no rows at all.
 CREATE FUNCTION reorg_guard.chunks_of_branch(g reorg_guard.guard, branch reorg_guard.branch,
                                              from_height bigint)
 RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
@@ -111,7 +112,16 @@ RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
         WHERE a.guard_id = g.id AND a.height BETWEEN from_height AND branch.top
           AND (reorg_guard.height_on(branch, g.chain_id, a.key) = a.height
                OR reorg_guard.height_on(branch, g.chain_id, a.anchor_key)
-                  >= a.height + (a.key IS NOT NULL)::int)),
+                  >= a.height + (a.key IS NOT NULL)::int)
+          AND NOT EXISTS (
+              SELECT FROM reorg_guard.loader_position l
+              WHERE l.id = g.loader_id AND a.height >= l.first_height
+                AND a.height < l.position AND a.height <= branch.base)
+          AND NOT (a.cause = 'r' AND EXISTS (
+              SELECT FROM reorg_guard.batch b
+              WHERE b.loader_id = g.loader_id AND b.advanced_at > a.retracted_at
+                AND a.height BETWEEN b.from_height AND b.to_height
+                AND reorg_guard.height_on(branch, g.chain_id, b.to_key) IS NOT NULL))),
     -- Rows of a superseded block that await the sweep are part of its last stay.
     live AS (
         SELECT s.height, max(h.reorg_id) FILTER (WHERE s.superseded) AS stay
@@ -183,12 +193,20 @@ BEGIN
     RETURN reorg_guard.state_query(g, quote_literal(since.ids));
 END $$;
 
+CREATE FUNCTION reorg_guard.present_columns(tbl regclass) RETURNS name[]
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_present_columns';
+
 CREATE FUNCTION reorg_guard.as_of_query(tbl regclass, key bytea, chain text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
     branch reorg_guard.branch := reorg_guard.branch_to(g.chain_id, key);
 BEGIN
+    IF reorg_guard.present_columns(tbl) <> ARRAY(SELECT name FROM reorg_guard.columns(tbl)) THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('%s was altered after this snapshot was taken', tbl),
+            HINT = 'Retry the transaction.';
+    END IF;
     RETURN CASE g.kind WHEN 's' THEN reorg_guard.state_as_of(g, branch)
                        ELSE reorg_guard.rows_as_of(g, branch) END;
 END $$;
@@ -224,6 +242,13 @@ DECLARE
 BEGIN
     IF ids IS NULL THEN
         RETURN 0;
+    ELSIF EXISTS (SELECT FROM reorg_guard.archive a
+                  JOIN reorg_guard.layout l ON (l.guard_id, l.id) = (a.guard_id, a.layout_id)
+                  WHERE a.guard_id = g.id AND a.id = ANY (ids) AND l.outdated) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('%s was altered in a way that its archived rows did not follow',
+                             g.tbl),
+            HINT = 'Load them again.';
     END IF;
     RETURN reorg_guard.run_as_owner(g.tbl, format(
         'INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM (%3$s) archived',

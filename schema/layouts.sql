@@ -37,18 +37,21 @@ BEGIN
     END IF;
 END $$;
 
--- An undo with wrong values would corrupt the table. The archive is only read.
+-- An undo with wrong values would corrupt the table. The archive can still be read.
 CREATE FUNCTION reorg_guard.cannot_follow(g reorg_guard.guard, change text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM reorg_guard.undo WHERE guard_id = g.id) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('cannot apply %s to the undo log of %s', change, g.tbl),
-            HINT = 'Call reorg_unguard_table() first, and guard the table again afterwards.';
+            HINT = 'Call reorg_unguard_table() first, and guard the table again afterwards. '
+                   'That makes its rows final, so stop its loader and let the lag pass.';
     ELSIF EXISTS (SELECT FROM reorg_guard.archive WHERE guard_id = g.id AND images IS NOT NULL) THEN
         RAISE WARNING USING
             MESSAGE = format('%s is not applied to the archived rows of %s', change, g.tbl),
-            HINT = 'They keep their saved values, read as text. reorg_purge() removes them.';
+            HINT = 'They keep their saved values, read as text, and cannot be restored. '
+                   'reorg_purge() removes them.';
+        UPDATE reorg_guard.layout SET outdated = true WHERE guard_id = g.id AND NOT outdated;
     END IF;
 END $$;
 

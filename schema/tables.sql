@@ -143,6 +143,7 @@ CREATE TABLE reorg_guard.layout (
     relabeled   text[] NOT NULL,        -- a column for each enum label renamed since, in order
     old_labels  text[] NOT NULL,
     new_labels  text[] NOT NULL,
+    outdated    boolean NOT NULL,       -- the table was changed in a way that it cannot follow
     PRIMARY KEY (guard_id, id)
 );
 

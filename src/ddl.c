@@ -1,6 +1,6 @@
 /*
  * ddl.c
- *	  What the event triggers in schema/ddl.sql cannot find out in SQL.
+ *	  What SQL cannot find out about changes to a table, chiefly for schema/ddl.sql.
  */
 #include "postgres.h"
 
@@ -14,6 +14,7 @@
 #include "parser/parse_type.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
+#include "utils/array.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -136,6 +137,26 @@ reorg_guard_default_varies(PG_FUNCTION_ARGS)
 
 	table_close(table, NoLock);
 	PG_RETURN_BOOL(varies);
+}
+
+SQL_FUNCTION(reorg_guard_present_columns);
+
+/* reorg_guard.present_columns(tbl): pg_attribute shows those of the query's snapshot. */
+Datum
+reorg_guard_present_columns(PG_FUNCTION_ARGS)
+{
+	Relation table = table_open(PG_GETARG_OID(0), AccessShareLock);
+	ArrayBuildState *names = initArrayResult(NAMEOID, CurrentMemoryContext, false);
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(table); i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), i);
+
+		if (!column->attisdropped)
+			accumArrayResult(names, NameGetDatum(&column->attname), false, NAMEOID, NULL);
+	}
+	table_close(table, NoLock);
+	return makeArrayResult(names, CurrentMemoryContext);
 }
 
 SQL_FUNCTION(reorg_guard_require_fresh_snapshot);

@@ -15,6 +15,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "layout.h"
 
@@ -32,7 +33,8 @@ enum
 	COL_ADDED_VALUES,
 	COL_RELABELED,
 	COL_OLD_LABELS,
-	COL_NEW_LABELS
+	COL_NEW_LABELS,
+	COL_OUTDATED
 };
 
 /*
@@ -159,6 +161,7 @@ layout_from_row(const StoreScan *scan)
 	layout->id = column_int64(scan, COL_ID);
 	layout->encoding = pg_char_to_encoding(column_string(scan, COL_ENCODING));
 	layout->big_endian = column_bool(scan, COL_BIG_ENDIAN);
+	layout->outdated = column_bool(scan, COL_OUTDATED);
 	layout->added_names = read_strings(scan, COL_ADDED_NAMES, &layout->nadded);
 	layout->added_values = read_strings(scan, COL_ADDED_VALUES, &layout->nadded);
 	layout->relabeled = read_strings(scan, COL_RELABELED, &layout->nrelabeled);
@@ -171,7 +174,8 @@ static bool
 layouts_equal(const Layout *stored, const Layout *current)
 {
 	if (stored->ncolumns != current->ncolumns || stored->encoding != current->encoding ||
-		stored->big_endian != current->big_endian || stored->nrelabeled > 0)
+		stored->big_endian != current->big_endian || stored->nrelabeled > 0 ||
+		stored->outdated)
 		return false;
 	for (int i = 0; i < stored->ncolumns; i++)
 	{
@@ -215,6 +219,7 @@ insert_layout(Layout *layout, int64 guard_id)
 	row_set(&row, COL_BIG_ENDIAN, BoolGetDatum(layout->big_endian));
 	for (int column = COL_ADDED_NAMES; column <= COL_NEW_LABELS; column++)
 		row_set_pointer(&row, column, construct_empty_array(TEXTOID));
+	row_set(&row, COL_OUTDATED, BoolGetDatum(false));
 	store_insert(LAYOUT_TABLE, &row);
 }
 
@@ -239,9 +244,12 @@ layout_register(Layout *layout, int64 guard_id)
 		insert_layout(layout, guard_id);
 }
 
+/* It is matched with the catalog, so it is read as that is: whatever the query's snapshot.
+ */
 Layout *
-layout_by_id(int64 guard_id, int64 id, Snapshot snapshot)
+layout_by_id(int64 guard_id, int64 id)
 {
+	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(store_oid(LAYOUT_TABLE)));
 	StoreScan scan;
 	Layout *layout;
 
@@ -253,6 +261,7 @@ layout_by_id(int64 guard_id, int64 id, Snapshot snapshot)
 						errmsg("row layout %lld is missing", (long long) id)));
 	layout = layout_from_row(&scan);
 	scan_end(&scan);
+	UnregisterSnapshot(snapshot);
 
 	if (layout->big_endian != is_big_endian())
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

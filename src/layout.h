@@ -22,6 +22,7 @@ typedef struct Layout
 	LayoutColumn *columns;
 	int encoding;
 	bool big_endian;
+	bool outdated; /* its rows may be read, and not put back */
 
 	/* Columns added since, and the text of the value that old rows were given. */
 	int nadded;
@@ -37,7 +38,7 @@ typedef struct Layout
 
 extern Layout *layout_of_table(Relation table);
 extern void layout_register(Layout *layout, int64 guard_id);
-extern Layout *layout_by_id(int64 guard_id, int64 id, Snapshot snapshot);
+extern Layout *layout_by_id(int64 guard_id, int64 id);
 extern char *layout_present_label(const Layout *layout, const char *column, char *label);
 extern void layouts_visit(int64 guard_id);
 extern bool type_is_stored_raw(Oid type);

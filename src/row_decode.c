@@ -19,7 +19,6 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 
 #include "layout.h"
 #include "privilege.h"
@@ -47,6 +46,7 @@ typedef struct StoredValue
 struct RowDecoder
 {
 	const Guard *guard;
+	char *table_name;
 	Identity caller;
 	TupleDesc desc;
 	MemoryContext layout_context;
@@ -77,6 +77,7 @@ decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view)
 	require_reader(guard->relid, or_view);
 
 	decoder->guard = guard;
+	decoder->table_name = pstrdup(RelationGetRelationName(table));
 	decoder->desc = CreateTupleDescCopy(RelationGetDescr(table));
 	decoder->layout_context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard layout", ALLOCSET_DEFAULT_SIZES);
@@ -191,7 +192,8 @@ check_same_key(const RowDecoder *decoder, Relation table)
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("the primary key of %s has changed since its undo log was written",
 						guard_table_name(decoder->guard)),
-				 errhint("Put the key back, or unguard the table and guard it again.")));
+				 errhint("Put the key back, or unguard the table and guard it again, which "
+						 "makes its present rows final.")));
 }
 
 static void
@@ -202,7 +204,7 @@ use_layout(RowDecoder *decoder, int64 layout_id)
 
 	MemoryContextReset(decoder->layout_context);
 	caller = MemoryContextSwitchTo(decoder->layout_context);
-	decoder->layout = layout_by_id(decoder->guard->id, layout_id, GetActiveSnapshot());
+	decoder->layout = layout_by_id(decoder->guard->id, layout_id);
 	decoder->columns = palloc0(decoder->desc->natts * sizeof(DecodedColumn));
 	decoder->stored = palloc(decoder->layout->ncolumns * sizeof(StoredValue));
 	decoder->last = palloc(decoder->layout->ncolumns * sizeof(StoredValue));
@@ -331,16 +333,25 @@ decode_row(RowDecoder *decoder, bool keys_only)
 		}
 }
 
+static void
+describe_decoding(void *decoder)
+{
+	errcontext("reading saved rows of \"%s\" as its columns are now",
+			   ((RowDecoder *) decoder)->table_name);
+}
+
 void
 decode_images(RowDecoder *decoder, int64 layout_id, const bytea *images, bool keys_only,
 			  ImageCallback callback, void *arg)
 {
 	const char *at = VARDATA(images);
 	const char *end = (const char *) images + VARSIZE(images);
+	ErrorContextCallback context = {error_context_stack, describe_decoding, decoder};
 
 	if (decoder->layout == NULL || decoder->layout->id != layout_id)
 		use_layout(decoder, layout_id);
 
+	error_context_stack = &context;
 	memset(decoder->last, 0, decoder->layout->ncolumns * sizeof(StoredValue));
 	while (at < end)
 	{
@@ -354,4 +365,5 @@ decode_images(RowDecoder *decoder, int64 layout_id, const bytea *images, bool ke
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(decoder->row_context);
 	}
+	error_context_stack = context.previous;
 }

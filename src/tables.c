@@ -362,7 +362,7 @@ tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted)
 					 errmsg("could not restore rows to %s: %s", guard_table_name(guard),
 							error->message),
 					 errhint("reorg_missing() lists the heights. Load them again, or "
-							 "remove the cause and call reorg_restore().")));
+							 "remove the cause, if you can, and call reorg_restore().")));
 	}
 }
 

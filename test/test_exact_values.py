@@ -287,3 +287,28 @@ def test_rename_from_a_snapshot_older_than_the_saved_rows(db):
     except psycopg.errors.SerializationFailure:
         pass
     saved.assert_given_back()
+
+
+@pytest.mark.parametrize("change", ["swap names", "swap labels", "add"])
+def test_reader_with_a_snapshot_older_than_the_change(db, saved, change):
+    with db.another() as reader, reader.transaction():
+        reader("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        saved.alter(*CHANGES[change])
+        expected = db("TABLE plain ORDER BY k")
+        assert reader("TABLE s_final ORDER BY k") == expected
+        assert reader("SELECT * FROM reorg_retracted(NULL::t) ORDER BY k") == expected
+        with fails_with("40001"), reader.transaction():
+            reader("SELECT reorg_as_of(NULL::s, 'a0')")
+
+
+def test_rows_that_did_not_follow_a_change_are_not_restored(db, saved):
+    db("SELECT reorg_unguard_table('s'); DROP VIEW t_final;"
+       " ALTER TABLE t ALTER amount TYPE numeric(9, 2) USING amount / 100;"
+       " INSERT INTO t (block_hash, amount) VALUES ('b1', 7)")
+    db.record(2, "a2", "a1")
+    assert "could not restore" in db.notices[-1] and db("TABLE t") == []
+    assert db.one("SELECT from_height, to_height FROM reorg_missing()") == (1, 2)
+    with fails_with("55000", "did not follow"):
+        db("SELECT reorg_restore('t', 'a1')")
+    db("SELECT reorg_set_head('c', 'b1')")
+    assert db.column("SELECT amount FROM t") == [7]

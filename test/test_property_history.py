@@ -129,3 +129,19 @@ def test_reports_of_other_tables_can_be_reproduced(db, restore, seed):
     simulation.sql("SELECT reorg_guard_table('hashed', 'c', restore => %s)", restore)
     simulation.loaders.append(RefillingLoader(simulation, table))
     assert run_with_reports(simulation, [table]) > 0
+
+
+@pytest.mark.parametrize("replaced", [False, True], ids=["canonical", "replaced"])
+def test_bookmark_leaves_out_what_a_repair_removed(db, replaced):
+    db("""CREATE TABLE t (height int, block_hash text, amount int);
+          SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1);
+          SELECT reorg_guard_table('t', 'c', loader => 'l')""")
+    db.grow("a", 0, 2)
+    for rows in "(1, 'a1', 999), (2, 'a2', 10)", "(2, 'a2', 10)":
+        db("SELECT reorg_rewind('c', 'l', 1); SELECT reorg_advance('c', 'l', 1, 2, 'a2');"
+           f" INSERT INTO t VALUES {rows}")
+    if replaced:
+        db.record(1, "b1", "a0")
+    else:
+        db("SELECT reorg_purge('c', 'infinity')")
+    assert db.column("SELECT amount FROM reorg_as_of(NULL::t, 'a2')") == [10]
