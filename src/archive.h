@@ -13,7 +13,7 @@ typedef struct Occasion
 {
 	const Reorg *reorg; /* NULL in a sweep or a repair */
 	bool by_height;		/* right rows go too, to be loaded again */
-
+	bool with_strays;	/* the table's own rows that refer to these go too */
 } Occasion;
 
 typedef struct Archiver Archiver;

@@ -65,7 +65,7 @@ guard_covering(Oid relid, List *guards)
 }
 
 /* A cascade reaches a table through any that are not guarded, so look past those. */
-static void
+void
 find_parents(Guard *guard, List *guards)
 {
 	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
@@ -79,7 +79,9 @@ find_parents(Guard *guard, List *guards)
 		if (parent == NULL)
 			reached =
 				list_concat_unique_oid(reached, referenced_tables(catalog, relid, true));
-		else if (parent != guard)
+		else if (parent == guard)
+			guard->refers_to_itself = true;
+		else
 			guard->parents = list_append_unique_ptr(guard->parents, parent);
 	}
 	table_close(catalog, AccessShareLock);

@@ -7,6 +7,7 @@
 
 #include "guard.h"
 
+extern void find_parents(Guard *guard, List *guards);
 extern List *guards_in_delete_order(Chain *chain);
 
 #endif

@@ -45,6 +45,7 @@ typedef struct Guard
 	char *last_error;
 
 	List *parents; /* guards that it has foreign keys to; see guards_in_delete_order() */
+	bool refers_to_itself;
 } Guard;
 
 /* How to name a guarded table's rows in SQL. */

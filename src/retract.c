@@ -43,9 +43,9 @@ may_never_win(const RowGroup *group, const void *tip)
 	return group->verdict->disproved || group->height > *(const int64 *) tip;
 }
 
-/* The tables that refer to this one, and are retracted by hash. */
+/* The tables that refer to this one and are retracted by hash, perhaps itself last. */
 static List *
-hashed_children(const Guard *guard)
+hashed_children(const Guard *guard, bool with_itself)
 {
 	List *guards = guards_in_delete_order(guard->chain);
 	List *children = NIL;
@@ -55,13 +55,19 @@ hashed_children(const Guard *guard)
 	foreach (cell, guards)
 	{
 		Guard *child = lfirst(cell);
+		bool refers = false;
 
+		if (child->id == guard->id && with_itself)
+		{
+			find_parents(child, guards);
+			refers = child->refers_to_itself;
+		}
+		foreach (parent, child->parents)
+			refers |= ((Guard *) lfirst(parent))->id == guard->id;
+		if (refers && child->hash_column != NULL && child->loader_id == NO_LOADER)
+			children = lappend(children, child);
 		if (child->id == guard->id)
 			break;
-		foreach (parent, child->parents)
-			if (((Guard *) lfirst(parent))->id == guard->id && child->hash_column != NULL &&
-				child->loader_id == NO_LOADER)
-				children = lappend(children, child);
 	}
 	return children;
 }
@@ -70,20 +76,27 @@ hashed_children(const Guard *guard)
  * Rows of blocks that have not won are left alone for a while. But one that refers to
  * an orphan is of its branch, and would hold up the retraction.
  *
- * NOLINTBEGIN(misc-no-recursion): bounded by the guards that precede this one
+ * NOLINTBEGIN(misc-no-recursion): bounded by the guards up to this one
  */
 static void
-retract_strays(List *children, Heights heights, int64 tip)
+retract_strays(const Deletion *failed, List *children, Heights heights)
 {
 	Heights reach = height_range(heights.from, Min(heights.to + SWEEP_DEPTH, MAX_HEIGHT));
+	int64 tip = tip_height(failed->guard->chain);
 	ListCell *cell;
 
 	foreach (cell, children)
 	{
-		Doomed strays = find_doomed(lfirst(cell), reach, may_never_win, &tip);
+		Guard *child = lfirst(cell);
+		Doomed strays = find_doomed(child, reach, may_never_win, &tip);
 
-		retract_doomed(lfirst(cell), strays, &(Occasion){0});
-		note_swept(lfirst(cell), strays);
+		/* In the table itself, the orphans go in the same statement. */
+		Occasion occasion =
+			child->id == failed->guard->id ? *failed->occasion : (Occasion){0};
+
+		occasion.with_strays = child->id == failed->guard->id;
+		retract_doomed(child, strays, &occasion);
+		note_swept(child, strays);
 	}
 }
 
@@ -92,7 +105,9 @@ delete_where(const Guard *guard, const GuardSql *sql, const char *condition,
 			 Heights heights, const SqlArg *args, const Occasion *occasion)
 {
 	Deletion deletion = {guard, occasion, sql->table, condition, args};
-	List *children = may_have_triggers(guard->relid) ? hashed_children(guard) : NIL;
+	List *children = may_have_triggers(guard->relid)
+						 ? hashed_children(guard, !occasion->with_strays)
+						 : NIL;
 
 	if (children != NIL)
 	{
@@ -102,7 +117,7 @@ delete_where(const Guard *guard, const GuardSql *sql, const char *condition,
 			return deletion.highest;
 		if (error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION)
 			ReThrowError(error);
-		retract_strays(children, heights, tip_height(guard->chain));
+		retract_strays(&deletion, children, heights);
 	}
 	deletion_run(&deletion);
 	return deletion.highest;

@@ -50,3 +50,14 @@ def test_cascade_does_not_take_a_right_row(db, route):
     db.record(2, "b2", "a1")
     assert db.column("SELECT id FROM child") == [1]
     assert db.status().state == "retracting" and "would cascade" in db.status().last_error
+
+
+def test_row_that_never_won_does_not_hold_up_its_own_table(db):
+    db(f"""CREATE TABLE t ({COLUMNS}, refers int REFERENCES t);
+           INSERT INTO t VALUES (1, 1, 'a1', NULL), (2, 2, 'a2', 1), (3, 3, 'a3', 2);
+           SELECT reorg_add_chain('c'); SELECT reorg_guard_table('t', 'c')""")
+    db.grow("a", 1, 2)
+    db.record(2, "b2", "a1")
+    assert db.column("SELECT id FROM t") == [1]
+    assert db("SELECT corrected, discarded FROM reorg_row_counts()") == [(1, 1)]
+    assert db.one("SELECT min(from_height), max(to_height) FROM reorg_missing()") == (2, 3)
