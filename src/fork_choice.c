@@ -322,12 +322,25 @@ is_canonical(const Header *header)
 	return header != NULL && header->status == STATUS_CANONICAL;
 }
 
+static int
+depth_with_growth(const Chain *chain, int depth, const Header *tip_then)
+{
+	StoreScan scan;
+
+	lineage_scan(&scan, chain, HEADER_CANONICAL, tip_then->height + 1, MAX_HEIGHT);
+	while (depth < PG_INT32_MAX && scan_next(&scan, ForwardScanDirection))
+		depth++;
+	scan_end(&scan);
+	return depth;
+}
+
 /* Refuse a header that only lengthens the branch refused last, if nothing changed. */
 static bool
 repeat_refusal(const Chain *chain, Decision *decision)
 {
 	Header *head = decision->head;
 	Header *parent;
+	Header *tip_then;
 	Numeric deficit = NULL;
 	bool holds;
 
@@ -338,8 +351,9 @@ repeat_refusal(const Chain *chain, Decision *decision)
 
 	parent = recorded_header(chain, head->parent.key);
 	decision->root = recorded_header(chain, refusal->root_key);
+	tip_then = recorded_header(chain, refusal->tip_key);
 	if (parent == NULL || decision->root == NULL || is_canonical(decision->root) ||
-		!is_canonical(recorded_header(chain, refusal->tip_key)))
+		!is_canonical(tip_then))
 		return false;
 	check_parent_height(head, parent);
 
@@ -355,7 +369,8 @@ repeat_refusal(const Chain *chain, Decision *decision)
 	if (!holds)
 		return false;
 
-	decision->depth = refusal->depth;
+	if (refusal->outcome == OUTCOME_HALTED)
+		decision->depth = depth_with_growth(chain, refusal->depth, tip_then);
 	decision->halt_reason = chain->halted_reason;
 	refuse(chain, decision, refusal->outcome, deficit);
 	return true;
@@ -422,7 +437,7 @@ choose_fork(const Chain *chain, Header *head, Header *rejoin, Intent intent)
 
 	/* An at-least-once feed sends old headers again; they are no news. */
 	replayed = intent == INTENT_OFFER && !chain->heaviest &&
-			   head->status == STATUS_SUPERSEDED &&
+			   (head->status == STATUS_SUPERSEDED || head->late) &&
 			   head->height < decision->old_tip->height;
 	if (replayed && place_is_taken(chain, head))
 		return refuse(chain, decision, OUTCOME_SIDE, NULL);

@@ -1,6 +1,6 @@
 /*
  * header_trigger.c
- *	  Record lineage from inserts into a user's own table of blocks.
+ *	  Read a header from each row that is inserted into a table of blocks.
  *
  * The trigger fires BEFORE each row, so that the block it replaces has left the
  * table by the time a unique index on the height is checked.
@@ -16,9 +16,8 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "guard.h"
-#include "query.h"
 #include "record.h"
+#include "tracking.h"
 
 /* A count of seconds this large would be past the year 5000: it is milliseconds. */
 #define FIRST_MILLISECOND_EPOCH 1e11
@@ -33,7 +32,7 @@ typedef struct Column
 
 typedef struct Tracker
 {
-	Guard *guard;
+	TrackedTable tracked;
 	char *chain_name;
 	Column height;
 	Column hash;
@@ -68,7 +67,7 @@ create_tracker(const TriggerData *trigger)
 	Tracker *tracker = palloc(sizeof(Tracker));
 	Guard *guard = guard_of_trigger(trigger, GUARD_HEADERS);
 
-	tracker->guard = guard;
+	tracker->tracked = (TrackedTable){guard, height_range(0, NO_HEIGHT)};
 	tracker->chain_name = guard->chain->name;
 	tracker->height = find_column(guard, relid, guard->height_column, is_height_type);
 	tracker->hash = find_column(guard, relid, guard->hash_column, is_hash_type);
@@ -157,19 +156,6 @@ header_from_insert(const Tracker *tracker, TupleTableSlot *row)
 	return header;
 }
 
-/* A losing header must not fail on the winner's row, or be upserted over it. */
-static bool
-would_displace_canonical(const Tracker *tracker, const Chain *chain, const Header *header)
-{
-	Header *canonical = canonical_at(chain, header->height);
-
-	return canonical != NULL && !keys_equal(canonical->hash.key, header->hash.key) &&
-		   private_int64(
-			   "SELECT count(*) FROM reorg_guard.guard g, reorg_guard.risky_keys(g.tbl,"
-			   " g.height_column, g.hash_column) WHERE g.id = $1",
-			   SQL_ARGS(int64_arg(tracker->guard->id))) > 0;
-}
-
 static bool
 lineage_is_replicated_too(void)
 {
@@ -187,7 +173,6 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 {
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	Tracker *tracker = fcinfo->flinfo->fn_extra;
-	Outcome outcome;
 	Header *header;
 	Chain *chain;
 
@@ -216,19 +201,7 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 	if (header->parent.key == NULL && chain_is_followed(chain))
 		return PointerGetDatum(trigger->tg_trigtuple);
 
-	outcome = record_header(chain, header)->outcome;
-	if ((outcome == OUTCOME_SIDE || outcome == OUTCOME_WAITING ||
-		 outcome == OUTCOME_HALTED) &&
-		would_displace_canonical(tracker, chain, header))
-	{
-		ereport(NOTICE,
-				(errmsg("block %s is recorded but not inserted: another is canonical "
-						"at height %lld",
-						header->hash.text, (long long) header->height)));
-		private_run("SELECT reorg_guard.note_kept_out($1, $2)",
-					SQL_ARGS(int64_arg(tracker->guard->id), int64_arg(header->height)),
-					NULL, NULL);
-		return PointerGetDatum(NULL);
-	}
-	return PointerGetDatum(trigger->tg_trigtuple);
+	tracker->tracked.guard->chain = chain;
+	return PointerGetDatum(record_tracked(&tracker->tracked, header) ? trigger->tg_trigtuple
+																	 : NULL);
 }

@@ -36,6 +36,7 @@ typedef struct Header
 	TimestampTz time;
 	bool released;
 	bool stand_in; /* not recorded, but rows name it */
+	bool late;	   /* not stored: its source is known to be behind the tip */
 	int64 arrival;
 	int64 waiting_count;
 	int64 reorg_id;

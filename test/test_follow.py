@@ -203,6 +203,17 @@ def test_header_table_sends_a_replaced_block_late(db, node, tracked):
     assert db.value("SELECT max(number) FROM blocks_final") == 8
 
 
+def test_header_table_sends_an_orphan_that_the_follower_never_saw(db, node, tracked):
+    tracked.follow()
+    rows = tracked.load()
+    insert_headers(db, node.rival(4, 2))
+    node.wait_for_polls()
+    tracked.assert_unharmed(rows)
+    insert_headers(db, node.blocks[7:])
+    assert dict(db("SELECT number, hash FROM blocks")) == tracked.node_chain()
+    assert tracked.status().state == "ok"
+
+
 def test_header_table_ahead_of_the_follower(db, node, tracked):
     insert_headers(db, extended(node.blocks, 5, "a"))
     tracked.follow()
