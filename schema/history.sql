@@ -130,7 +130,7 @@ RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
         WHERE CASE WHEN s.height > branch.base THEN s.key = ANY (branch.keys)
                    ELSE NOT s.disproved END
         GROUP BY s.height)
-    SELECT c.id, c.key, c.purged
+    SELECT c.id, c.key, bool_or(c.purged) OVER (PARTITION BY height)
     FROM (SELECT *, first_value(stay) OVER (PARTITION BY height ORDER BY id DESC) AS last_stay
           FROM on_branch) c
     LEFT JOIN live USING (height)

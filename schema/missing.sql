@@ -65,6 +65,20 @@ BEGIN
         WHERE NOT s.disproved AND (s.height <= tip OR s.key IS NULL)));
 END $$;
 
+-- The heights between the fork and these, on recorded branches that never won.
+CREATE FUNCTION reorg_guard.below_on_losing_branch(chain_id bigint, heights bigint[])
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE down (from_height, to_height, parent_key) AS (
+        SELECT height, height, parent_key FROM reorg_guard.header
+        WHERE chain_id = $1 AND status <> 'c' AND status <> 'x' AND height = ANY (heights)
+        UNION
+        SELECT p.height + (p.status = 'c')::int, d.from_height,
+               CASE WHEN p.status <> 'c' THEN p.parent_key END
+        FROM down d JOIN reorg_guard.header p ON (p.chain_id, p.key) = ($1, d.parent_key)
+        WHERE p.height < d.from_height)
+    SELECT coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}') FROM down
+$$;
+
 -- Where orphans at these heights can have taken the place of a row. A transaction
 -- comes back anywhere above the fork, and nearly always within the sweep's depth;
 -- "for_good" drops that limit.
@@ -89,7 +103,8 @@ BEGIN
                      THEN reorg_guard.max_height()
                      ELSE least(orphan + reorg_guard.sweep_depth(), reorg_guard.max_height())
                 END)), '{}')
-            FROM unnest(orphaned) orphan);
+            FROM unnest(orphaned) orphan)
+        + reorg_guard.below_on_losing_branch(g.chain_id, orphaned);
 END $$;
 
 -- Split exposed heights into those with rows, which may be short, and those without.

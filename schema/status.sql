@@ -1,15 +1,25 @@
 
 -- Each chain's state, and each table's counts.
 
--- Released rows of replaced blocks that are still in a table.
+-- Released rows of replaced blocks that are still in a table. With retraction off, those
+-- in a gap count too: they are shown beside whatever was loaded in their place.
 CREATE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
-LANGUAGE sql STABLE AS $$
-    SELECT coalesce(sum(s.rows), 0)
-    FROM reorg_guard.survey(g.id, ARRAY(
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    shown_in_gaps bigint := CASE retraction WHEN 'off' THEN reorg_guard.released_height(id)
+                                            ELSE -1 END
+                            FROM reorg_guard.chain WHERE id = g.chain_id;
+    heights bigint[] := ARRAY(
         SELECT DISTINCT height FROM reorg_guard.header
-        WHERE chain_id = g.chain_id AND status <> 'c' AND released ORDER BY 1)) s
+        WHERE chain_id = g.chain_id AND status <> 'c'
+          AND (released OR status = 'x' AND height <= shown_in_gaps) ORDER BY 1);
+BEGIN
+    RETURN coalesce(sum(s.rows), 0) FROM reorg_guard.survey(g.id, heights) s
     WHERE s.superseded AND s.released
-$$;
+       OR NOT s.disproved AND NOT s.proven AND s.height <= shown_in_gaps
+          AND (SELECT status = 'x' FROM reorg_guard.header
+               WHERE (chain_id, key) = (g.chain_id, s.key));
+END $$;
 
 CREATE FUNCTION reorg_guard.shows_orphans(g reorg_guard.guard) RETURNS boolean
 LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
@@ -69,8 +79,8 @@ $$;
 CREATE FUNCTION reorg_guard.why_orphaned(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '
-                  'reorg_alter_chain(%L, retraction => ''immediate'') and reorg_retract(%2$L).',
-                  g.view, c.name)
+                  'reorg_alter_chain(%L, retraction => ''immediate'') and reorg_retract(%2$L); '
+                  'in a gap between checkpoints, by hand.', g.view, c.name)
     FROM reorg_guard.guard g
     WHERE CASE WHEN g.chain_id = c.id AND g.active AND c.retraction = 'off'
                THEN reorg_guard.shows_orphans(g) END

@@ -9,6 +9,7 @@
 #include "event.h"
 #include "privilege.h"
 #include "record.h"
+#include "sweep.h"
 #include "tables.h"
 #include "worker_state.h"
 
@@ -235,8 +236,13 @@ note_backfill(Chain *chain, const Decision *decision)
 static void
 carry_out_addition(Chain *chain, Decision *decision, const Header *offered)
 {
-	bool returning = adopt_branch(chain, decision);
 	bool halted = chain->halted_key != NULL;
+	bool returning;
+
+	/* Nothing is proven in a gap, so orphans that it will cover must go now. */
+	if (decision->outcome == OUTCOME_EXTENDED && !decision->linked)
+		sweep_pending(chain, decision->fork_height + 1);
+	returning = adopt_branch(chain, decision);
 
 	if (decision->outcome == OUTCOME_BACKFILLED && decision->fork == NULL)
 		note_backfill(chain, decision);
@@ -400,6 +406,7 @@ record_link(Chain *chain, Header *header)
 	/* In the middle of a walk back, do not look at the rest of it. */
 	if (has_rival_child(chain, header))
 	{
+		header->late = false;
 		decision = choose_fork(chain, header, NULL, INTENT_OFFER);
 		if (decision->outcome != OUTCOME_WAITING)
 			head = choose_walk_head(chain, header, &walked);
@@ -417,7 +424,10 @@ record_link(Chain *chain, Header *header)
 	decision = carry_out(chain, choose_fork(chain, head, NULL, INTENT_OFFER), INTENT_OFFER,
 						 header);
 	set_aside(chain, &walked);
-	set_waiting(chain, false);
+
+	/* This may have been a backfill's walk, and not the one that holds up the head. */
+	if (decision->outcome == OUTCOME_HALTED || newest_waiting(chain) == NULL)
+		set_waiting(chain, false);
 	return decision;
 }
 
@@ -471,6 +481,7 @@ record_header(Chain *chain, Header *header)
 		if (recorded->status == STATUS_CANONICAL)
 			return link_checkpoint(chain, recorded, parent);
 	}
+	recorded->late = header->late;
 	return carry_out(chain, choose_fork(chain, recorded, NULL, INTENT_OFFER), INTENT_OFFER,
 					 recorded);
 }

@@ -246,6 +246,29 @@ sweep_step(Chain *chain, bool first)
 	return sweep_chain(chain, false, first);
 }
 
+/* Do the deletes that reorgs left from this height up. A failure is the caller's. */
+void
+sweep_pending(Chain *chain, int64 from)
+{
+	List *guards = guard_list(chain);
+	Sweep sweep = {.chain = chain};
+	bool any = false;
+	ListCell *cell;
+
+	foreach (cell, guards)
+		any |= ((Guard *) lfirst(cell))->pending_to >= Max(from, 0);
+	if (!any || chain->retraction == RETRACT_OFF)
+		return;
+
+	sweep.guards = guards_in_delete_order(chain);
+	foreach (cell, sweep.guards)
+	{
+		Job job = {&sweep, lfirst(cell), NO_HEIGHT};
+
+		sweep_heights(&job, height_range(from, job.guard->pending_to));
+	}
+}
+
 SQL_FUNCTION(reorg_guard_sweep);
 
 /* reorg_guard.sweep(chain, from_height) */

@@ -8,5 +8,6 @@
 #include "chain.h"
 
 extern bool sweep_step(Chain *chain, bool first);
+extern void sweep_pending(Chain *chain, int64 from);
 
 #endif

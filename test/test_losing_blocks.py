@@ -1,0 +1,127 @@
+"""Blocks that wait or lose, and orphans that a gap covers, neither block nor pass for right."""
+
+import pytest
+
+UPSERT = "ON CONFLICT (hash) DO UPDATE SET parent_hash = excluded.parent_hash"
+
+
+def track(db, chain_settings="", table_settings="", parent_key=""):
+    db(f"""CREATE TABLE blocks (number bigint UNIQUE, hash text PRIMARY KEY,
+                                parent_hash text {parent_key});
+           SELECT reorg_add_chain('c' {chain_settings});
+           SELECT reorg_track_headers('blocks', 'c' {table_settings});
+           INSERT INTO blocks VALUES (1, 'a1', NULL), (2, 'a2', 'a1'), (3, 'a3', 'a2')""")
+
+
+def guard(db, chain_settings, key=""):
+    db(f"""CREATE TABLE t (height int, block_hash text, tx text {key});
+           SELECT reorg_add_chain('c', {chain_settings}); SELECT reorg_guard_table('t', 'c')""")
+
+
+def load(db, branch, first, last):
+    db("INSERT INTO t SELECT h, %s::text || h FROM generate_series(%s::int, %s) h",
+       branch, first, last)
+
+
+def hashes(db):
+    return db.column("SELECT hash FROM blocks ORDER BY number")
+
+
+def missing(db):
+    return db.column("SELECT generate_series(from_height, to_height) FROM reorg_missing()")
+
+
+@pytest.mark.parametrize("on_conflict", ["", UPSERT, "ON CONFLICT DO NOTHING"])
+def test_waiting_header_gives_way(db, on_conflict):
+    track(db)
+    for row in "4, 'b4', 'b3'", "4, 'c4', 'c3'", "4, 'a4', 'a3'":
+        db(f"INSERT INTO blocks VALUES ({row}) {on_conflict}")
+    assert hashes(db) == ["a1", "a2", "a3", "a4"] and db.status().state == "ok"
+    assert db.column("SELECT hash FROM reorg_retracted(NULL::blocks)") == ["b4", "c4"]
+
+
+def test_header_that_gave_way_and_then_wins_is_missing(db):
+    track(db)
+    db("INSERT INTO blocks VALUES (4, 'b4', 'b3'), (4, 'c4', 'c3')")
+    db("INSERT INTO blocks VALUES (3, 'b3', 'a2')")
+    assert db.status().tip_hash == "b4" and missing(db) == [4]
+
+
+def test_losing_header_does_not_hold_up_its_parent(db):
+    track(db, ", fork_choice => 'heaviest'", parent_key="REFERENCES blocks")
+    db("""ALTER TABLE blocks DROP CONSTRAINT blocks_number_key;
+          INSERT INTO blocks VALUES (3, 'c3', 'a2'), (2, 'b2', 'a1'), (3, 'b3', 'b2')""")
+    db("INSERT INTO blocks VALUES (4, 'b4', 'b3')")
+    assert hashes(db) == ["a1", "b2", "b3", "b4"]
+
+
+def test_upsert_of_a_header_that_its_statement_restored(db):
+    track(db, table_settings=", restore => true")
+    db("INSERT INTO blocks VALUES (2, 'b2', 'a1')")
+    db(f"INSERT INTO blocks VALUES (4, 'a4', 'a3'), (3, 'a3', 'a2'), (2, 'a2', 'a1') {UPSERT}")
+    assert hashes(db) == ["a1", "a2", "a3", "a4"]
+
+
+def test_another_walk_does_not_end_the_wait(db):
+    db("SELECT reorg_add_chain('c')")
+    db.grow("a", 100, 105)
+    db.record(106, "b106", "b105")
+    for height in 10, 12, 11:
+        db.grow("a", height, height)
+    assert db.status().state == "waiting" and "b105" in db.status().reason
+
+
+def test_halted_depth_grows_with_the_old_branch(db):
+    db("SELECT reorg_add_chain('c', max_depth => 2)")
+    db.grow("a", 1, 5)
+    assert db.record(2, "b2", "a1").depth == 4
+    db.grow("a", 6, 7)
+    assert db.record(3, "b3", "b2").depth == 6
+
+
+def test_row_swallowed_below_a_block_that_never_won(db):
+    guard(db, "fork_choice => 'heaviest'", "PRIMARY KEY")
+    db.grow("a", 1, 5)
+    db.grow("b", 3, 4, "a2")
+    db("INSERT INTO t VALUES (4, 'b4', 'x'), (3, 'a3', 'x'), (3, 'a3', 'y') ON CONFLICT DO NOTHING")
+    assert min(missing(db)) == 3
+    db.grow("a", 6, 300)
+    db("SELECT reorg_retract()")
+    assert min(missing(db)) == 3
+
+
+def test_checkpoint_does_not_bring_deferred_orphans_back(db):
+    guard(db, "retraction => 'deferred'")
+    db.grow("a", 1, 5)
+    load(db, "a", 1, 5)
+    db("SELECT reorg_set_head('c', 'a2')")
+    db.record(10, "b10", None)
+    assert db.column("SELECT block_hash FROM t_final ORDER BY 1") == ["a1", "a2"]
+    assert missing(db) == [3, 4, 5]
+    assert db.value("SELECT corrected FROM reorg_row_counts()") == 3
+
+
+def test_orphans_shown_in_a_gap_are_counted(db):
+    guard(db, "lag => 50, retraction => 'off'")
+    db.record(10, "a10", None)
+    db.record(15, "a15", None)
+    load(db, "a", 11, 15)
+    db("SELECT reorg_set_head('c', 'a10')")
+    db.record(1000, "b1000", None)
+    load(db, "b", 11, 20)
+    assert db.value("SELECT orphaned FROM reorg_row_counts()") == 5
+    assert db.status().state == "orphaned"
+    db("DELETE FROM t WHERE block_hash LIKE 'a%'")
+    assert db.status().state == "ok"
+
+
+def test_block_that_was_purged_in_part_is_not_restored(db):
+    db("""CREATE TABLE t (height int, block_hash text); SELECT reorg_add_chain('c');
+          SELECT reorg_guard_table('t', 'c', restore => true)""")
+    db.grow("a", 1, 2)
+    load(db, "a", 2, 2)
+    db.record(2, "b2", "a1")
+    db("SELECT reorg_purge('c', 'infinity')")
+    load(db, "a", 2, 2)
+    db("SELECT reorg_retract(); SELECT reorg_set_head('c', 'a2')")
+    assert db("TABLE t") == [] and missing(db) == [2]
