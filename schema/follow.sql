@@ -14,12 +14,12 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'the chain''s name is a URL',
             HINT = 'Give the chain first, and then the URL.';
     END IF;
-    followed := reorg_guard.lock_chain(chain);
     IF (url ~* '^https?://[^/?#[:space:][:cntrl:]][^[:space:][:cntrl:]]*$') IS NOT TRUE THEN
         RAISE invalid_parameter_value USING MESSAGE = 'url is not an http or https URL',
             HINT = 'Write it as in http://127.0.0.1:8545, with no spaces. '
                    'WebSockets are not supported.';
     END IF;
+    followed := reorg_guard.lock_chain(chain);
     IF EXISTS (SELECT FROM unnest(http_headers) header
                WHERE (header ~ '^[A-Za-z0-9_-]+:[^[:cntrl:]]+$') IS NOT TRUE) THEN
         RAISE invalid_parameter_value USING MESSAGE = 'an element of http_headers is malformed',

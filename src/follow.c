@@ -24,6 +24,7 @@
 #define STEADY_POLLS 3
 #define STEADY_MS 2000
 
+#define REPLACED_BRANCH "on a branch that was replaced by"
 #define SYNCING_AND_DIFFERENT "the node is syncing, and differs from the recorded chain"
 
 /* One step's view of things. */
@@ -259,7 +260,6 @@ take_conflict(Step *step, List *headers)
 	return ask_heights(step, STEP_ANCESTRY, oldest, oldest + 1);
 }
 
-/* A node that has dropped its old headers gets the benefit of the doubt. */
 static bool
 shares_ancestor(const Chain *chain, List *headers)
 {
@@ -275,19 +275,26 @@ shares_ancestor(const Chain *chain, List *headers)
 			keys_equal(header->parent.key, oldest->parent.key))
 			return true;
 	}
-	return headers == NIL;
+	return false;
 }
 
 static StepResult
 take_ancestry(Step *step, List *headers)
 {
-	if (!shares_ancestor(step->chain, headers))
+	Follower *follower = step->follower;
+
+	/* A node that keeps failing may have dropped its old headers, and is trusted. */
+	follower->ancestry_failures =
+		headers == NIL ? Min(follower->ancestry_failures + 1, STEADY_POLLS) : 0;
+	if (headers == NIL && follower->ancestry_failures < STEADY_POLLS)
+		return fail(step, follower->node.failure);
+	if (headers != NIL && !shares_ancestor(step->chain, headers))
 		return fail(
 			step,
 			"the node shares no block with the recorded chain, as if on another network");
 	if (tip_moved_since_asking(step) || !lock_unmoved(step))
 		return STEP_POLL_NOW;
-	return record_downwards(step, step->follower->unlinked);
+	return record_downwards(step, follower->unlinked);
 }
 
 static StepResult
@@ -365,34 +372,40 @@ return_to_head(Step *step)
 
 /* The node's head is no higher than our tip, and may be from a stale node or a cache. */
 static StepResult
-take_doubtful_head(Step *step, const char *where)
+take_doubtful_head(Step *step)
 {
 	Follower *follower = step->follower;
 
 	if (follower->status.syncing)
 		return fail(step, SYNCING_AND_DIFFERENT);
-	if (!doubt_persists(follower, DOUBT_OTHER_BRANCH))
-		return wait_for_node(step, where);
 	follower->step = STEP_OUR_TIP;
 	node_ask_standing(&follower->node, step->tip);
 	return STEP_ASKED;
 }
 
+/* It is believed once it has denied our tip in every poll for a while. */
 static StepResult
 take_standing_of_tip(Step *step)
 {
 	Follower *follower = step->follower;
 	Header *head = follower->status.head;
 	Header *recorded = recorded_header(step->chain, head->hash.key);
+	bool returning = recorded != NULL && recorded->status == STATUS_SUPERSEDED;
 
 	if (keys_equal(follower->node.key_at_height, step->tip->hash.key))
+	{
+		follower->doubt = DOUBT_NONE;
 		return wait_for_node(step, "giving a stale head, and also the tip of");
-	if (recorded == NULL || recorded->status != STATUS_SUPERSEDED)
+	}
+	if (!doubt_persists(follower, DOUBT_OTHER_BRANCH))
+		return wait_for_node(step,
+							 returning ? REPLACED_BRANCH : "on a shorter branch than");
+	if (!returning)
 		return take_conflict(step, list_make1(head));
 
 	/* It has gone back to a shorter branch only if it has seen ours. */
 	if (head->height < step->tip->height && follower->node.headers == NIL)
-		return wait_for_node(step, "on a branch that was replaced by");
+		return wait_for_node(step, REPLACED_BRANCH);
 	return return_to_head(step);
 }
 
@@ -437,8 +450,10 @@ static void
 keep_status(Follower *follower)
 {
 	MemoryContext caller = MemoryContextSwitchTo(follower->poll_context);
+	bool was_syncing = follower->status.syncing;
 
 	follower->status = follower->node.status;
+	follower->status.syncing |= was_syncing && follower->status.syncing_is_unknown;
 	follower->status.head = header_copy(follower->status.head);
 	follower->status.safe = header_copy(follower->status.safe);
 	follower->status.finalized = header_copy(follower->status.finalized);
@@ -481,14 +496,14 @@ take_status(Step *step)
 	if (head->height <= step->tip->height)
 	{
 		if (recorded != NULL && recorded->status == STATUS_SUPERSEDED)
-			return take_doubtful_head(step, "on a branch that was replaced by");
+			return take_doubtful_head(step);
 		if (!is_disproved(step->chain, head))
 			return take_agreeing_head(step,
 									  recorded && recorded->status == STATUS_CANONICAL);
 
 		/* A shorter chain looks the same as a node that lags on a stale fork. */
 		if (head->height < step->tip->height)
-			return take_doubtful_head(step, "on a shorter branch than");
+			return take_doubtful_head(step);
 	}
 	return take_conflict(step, list_make1(head));
 }
@@ -507,9 +522,11 @@ dispatch(Step *step)
 {
 	NodeClient *node = &step->follower->node;
 	FollowStep purpose = step->follower->step;
+	int64 head;
 
 	if (purpose == STEP_STATUS)
 		return take_status(step);
+	head = step->follower->status.head->height;
 	if (step->tip == NULL && purpose != STEP_CATCH_UP)
 		return STEP_POLL_NOW;
 	if (purpose == STEP_ANCESTRY)
@@ -517,6 +534,11 @@ dispatch(Step *step)
 	if (purpose == STEP_OUR_TIP)
 		return take_standing_of_tip(step);
 
+	/* The node's history may begin above where we would like to. */
+	if (node->headers == NIL && step->tip == NULL &&
+		step->follower->start_height == NO_HEIGHT && node->from_height < head)
+		return ask_heights(step, STEP_CATCH_UP, head - (head - node->from_height) / 2,
+						   head);
 	if (node->headers == NIL)
 		return fail(step, node->failure);
 	if (purpose == STEP_CATCH_UP)

@@ -30,6 +30,7 @@ typedef enum Doubt
 typedef struct Follower
 {
 	MemoryContext context;
+	Oid table; /* ids start again if the extension is dropped and created */
 	int64 chain_id;
 	int64 revision;
 	Endpoint endpoint;
@@ -45,6 +46,7 @@ typedef struct Follower
 	TimestampTz poll_began;
 	bool is_retry; /* the last poll was cut short with nothing done */
 	int failures;
+	int ancestry_failures; /* in a row */
 	char *last_error;
 	bool error_is_unsaved;
 

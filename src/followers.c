@@ -77,6 +77,7 @@ add_follower(const StoreScan *scan)
 	follower->context = context;
 	follower->poll_context =
 		AllocSetContextCreate(context, "reorg_guard poll", ALLOCSET_DEFAULT_SIZES);
+	follower->table = store_oid(FOLLOWER_TABLE);
 	follower->chain_id = column_int64(scan, COL_CHAIN_ID);
 	follower->revision = column_int64(scan, COL_REVISION);
 	follower->endpoint = (Endpoint){
@@ -107,8 +108,12 @@ with_revision(int64 revision)
 	ListCell *cell;
 
 	foreach (cell, followers)
-		if (((Follower *) lfirst(cell))->revision == revision)
-			return lfirst(cell);
+	{
+		Follower *follower = lfirst(cell);
+
+		if (follower->revision == revision && follower->table == store_oid(FOLLOWER_TABLE))
+			return follower;
+	}
 	return NULL;
 }
 
@@ -159,6 +164,15 @@ commit_transaction(void)
 	CommitTransactionCommand();
 }
 
+/* NULL if it has been dropped. Reading it keeps the extension from being replaced. */
+static Chain *
+followed_chain(const Follower *follower)
+{
+	Chain *chain = store_installed() ? chain_by_id(follower->chain_id, LATEST) : NULL;
+
+	return chain != NULL && follower->table == store_oid(FOLLOWER_TABLE) ? chain : NULL;
+}
+
 static void
 set_problem(Follower *follower, const char *problem)
 {
@@ -180,7 +194,7 @@ save_problem(Follower *follower)
 
 	follower->error_is_unsaved = false;
 	begin_transaction();
-	chain = store_installed() ? chain_by_id(follower->chain_id, LATEST) : NULL;
+	chain = followed_chain(follower);
 	if (chain != NULL)
 	{
 		private_run("UPDATE reorg_guard.follower SET last_error = $3"
@@ -224,7 +238,7 @@ take_answer(Follower *follower)
 	Chain *chain;
 
 	begin_transaction();
-	chain = store_installed() ? chain_by_id(follower->chain_id, LATEST) : NULL;
+	chain = followed_chain(follower);
 	if (chain != NULL)
 		result = follow_take_answer(follower, chain, &problem);
 
@@ -236,8 +250,7 @@ take_answer(Follower *follower)
 		set_problem(follower, problem);
 	}
 
-	/* Polling again at once is for progress; a node that allows none must not be flooded.
-	 */
+	/* Poll again at once only for progress, or a stuck node would be flooded. */
 	if (result == STEP_POLL_NOW && (follower->made_progress || !follower->is_retry))
 	{
 		follower->is_retry = !follower->made_progress;

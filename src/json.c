@@ -16,6 +16,7 @@
 #include "json.h"
 #include "store.h"
 
+#define MAX_VALUES 1000000
 #define MAX_STRING_BYTES 256
 #define MAX_HEX_DIGITS 128
 #define MAX_EXACT_DOUBLE 9007199254740992.0
@@ -27,6 +28,7 @@ typedef struct Builder
 	const char *separator; /* the brace or comma before the next field */
 	List *open;			   /* the values that we are inside */
 	int dropping;		   /* how deep we are in an array that is left empty */
+	int count;
 } Builder;
 
 /* The lexer is at the value's first token. */
@@ -36,6 +38,9 @@ begin_value(Builder *self)
 	const JsonLexContext *lexer = self->lexer;
 	Json *value = palloc(sizeof(Json));
 
+	/* Before PostgreSQL 16 an error is the only way to stop the parser. */
+	if (++self->count > MAX_VALUES)
+		elog(ERROR, "too many JSON values");
 	*value = (Json){.type = lexer->token_type,
 					.token = lexer->token_start,
 					.token_end = lexer->token_terminator};
@@ -101,7 +106,7 @@ on_field(void *builder, char *no_name, bool isnull)
 	return JSON_ACTION_DONE;
 }
 
-/* The parser's error for a text that nests too deeply must not end the worker's step. */
+/* An error, as for a text that nests too deeply, must not end the worker's step. */
 static bool
 run_parser(JsonLexContext *lexer, JsonSemAction *actions)
 {
@@ -125,7 +130,7 @@ run_parser(JsonLexContext *lexer, JsonSemAction *actions)
 
 /* NULL if it is not JSON. */
 Json *
-json_parse(const char *text, int length)
+json_parse(const char *text, int length, bool *too_many_values)
 {
 	Json *root = palloc0(sizeof(Json));
 	Builder builder = {.place = &root->first};
@@ -142,7 +147,10 @@ json_parse(const char *text, int length)
 	root->type = *copy == '{'	? JSON_TOKEN_OBJECT_START
 				 : *copy == '[' ? JSON_TOKEN_ARRAY_START
 								: JSON_TOKEN_NULL;
-	return run_parser(builder.lexer, &actions) ? root : NULL;
+	if (run_parser(builder.lexer, &actions))
+		return root;
+	*too_many_values = builder.count > MAX_VALUES;
+	return NULL;
 }
 
 bool

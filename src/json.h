@@ -19,7 +19,7 @@ typedef struct Json
 	struct Json *next;
 } Json;
 
-extern Json *json_parse(const char *text, int length);
+extern Json *json_parse(const char *text, int length, bool *too_many_values);
 
 /* These take NULL for a value that is absent. */
 extern const Json *json_field(const Json *object, const char *name);

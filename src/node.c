@@ -179,14 +179,24 @@ take_headers(NodeClient *node, List *calls)
 	}
 }
 
-static void
+/* Only the node's word that it has no block at that height counts, and not a failure. */
+static RpcProgress
 take_standing(NodeClient *node, List *calls)
 {
-	const Json *at_height = ((RpcCall *) lsecond(calls))->result;
-	Header *header = node->protocol->read_header(at_height);
+	RpcCall *by_height = llast(calls);
+	Header *header = node->protocol->read_header(by_height->result);
 
-	node->key_at_height = header ? header->hash.key : hash_from_json(at_height).key;
-	take_headers(node, list_make1(linitial(calls)));
+	if (list_length(calls) > 1)
+		take_headers(node, list_make1(linitial(calls)));
+	if (!by_height->answered)
+		return ask(node, ASK_STANDING, list_make1(by_height));
+
+	node->key_at_height = header ? header->hash.key : hash_from_json(by_height->result).key;
+	if (by_height->failed ? by_height->error_code == node->protocol->past_tip_error &&
+								by_height->error_code != 0
+						  : by_height->result == NULL || node->key_at_height != NULL)
+		return RPC_DONE;
+	return fail_on(node, by_height);
 }
 
 static RpcProgress
@@ -206,8 +216,7 @@ take_answer(NodeClient *node, List *calls)
 			take_headers(node, calls);
 			break;
 		case ASK_STANDING:
-			take_standing(node, calls);
-			break;
+			return take_standing(node, calls);
 	}
 	return RPC_DONE;
 }

@@ -17,7 +17,8 @@ typedef struct NodeStatus
 	char *head_hash; /* then by this */
 	char *network;	 /* NULL if the node does not say */
 	bool syncing;
-	Header *safe; /* NULL if the node has no such mark */
+	bool syncing_is_unknown; /* the call failed this time */
+	Header *safe;			 /* NULL if the node has no such mark */
 	Header *finalized;
 } NodeStatus;
 
@@ -32,6 +33,7 @@ typedef struct Protocol
 	List *(*ask_by_height)(List *calls, int64 height);
 	List *(*ask_by_hash)(List *calls, const char *hash);
 	bool height_gives_hash; /* and a second call the header */
+	int past_tip_error; /* the code for a height with no block; 0 if the result is null */
 
 	/* NULL if the result is not a header. */
 	Header *(*read_header)(const Json *result);

@@ -9,6 +9,7 @@
 
 #include "protocol.h"
 
+#define RPC_INVALID_PARAMETER (-8)
 #define MAX_NETWORK_NAME 32
 #define BITS_DIGITS 8
 #define MANTISSA_BYTES 3
@@ -119,5 +120,6 @@ const Protocol bitcoin_protocol = {
 	.ask_by_height = ask_by_height,
 	.ask_by_hash = ask_by_hash,
 	.height_gives_hash = true,
+	.past_tip_error = RPC_INVALID_PARAMETER,
 	.read_header = read_header,
 };

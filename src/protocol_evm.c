@@ -16,16 +16,13 @@ enum
 	CALL_FINALIZED
 };
 
-static List *
-ask_by_tag(List *calls, const char *tag)
-{
-	return rpc_add(calls, "eth_getBlockByNumber", psprintf("[\"%s\",false]", tag));
-}
+#define BY_NUMBER "eth_getBlockByNumber"
 
 static List *
 ask_by_height(List *calls, int64 height)
 {
-	return ask_by_tag(calls, psprintf("0x%llx", (unsigned long long) height));
+	return rpc_add(calls, BY_NUMBER,
+				   psprintf("[\"0x%llx\",false]", (unsigned long long) height));
 }
 
 static List *
@@ -51,11 +48,14 @@ read_header(const Json *block)
 static List *
 ask_status(bool with_marks)
 {
-	List *calls = ask_by_tag(NIL, "latest");
+	List *calls = rpc_add(NIL, BY_NUMBER, "[\"latest\",false]");
 
-	calls = rpc_add(calls, "eth_chainId", "[]");
-	calls = rpc_add(calls, "eth_syncing", "[]");
-	return with_marks ? ask_by_tag(ask_by_tag(calls, "safe"), "finalized") : calls;
+	calls = rpc_add_optional(calls, "eth_chainId", "[]");
+	calls = rpc_add_optional(calls, "eth_syncing", "[]");
+	if (!with_marks)
+		return calls;
+	calls = rpc_add_optional(calls, BY_NUMBER, "[\"safe\",false]");
+	return rpc_add_optional(calls, BY_NUMBER, "[\"finalized\",false]");
 }
 
 /* NULL for a call that failed or was not made: all but the first are optional. */
@@ -75,6 +75,9 @@ read_status(List *calls, NodeStatus *status)
 	status->network = chain_id >= 0 ? psprintf("chain id " INT64_FORMAT, chain_id) : NULL;
 	status->syncing =
 		json_is(syncing, JSON_TOKEN_OBJECT_START) || json_is(syncing, JSON_TOKEN_TRUE);
+	status->syncing_is_unknown =
+		syncing == NULL &&
+		((RpcCall *) list_nth(calls, CALL_SYNCING))->error_code != RPC_METHOD_NOT_FOUND;
 	status->safe = read_header(result_of(calls, CALL_SAFE));
 	status->finalized = read_header(result_of(calls, CALL_FINALIZED));
 	return status->head != NULL;

@@ -4,11 +4,12 @@
  *
  * Replies are matched to calls by id, in any order. Nodes refuse a batch that is
  * too large in several ways and seldom say what would fit, so any of those halves
- * the request, down to one call sent bare.
+ * the request, down to one call sent bare. It grows again more slowly each time.
  */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
+#include "utils/memutils.h"
 
 #include "rpc.h"
 
@@ -20,11 +21,15 @@
 #define HTTP_TOO_MANY_REQUESTS 429
 #define HTTP_BAD_GATEWAY 502
 
-/* Parsing takes some 100 bytes for each. */
-#define MAX_JSON_VALUES 2000000
+#define MAX_PATIENCE 256
 
-#define SUCCESSES_BEFORE_GROWING 200
-#define SMALL_REQUEST 8
+typedef enum ReplyKind
+{
+	REPLY_ANSWERS,
+	REPLY_OTHER_JSON,
+	REPLY_NOT_JSON,
+	REPLY_TOO_LARGE
+} ReplyKind;
 
 List *
 rpc_add(List *calls, const char *method, const char *params)
@@ -34,6 +39,14 @@ rpc_add(List *calls, const char *method, const char *params)
 	call->method = method;
 	call->params = params;
 	return lappend(calls, call);
+}
+
+List *
+rpc_add_optional(List *calls, const char *method, const char *params)
+{
+	calls = rpc_add(calls, method, params);
+	((RpcCall *) llast(calls))->optional = true;
+	return calls;
 }
 
 /* An error's message may quote the API key, so only its code is shown. */
@@ -131,7 +144,6 @@ fail_with_status(RpcClient *client, const HttpReply *reply)
 {
 	bool refused = reply->status == HTTP_UNAUTHORIZED || reply->status == HTTP_FORBIDDEN;
 
-	client->retry_after = reply->retry_after;
 	return fail(client, psprintf("the node answered with HTTP status %ld%s", reply->status,
 								 refused ? ": check the credentials" : ""));
 }
@@ -143,6 +155,7 @@ halve_request(RpcClient *client)
 	if (client->sent_count == 1)
 		return false;
 	client->limit = client->sent_count / 2;
+	client->patience = Min(2 * client->patience + 1, MAX_PATIENCE);
 	return true;
 }
 
@@ -165,61 +178,92 @@ every_call_failed(const RpcClient *client)
 	return client->sent_count > 1;
 }
 
+/* Sent alone, and refused with no JSON-RPC error: by a gateway that lists its methods. */
 static bool
-has_too_many_values(const HttpReply *reply)
+pass_over_refused_call(RpcClient *client, const HttpReply *reply)
 {
-	size_t commas = 0;
+	RpcCall *call = list_nth(client->calls, client->sent_from);
 
-	if (reply->length > MAX_JSON_VALUES)
-		for (size_t i = 0; i < reply->length; i++)
-			commas += reply->body[i] == ',';
-	return commas > MAX_JSON_VALUES;
+	if (client->sent_count > 1 || !call->optional || reply->status < HTTP_BAD_REQUEST)
+		return false;
+	call->answered = call->failed = true;
+	call->error_code = 0;
+	return true;
+}
+
+static RpcProgress
+move_on(RpcClient *client)
+{
+	/* A first call that fails even alone was not refused for the batch's size. */
+	if (client->sent_from == 0 && client->sent_count == 1 &&
+		((RpcCall *) linitial(client->calls))->failed)
+	{
+		client->limit = client->limit_before;
+		return RPC_DONE;
+	}
+	client->last_served = client->sent_count;
+	client->sent_from += client->sent_count;
+	if (++client->successes > client->patience)
+	{
+		client->successes = 0;
+		client->limit = Min(2 * client->limit, client->max_limit);
+	}
+	return client->sent_from == list_length(client->calls) ? RPC_DONE : RPC_WAITING;
+}
+
+/* Take the answers in a reply, and keep its memory only if they will do. */
+static ReplyKind
+read_reply(RpcClient *client, const HttpReply *reply)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard JSON",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	bool too_large = false;
+	const Json *json = json_parse(reply->body, (int) reply->length, &too_large);
+
+	MemoryContextSwitchTo(caller);
+	if (json != NULL && take_answers(client, json) == client->sent_count &&
+		!every_call_failed(client))
+		return REPLY_ANSWERS;
+
+	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
+	{
+		RpcCall *call = list_nth(client->calls, i);
+
+		call->answered = call->failed = false;
+		call->result = NULL;
+	}
+	MemoryContextDelete(context);
+	return too_large ? REPLY_TOO_LARGE : json ? REPLY_OTHER_JSON : REPLY_NOT_JSON;
 }
 
 static RpcProgress
 take_reply(RpcClient *client, const HttpReply *reply)
 {
-	bool too_large = reply->oversized || has_too_many_values(reply);
-	const Json *json;
+	ReplyKind kind;
 
-	if (too_large)
-	{
-		halve_request(client);
-		return fail(client, reply->failure ? pstrdup(reply->failure)
-										   : "the node's reply holds too many values");
-	}
+	client->retry_after = reply->retry_after;
 	if (reply->failure != NULL)
 		return fail(client, pstrdup(reply->failure));
 	if (is_turned_away(reply))
 		return fail_with_status(client, reply);
 
 	/* Bitcoin Core sends its errors with status 404 or 500. */
-	json = json_parse(reply->body, (int) reply->length);
-	if (json != NULL && take_answers(client, json) == client->sent_count &&
-		!every_call_failed(client))
-	{
-		/* A first call that fails even alone was not refused for the batch's size. */
-		if (client->sent_from == 0 && ((RpcCall *) linitial(client->calls))->failed &&
-			client->sent_count == 1)
-		{
-			client->limit = client->limit_before;
-			return RPC_DONE;
-		}
-		client->last_served = client->sent_count;
-		client->sent_from += client->sent_count;
-		if (++client->successes % SUCCESSES_BEFORE_GROWING == 0)
-			client->limit = Min(2 * client->limit, client->max_limit);
-		return client->sent_from == list_length(client->calls) ? RPC_DONE : RPC_WAITING;
-	}
+	kind = read_reply(client, reply);
+	if (kind == REPLY_ANSWERS || pass_over_refused_call(client, reply))
+		return move_on(client);
+	if (kind == REPLY_TOO_LARGE)
+		return fail(client, "the node's reply holds too many values");
 
-	if ((json != NULL || reply->status == HTTP_TOO_LARGE ||
+	if ((kind == REPLY_OTHER_JSON || reply->status == HTTP_TOO_LARGE ||
 		 reply->status == HTTP_BAD_REQUEST) &&
-		halve_request(client))
+		reply->retry_after == 0 && halve_request(client))
 		return RPC_WAITING;
 	if (reply->status != HTTP_OK)
 		return fail_with_status(client, reply);
-	return fail(client, json ? "the node's reply does not answer the request"
-							 : "the node's reply is not valid JSON");
+	return fail(client, kind == REPLY_OTHER_JSON
+							? "the node's reply does not answer the request"
+							: "the node's reply is not valid JSON");
 }
 
 /* Call in the memory context in which the batch was sent. */
@@ -235,9 +279,9 @@ rpc_poll(RpcClient *client)
 	if (progress == RPC_WAITING)
 		post_next_calls(client);
 
-	/* Whatever the node called its refusal, it has just served a smaller request. */
+	/* Whatever the node called its refusal, it has not served a request this large. */
 	if (progress == RPC_FAILED &&
-		client->sent_count > Max(client->last_served, SMALL_REQUEST))
+		(client->sent_count > client->last_served || reply->oversized))
 		halve_request(client);
 	return progress;
 }

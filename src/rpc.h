@@ -8,10 +8,13 @@
 #include "http.h"
 #include "json.h"
 
+#define RPC_METHOD_NOT_FOUND (-32601)
+
 typedef struct RpcCall
 {
 	const char *method;
 	const char *params; /* a JSON array */
+	bool optional;		/* the batch goes on if a gateway refuses it */
 	bool answered;
 	bool failed;
 	int error_code;
@@ -24,6 +27,7 @@ typedef struct RpcClient
 	int limit;	   /* calls in one request: lowered when the node refuses that many */
 	int max_limit; /* as configured */
 	int successes;
+	int patience;	 /* successes before the limit is raised again */
 	int last_served; /* calls in the last request that was answered */
 
 	/* The batch under way, in the caller's memory context. */
@@ -44,6 +48,7 @@ typedef enum RpcProgress
 } RpcProgress;
 
 extern List *rpc_add(List *calls, const char *method, const char *params);
+extern List *rpc_add_optional(List *calls, const char *method, const char *params);
 extern void rpc_send(RpcClient *client, List *calls);
 extern RpcProgress rpc_poll(RpcClient *client);
 extern const char *rpc_call_failure(const RpcCall *call);

@@ -4,7 +4,7 @@ import pytest
 
 from support.database import fails_with, wait_until
 from support.mock_node import MockEvm, extended, is_poll
-from support.following import Followed, each_protocol
+from support.following import Followed, call_follow, each_protocol
 
 
 @pytest.fixture
@@ -27,6 +27,14 @@ def test_starts_128_below_the_head(db, mock):
         assert followed.lineage() == followed.node_chain(first=172)
         assert (status.state, status.node_height) == ("ok", 300)
         assert status.last_poll and status.worker_pid
+
+
+@each_protocol
+def test_starts_where_the_history_of_the_node_does(db, mock):
+    with mock(height=300) as node:
+        node.blocks = [None] * 290 + node.blocks[290:]
+        node.find = lambda hash: next(block for block in node.blocks[290:] if block.hash == hash)
+        Followed(db, node).wait_for_tip()
 
 
 @each_protocol
@@ -84,6 +92,20 @@ def test_dropping_a_followed_chain(db, node):
     db("SELECT reorg_unguard_table('c_rows'); SELECT reorg_drop_chain('c')")
     node.mine()
     assert Followed(db, node, "d").wait_for_tip().worker_pid == worker
+
+
+def test_extension_that_is_dropped_and_created_again(db, node):
+    """The new chain and its follower get the ids that the old ones had."""
+    Followed(db, node).wait_for_tip()
+    with MockEvm() as other:
+        other.blocks = extended([], 6, "other")
+        with db.transaction():
+            db("DROP EXTENSION reorg_guard CASCADE; CREATE EXTENSION reorg_guard")
+            followed = Followed(db, other, "d", start=False)
+            call_follow(db, "d", other.url)
+        db("SELECT reorg_start_worker()")
+        followed.wait_for_tip()
+        assert followed.lineage() == followed.node_chain()
 
 
 def test_marks_release_rows_and_never_move_back(db, node):

@@ -26,6 +26,8 @@ BAD_REPLIES = {
     "not utf-8": (Reply(b'["\xff\xfe"]'), "not valid JSON"),
     "deep nesting": (Reply(b"[" * 200_000), "not valid JSON"),
     "millions of values": (Reply(b"[" + b"0," * 3_000_000 + b"0]"), "too many values"),
+    "values without commas": (Reply(b"[" + b",".join([b'{"":' * 20 + b"0" + b"}" * 20] * 60_000)
+                                    + b"]"), "too many values"),
     "cut transfer": (Reply(b"[", length=1000), "request failed"),
     "false gzip": (Reply(b"[] and more", headers={"Content-Encoding": "gzip"}), "request failed"),
     "no reply": (CLOSE, "request failed"),
@@ -176,6 +178,30 @@ def test_node_that_is_syncing(db, mock, on_stale_fork):
         node.blocks = blocks
         node.syncing = False
         assert_recovers(followed)
+
+
+def test_node_is_still_syncing_when_that_call_fails(db):
+    with MockEvm() as node:
+        followed = Followed(db, node)
+        rows = followed.load()
+        node.syncing = True
+        followed.node.wait_for_polls(2)
+        node.item_fault = lambda call: call["method"] == "eth_syncing" and error(call, -32005)
+        node.reorg(3, 3)
+        followed.wait_for_error("syncing")
+        followed.assert_unharmed(rows)
+
+
+def test_another_network_that_fails_once_to_give_our_oldest_height(db):
+    failures = iter([True, True])
+    with MockEvm() as node:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.item_fault = lambda call: call["params"][:1] in (["0x0"], ["0x1"]) and next(
+            failures, False) and error(call, -32005)
+        node.blocks = extended([], 11, "other")
+        followed.wait_for_error("another network")
+        assert db.value("SELECT count(*) FROM reorg_blocks WHERE status <> 'canonical'") == 0
 
 
 @each_protocol

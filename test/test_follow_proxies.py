@@ -1,11 +1,12 @@
 """Caches, balancers and gateways between the worker and an honest node."""
 
+import itertools
 import random
 
 import pytest
 
 from support.following import POLLS_TO_CONVINCE, Followed, each_protocol
-from support.mock_node import MockEvm, Reply, calls_of, error, is_poll
+from support.mock_node import CLOSE, MockEvm, Reply, calls_of, error, is_poll
 
 
 @each_protocol
@@ -88,3 +89,55 @@ def test_gateway_that_refuses_large_batches_in_its_own_way(db, status):
         node.reorg(3, 40)
         followed.wait_for_tip()
         assert followed.histogram() == {3: 1}
+
+
+def refuse(status):
+    return CLOSE if status is None else Reply(b"no", status)
+
+
+@pytest.mark.parametrize("status", [None, 200, 403, 429, 501])
+def test_gateway_that_refuses_every_batch_in_its_own_way(db, status):
+    with MockEvm() as node:
+        node.fault = lambda body: isinstance(body, list) and refuse(status)
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.reorg(3, 4)
+        followed.wait_for_tip()
+        assert followed.histogram() == {3: 1}
+
+
+def test_batches_grow_again_after_an_outage(db):
+    with MockEvm(height=2000) as node:
+        node.fault = lambda body: len(node.requests) < 4 and Reply(b"", 502)
+        Followed(db, node, start_height=0).wait_for_tip()
+        assert len(node.requests) < 100 + node.polls
+
+
+def test_gateway_that_refuses_optional_methods(db):
+    def is_optional(call):
+        return call["method"] == "eth_syncing" or call["params"][:1] == ["safe"]
+
+    with MockEvm() as node:
+        node.fault = lambda body: any(map(is_optional, calls_of(body))) and refuse(403)
+        Followed(db, node).wait_for_tip()
+
+
+@pytest.mark.parametrize("fault", ["errors", "some nulls", "no lookup by hash"])
+def test_failed_check_of_our_tip_proves_nothing(db, fault):
+    turns = itertools.count()
+    with MockEvm() as node, MockEvm() as cache:
+        followed = Followed(db, node, batch_size=1)
+        rows = followed.load()
+        cache.reorg(3, 1)
+
+        def answer(call):
+            if is_poll(call):
+                return cache.answer(call)
+            if fault == "no lookup by hash":
+                return call["method"] == "eth_getBlockByHash" and error(call, -32601)
+            if call["params"][:1] == [hex(10)] and next(turns) % 3 < 2:
+                return error(call, -32005) if fault == "errors" else {"id": call["id"]}
+
+        node.item_fault = answer
+        node.wait_for_polls(30 if fault == "errors" else POLLS_TO_CONVINCE)
+        followed.assert_unharmed(rows)

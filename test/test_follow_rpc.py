@@ -167,6 +167,16 @@ def test_polling_resumes_after_429(db, retry_after):
         assert_follows(db, node)
 
 
+def test_retry_after_on_errors_in_a_good_reply(db):
+    with MockEvm() as throttled, MockEvm() as healthy:
+        throttled.fault = lambda body: Reply([error(call, 429) for call in calls_of(body)], 200,
+                                             {"Retry-After": "600"})
+        Followed(db, throttled, "throttled").wait_for_error()
+        Followed(db, healthy)
+        healthy.wait_for_polls(20)
+        assert len(throttled.requests) == 1
+
+
 def test_redirect_is_not_followed(db):
     with MockEvm() as node, MockEvm() as elsewhere:
         node.fault = lambda body: Reply(b"", 307, {"Location": elsewhere.url})

@@ -78,6 +78,7 @@ def test_failures_reveal_nothing(db, user, node, secret):
     "'c', '{url} '",
     "'nowhere', '{url}'",
     "'{url}', 'c'",
+    "'127.0.0.1:{port}/{secret}', 'c'",
     "'c', 'evm', '{url}'",
     "'c', '{url}', 'solana'",
     "'c', '{url}', start_height => -1",
