@@ -30,12 +30,12 @@ typedef enum Doubt
 typedef struct Follower
 {
 	MemoryContext context;
-	Oid table; /* ids start again if the extension is dropped and created */
 	int64 chain_id;
 	int64 revision;
 	Endpoint endpoint;
 	int64 start_height;
 	int64 poll_ms;
+	Oid table; /* ids start again if the extension is dropped and created */
 	bool use_finality;
 	bool backfilled;
 	char *network;
