@@ -70,6 +70,7 @@ find_parents(Guard *guard, List *guards)
 {
 	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
 	List *reached = referenced_tables(catalog, guard->relid, false);
+	int direct = list_length(reached);
 
 	for (int i = 0; i < list_length(reached); i++)
 	{
@@ -81,19 +82,28 @@ find_parents(Guard *guard, List *guards)
 				list_concat_unique_oid(reached, referenced_tables(catalog, relid, true));
 		else if (parent == guard)
 			guard->refers_to_itself = true;
-		else
+		else if (i < direct)
 			guard->parents = list_append_unique_ptr(guard->parents, parent);
+		else
+			guard->far_parents = list_append_unique_ptr(guard->far_parents, parent);
 	}
 	table_close(catalog, AccessShareLock);
 }
 
+bool
+refers_to(const Guard *child, const Guard *parent, bool even_far)
+{
+	return list_member_ptr(child->parents, parent) ||
+		   (even_far && list_member_ptr(child->far_parents, parent));
+}
+
 static bool
-has_child_among(const Guard *guard, List *guards)
+has_child_among(const Guard *guard, List *guards, bool even_far)
 {
 	ListCell *cell;
 
 	foreach (cell, guards)
-		if (list_member_ptr(((Guard *) lfirst(cell))->parents, guard))
+		if (refers_to(lfirst(cell), guard, even_far))
 			return true;
 	return false;
 }
@@ -101,10 +111,11 @@ has_child_among(const Guard *guard, List *guards)
 /*
  * State tables go as late as they can, so that what other tables' DELETE
  * triggers write to them is undone with the rest. They also break a cycle of
- * foreign keys, since an undo does not check them row by row.
+ * foreign keys, since an undo does not check them row by row. NULL if there
+ * is only a cycle left.
  */
 static Guard *
-next_to_delete(List *left)
+next_to_delete(List *left, bool even_far)
 {
 	Guard *free_state = NULL;
 	Guard *any_state = NULL;
@@ -113,14 +124,14 @@ next_to_delete(List *left)
 	foreach (cell, left)
 	{
 		Guard *guard = lfirst(cell);
-		bool is_free = !has_child_among(guard, left);
+		bool is_free = !has_child_among(guard, left, even_far);
 
 		if (guard->kind != GUARD_STATE && is_free)
 			return guard;
 		if (guard->kind == GUARD_STATE)
 			*(is_free ? &free_state : &any_state) = guard;
 	}
-	return free_state ? free_state : any_state ? any_state : linitial(left);
+	return free_state || even_far ? free_state : any_state;
 }
 
 /* A chain's guards, children before their parents. */
@@ -137,7 +148,11 @@ guards_in_delete_order(Chain *chain)
 		find_parents(lfirst(cell), left);
 	while (left != NIL)
 	{
-		ordered = lappend(ordered, next_to_delete(left));
+		Guard *next = next_to_delete(left, true);
+
+		if (next == NULL)
+			next = next_to_delete(left, false);
+		ordered = lappend(ordered, next ? next : linitial(left));
 		left = list_delete_ptr(left, llast(ordered));
 	}
 	return ordered;

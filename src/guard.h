@@ -45,6 +45,7 @@ typedef struct Guard
 	char *last_error;
 
 	List *parents; /* guards that it has foreign keys to; see guards_in_delete_order() */
+	List *far_parents; /* those that it reaches through tables that are not guarded */
 	bool refers_to_itself;
 } Guard;
 

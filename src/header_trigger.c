@@ -67,7 +67,7 @@ create_tracker(const TriggerData *trigger)
 	Tracker *tracker = palloc(sizeof(Tracker));
 	Guard *guard = guard_of_trigger(trigger, GUARD_HEADERS);
 
-	tracker->tracked = (TrackedTable){guard, height_range(0, NO_HEIGHT)};
+	tracker->tracked = (TrackedTable){guard, -1};
 	tracker->chain_name = guard->chain->name;
 	tracker->height = find_column(guard, relid, guard->height_column, is_height_type);
 	tracker->hash = find_column(guard, relid, guard->hash_column, is_hash_type);

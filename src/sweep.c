@@ -99,8 +99,7 @@ sweep_heights(const Job *job, Heights heights)
 
 		if (child.guard == job->guard)
 			break;
-		if (child.guard->kind != GUARD_STATE &&
-			list_member_ptr(child.guard->parents, job->guard))
+		if (child.guard->kind != GUARD_STATE && refers_to(child.guard, job->guard, true))
 			sweep_heights(&child, height_range(span.from, Max(span.to + SWEEP_DEPTH,
 															  job->guard->pending_to)));
 	}

@@ -174,7 +174,7 @@ child_has_failed(const Rewind *rewind, const Target *target)
 	{
 		Target *other = lfirst(cell);
 
-		if (other->failed && list_member_ptr(other->guard->parents, target->guard))
+		if (other->failed && refers_to(other->guard, target->guard, true))
 			return true;
 	}
 	return false;
@@ -322,6 +322,39 @@ tables_retract(Rewind *rewind, const Reorg *reorg)
 			capture_open_batch(loader->id, NO_BATCH, false);
 		}
 	}
+}
+
+static bool
+is_disproved(const RowGroup *group, const void *arg)
+{
+	return group->verdict->disproved;
+}
+
+/*
+ * Clear a table of headers for the winner at this height. Rows follow their header,
+ * so what a table with no hash has there is the loser's.
+ */
+void
+tables_retract_losers(const Guard *headers, int64 height)
+{
+	List *guards = guards_in_delete_order(headers->chain);
+	Doomed losers = find_doomed(headers, height_range(height, height), is_disproved, NULL);
+	Occasion occasion = {0};
+	ListCell *cell;
+
+	if (losers.blocks == NIL)
+		return;
+	foreach (cell, guards)
+	{
+		Guard *guard = lfirst(cell);
+
+		if (guard->hash_column == NULL && guard->loader_id == NO_LOADER &&
+			retract_heights(guard, height, height, &occasion) != NO_HEIGHT)
+			add_hole(guard, height, height, "disproved");
+	}
+	retract_doomed(headers, losers, &occasion);
+	if (headers->loader_id == NO_LOADER)
+		note_swept(headers, losers);
 }
 
 typedef struct Restoration

@@ -7,8 +7,11 @@
  */
 #include "postgres.h"
 
+#include "utils/snapmgr.h"
+
 #include "record.h"
-#include "retract.h"
+#include "survey.h"
+#include "tables.h"
 #include "tracking.h"
 
 /* What the table has at a header's height. */
@@ -16,8 +19,7 @@ typedef struct Occupants
 {
 	const Header *header;
 	bool itself;
-	bool winner; /* if that is another block */
-	bool loser;
+	bool others;
 } Occupants;
 
 static void
@@ -27,10 +29,8 @@ note_occupant(const RowGroup *group, void *arg)
 
 	if (keys_equal(group->verdict->key, found->header->hash.key))
 		found->itself = true;
-	else if (group->verdict->proven)
-		found->winner = true;
 	else
-		found->loser = true;
+		found->others = true;
 }
 
 static Occupants
@@ -53,7 +53,7 @@ is_behind_follower(const Guard *guard, const Header *header)
 	Header *rival = chain_is_followed(chain) ? canonical_at(chain, header->height) : NULL;
 
 	return rival != NULL && !keys_equal(rival->hash.key, header->hash.key) &&
-		   !occupants(guard, header).winner;
+		   !occupants(guard, header).others;
 }
 
 static bool
@@ -69,56 +69,36 @@ height_is_contested(const Chain *chain, int64 height)
 }
 
 static bool
-blocks_can_collide(const Guard *guard)
+blocks_can_collide(TrackedTable *table)
 {
-	return private_int64("SELECT count(*) FROM reorg_guard.guard g, reorg_guard.risky_keys("
-						 "g.tbl, g.height_column, g.hash_column) WHERE g.id = $1",
-						 SQL_ARGS(int64_arg(guard->id))) > 0;
+	if (table->risky_keys < 0)
+		table->risky_keys = private_int64(
+			"SELECT count(*) FROM reorg_guard.guard g, reorg_guard.risky_keys("
+			"g.tbl, g.height_column, g.hash_column) WHERE g.id = $1",
+			SQL_ARGS(int64_arg(table->guard->id)));
+	return table->risky_keys > 0;
 }
 
+/* Is its row newer than this statement? An upsert may not touch such a row. */
 static bool
-is_another_block(const RowGroup *group, const void *key)
+was_just_restored(const Guard *guard, const Header *header)
 {
-	return !keys_equal(group->verdict->key, key);
-}
+	Chain earlier_chain = *guard->chain;
+	Guard earlier = *guard;
 
-/* False if the place stays the winner's. */
-static bool
-clear_place(const Guard *guard, const Header *header, Occupants found)
-{
-	Doomed losers;
-
-	if (!(found.winner || found.loser) || !blocks_can_collide(guard))
-		return true;
-	if (found.winner)
-	{
-		ereport(NOTICE,
-				(errmsg("block %s is recorded but not inserted: another is canonical "
-						"at height %lld",
-						header->hash.text, (long long) header->height)));
-		private_run("SELECT reorg_guard.note_kept_out($1, $2)",
-					SQL_ARGS(int64_arg(guard->id), int64_arg(header->height)), NULL, NULL);
-		return false;
-	}
-	losers = find_doomed(guard, height_range(header->height, header->height),
-						 is_another_block, header->hash.key);
-	retract_doomed(guard, losers, &(Occasion){0});
-	if (guard->loader_id == NO_LOADER)
-		note_swept(guard, losers);
-	return true;
+	earlier_chain.snapshot = GetActiveSnapshot();
+	earlier.chain = &earlier_chain;
+	return occupants(guard, header).itself && !occupants(&earlier, header).itself;
 }
 
 static void
-note_restored(TrackedTable *table, const Decision *decision)
+keep_out(const Guard *guard, const Header *header)
 {
-	Heights *restored = &table->restored;
-
-	if (!table->guard->restore || decision->below_head.count == 0)
-		return;
-	restored->from = restored->to == NO_HEIGHT
-						 ? decision->fork_height + 1
-						 : Min(restored->from, decision->fork_height + 1);
-	restored->to = Max(restored->to, decision->head->height);
+	ereport(NOTICE,
+			(errmsg("block %s is recorded but not inserted: another is at height %lld",
+					header->hash.text, (long long) header->height)));
+	private_run("SELECT reorg_guard.note_kept_out($1, $2)",
+				SQL_ARGS(int64_arg(guard->id), int64_arg(header->height)), NULL, NULL);
 }
 
 /* False if its row is not to be inserted. */
@@ -126,18 +106,26 @@ bool
 record_tracked(TrackedTable *table, Header *header)
 {
 	const Guard *guard = table->guard;
-	bool maybe_restored =
-		header->height >= table->restored.from && header->height <= table->restored.to;
-	Decision *decision;
-	Occupants found;
+	Header *canonical;
 
 	header->late = is_behind_follower(guard, header);
-	decision = record_header(guard->chain, header);
-	note_restored(table, decision);
-	if (!maybe_restored && !height_is_contested(guard->chain, header->height))
+	if (record_header(guard->chain, header)->outcome == OUTCOME_DUPLICATE &&
+		guard->restore && was_just_restored(guard, header))
+		return false;
+	if (!height_is_contested(guard->chain, header->height) || !blocks_can_collide(table))
 		return true;
 
-	/* An upsert may not touch a row that its own statement wrote. */
-	found = occupants(guard, header);
-	return !(maybe_restored && found.itself) && clear_place(guard, header, found);
+	canonical = canonical_at(guard->chain, header->height);
+	if (canonical != NULL && keys_equal(canonical->hash.key, header->hash.key))
+	{
+		if (occupants(guard, header).others)
+			tables_retract_losers(guard, header->height);
+		return true;
+	}
+
+	/* A late header may be the first sign of a reorg that the worker is about to see. */
+	if (canonical != NULL ? header->late : !occupants(guard, header).others)
+		return true;
+	keep_out(guard, header);
+	return false;
 }

@@ -5,13 +5,14 @@
 #ifndef REORG_TRACKING_H
 #define REORG_TRACKING_H
 
-#include "survey.h"
+#include "guard.h"
+#include "lineage.h"
 
 /* Lasts for one statement. */
 typedef struct TrackedTable
 {
 	Guard *guard;	  /* with its chain locked */
-	Heights restored; /* where this statement may have brought rows back */
+	int64 risky_keys; /* on which two blocks can collide; -1 until it is needed */
 } TrackedTable;
 
 extern bool record_tracked(TrackedTable *table, Header *header);

@@ -61,3 +61,16 @@ def test_row_that_never_won_does_not_hold_up_its_own_table(db):
     assert db.column("SELECT id FROM t") == [1]
     assert db("SELECT corrected, discarded FROM reorg_row_counts()") == [(1, 1)]
     assert db.one("SELECT min(from_height), max(to_height) FROM reorg_missing()") == (2, 3)
+
+
+def test_cycle_through_another_table_leaves_the_order_alone(db):
+    db(f"""CREATE TABLE parent ({COLUMNS}, token int);
+           CREATE TABLE child ({COLUMNS}, refers int REFERENCES parent);
+           CREATE TABLE tokens (id int PRIMARY KEY REFERENCES child {CASCADE});
+           ALTER TABLE parent ADD FOREIGN KEY (token) REFERENCES tokens;
+           INSERT INTO parent VALUES (2, 2, 'a2'); INSERT INTO child VALUES (2, 2, 'a2', 2);
+           SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 3);
+           SELECT reorg_guard_table('parent', 'c', loader => 'l');
+           SELECT reorg_guard_table('child', 'c', loader => 'l')""")
+    db.grow("a", 1, 2)
+    assert db.record(2, "b2", "a1").outcome == "reorg" and db("TABLE parent") == []

@@ -37,14 +37,32 @@ def test_waiting_header_gives_way(db, on_conflict):
     for row in "4, 'b4', 'b3'", "4, 'c4', 'c3'", "4, 'a4', 'a3'":
         db(f"INSERT INTO blocks VALUES ({row}) {on_conflict}")
     assert hashes(db) == ["a1", "a2", "a3", "a4"] and db.status().state == "ok"
-    assert db.column("SELECT hash FROM reorg_retracted(NULL::blocks)") == ["b4", "c4"]
+    assert db.column("SELECT hash FROM reorg_retracted(NULL::blocks)") == ["b4"]
 
 
 def test_header_that_gave_way_and_then_wins_is_missing(db):
     track(db)
     db("INSERT INTO blocks VALUES (4, 'b4', 'b3'), (4, 'c4', 'c3')")
-    db("INSERT INTO blocks VALUES (3, 'b3', 'a2')")
-    assert db.status().tip_hash == "b4" and missing(db) == [4]
+    assert hashes(db)[-1] == "b4"
+    db("INSERT INTO blocks VALUES (3, 'c3', 'a2')")
+    assert db.status().tip_hash == "c4" and missing(db) == [4]
+
+
+def test_refused_header_leaves_a_row_from_before_tracking(db):
+    track(db)
+    db("""SELECT reorg_unguard_table('blocks'), reorg_add_chain('d');
+          SELECT reorg_track_headers('blocks', 'd'); INSERT INTO blocks VALUES (4, 'a4', 'a3')""")
+    db(f"INSERT INTO blocks VALUES (3, 'b3', 'b2') {UPSERT}")
+    assert db.column("SELECT hash FROM blocks_final ORDER BY number") == ["a1", "a2", "a3", "a4"]
+
+
+@pytest.mark.parametrize("key", ["", "REFERENCES blocks (number)"])
+def test_rows_with_no_hash_go_with_their_header(db, key):
+    track(db)
+    db(f"""CREATE TABLE t (height bigint {key}); SELECT reorg_guard_table('t', 'c');
+           INSERT INTO blocks VALUES (4, 'b4', 'b3'); INSERT INTO t VALUES (3), (4)""")
+    db("INSERT INTO blocks VALUES (4, 'a4', 'a3')")
+    assert db.column("TABLE t") == [3] and missing(db) == [4]
 
 
 def test_losing_header_does_not_hold_up_its_parent(db):
@@ -60,6 +78,19 @@ def test_upsert_of_a_header_that_its_statement_restored(db):
     db("INSERT INTO blocks VALUES (2, 'b2', 'a1')")
     db(f"INSERT INTO blocks VALUES (4, 'a4', 'a3'), (3, 'a3', 'a2'), (2, 'a2', 'a1') {UPSERT}")
     assert hashes(db) == ["a1", "a2", "a3", "a4"]
+
+
+def test_upsert_of_a_header_that_was_restored_to_another_partition(db):
+    db("""CREATE TABLE blocks (number bigint PRIMARY KEY, hash text, parent_hash text)
+              PARTITION BY LIST (number);
+          CREATE TABLE second PARTITION OF blocks FOR VALUES IN (2);
+          CREATE TABLE rest PARTITION OF blocks DEFAULT; SELECT reorg_add_chain('c');
+          SELECT reorg_track_headers('blocks', 'c', restore => true);
+          INSERT INTO blocks VALUES (1, 'a1', NULL), (2, 'a2', 'a1');
+          INSERT INTO blocks VALUES (2, 'b2', 'a1')""")
+    db("INSERT INTO blocks VALUES (3, 'a3', 'a2'), (2, 'a2', 'a1')"
+       " ON CONFLICT (number) DO UPDATE SET hash = excluded.hash")
+    assert hashes(db) == ["a1", "a2", "a3"]
 
 
 def test_another_walk_does_not_end_the_wait(db):
