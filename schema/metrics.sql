@@ -43,19 +43,24 @@ LANGUAGE sql STABLE AS $$
     FROM depths GROUP BY chain
 $$;
 
+-- A table that a migration has locked goes without its live counts.
+CREATE FUNCTION reorg_guard.table_metrics() RETURNS SETOF @extschema@.reorg_metric
+LANGUAGE sql STABLE SET lock_timeout = '100ms' AS $$
+    SELECT m.name, jsonb_build_object('chain', c.chain, 'table', c.tbl::text), m.value
+    FROM @extschema@.reorg_row_counts() c, LATERAL (VALUES
+        ('reorg_table_held_rows', c.held), ('reorg_table_orphaned_rows', c.orphaned),
+        ('reorg_table_corrected_rows_total', c.corrected),
+        ('reorg_table_discarded_rows_total', c.discarded)) m (name, value)
+$$;
+
 CREATE FUNCTION @extschema@.reorg_metrics() RETURNS SETOF @extschema@.reorg_metric
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '100ms'
-AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT * FROM (
         SELECT * FROM reorg_guard.chain_metrics()
         UNION ALL
         SELECT * FROM reorg_guard.depth_metrics()
         UNION ALL
-        SELECT m.name, jsonb_build_object('chain', c.chain, 'table', c.tbl::text), m.value
-        FROM @extschema@.reorg_row_counts() c, LATERAL (VALUES
-            ('reorg_table_held_rows', c.held), ('reorg_table_orphaned_rows', c.orphaned),
-            ('reorg_table_corrected_rows_total', c.corrected),
-            ('reorg_table_discarded_rows_total', c.discarded)) m (name, value)
+        SELECT * FROM reorg_guard.table_metrics()
         UNION ALL
         SELECT 'reorg_loader_position', jsonb_build_object('chain', chain, 'loader', loader),
                position

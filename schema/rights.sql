@@ -54,8 +54,8 @@ DECLARE
         table_of_type, reorg_retracted_query, reorg_as_of_query, reorg_live_counts, may_read,
         reorg_lag_evidence, block_interval, base_type, columns, column_list, number_types,
         find_column, height_column, placement, row_digest, block_digest, content_sql,
-        place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics, wrap, report_lags,
-        job_name, require_cron}';
+        place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics, table_metrics,
+        wrap, report_lags, job_name, require_cron}';
     statement text;
     member regclass;
 BEGIN

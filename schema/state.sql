@@ -141,9 +141,10 @@ BEGIN
                AND (NOT ARRAY[c.conrelid, c.confrelid] <@ ARRAY(
                         SELECT o.tbl::oid FROM reorg_guard.guard o
                         WHERE o.active AND o.loader_id = g.loader_id)
-                    OR age(c.xmin) <= ANY (SELECT age(b.xmin) FROM reorg_guard.batch b
-                                           WHERE b.loader_id = g.loader_id AND NOT b.undone
-                                             AND b.to_height >= new_position))
+                    OR c.convalidated AND age(c.xmin) <= ANY (
+                        SELECT age(b.xmin) FROM reorg_guard.batch b
+                        WHERE b.loader_id = g.loader_id AND NOT b.undone
+                          AND b.to_height >= new_position))
     LOOP
         IF reorg_guard.undo_violates(g, k, undo_batch) THEN
             RAISE foreign_key_violation USING

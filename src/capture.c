@@ -226,7 +226,7 @@ find_source(const TriggerData *trigger)
 	source->guard = guard_of_trigger(trigger, GUARD_STATE);
 	source->encoder = encoder_create(source->guard, RelationGetDescr(table));
 	source->has_parent = has_superclass(source->relid);
-	source->cascades = cascades_without_undo(table);
+	source->cascades = cascades_from(table);
 	sources = lappend(sources, source);
 	MemoryContextSwitchTo(caller);
 	return source;

@@ -4,7 +4,7 @@
  *
  * An append-only table has no trigger, so what a foreign key deletes or changes
  * in it is neither archived nor brought back by a reorg. The key's own trigger
- * has run before ours, but the statement's snapshot still has the rows.
+ * has run before ours, so the rows are looked for as of the statement's command.
  */
 #include "postgres.h"
 
@@ -15,7 +15,9 @@
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "as_owner.h"
 #include "cascade.h"
@@ -26,7 +28,8 @@ typedef struct Cascade
 	Oid child;
 	bool on_update;
 	Bitmapset *keys; /* the columns that any foreign key can refer to */
-	char *probe;	 /* takes the old row and the new one */
+	bool looked_up;
+	char *probe; /* takes the old row and the new one; NULL if the child has undo */
 } Cascade;
 
 static bool
@@ -38,7 +41,7 @@ changes_children(Oid function)
 }
 
 List *
-cascades_without_undo(Relation table)
+cascades_from(Relation table)
 {
 	List *cascades = NIL;
 
@@ -49,10 +52,6 @@ cascades_without_undo(Relation table)
 						   TRIGGER_FOR_UPDATE(action->tgtype)};
 
 		if (!changes_children(action->tgfoid))
-			continue;
-		cascade.probe = private_string("SELECT reorg_guard.lost_children_sql($1)",
-									   SQL_ARGS(oid_arg(cascade.constraint)));
-		if (cascade.probe == NULL)
 			continue;
 		cascade.keys = RelationGetIndexAttrBitmap(table, INDEX_ATTR_BITMAP_KEY);
 		cascades =
@@ -90,6 +89,34 @@ row_arg(Relation table, HeapTuple row)
 					row == NULL};
 }
 
+static bool
+had_children(Cascade *cascade, Relation table, HeapTuple before, HeapTuple after)
+{
+	CommandId command = GetActiveSnapshot()->curcid;
+	bool found;
+
+	if (!cascade->looked_up)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(cascade));
+
+		cascade->probe = private_string("SELECT reorg_guard.lost_children_sql($1)",
+										SQL_ARGS(oid_arg(cascade->constraint)));
+		cascade->looked_up = true;
+		MemoryContextSwitchTo(caller);
+	}
+	if (cascade->probe == NULL)
+		return false;
+
+	/* The statement may have waited for a transaction that added a child. */
+	PushCopiedSnapshot(GetLatestSnapshot());
+	GetActiveSnapshot()->curcid = command;
+	found = string_as_owner(cascade->child, cascade->probe,
+							SQL_ARGS(row_arg(table, before), row_arg(table, after)),
+							QUERY_READ) != NULL;
+	PopActiveSnapshot();
+	return found;
+}
+
 /* For an AFTER trigger on a row that was deleted or updated. */
 void
 check_cascades(List *cascades, const TriggerData *trigger)
@@ -104,16 +131,14 @@ check_cascades(List *cascades, const TriggerData *trigger)
 		return;
 	foreach (cell, cascades)
 	{
-		const Cascade *cascade = lfirst(cell);
+		Cascade *cascade = lfirst(cell);
 
 		/* A move to another partition is a DELETE to us, and an UPDATE to the key. */
 		if (!moved &&
 			(cascade->on_update != updated || (updated && !keys_changed(cascade, trigger))))
 			continue;
-		if (string_as_owner(cascade->child, cascade->probe,
-							SQL_ARGS(row_arg(table, trigger->tg_trigtuple),
-									 row_arg(table, updated ? trigger->tg_newtuple : NULL)),
-							QUERY_READ) != NULL)
+		if (had_children(cascade, table, trigger->tg_trigtuple,
+						 updated ? trigger->tg_newtuple : NULL))
 			ereport(
 				ERROR,
 				(errcode(ERRCODE_FOREIGN_KEY_VIOLATION),

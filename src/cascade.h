@@ -7,7 +7,7 @@
 
 #include "commands/trigger.h"
 
-extern List *cascades_without_undo(Relation table);
+extern List *cascades_from(Relation table);
 extern void check_cascades(List *cascades, const TriggerData *trigger);
 
 #endif

@@ -1,11 +1,12 @@
 """Every way of writing to a state table is undone, and its view shows the released state."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from support.database import fails_with
+from support.database import fails_with, wait_until
 
 NOT_NOW = "55000"
 BALANCES = """CREATE TABLE s (k int PRIMARY KEY, n int, tag text UNIQUE);
@@ -203,6 +204,19 @@ def test_cascade_into_an_append_only_table_is_refused(db, definition, action, wr
         db(write, 2)
     db.record(2, "b2", "a1")
     assert db.column("SELECT k FROM t JOIN s USING (k)") == [1]
+
+
+def test_cascade_to_a_row_newer_than_the_statement_is_refused(db):
+    guard(db, f"""{BALANCES};
+        CREATE TABLE t (height int, block_hash text, k int REFERENCES s ON DELETE CASCADE);
+        SELECT reorg_guard_table('t', 'c')""")
+    with db.another() as other, db.another() as watcher, ThreadPoolExecutor() as pool:
+        with fails_with("23503", "append-only"), batch(db):
+            with other.transaction():
+                other("INSERT INTO t VALUES (0, 'a0', 1)")
+                deleted = pool.submit(db, "DELETE FROM s WHERE k = 1")
+                wait_until(lambda: watcher("SELECT pid FROM pg_locks WHERE NOT granted"))
+            deleted.result()
 
 
 def test_cascade_through_another_state_table_is_refused(db):
