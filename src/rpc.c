@@ -5,6 +5,7 @@
  * Replies are matched to calls by id, in any order. Nodes refuse a batch that is
  * too large in several ways and seldom say what would fit, so any of those halves
  * the request, down to one call sent bare. It grows again more slowly each time.
+ * After a failure one call goes alone, which tells a refused size from an outage.
  */
 #include "postgres.h"
 
@@ -66,6 +67,8 @@ post_next_calls(RpcClient *client)
 	bool bare;
 
 	client->sent_count = Min(client->limit, list_length(client->calls) - client->sent_from);
+	if (client->one_by_one || client->last_served == 0)
+		client->sent_count = 1;
 	bare = client->sent_count == 1;
 
 	initStringInfo(&body);
@@ -90,6 +93,7 @@ rpc_send(RpcClient *client, List *calls)
 {
 	client->calls = calls;
 	client->limit_before = client->limit;
+	client->one_by_one = false;
 	client->sent_from = 0;
 	client->failure = NULL;
 	client->retry_after = 0;
@@ -151,12 +155,39 @@ fail_with_status(RpcClient *client, const HttpReply *reply)
 static bool
 halve_request(RpcClient *client)
 {
-	client->successes = 0;
 	if (client->sent_count == 1)
 		return false;
+	client->successes = 0;
+	client->last_refused = client->sent_count;
 	client->limit = client->sent_count / 2;
 	client->patience = Min(2 * client->patience + 1, MAX_PATIENCE);
 	return true;
+}
+
+static void
+note_served(RpcClient *client)
+{
+	client->last_served = client->sent_count;
+
+	/* Then that refusal was not for the size. */
+	if (client->sent_count >= client->last_refused)
+		client->patience = 0;
+	if (client->sent_count == client->limit && ++client->successes > client->patience)
+	{
+		client->successes = 0;
+		client->limit = Min(2 * client->limit, client->max_limit);
+	}
+}
+
+/* A gateway may refuse a request for one of its methods, which says nothing of size. */
+static bool
+split_optional_calls(RpcClient *client)
+{
+	if (client->sent_count == 1)
+		return false;
+	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
+		client->one_by_one |= ((RpcCall *) list_nth(client->calls, i))->optional;
+	return client->one_by_one;
 }
 
 /* The node is saying "not now", so it is not asked again at once. */
@@ -201,13 +232,8 @@ move_on(RpcClient *client)
 		client->limit = client->limit_before;
 		return RPC_DONE;
 	}
-	client->last_served = client->sent_count;
+	note_served(client);
 	client->sent_from += client->sent_count;
-	if (++client->successes > client->patience)
-	{
-		client->successes = 0;
-		client->limit = Min(2 * client->limit, client->max_limit);
-	}
 	return client->sent_from == list_length(client->calls) ? RPC_DONE : RPC_WAITING;
 }
 
@@ -255,6 +281,9 @@ take_reply(RpcClient *client, const HttpReply *reply)
 	if (kind == REPLY_TOO_LARGE)
 		return fail(client, "the node's reply holds too many values");
 
+	if ((kind == REPLY_OTHER_JSON || reply->status >= HTTP_BAD_REQUEST) &&
+		reply->retry_after == 0 && split_optional_calls(client))
+		return RPC_WAITING;
 	if ((kind == REPLY_OTHER_JSON || reply->status == HTTP_TOO_LARGE ||
 		 reply->status == HTTP_BAD_REQUEST) &&
 		reply->retry_after == 0 && halve_request(client))
@@ -278,10 +307,12 @@ rpc_poll(RpcClient *client)
 	progress = take_reply(client, reply);
 	if (progress == RPC_WAITING)
 		post_next_calls(client);
-
-	/* Whatever the node called its refusal, it has not served a request this large. */
-	if (progress == RPC_FAILED &&
-		(client->sent_count > client->last_served || reply->oversized))
-		halve_request(client);
+	else if (progress == RPC_FAILED)
+	{
+		/* Whatever the node called its refusal, it has just served a smaller request. */
+		if (client->sent_count > client->last_served || reply->oversized)
+			halve_request(client);
+		client->last_served = 0;
+	}
 	return progress;
 }

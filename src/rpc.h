@@ -28,11 +28,13 @@ typedef struct RpcClient
 	int max_limit; /* as configured */
 	int successes;
 	int patience;	 /* successes before the limit is raised again */
-	int last_served; /* calls in the last request that was answered */
+	int last_served; /* calls in the last request, or 0 if it failed */
+	int last_refused;
 
 	/* The batch under way, in the caller's memory context. */
 	List *calls;
 	int limit_before;
+	bool one_by_one;
 	int sent_from;
 	int sent_count;
 

@@ -95,12 +95,19 @@ def refuse(status):
     return CLOSE if status is None else Reply(b"no", status)
 
 
+@pytest.mark.parametrize("from_the_start", [True, False])
 @pytest.mark.parametrize("status", [None, 200, 403, 429, 501])
-def test_gateway_that_refuses_every_batch_in_its_own_way(db, status):
+def test_gateway_that_refuses_every_batch_in_its_own_way(db, status, from_the_start):
+    def refuse_batches(body):
+        return isinstance(body, list) and refuse(status)
+
     with MockEvm() as node:
-        node.fault = lambda body: isinstance(body, list) and refuse(status)
+        node.fault = from_the_start and refuse_batches
         followed = Followed(db, node)
         followed.wait_for_tip()
+        node.wait_for_polls()
+        node.fault = refuse_batches
+        node.wait_for_polls()
         node.reorg(3, 4)
         followed.wait_for_tip()
         assert followed.histogram() == {3: 1}
@@ -113,13 +120,33 @@ def test_batches_grow_again_after_an_outage(db):
         assert len(node.requests) < 100 + node.polls
 
 
-def test_gateway_that_refuses_optional_methods(db):
+def test_batches_grow_again_after_a_spell_of_failures(db):
+    choices = random.Random(2)
+    with MockEvm() as node:
+        followed = Followed(db, node)
+        node.fault = lambda body: choices.random() < 0.3 and refuse(502)
+        node.wait_for_polls(40)
+        node.heal()
+        followed.wait_for_tip()
+        requests, polls = len(node.requests), node.polls
+        node.mine(2000)
+        followed.wait_for_tip()
+        assert len(node.requests) - requests < 100 + 5 * (node.polls - polls)
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_gateway_that_refuses_optional_methods(db, status):
     def is_optional(call):
         return call["method"] == "eth_syncing" or call["params"][:1] == ["safe"]
 
     with MockEvm() as node:
-        node.fault = lambda body: any(map(is_optional, calls_of(body))) and refuse(403)
-        Followed(db, node).wait_for_tip()
+        node.fault = lambda body: any(map(is_optional, calls_of(body))) and refuse(status)
+        followed = Followed(db, node)
+        node.wait_for_polls(20)
+        node.mine(500)
+        followed.wait_for_tip()
+        assert max(len(calls_of(request.body)) for request in node.requests) == 100
+        assert followed.status().last_error is None
 
 
 @pytest.mark.parametrize("fault", ["errors", "some nulls", "no lookup by hash"])

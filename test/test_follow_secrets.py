@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from support.database import fails_with
-from support.mock_node import CLOSE, HANG, MockEvm, Reply, error
+from support.mock_node import CLOSE, HANG, MockEvm, Reply, calls_of, error
 from support.following import Followed, call_follow
 
 
@@ -49,7 +49,8 @@ def test_failures_reveal_nothing(db, user, node, secret):
     followed = Followed(db, node, start=False)
     echoes = {
         "-32000": lambda body: Reply(error(None, -32000, f"bad key {secret}")),
-        "malformed": lambda body: Reply([{"id": call["id"], "result": url} for call in body]),
+        "malformed": lambda body: Reply([{"id": call["id"], "result": url}
+                                         for call in calls_of(body)]),
         "not valid JSON": lambda body: Reply(f"{{{secret}".encode()),
         "403": lambda body: Reply(url.encode(), 403),
         "301": lambda body: Reply(b"", 301, {"Location": url}),
