@@ -92,7 +92,6 @@ row_arg(Relation table, HeapTuple row)
 static bool
 had_children(Cascade *cascade, Relation table, HeapTuple before, HeapTuple after)
 {
-	CommandId command = GetActiveSnapshot()->curcid;
 	bool found;
 
 	if (!cascade->looked_up)
@@ -108,8 +107,7 @@ had_children(Cascade *cascade, Relation table, HeapTuple before, HeapTuple after
 		return false;
 
 	/* The statement may have waited for a transaction that added a child. */
-	PushCopiedSnapshot(GetLatestSnapshot());
-	GetActiveSnapshot()->curcid = command;
+	push_snapshot_before_triggers();
 	found = string_as_owner(cascade->child, cascade->probe,
 							SQL_ARGS(row_arg(table, before), row_arg(table, after)),
 							QUERY_READ) != NULL;

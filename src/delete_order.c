@@ -82,19 +82,18 @@ find_parents(Guard *guard, List *guards)
 				list_concat_unique_oid(reached, referenced_tables(catalog, relid, true));
 		else if (parent == guard)
 			guard->refers_to_itself = true;
-		else if (i < direct)
-			guard->parents = list_append_unique_ptr(guard->parents, parent);
 		else
-			guard->far_parents = list_append_unique_ptr(guard->far_parents, parent);
+			guard->parents = list_append_unique_ptr(guard->parents, parent);
+		if (i == direct - 1)
+			guard->direct_parents = list_copy(guard->parents);
 	}
 	table_close(catalog, AccessShareLock);
 }
 
 bool
-refers_to(const Guard *child, const Guard *parent, bool even_far)
+refers_to(const Guard *child, const Guard *parent)
 {
-	return list_member_ptr(child->parents, parent) ||
-		   (even_far && list_member_ptr(child->far_parents, parent));
+	return list_member_ptr(child->parents, parent);
 }
 
 static bool
@@ -103,8 +102,12 @@ has_child_among(const Guard *guard, List *guards, bool even_far)
 	ListCell *cell;
 
 	foreach (cell, guards)
-		if (refers_to(lfirst(cell), guard, even_far))
+	{
+		Guard *child = lfirst(cell);
+
+		if (list_member_ptr(even_far ? child->parents : child->direct_parents, guard))
 			return true;
+	}
 	return false;
 }
 

@@ -8,7 +8,7 @@
 #include "guard.h"
 
 extern void find_parents(Guard *guard, List *guards);
-extern bool refers_to(const Guard *child, const Guard *parent, bool even_far);
+extern bool refers_to(const Guard *child, const Guard *parent);
 extern List *guards_in_delete_order(Chain *chain);
 
 #endif

@@ -18,6 +18,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "guard.h"
 #include "layout.h"
@@ -325,6 +326,21 @@ guard_is_cheap_to_probe(const Guard *guard)
 		table_close(table, NoLock);
 	}
 	return pages <= SMALL_TABLE_PAGES;
+}
+
+/* Can one of its rows have no hash? */
+bool
+guard_may_lack_hash(const Guard *guard)
+{
+	HeapTuple tuple =
+		guard->hash_column ? SearchSysCacheAttName(guard->relid, guard->hash_column) : NULL;
+	bool nullable;
+
+	if (!HeapTupleIsValid(tuple))
+		return true;
+	nullable = !((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
+	ReleaseSysCache(tuple);
+	return nullable;
 }
 
 /* In SQL, because the event triggers update the same row without the chain's lock. */

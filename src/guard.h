@@ -44,8 +44,9 @@ typedef struct Guard
 	char *time_column;
 	char *last_error;
 
-	List *parents; /* guards that it has foreign keys to; see guards_in_delete_order() */
-	List *far_parents; /* those that it reaches through tables that are not guarded */
+	/* Set by find_parents(). */
+	List *parents;		  /* guards that its foreign keys lead to */
+	List *direct_parents; /* those with no other table in between */
 	bool refers_to_itself;
 } Guard;
 
@@ -72,6 +73,7 @@ extern Oid guard_column_type(const Guard *guard, const char *column,
 							 bool (*is_usable)(Oid type));
 extern GuardSql guard_sql(const Guard *guard);
 extern bool guard_is_cheap_to_probe(const Guard *guard);
+extern bool guard_may_lack_hash(const Guard *guard);
 extern void guard_save(const Guard *guard);
 extern void guards_unverify(List *guards, int64 height);
 extern void guards_require_fresh(Oid relid);

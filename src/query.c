@@ -218,3 +218,16 @@ result_add(ReturnSetInfo *result, StoreRow *row)
 		row->isnull[i] |= !row->isset[i];
 	tuplestore_putvalues(result->setResult, result->setDesc, row->values, row->isnull);
 }
+
+/*
+ * In a trigger: see all that is committed and what the statement has written itself,
+ * but nothing that its triggers have. The caller pops it.
+ */
+void
+push_snapshot_before_triggers(void)
+{
+	CommandId statement = GetActiveSnapshot()->curcid;
+
+	PushCopiedSnapshot(GetLatestSnapshot());
+	GetActiveSnapshot()->curcid = statement + 1;
+}

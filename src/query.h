@@ -83,4 +83,6 @@ extern int64 private_int64(const char *sql, const SqlArg *args);
 extern ReturnSetInfo *result_begin(FunctionCallInfo fcinfo);
 extern void result_add(ReturnSetInfo *result, StoreRow *row);
 
+extern void push_snapshot_before_triggers(void);
+
 #endif

@@ -37,15 +37,21 @@ typedef struct Search
 	Doomed doomed;
 } Search;
 
+bool
+has_no_hash(const RowGroup *group, const void *arg)
+{
+	return group->verdict->key == NULL;
+}
+
 static bool
 may_never_win(const RowGroup *group, const void *tip)
 {
 	return group->verdict->disproved || group->height > *(const int64 *) tip;
 }
 
-/* The tables that refer to this one and are retracted by hash, perhaps itself last. */
+/* The tables that refer to this one and have no loader, perhaps itself last. */
 static List *
-hashed_children(const Guard *guard, bool with_itself)
+unowned_children(const Guard *guard, bool with_itself)
 {
 	List *guards = guards_in_delete_order(guard->chain);
 	List *children = NIL;
@@ -64,7 +70,7 @@ hashed_children(const Guard *guard, bool with_itself)
 		}
 		foreach (parent, child->parents)
 			refers |= ((Guard *) lfirst(parent))->id == guard->id;
-		if (refers && child->hash_column != NULL && child->loader_id == NO_LOADER)
+		if (refers && child->loader_id == NO_LOADER)
 			children = lappend(children, child);
 		if (child->id == guard->id)
 			break;
@@ -106,7 +112,7 @@ delete_where(const Guard *guard, const GuardSql *sql, const char *condition,
 {
 	Deletion deletion = {guard, occasion, sql->table, condition, args};
 	List *children = may_have_triggers(guard->relid)
-						 ? hashed_children(guard, !occasion->with_strays)
+						 ? unowned_children(guard, !occasion->with_strays)
 						 : NIL;
 
 	if (children != NIL)

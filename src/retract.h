@@ -33,6 +33,7 @@ typedef struct Doomed
 
 typedef bool (*Chooser)(const RowGroup *group, const void *arg);
 
+extern bool has_no_hash(const RowGroup *group, const void *arg);
 extern Doomed find_doomed(const Guard *guard, Heights heights, Chooser choose,
 						  const void *arg);
 extern void retract_doomed(const Guard *guard, Doomed doomed, const Occasion *occasion);

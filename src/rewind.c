@@ -133,7 +133,7 @@ spread_to_children(Rewind *rewind, int64 fork_height)
 			target->rewind_from = target->loader->target;
 		}
 		foreach (inner, rewind->targets)
-			if (list_member_ptr(target->guard->parents, ((Target *) lfirst(inner))->guard))
+			if (refers_to(target->guard, ((Target *) lfirst(inner))->guard))
 				moved |= follow_parent(rewind, target, lfirst(inner), fork_height);
 	}
 	return moved;

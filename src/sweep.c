@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 
 #include "delete_order.h"
+#include "losers.h"
 #include "privilege.h"
 #include "retract.h"
 #include "sweep.h"
@@ -67,6 +68,8 @@ remove_doomed(const Job *job, Doomed doomed)
 	Guard *guard = job->guard;
 	Occasion occasion = {0};
 
+	if (guard->kind == GUARD_HEADERS)
+		retract_rows_of_losers(guard, doomed);
 	if (guard->loader_id != NO_LOADER)
 		tables_retract(
 			rewind_for_sweep(guard->chain, guard->loader_id, doomed.heights.items[0]),
@@ -99,7 +102,7 @@ sweep_heights(const Job *job, Heights heights)
 
 		if (child.guard == job->guard)
 			break;
-		if (child.guard->kind != GUARD_STATE && refers_to(child.guard, job->guard, true))
+		if (child.guard->kind != GUARD_STATE && refers_to(child.guard, job->guard))
 			sweep_heights(&child, height_range(span.from, Max(span.to + SWEEP_DEPTH,
 															  job->guard->pending_to)));
 	}

@@ -9,9 +9,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "miscadmin.h"
-#include "utils/syscache.h"
 
 #include "capture.h"
 #include "delete_order.h"
@@ -64,12 +62,6 @@ note_failure(Guard *guard, const ErrorData *error)
 						  errdetail("The view hides them, and the sweep will try again."),
 						  errhint("reorg_check_table() may name the cause.")));
 	guard->last_error = error->message;
-}
-
-static bool
-has_no_hash(const RowGroup *group, const void *arg)
-{
-	return group->verdict->key == NULL;
 }
 
 /* Over checkpoints, all that is not proven to be of the new branch is suspect. */
@@ -136,19 +128,6 @@ retract_rows_without_hash(void *arg)
 	retract_chosen(arg, has_no_hash);
 }
 
-static bool
-hash_may_be_null(const Guard *guard)
-{
-	HeapTuple tuple = SearchSysCacheAttName(guard->relid, guard->hash_column);
-	bool nullable;
-
-	if (!HeapTupleIsValid(tuple))
-		return true;
-	nullable = !((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
-	ReleaseSysCache(tuple);
-	return nullable;
-}
-
 /* Leave a table to the sweep, except for rows that it could not tell from new ones. */
 static void
 defer(Job *job)
@@ -156,7 +135,7 @@ defer(Job *job)
 	Guard *guard = job->guard;
 	int64 from = job->reorg->fork_height + 1;
 
-	if (hash_may_be_null(guard) && attempt(retract_rows_without_hash, job) != NULL)
+	if (guard_may_lack_hash(guard) && attempt(retract_rows_without_hash, job) != NULL)
 		guard->pending_by_height = true;
 	guard->pending_from =
 		guard->pending_from == NO_HEIGHT ? from : Min(guard->pending_from, from);
@@ -174,7 +153,7 @@ child_has_failed(const Rewind *rewind, const Target *target)
 	{
 		Target *other = lfirst(cell);
 
-		if (other->failed && refers_to(other->guard, target->guard, true))
+		if (other->failed && refers_to(other->guard, target->guard))
 			return true;
 	}
 	return false;
@@ -322,39 +301,6 @@ tables_retract(Rewind *rewind, const Reorg *reorg)
 			capture_open_batch(loader->id, NO_BATCH, false);
 		}
 	}
-}
-
-static bool
-is_disproved(const RowGroup *group, const void *arg)
-{
-	return group->verdict->disproved;
-}
-
-/*
- * Clear a table of headers for the winner at this height. Rows follow their header,
- * so what a table with no hash has there is the loser's.
- */
-void
-tables_retract_losers(const Guard *headers, int64 height)
-{
-	List *guards = guards_in_delete_order(headers->chain);
-	Doomed losers = find_doomed(headers, height_range(height, height), is_disproved, NULL);
-	Occasion occasion = {0};
-	ListCell *cell;
-
-	if (losers.blocks == NIL)
-		return;
-	foreach (cell, guards)
-	{
-		Guard *guard = lfirst(cell);
-
-		if (guard->hash_column == NULL && guard->loader_id == NO_LOADER &&
-			retract_heights(guard, height, height, &occasion) != NO_HEIGHT)
-			add_hole(guard, height, height, "disproved");
-	}
-	retract_doomed(headers, losers, &occasion);
-	if (headers->loader_id == NO_LOADER)
-		note_swept(headers, losers);
 }
 
 typedef struct Restoration

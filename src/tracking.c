@@ -9,9 +9,9 @@
 
 #include "utils/snapmgr.h"
 
+#include "losers.h"
 #include "record.h"
 #include "survey.h"
-#include "tables.h"
 #include "tracking.h"
 
 /* What the table has at a header's height. */
@@ -79,16 +79,23 @@ blocks_can_collide(TrackedTable *table)
 	return table->risky_keys > 0;
 }
 
-/* Is its row newer than this statement? An upsert may not touch such a row. */
+/* Was its row written by a trigger of this statement? An upsert may not touch such a row.
+ */
 static bool
 was_just_restored(const Guard *guard, const Header *header)
 {
 	Chain earlier_chain = *guard->chain;
 	Guard earlier = *guard;
+	bool restored;
 
+	if (!occupants(guard, header).itself)
+		return false;
+	push_snapshot_before_triggers();
 	earlier_chain.snapshot = GetActiveSnapshot();
 	earlier.chain = &earlier_chain;
-	return occupants(guard, header).itself && !occupants(&earlier, header).itself;
+	restored = !occupants(&earlier, header).itself;
+	PopActiveSnapshot();
+	return restored;
 }
 
 static void
@@ -112,16 +119,18 @@ record_tracked(TrackedTable *table, Header *header)
 	if (record_header(guard->chain, header)->outcome == OUTCOME_DUPLICATE &&
 		guard->restore && was_just_restored(guard, header))
 		return false;
-	if (!height_is_contested(guard->chain, header->height) || !blocks_can_collide(table))
+	if (!height_is_contested(guard->chain, header->height))
 		return true;
 
 	canonical = canonical_at(guard->chain, header->height);
 	if (canonical != NULL && keys_equal(canonical->hash.key, header->hash.key))
 	{
-		if (occupants(guard, header).others)
-			tables_retract_losers(guard, header->height);
+		if (blocks_can_collide(table) || guard_is_cheap_to_probe(guard))
+			make_way_for_winner(guard, header->height, blocks_can_collide(table));
 		return true;
 	}
+	if (!blocks_can_collide(table))
+		return true;
 
 	/* A late header may be the first sign of a reorg that the worker is about to see. */
 	if (canonical != NULL ? header->late : !occupants(guard, header).others)

@@ -42,6 +42,28 @@ def test_orphans_reach_the_archive(db, route, retraction):
         assert db.column(f"SELECT id FROM reorg_retracted(NULL::{table})") == [2]
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_rows_that_refer_to_rewound_rows_are_archived_and_listed(db, route):
+    db(f"""{PARTITIONED} {ROUTES[route]}; INSERT INTO child VALUES (2, 2, 'a2', 2);
+           SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 3);
+           SELECT reorg_guard_table('parent', 'c', loader => 'l');
+           SELECT reorg_guard_table('child', 'c')""")
+    db.grow("a", 1, 2)
+    db("SELECT reorg_rewind('c', 'l', 2)")
+    assert db.column("SELECT id FROM reorg_retracted(NULL::child)") == [2]
+    assert db("SELECT tbl::text, from_height FROM reorg_missing()") == [("child", 2)]
+
+
+def test_row_that_never_won_does_not_hold_up_a_table_beyond_another(db):
+    route = f"""CREATE TABLE middle (id int PRIMARY KEY REFERENCES parent {CASCADE});
+                INSERT INTO middle VALUES (2);
+                ALTER TABLE child ADD FOREIGN KEY (refers) REFERENCES middle"""
+    guard(db, route, "immediate", "(3, 3, 'a3', 2)")
+    db.record(2, "b2", "a1")
+    assert db.column("SELECT id FROM parent") == [1]
+    assert db.column("SELECT id FROM reorg_retracted(NULL::child)") == [3]
+
+
 @pytest.mark.parametrize("route", DIRECT)
 def test_cascade_does_not_take_a_right_row(db, route):
     guard(db, DIRECT[route], "immediate", "(1, 1, 'a1', 2)")

@@ -1,6 +1,10 @@
 """Blocks that wait or lose, and orphans that a gap covers, neither block nor pass for right."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+
+from support.database import fails_with, wait_until
 
 UPSERT = "ON CONFLICT (hash) DO UPDATE SET parent_hash = excluded.parent_hash"
 
@@ -65,6 +69,40 @@ def test_rows_with_no_hash_go_with_their_header(db, key):
     assert db.column("TABLE t") == [3] and missing(db) == [4]
 
 
+@pytest.mark.parametrize("hash_column", ["", ", block_hash text"])
+@pytest.mark.parametrize("swept_first", [False, True])
+@pytest.mark.parametrize("unique", [False, True])
+def test_rows_with_no_hash_go_however_their_header_does(db, unique, swept_first, hash_column):
+    track(db)
+    if not unique:
+        db("ALTER TABLE blocks DROP CONSTRAINT blocks_number_key")
+    db(f"""CREATE TABLE t (height bigint, tx text {hash_column});
+           SELECT reorg_guard_table('t', 'c');
+           INSERT INTO blocks VALUES (4, 'b4', 'b3'); INSERT INTO t VALUES (4, 'of b4')""")
+    if swept_first:
+        db.grow("a", 4, 300)
+        db("SELECT reorg_retract()")
+    db("INSERT INTO blocks VALUES (4, 'a4', 'a3')")
+    assert db("TABLE t") == [] and missing(db) == [4]
+
+    db("INSERT INTO t VALUES (4, 'of a4')")
+    db(f"INSERT INTO blocks VALUES (4, 'a4', 'a3') {UPSERT}")
+    db.grow("a", 5, 300)
+    db("SELECT reorg_retract()")
+    assert db.column("SELECT tx FROM t") == ["of a4"] and db.status().state == "ok"
+    assert hashes(db) == ["a1", "a2", "a3", "a4"]
+
+
+def test_rows_with_no_hash_of_a_later_loser_do_not_hold_up_the_winner(db):
+    track(db)
+    db("""CREATE TABLE t (height bigint PRIMARY KEY, previous bigint REFERENCES t);
+          SELECT reorg_guard_table('t', 'c');
+          INSERT INTO blocks VALUES (4, 'b4', 'b3'), (5, 'b5', 'b4');
+          INSERT INTO t VALUES (3, NULL), (4, 3), (5, 4)""")
+    db("INSERT INTO blocks VALUES (4, 'a4', 'a3')")
+    assert db.column("SELECT height FROM t") == [3] and missing(db) == [4, 5]
+
+
 def test_losing_header_does_not_hold_up_its_parent(db):
     track(db, ", fork_choice => 'heaviest'", parent_key="REFERENCES blocks")
     db("""ALTER TABLE blocks DROP CONSTRAINT blocks_number_key;
@@ -91,6 +129,19 @@ def test_upsert_of_a_header_that_was_restored_to_another_partition(db):
     db("INSERT INTO blocks VALUES (3, 'a3', 'a2'), (2, 'a2', 'a1')"
        " ON CONFLICT (number) DO UPDATE SET hash = excluded.hash")
     assert hashes(db) == ["a1", "a2", "a3"]
+
+
+def test_header_that_another_transaction_wrote_was_not_restored(db):
+    track(db, table_settings=", restore => true")
+    insert = "INSERT INTO blocks VALUES (4, 'a4', 'a3')"
+    with db.another() as other, db.another() as watcher, ThreadPoolExecutor() as pool:
+        with other.transaction():
+            other(insert)
+            upserted = pool.submit(db.column, f"{insert} {UPSERT} RETURNING hash")
+            wait_until(lambda: watcher("SELECT pid FROM pg_locks WHERE NOT granted"))
+        assert upserted.result() == ["a4"]
+    with fails_with("23505", "blocks"):
+        db("INSERT INTO blocks VALUES (5, 'a5', 'a4'), (5, 'a5', 'a4')")
 
 
 def test_another_walk_does_not_end_the_wait(db):

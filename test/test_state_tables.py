@@ -219,6 +219,15 @@ def test_cascade_to_a_row_newer_than_the_statement_is_refused(db):
             deleted.result()
 
 
+def test_children_that_the_statement_deletes_itself_are_no_cascade(db):
+    guard(db, f"""{BALANCES};
+        CREATE TABLE t (height int, block_hash text, k int REFERENCES s ON DELETE CASCADE);
+        INSERT INTO t VALUES (0, 'a0', 1); SELECT reorg_guard_table('t', 'c')""")
+    with batch(db):
+        db("WITH gone AS (DELETE FROM t) DELETE FROM s WHERE k = 1")
+    assert db("SELECT k FROM s WHERE k = 1") == []
+
+
 def test_cascade_through_another_state_table_is_refused(db):
     guard(db, f"""{BALANCES};
         CREATE TABLE child (k int PRIMARY KEY REFERENCES s ON DELETE CASCADE);
