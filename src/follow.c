@@ -20,6 +20,9 @@
 /* With no start_height, begin deep enough for the first reorg to find its fork. */
 #define STARTING_DEPTH 128
 
+/* Most reorgs are shallow, so a walk back asks for this many headers, and then for more. */
+#define FIRST_STRIDE 8
+
 /* A node must hold a doubtful head this long: it may be one of several behind a proxy. */
 #define STEADY_POLLS 3
 #define STEADY_MS 2000
@@ -60,6 +63,16 @@ ask_heights(Step *step, FollowStep purpose, int64 from, int64 to)
 	step->follower->step = purpose;
 	node_ask_heights(&step->follower->node, from, to);
 	return STEP_ASKED;
+}
+
+static StepResult
+ask_below(Step *step, FollowStep purpose, const Header *header, int64 lowest)
+{
+	MemoryContext caller = MemoryContextSwitchTo(step->follower->poll_context);
+
+	step->follower->needed = header_copy(header)->parent;
+	MemoryContextSwitchTo(caller);
+	return ask_heights(step, purpose, header->height - 1, Max(lowest, 0));
 }
 
 /* False if the chain was moved or dropped while we waited, and must be read again. */
@@ -158,7 +171,7 @@ start_backfill(Step *step)
 		wanted = Min(wanted, follower->start_height);
 	oldest = wanted < MAX_HEIGHT ? canonical_at_or_above(step->chain, 0) : NULL;
 	if (oldest != NULL && oldest->height > wanted)
-		return ask_heights(step, STEP_BACKFILL, oldest->height - 1, wanted);
+		return ask_below(step, STEP_BACKFILL, oldest, wanted);
 
 	if (!follower->backfilled)
 		private_run("UPDATE reorg_guard.follower SET backfilled = true"
@@ -176,8 +189,6 @@ take_backfill(Step *step, List *headers)
 	Header *first = linitial(headers);
 	ListCell *cell;
 
-	if (!lock_unmoved(step))
-		return STEP_POLL_NOW;
 	if (oldest->parent.key != NULL && !keys_equal(oldest->parent.key, first->hash.key))
 		return fail_to_link(step);
 	foreach (cell, headers)
@@ -191,14 +202,18 @@ static StepResult
 follow_outcome(Step *step, const Decision *decision)
 {
 	Follower *follower = step->follower;
+	Header *head = follower->status.head;
+
+	/* The rest of a losing branch may outweigh ours. */
+	if (decision->outcome == OUTCOME_SIDE && decision->head->height < head->height)
+		decision = record_header(step->chain, head);
 
 	switch (decision->outcome)
 	{
 		case OUTCOME_WAITING:
-			follower->needed = (BlockHash){
-				key_copy(decision->root->parent.key, follower->poll_context),
-				MemoryContextStrdup(follower->poll_context, decision->root->parent.text)};
-			return ask_heights(step, STEP_WALK, decision->root->height - 1, 0);
+			return ask_below(step, STEP_WALK, decision->root,
+							 decision->root->height - FIRST_STRIDE -
+								 Max(head->height - decision->root->height, 0));
 		case OUTCOME_SIDE:
 			return wait_for_node(step, "on a branch that lost to");
 		case OUTCOME_HALTED:
@@ -207,10 +222,9 @@ follow_outcome(Step *step, const Decision *decision)
 			break;
 	}
 	follower->doubt = DOUBT_NONE;
-	if (!is_canonical(step->chain, follower->status.head))
-		return tip_height(step->chain) < follower->status.head->height ? STEP_POLL_NOW
-																	   : STEP_LEVEL;
-	confirm(step, follower->status.head->height);
+	if (!is_canonical(step->chain, head))
+		return tip_height(step->chain) < head->height ? STEP_POLL_NOW : STEP_LEVEL;
+	confirm(step, head->height);
 	return STEP_LEVEL;
 }
 
@@ -298,17 +312,23 @@ take_ancestry(Step *step, List *headers)
 }
 
 static StepResult
-take_walk(Step *step, List *headers)
+take_lower_headers(Step *step, List *headers)
 {
 	Follower *follower = step->follower;
+	const bytea *needed = follower->needed.key;
 
-	if (keys_equal(((Header *) linitial(headers))->hash.key, follower->needed.key))
-		return lock_unmoved(step) ? record_downwards(step, headers) : STEP_POLL_NOW;
-	if (follower->step == STEP_WALK_BY_HASH)
+	if (headers != NIL &&
+		(needed == NULL || keys_equal(((Header *) linitial(headers))->hash.key, needed)))
+	{
+		if (!lock_unmoved(step))
+			return STEP_POLL_NOW;
+		return follower->step == STEP_WALK ? record_downwards(step, headers)
+										   : take_backfill(step, headers);
+	}
+	if (needed == NULL || follower->node.from_height == NO_HEIGHT)
 		return fail_to_link(step);
 
-	/* A cache may go on serving the orphan at that height. */
-	follower->step = STEP_WALK_BY_HASH;
+	/* The chain may skip those heights, or a cache may go on serving an orphan. */
 	node_ask_header(&follower->node, follower->needed.text);
 	return STEP_ASKED;
 }
@@ -321,6 +341,20 @@ reversed(List *headers)
 	for (int i = list_length(headers) - 1; i >= 0; i--)
 		result = lappend(result, list_nth(headers, i));
 	return result;
+}
+
+/* A run that stops short, or beside the head, may be a cache's orphan. */
+static StepResult
+take_conflicting_run(Step *step, List *headers)
+{
+	Follower *follower = step->follower;
+	Header *head = follower->status.head;
+	Header *last = llast(headers);
+
+	if (last->height == head->height ? keys_equal(last->hash.key, head->hash.key)
+									 : last->height == follower->node.to_height)
+		return take_conflict(step, reversed(headers));
+	return follower->is_retry ? take_conflict(step, list_make1(head)) : STEP_POLL_NOW;
 }
 
 static StepResult
@@ -340,7 +374,7 @@ take_catch_up(Step *step, List *headers)
 		return STEP_POLL_NOW;
 	if (step->tip != NULL &&
 		!keys_equal(((Header *) linitial(headers))->parent.key, step->tip->hash.key))
-		return take_conflict(step, reversed(headers));
+		return take_conflicting_run(step, headers);
 	if (!lock_unmoved(step))
 		return STEP_POLL_NOW;
 
@@ -447,13 +481,17 @@ take_first_status(Step *step)
 }
 
 static void
-keep_status(Follower *follower)
+keep_status(Follower *follower, const Header *tip)
 {
 	MemoryContext caller = MemoryContextSwitchTo(follower->poll_context);
 	bool was_syncing = follower->status.syncing;
 
 	follower->status = follower->node.status;
-	follower->status.syncing |= was_syncing && follower->status.syncing_is_unknown;
+
+	/* One that has stopped saying is taken to be syncing until it has passed us. */
+	if (follower->status.syncing_is_unknown && tip != NULL)
+		follower->status.syncing =
+			was_syncing && follower->status.head->height <= tip->height;
 	follower->status.head = header_copy(follower->status.head);
 	follower->status.safe = header_copy(follower->status.safe);
 	follower->status.finalized = header_copy(follower->status.finalized);
@@ -469,7 +507,7 @@ take_status(Step *step)
 	Header *head;
 	Header *recorded;
 
-	keep_status(follower);
+	keep_status(follower, step->tip);
 	head = follower->status.head;
 	if (follower->network != NULL && follower->status.network == NULL)
 		return fail(step, "the node did not say which network it is on");
@@ -533,18 +571,16 @@ dispatch(Step *step)
 		return take_ancestry(step, node->headers);
 	if (purpose == STEP_OUR_TIP)
 		return take_standing_of_tip(step);
+	if (purpose != STEP_CATCH_UP)
+		return take_lower_headers(step, node->headers);
 
 	/* The node's history may begin above where we would like to. */
 	if (node->headers == NIL && step->tip == NULL &&
 		step->follower->start_height == NO_HEIGHT && node->from_height < head)
 		return ask_heights(step, STEP_CATCH_UP, head - (head - node->from_height) / 2,
 						   head);
-	if (node->headers == NIL)
-		return fail(step, node->failure);
-	if (purpose == STEP_CATCH_UP)
-		return take_catch_up(step, node->headers);
-	return purpose == STEP_BACKFILL ? take_backfill(step, node->headers)
-									: take_walk(step, node->headers);
+	return node->headers == NIL ? fail(step, node->failure)
+								: take_catch_up(step, node->headers);
 }
 
 /* Act on the node's answer. "problem" is what status should show, or NULL. */

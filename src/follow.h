@@ -15,7 +15,6 @@ typedef enum FollowStep
 	STEP_CATCH_UP,
 	STEP_ANCESTRY,
 	STEP_WALK,
-	STEP_WALK_BY_HASH,
 	STEP_OUR_TIP,
 	STEP_BACKFILL
 } FollowStep;
@@ -54,7 +53,7 @@ typedef struct Follower
 	MemoryContext poll_context;
 	NodeStatus status;
 	List *unlinked;		   /* headers to record downwards, once ancestry is checked */
-	BlockHash needed;	   /* the next header of a walk */
+	BlockHash needed;	   /* the next header of a walk or a backfill */
 	bytea *tip_key_before; /* our tip before the node was asked; in "context" */
 	bool made_progress;	   /* the last step recorded something */
 

@@ -26,7 +26,8 @@ typedef struct NodeClient
 	MemoryContext contexts[2];
 	int current;
 
-	int64 from_height;
+	int span;		   /* the most heights to ask for at once */
+	int64 from_height; /* NO_HEIGHT unless it asks by height */
 	int64 to_height;
 
 	/* The answer. */

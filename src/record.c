@@ -27,6 +27,17 @@ check_work(Numeric work)
 			 errhint("Pass the block's own work, 0 or more, or NULL to count it as 1.")));
 }
 
+/* The worker's headers carry real work, beside which a loader's 1 would never win. */
+void
+assume_work(const Chain *chain, Header *header)
+{
+	Header *tip;
+
+	if (header->work == NULL && chain->heaviest && chain_is_followed(chain) &&
+		(tip = canonical_tip(chain)) != NULL)
+		header->work = tip->work;
+}
+
 static void
 check_same_block(const Header *recorded, const Header *header)
 {
@@ -395,6 +406,18 @@ is_parent_of_oldest(const Chain *chain, const Header *header)
 		   keys_equal(oldest->parent.key, header->hash.key);
 }
 
+static bool
+is_waited_for(const Chain *chain, const Header *header)
+{
+	List *children = rival_children(chain, header);
+	ListCell *cell;
+
+	foreach (cell, children)
+		if (((Header *) lfirst(cell))->status == STATUS_WAITING)
+			return true;
+	return false;
+}
+
 /* Record a header that others may have been waiting for. */
 static Decision *
 record_link(Chain *chain, Header *header)
@@ -406,7 +429,7 @@ record_link(Chain *chain, Header *header)
 	/* In the middle of a walk back, do not look at the rest of it. */
 	if (has_rival_child(chain, header))
 	{
-		header->late = false;
+		header->late = header->late && !is_waited_for(chain, header);
 		decision = choose_fork(chain, header, NULL, INTENT_OFFER);
 		if (decision->outcome != OUTCOME_WAITING)
 			head = choose_walk_head(chain, header, &walked);

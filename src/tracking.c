@@ -43,8 +43,8 @@ occupants(const Guard *guard, const Header *header)
 }
 
 /*
- * A loader that has not got this far yet may have met an orphan that the worker
- * never saw. One that has is replacing its own blocks, and is believed.
+ * A loader that has not reached the tip may have met an orphan that the worker
+ * never saw. One that is at the tip and brings news is replacing its own blocks.
  */
 static bool
 is_behind_follower(const Guard *guard, const Header *header)
@@ -52,8 +52,10 @@ is_behind_follower(const Guard *guard, const Header *header)
 	const Chain *chain = guard->chain;
 	Header *rival = chain_is_followed(chain) ? canonical_at(chain, header->height) : NULL;
 
-	return rival != NULL && !keys_equal(rival->hash.key, header->hash.key) &&
-		   !occupants(guard, header).others;
+	if (rival == NULL || keys_equal(rival->hash.key, header->hash.key))
+		return false;
+	return recorded_header(chain, header->hash.key) != NULL ||
+		   !occupants(guard, canonical_tip(chain)).itself;
 }
 
 static bool
@@ -116,6 +118,7 @@ record_tracked(TrackedTable *table, Header *header)
 	Header *canonical;
 
 	header->late = is_behind_follower(guard, header);
+	assume_work(guard->chain, header);
 	if (record_header(guard->chain, header)->outcome == OUTCOME_DUPLICATE &&
 		guard->restore && was_just_restored(guard, header))
 		return false;
@@ -133,7 +136,7 @@ record_tracked(TrackedTable *table, Header *header)
 		return true;
 
 	/* A late header may be the first sign of a reorg that the worker is about to see. */
-	if (canonical != NULL ? header->late : !occupants(guard, header).others)
+	if ((canonical == NULL || header->late) && !occupants(guard, header).others)
 		return true;
 	keep_out(guard, header);
 	return false;

@@ -3,7 +3,7 @@
 import pytest
 
 from support.database import fails_with, wait_until
-from support.mock_node import MockEvm, extended, is_poll
+from support.mock_node import MockBitcoin, MockEvm, extended, is_poll
 from support.following import Followed, call_follow, each_protocol
 
 
@@ -193,9 +193,9 @@ def tracked(db, node):
     return followed
 
 
-def insert_headers(db, blocks):
+def insert_headers(db, blocks, on_conflict=""):
     for block in blocks:
-        db("INSERT INTO blocks VALUES (%s, %s, %s)",
+        db(f"INSERT INTO blocks VALUES (%s, %s, %s) {on_conflict}",
            block.height, "0x" + block.hash, "0x" + block.parent)
 
 
@@ -234,6 +234,53 @@ def test_header_table_sends_an_orphan_that_the_follower_never_saw(db, node, trac
     insert_headers(db, node.blocks[7:])
     assert dict(db("SELECT number, hash FROM blocks")) == tracked.node_chain()
     assert tracked.status().state == "ok"
+
+
+@pytest.mark.parametrize("order", ["x5 a5 x5", "a5 x5", "x6 x5", "x5 x6 a5 a6 x6 x5"])
+def test_header_table_that_is_behind_never_moves_the_tip(db, node, tracked, order):
+    tracked.follow()
+    rows = tracked.load()
+    branches = {"a": node.blocks, "x": node.rival(6, 2)}
+    sent = [branches[name[0]][int(name[1])] for name in order.split()]
+    insert_headers(db, node.blocks[:5] + sent + node.blocks[5:], "ON CONFLICT DO NOTHING")
+    node.wait_for_polls()
+    tracked.assert_unharmed(rows)
+    assert dict(db("SELECT number, hash FROM blocks")) == tracked.node_chain()
+
+
+def test_header_table_at_the_tip_replaces_its_own_blocks(db, node, tracked):
+    tracked.follow()
+    tracked.wait_for_tip()
+    db("SELECT reorg_stop_worker()")
+    new = node.rival(2, 3)
+    insert_headers(db, node.blocks + new[9:])
+    assert db.column("SELECT hash FROM blocks_final ORDER BY number") == [
+        "0x" + block.hash for block in new]
+
+
+def test_loader_that_gives_no_work_can_outweigh_the_workers_headers(db):
+    with MockBitcoin() as node:
+        followed = Followed(db, node, settings="fork_choice => 'heaviest'")
+        followed.wait_for_tip()
+        new = node.rival(1, 2)
+        assert record(db, node, new[10:]) == "reorg"
+
+
+def test_heaviest_branch_that_wins_only_after_several_batches(db):
+    class Node(MockEvm):
+        def header(self, block):
+            return block and super().header(block) | {
+                "difficulty": hex(50 if block == heavy else 1)}
+
+    with Node() as node:
+        heavy = node.blocks[-1]
+        followed = Followed(db, node, settings="fork_choice => 'heaviest'", batch_size=10)
+        followed.wait_for_tip()
+        node.reorg(1, 40)
+        followed.wait_for_error("lost")
+        node.mine(40, "b")
+        followed.wait_for_tip()
+        assert followed.histogram() == {1: 1}
 
 
 def test_header_table_ahead_of_the_follower(db, node, tracked):

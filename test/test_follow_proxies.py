@@ -80,6 +80,33 @@ def test_cache_that_serves_an_orphan_by_height(db):
         assert followed.histogram() == {2: 1}
 
 
+@each_protocol
+def test_cached_orphan_above_the_tip_makes_no_reorg(db, mock):
+    with mock() as node, mock() as cache:
+        followed = Followed(db, node)
+        rows = followed.load()
+        cache.reorg(2, 3)
+        node.orphans = cache.blocks
+        node.item_fault = lambda call: call["params"][:1] in ([11], ["0xb"]) and cache.answer(call)
+        node.mine(2)
+        followed.wait_for_tip()
+        followed.assert_unharmed(rows)
+
+
+def test_node_that_stops_saying_whether_it_is_syncing(db):
+    with MockEvm() as node:
+        followed = Followed(db, node)
+        rows = followed.load()
+        node.syncing = True
+        node.wait_for_polls()
+        node.item_fault = lambda call: call["method"] == "eth_syncing" and error(call, -32004)
+        node.reorg(1, 1)
+        followed.wait_for_error("syncing")
+        followed.assert_unharmed(rows)
+        node.mine(1, "b")
+        followed.wait_for_tip()
+
+
 @pytest.mark.parametrize("status", [403, 429, 500, 504])
 def test_gateway_that_refuses_large_batches_in_its_own_way(db, status):
     with MockEvm() as node:

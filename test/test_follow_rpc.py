@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from support.mock_node import MockBitcoin, MockEvm, Reply, calls_of, error, is_poll
+from support.database import wait_until
+from support.mock_node import MockBitcoin, MockEvm, Reply, calls_of, error, extended, is_poll
 from support.following import Followed, each_protocol
 
 # How nodes and providers refuse a batch that is too large.
@@ -144,6 +145,49 @@ def test_heights_that_the_chain_skips(db, batch_size):
         followed.wait_for_tip()
         assert sorted(followed.lineage())[-2:] == [10, 13]
         assert followed.histogram() == {}
+
+
+def test_start_and_reorg_across_long_skips(db):
+    with MockEvm() as node:
+        node.at = lambda height: next((b for b in node.blocks if b.height == height), None)
+        node.blocks = spread = [block._replace(height=20 * block.height) for block in node.blocks]
+        node.height = lambda: node.blocks[-1].height
+        followed = Followed(db, node, start_height=11)
+        wait_until(lambda: db.value("SELECT backfilled FROM reorg_guard.follower"))
+        node.blocks = [block._replace(height=20 * place)
+                       for place, block in enumerate(extended(spread[:-3], 4, "b"))]
+        followed.wait_for(tip_height=220, last_error=None)
+        assert followed.histogram() == {3: 1}
+
+
+@each_protocol
+def test_provider_with_a_budget_of_calls(db, mock):
+    budget = 0
+
+    def spend(body):
+        nonlocal budget
+        budget -= len(calls_of(body))
+        if budget < 0:
+            budget = 50
+            return Reply(error(None, -32005), 429)
+
+    with mock(height=200) as node:
+        node.fault = spend
+        followed = Followed(db, node)
+        followed.wait_for(tip_height=200)
+        node.reorg(60, 61)
+        followed.wait_for(tip_height=201)
+        assert followed.histogram() == {60: 1}
+
+
+def test_shallow_reorg_asks_for_few_headers(db):
+    with MockEvm(height=200) as node:
+        followed = Followed(db, node)
+        followed.wait_for_tip()
+        node.requests.clear()
+        node.reorg(2, 2)
+        followed.wait_for_tip()
+        assert max(len(calls_of(request.body)) for request in node.requests) < 10
 
 
 def test_retry_after_and_back_off(db):
