@@ -489,9 +489,9 @@ keep_status(Follower *follower, const Header *tip)
 	follower->status = follower->node.status;
 
 	/* One that has stopped saying is taken to be syncing until it has passed us. */
-	if (follower->status.syncing_is_unknown && tip != NULL)
+	if (follower->status.syncing_is_unknown && was_syncing)
 		follower->status.syncing =
-			was_syncing && follower->status.head->height <= tip->height;
+			tip == NULL || follower->status.head->height <= tip->height;
 	follower->status.head = header_copy(follower->status.head);
 	follower->status.safe = header_copy(follower->status.safe);
 	follower->status.finalized = header_copy(follower->status.finalized);

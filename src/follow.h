@@ -41,6 +41,7 @@ typedef struct Follower
 
 	NodeClient node;
 	FollowStep step;
+	FollowStep paused; /* to go on with at next_poll, or STEP_IDLE */
 	TimestampTz next_poll;
 	TimestampTz poll_began;
 	bool is_retry; /* the last poll was cut short with nothing done */

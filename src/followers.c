@@ -18,6 +18,7 @@
 #define SHORTEST_BACK_OFF_MS 100
 #define LONGEST_BACK_OFF_MS 10000
 #define LONGEST_RETRY_AFTER_SECONDS 3600
+#define LONGEST_PAUSE_SECONDS 60
 #define MAX_DOUBLINGS 10
 
 enum
@@ -213,7 +214,7 @@ static void
 rest(Follower *follower, TimestampTz since, int64 milliseconds)
 {
 	http_cancel(follower->node.rpc.http);
-	follower->step = STEP_IDLE;
+	follower->step = follower->paused = STEP_IDLE;
 	follower->next_poll = TimestampTzPlusMilliseconds(since, milliseconds);
 }
 
@@ -228,6 +229,31 @@ back_off(Follower *follower, const char *problem)
 	delay = Max(Min(delay, LONGEST_BACK_OFF_MS), follower->poll_ms);
 	set_problem(follower, problem);
 	rest(follower, GetCurrentTimestamp(), Max(delay, asked));
+}
+
+/* Under a rate limit, a poll that began again each time might never get to its end. */
+static void
+pause_step(Follower *follower)
+{
+	FollowStep step = follower->step;
+
+	/* A request that got through shows that the last pause was long enough. */
+	if (follower->node.rpc.sent_from > 0 || step != STEP_STATUS)
+		follower->failures = Min(follower->failures, follower->node.rpc.resumes - 1);
+	back_off(follower, follower->node.rpc.failure);
+	if (follower->node.rpc.retry_after <= LONGEST_PAUSE_SECONDS)
+		follower->paused = step;
+}
+
+static void
+begin_or_resume(Follower *follower)
+{
+	follower->poll_began = GetCurrentTimestamp();
+	follower->step = follower->paused;
+	if (follower->step == STEP_IDLE)
+		follow_begin_poll(follower);
+	else
+		node_resume(&follower->node);
 }
 
 static void
@@ -273,16 +299,15 @@ step(Follower *follower)
 
 		if (progress == RPC_FAILED)
 			back_off(follower, follower->node.failure);
+		else if (progress == RPC_THROTTLED)
+			pause_step(follower);
 		else if (progress == RPC_DONE)
 			take_answer(follower);
 	}
 	if (follower->error_is_unsaved)
 		save_problem(follower);
 	if (follower->step == STEP_IDLE && GetCurrentTimestamp() >= follower->next_poll)
-	{
-		follower->poll_began = GetCurrentTimestamp();
-		follow_begin_poll(follower);
-	}
+		begin_or_resume(follower);
 }
 
 /* Called outside a transaction. Returns when the next poll is due. */

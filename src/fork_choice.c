@@ -133,6 +133,7 @@ trace_branch(const Chain *chain, Decision *decision)
 
 		if (chain->heaviest)
 			add_work(&work, header);
+		decision->lacks_work |= header->work == NULL;
 		if (parent != NULL)
 			check_parent_height(header, parent);
 		if (parent == NULL || parent->status == STATUS_CANONICAL)
@@ -246,6 +247,7 @@ measure_removal(const Chain *chain, Decision *decision, Intent intent)
 			decision->exact = false;
 		if (chain->heaviest)
 			add_work(&work, header);
+		decision->lacks_work |= header->work == NULL;
 		previous = header->height;
 		if (below != NULL)
 			header_free(below);
@@ -364,7 +366,8 @@ repeat_refusal(const Chain *chain, Decision *decision)
 	else
 	{
 		deficit = work_minus(refusal->deficit, header_work(head));
-		holds = work_compare(deficit, int64_to_numeric(0)) >= 0;
+		holds = work_compare(deficit, int64_to_numeric(0)) >= 0 &&
+				(head->work != NULL || !chain_is_followed(chain));
 	}
 	if (!holds)
 		return false;
@@ -397,6 +400,13 @@ static Decision *
 settle_conflict(const Chain *chain, Decision *decision, Numeric branch_work, Intent intent)
 {
 	Numeric removed_work = measure_removal(chain, decision, intent);
+
+	/* The worker's headers carry real work, beside which a loader's 1 would never count. */
+	if (chain->heaviest && decision->lacks_work && chain_is_followed(chain))
+	{
+		branch_work = int64_to_numeric(decision->below_head.count + 1);
+		removed_work = int64_to_numeric(decision->depth);
+	}
 
 	/* A canonical child vouches for the branch, whatever its work. */
 	if (intent == INTENT_OFFER && decision->rejoin == NULL && chain->heaviest &&

@@ -52,6 +52,7 @@ typedef struct Decision
 	int64 highest_removed;
 	int depth;
 	bool exact;
+	bool lacks_work;  /* some header of either branch has none */
 	bool in_backfill; /* they end at a gap: old_tip is their top, and all above stays */
 
 	const char *halt_reason;

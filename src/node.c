@@ -16,7 +16,7 @@ node_open(NodeClient *node, const Protocol *protocol, const Endpoint *endpoint,
 		  int batch_size)
 {
 	node->protocol = protocol;
-	node->span = node->rpc.limit = node->rpc.max_limit = batch_size;
+	node->rpc.limit = node->rpc.max_limit = batch_size;
 	for (size_t i = 0; i < lengthof(node->contexts); i++)
 		node->contexts[i] = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard reply",
 												  ALLOCSET_DEFAULT_SIZES);
@@ -58,12 +58,12 @@ direction(const NodeClient *node)
 	return node->to_height >= node->from_height ? 1 : -1;
 }
 
-/* Upwards or downwards. A long range is cut short. */
+/* Upwards or downwards. A long range is cut to one batch. */
 void
 node_ask_heights(NodeClient *node, int64 from, int64 to)
 {
 	MemoryContext caller = begin_question(node);
-	int64 reach = node->span - 1;
+	int64 reach = node->rpc.max_limit - 1;
 	List *calls = NIL;
 
 	node->from_height = from;
@@ -221,18 +221,13 @@ take_answer(NodeClient *node, List *calls)
 	return RPC_DONE;
 }
 
-/* A failure loses the whole answer, so under a rate limit only a short one gets through. */
-static void
-adapt_span(NodeClient *node, RpcProgress progress)
+void
+node_resume(NodeClient *node)
 {
-	int asked = (int) ((node->to_height - node->from_height) * direction(node) + 1);
+	MemoryContext caller = MemoryContextSwitchTo(node->contexts[node->current]);
 
-	if (node->from_height == NO_HEIGHT)
-		return;
-	if (progress == RPC_FAILED)
-		node->span = Max(asked / 2, 1);
-	else if (progress == RPC_DONE && asked == node->span)
-		node->span = Min(2 * asked, node->rpc.max_limit);
+	rpc_resume(&node->rpc);
+	MemoryContextSwitchTo(caller);
 }
 
 RpcProgress
@@ -245,7 +240,6 @@ node_poll(NodeClient *node)
 		node->failure = node->rpc.failure;
 	else if (progress == RPC_DONE)
 		progress = take_answer(node, node->rpc.calls);
-	adapt_span(node, progress);
 	MemoryContextSwitchTo(caller);
 	return progress;
 }

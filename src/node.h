@@ -26,7 +26,6 @@ typedef struct NodeClient
 	MemoryContext contexts[2];
 	int current;
 
-	int span;		   /* the most heights to ask for at once */
 	int64 from_height; /* NO_HEIGHT unless it asks by height */
 	int64 to_height;
 
@@ -43,6 +42,7 @@ extern void node_ask_status(NodeClient *node, bool with_marks);
 extern void node_ask_heights(NodeClient *node, int64 from, int64 to);
 extern void node_ask_header(NodeClient *node, const char *hash);
 extern void node_ask_standing(NodeClient *node, const Header *header);
+extern void node_resume(NodeClient *node);
 extern RpcProgress node_poll(NodeClient *node);
 
 #endif

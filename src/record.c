@@ -27,17 +27,6 @@ check_work(Numeric work)
 			 errhint("Pass the block's own work, 0 or more, or NULL to count it as 1.")));
 }
 
-/* The worker's headers carry real work, beside which a loader's 1 would never win. */
-void
-assume_work(const Chain *chain, Header *header)
-{
-	Header *tip;
-
-	if (header->work == NULL && chain->heaviest && chain_is_followed(chain) &&
-		(tip = canonical_tip(chain)) != NULL)
-		header->work = tip->work;
-}
-
 static void
 check_same_block(const Header *recorded, const Header *header)
 {

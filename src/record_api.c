@@ -117,7 +117,6 @@ reorg_record_block(PG_FUNCTION_ARGS)
 	chain = chain_lock(name);
 	check_expected_head(chain, expected);
 	refuse_checkpoint_if_followed(chain, header);
-	assume_work(chain, header);
 	return outcome_row(fcinfo, record_header(chain, header));
 }
 

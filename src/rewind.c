@@ -160,12 +160,6 @@ finish_plan(Rewind *rewind, int64 fork_height)
 	return rewind;
 }
 
-static void
-note_row(const RowGroup *group, void *found)
-{
-	*(bool *) found = true;
-}
-
 /* A loader goes back below its start only if its tables have rows there. */
 static int64
 first_height_above(const Rewind *rewind, const Loader *loader, const Reorg *reorg)
@@ -180,7 +174,7 @@ first_height_above(const Rewind *rewind, const Loader *loader, const Reorg *reor
 		Target *target = lfirst(cell);
 
 		if (target->loader == loader && target->guard->kind != GUARD_STATE)
-			survey(target->guard, below_start, note_row, &found);
+			found |= has_rows(target->guard, below_start);
 	}
 	return found ? below_start.from : Max(below_start.from, loader->first_height);
 }

@@ -5,7 +5,7 @@
  * Replies are matched to calls by id, in any order. Nodes refuse a batch that is
  * too large in several ways and seldom say what would fit, so any of those halves
  * the request, down to one call sent bare. It grows again more slowly each time.
- * After a failure one call goes alone, which tells a refused size from an outage.
+ * A request that is throttled can be sent again, with the earlier answers kept.
  */
 #include "postgres.h"
 
@@ -21,8 +21,10 @@
 #define HTTP_TOO_LARGE 413
 #define HTTP_TOO_MANY_REQUESTS 429
 #define HTTP_BAD_GATEWAY 502
+#define HTTP_UNAVAILABLE 503
 
 #define MAX_PATIENCE 256
+#define MAX_RESUMES 3
 
 typedef enum ReplyKind
 {
@@ -67,7 +69,7 @@ post_next_calls(RpcClient *client)
 	bool bare;
 
 	client->sent_count = Min(client->limit, list_length(client->calls) - client->sent_from);
-	if (client->one_by_one || client->last_served == 0)
+	if (client->one_by_one)
 		client->sent_count = 1;
 	bare = client->sent_count == 1;
 
@@ -88,13 +90,34 @@ post_next_calls(RpcClient *client)
 	http_post(client->http, body.data);
 }
 
+static bool
+has_optional_call(List *calls)
+{
+	ListCell *cell;
+
+	foreach (cell, calls)
+		if (((RpcCall *) lfirst(cell))->optional)
+			return true;
+	return false;
+}
+
 void
 rpc_send(RpcClient *client, List *calls)
 {
 	client->calls = calls;
 	client->limit_before = client->limit;
-	client->one_by_one = false;
+	client->one_by_one = client->refuses_methods && has_optional_call(calls);
+	if (client->one_by_one)
+		client->refuses_methods = false;
 	client->sent_from = 0;
+	client->resumes = 0;
+	rpc_resume(client);
+}
+
+/* Send the next request: after RPC_THROTTLED, the one that was refused. */
+void
+rpc_resume(RpcClient *client)
+{
 	client->failure = NULL;
 	client->retry_after = 0;
 	post_next_calls(client);
@@ -168,6 +191,7 @@ static void
 note_served(RpcClient *client)
 {
 	client->last_served = client->sent_count;
+	client->resumes = 0;
 
 	/* Then that refusal was not for the size. */
 	if (client->sent_count >= client->last_refused)
@@ -179,17 +203,6 @@ note_served(RpcClient *client)
 	}
 }
 
-/* A gateway may refuse a request for one of its methods, which says nothing of size. */
-static bool
-split_optional_calls(RpcClient *client)
-{
-	if (client->sent_count == 1)
-		return false;
-	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
-		client->one_by_one |= ((RpcCall *) list_nth(client->calls, i))->optional;
-	return client->one_by_one;
-}
-
 /* The node is saying "not now", so it is not asked again at once. */
 static bool
 is_turned_away(const HttpReply *reply)
@@ -199,17 +212,31 @@ is_turned_away(const HttpReply *reply)
 		   (reply->status != HTTP_OK && reply->retry_after > 0);
 }
 
+static bool
+is_throttled(const HttpReply *reply)
+{
+	return reply->failure == NULL &&
+		   (reply->status == HTTP_TOO_MANY_REQUESTS || reply->status == HTTP_UNAVAILABLE);
+}
+
 /* Some providers refuse a batch with one error for each call. */
 static bool
 every_call_failed(const RpcClient *client)
 {
+	bool any_needed = false;
+
 	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
-		if (!((RpcCall *) list_nth(client->calls, i))->failed)
+	{
+		const RpcCall *call = list_nth(client->calls, i);
+
+		if (!call->failed)
 			return false;
-	return client->sent_count > 1;
+		any_needed |= !call->optional;
+	}
+	return any_needed && client->sent_count > 1;
 }
 
-/* Sent alone, and refused with no JSON-RPC error: by a gateway that lists its methods. */
+/* Sent alone and refused, with or without an error: by a gateway that lists its methods. */
 static bool
 pass_over_refused_call(RpcClient *client, const HttpReply *reply)
 {
@@ -217,8 +244,14 @@ pass_over_refused_call(RpcClient *client, const HttpReply *reply)
 
 	if (client->sent_count > 1 || !call->optional || reply->status < HTTP_BAD_REQUEST)
 		return false;
+	if (!call->answered)
+		call->error_code = 0;
 	call->answered = call->failed = true;
-	call->error_code = 0;
+
+	/* So it was not the size of a batch that it refused. */
+	if (!client->one_by_one)
+		client->limit = client->max_limit;
+	client->one_by_one = client->refuses_methods = true;
 	return true;
 }
 
@@ -276,14 +309,11 @@ take_reply(RpcClient *client, const HttpReply *reply)
 
 	/* Bitcoin Core sends its errors with status 404 or 500. */
 	kind = read_reply(client, reply);
-	if (kind == REPLY_ANSWERS || pass_over_refused_call(client, reply))
+	if (pass_over_refused_call(client, reply) || kind == REPLY_ANSWERS)
 		return move_on(client);
 	if (kind == REPLY_TOO_LARGE)
 		return fail(client, "the node's reply holds too many values");
 
-	if ((kind == REPLY_OTHER_JSON || reply->status >= HTTP_BAD_REQUEST) &&
-		reply->retry_after == 0 && split_optional_calls(client))
-		return RPC_WAITING;
 	if ((kind == REPLY_OTHER_JSON || reply->status == HTTP_TOO_LARGE ||
 		 reply->status == HTTP_BAD_REQUEST) &&
 		reply->retry_after == 0 && halve_request(client))
@@ -293,6 +323,20 @@ take_reply(RpcClient *client, const HttpReply *reply)
 	return fail(client, kind == REPLY_OTHER_JSON
 							? "the node's reply does not answer the request"
 							: "the node's reply is not valid JSON");
+}
+
+/* Whatever the node called its refusal, it may have been for the request's size. */
+static RpcProgress
+take_failure(RpcClient *client, const HttpReply *reply)
+{
+	bool again = client->last_served == 0;
+
+	if (again || reply->oversized ||
+		(client->sent_count > client->last_served && !is_throttled(reply)))
+		halve_request(client);
+	client->last_served = 0;
+	return is_throttled(reply) && client->resumes++ < MAX_RESUMES ? RPC_THROTTLED
+																  : RPC_FAILED;
 }
 
 /* Call in the memory context in which the batch was sent. */
@@ -307,12 +351,5 @@ rpc_poll(RpcClient *client)
 	progress = take_reply(client, reply);
 	if (progress == RPC_WAITING)
 		post_next_calls(client);
-	else if (progress == RPC_FAILED)
-	{
-		/* Whatever the node called its refusal, it has just served a smaller request. */
-		if (client->sent_count > client->last_served || reply->oversized)
-			halve_request(client);
-		client->last_served = 0;
-	}
-	return progress;
+	return progress == RPC_FAILED ? take_failure(client, reply) : progress;
 }

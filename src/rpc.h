@@ -30,11 +30,13 @@ typedef struct RpcClient
 	int patience;	 /* successes before the limit is raised again */
 	int last_served; /* calls in the last request, or 0 if it failed */
 	int last_refused;
+	bool refuses_methods; /* an optional one, and any batch that has it */
 
 	/* The batch under way, in the caller's memory context. */
 	List *calls;
 	int limit_before;
 	bool one_by_one;
+	int resumes; /* in a row */
 	int sent_from;
 	int sent_count;
 
@@ -46,12 +48,14 @@ typedef enum RpcProgress
 {
 	RPC_WAITING,
 	RPC_DONE,
+	RPC_THROTTLED, /* a failure after which the batch can go on */
 	RPC_FAILED
 } RpcProgress;
 
 extern List *rpc_add(List *calls, const char *method, const char *params);
 extern List *rpc_add_optional(List *calls, const char *method, const char *params);
 extern void rpc_send(RpcClient *client, List *calls);
+extern void rpc_resume(RpcClient *client);
 extern RpcProgress rpc_poll(RpcClient *client);
 extern const char *rpc_call_failure(const RpcCall *call);
 

@@ -131,6 +131,21 @@ survey(const Guard *guard, Heights heights, GroupCallback callback, void *arg)
 	judge_free(self.judge);
 }
 
+static void
+note_row(const RowGroup *group, void *found)
+{
+	*(bool *) found = true;
+}
+
+bool
+has_rows(const Guard *guard, Heights heights)
+{
+	bool found = false;
+
+	survey(guard, heights, note_row, &found);
+	return found;
+}
+
 /* The columns of reorg_guard.row_group. */
 enum
 {

@@ -32,5 +32,6 @@ extern Heights height_range(int64 from, int64 to);
 extern Heights height_list(Int64List ascending);
 extern char *height_condition(const GuardSql *sql, Heights heights);
 extern void survey(const Guard *guard, Heights heights, GroupCallback callback, void *arg);
+extern bool has_rows(const Guard *guard, Heights heights);
 
 #endif

@@ -14,6 +14,9 @@
 #include "survey.h"
 #include "tracking.h"
 
+/* A loader this close to the tip may see a reorg before the worker does. */
+#define LEVEL_BLOCKS 16
+
 /* What the table has at a header's height. */
 typedef struct Occupants
 {
@@ -42,9 +45,17 @@ occupants(const Guard *guard, const Header *header)
 	return found;
 }
 
+static bool
+is_level(const Guard *guard)
+{
+	int64 tip = tip_height(guard->chain);
+
+	return has_rows(guard, height_range(Max(tip - LEVEL_BLOCKS, 0), tip));
+}
+
 /*
- * A loader that has not reached the tip may have met an orphan that the worker
- * never saw. One that is at the tip and brings news is replacing its own blocks.
+ * A loader may have met an orphan, whether or not the worker saw it. It is believed
+ * only if it keeps up with the chain, and replaces its own block with a new one.
  */
 static bool
 is_behind_follower(const Guard *guard, const Header *header)
@@ -55,7 +66,7 @@ is_behind_follower(const Guard *guard, const Header *header)
 	if (rival == NULL || keys_equal(rival->hash.key, header->hash.key))
 		return false;
 	return recorded_header(chain, header->hash.key) != NULL ||
-		   !occupants(guard, canonical_tip(chain)).itself;
+		   !occupants(guard, rival).itself || !is_level(guard);
 }
 
 static bool
@@ -118,7 +129,6 @@ record_tracked(TrackedTable *table, Header *header)
 	Header *canonical;
 
 	header->late = is_behind_follower(guard, header);
-	assume_work(guard->chain, header);
 	if (record_header(guard->chain, header)->outcome == OUTCOME_DUPLICATE &&
 		guard->restore && was_just_restored(guard, header))
 		return false;

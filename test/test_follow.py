@@ -238,9 +238,10 @@ def test_header_table_sends_an_orphan_that_the_follower_never_saw(db, node, trac
 
 @pytest.mark.parametrize("order", ["x5 a5 x5", "a5 x5", "x6 x5", "x5 x6 a5 a6 x6 x5"])
 def test_header_table_that_is_behind_never_moves_the_tip(db, node, tracked, order):
+    branches = {"x": node.rival(6, 2), "a": node.blocks}
+    node.mine(20)
     tracked.follow()
     rows = tracked.load()
-    branches = {"a": node.blocks, "x": node.rival(6, 2)}
     sent = [branches[name[0]][int(name[1])] for name in order.split()]
     insert_headers(db, node.blocks[:5] + sent + node.blocks[5:], "ON CONFLICT DO NOTHING")
     node.wait_for_polls()
@@ -248,22 +249,31 @@ def test_header_table_that_is_behind_never_moves_the_tip(db, node, tracked, orde
     assert dict(db("SELECT number, hash FROM blocks")) == tracked.node_chain()
 
 
-def test_header_table_at_the_tip_replaces_its_own_blocks(db, node, tracked):
+def test_header_table_that_fills_a_hole_with_an_orphan(db, node, tracked):
+    tracked.follow()
+    rows = tracked.load()
+    insert_headers(db, node.blocks[:8] + node.blocks[9:] + node.rival(3, 1)[-1:])
+    node.wait_for_polls()
+    tracked.assert_unharmed(rows)
+
+
+@pytest.mark.parametrize("loaded", [10, 9])
+def test_header_table_near_the_tip_replaces_its_own_blocks(db, node, tracked, loaded):
     tracked.follow()
     tracked.wait_for_tip()
     db("SELECT reorg_stop_worker()")
     new = node.rival(2, 3)
-    insert_headers(db, node.blocks + new[9:])
+    insert_headers(db, node.blocks[:loaded + 1] + new[9:])
     assert db.column("SELECT hash FROM blocks_final ORDER BY number") == [
         "0x" + block.hash for block in new]
 
 
-def test_loader_that_gives_no_work_can_outweigh_the_workers_headers(db):
+def test_loader_that_gives_no_work_is_weighed_by_its_blocks(db):
     with MockBitcoin() as node:
         followed = Followed(db, node, settings="fork_choice => 'heaviest'")
         followed.wait_for_tip()
-        new = node.rival(1, 2)
-        assert record(db, node, new[10:]) == "reorg"
+        assert record(db, node, node.rival(2, 2)[9:]) == "side"
+        assert record(db, node, node.rival(2, 3)[11:]) == "reorg"
 
 
 def test_heaviest_branch_that_wins_only_after_several_batches(db):

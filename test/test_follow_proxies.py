@@ -93,6 +93,16 @@ def test_cached_orphan_above_the_tip_makes_no_reorg(db, mock):
         followed.assert_unharmed(rows)
 
 
+def test_failed_call_does_not_start_a_chain_on_a_syncing_node(db):
+    with MockEvm() as node:
+        node.syncing = True
+        followed = Followed(db, node)
+        followed.wait_for_error("syncing")
+        node.item_fault = lambda call: call["method"] == "eth_syncing" and error(call, -32005)
+        node.wait_for_polls(2)
+        assert followed.status().state == "empty"
+
+
 def test_node_that_stops_saying_whether_it_is_syncing(db):
     with MockEvm() as node:
         followed = Followed(db, node)

@@ -161,15 +161,16 @@ def test_start_and_reorg_across_long_skips(db):
 
 
 @each_protocol
-def test_provider_with_a_budget_of_calls(db, mock):
+@pytest.mark.parametrize("status, call_price, request_price", [(429, 1, 0), (503, 0, 50)])
+def test_provider_with_a_budget(db, mock, status, call_price, request_price):
     budget = 0
 
     def spend(body):
         nonlocal budget
-        budget -= len(calls_of(body))
+        budget -= request_price + call_price * len(calls_of(body))
         if budget < 0:
             budget = 50
-            return Reply(error(None, -32005), 429)
+            return Reply(error(None, -32005), status)
 
     with mock(height=200) as node:
         node.fault = spend
@@ -178,6 +179,14 @@ def test_provider_with_a_budget_of_calls(db, mock):
         node.reorg(60, 61)
         followed.wait_for(tip_height=201)
         assert followed.histogram() == {60: 1}
+
+
+def test_poll_settles_on_a_small_batch_limit(db):
+    with MockEvm() as node:
+        node.fault = lambda body: len(calls_of(body)) > 3 and Reply(b"", 413)
+        Followed(db, node).wait_for_tip()
+        node.wait_for_polls(60)
+        assert sum(len(calls_of(request.body)) > 3 for request in node.requests) < 15
 
 
 def test_shallow_reorg_asks_for_few_headers(db):
