@@ -1,7 +1,10 @@
 import itertools
+import os
+import shutil
 
 import pytest
 
+from support.anvil import EvmNode
 from support.cluster import SHARED_DATA, Cluster
 
 _numbers = itertools.count()
@@ -29,3 +32,11 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public test data in ../shared/data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture
+def anvil(tmp_path):
+    if not shutil.which(os.environ.get("ANVIL", "anvil")):
+        pytest.skip("anvil is absent")
+    with EvmNode("--state", str(tmp_path / "state.json")) as node:
+        yield node

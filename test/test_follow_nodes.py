@@ -1,43 +1,13 @@
 """The worker follows a real Anvil and a real litecoind at once."""
 
-import os
 import shutil
 from collections import Counter
 
 import pytest
 
-from devnet import Anvil
 from support.cluster import Cluster
 from support.litecoind import Litecoind
 from support.following import Followed
-
-GENESIS_TIME = 1_700_000_000
-
-
-class EvmNode(Anvil):
-    """A block's time tells its height and branch, so mining a branch again repeats its hashes."""
-
-    protocol = "evm"
-
-    def __init__(self, *arguments):
-        super().__init__("--timestamp", str(GENESIS_TIME), "--accounts", "1", *arguments)
-
-    def mine(self, count=1, branch="a"):
-        first = self.height() + 1
-        for height in range(first, first + count):
-            self("evm_mine", GENESIS_TIME + 1000 * height + ord(branch))
-
-    def reorg(self, depth, length, branch="b"):
-        self("anvil_rollback", depth)
-        self.mine(length, branch)
-
-
-@pytest.fixture
-def anvil(tmp_path):
-    if not shutil.which(os.environ.get("ANVIL", "anvil")):
-        pytest.skip("anvil is absent")
-    with EvmNode("--state", str(tmp_path / "state.json")) as node:
-        yield node
 
 
 @pytest.fixture
