@@ -198,7 +198,10 @@ def test_cascade_into_an_append_only_table_is_refused(db, definition, action, wr
         SELECT reorg_guard_table('t', 'c', loader => 'l')""")
     with batch(db):
         db("INSERT INTO t VALUES (1, 'a1', 1); UPDATE s SET n = 0, tag = tag || 'x'")
-    with fails_with("23503", "append-only"), batch(db):
+
+    # Before 15, a move between partitions is a DELETE to the key, which refuses it itself.
+    by_key = "|still referenced" if db.connection.info.server_version < 150000 else ""
+    with fails_with("23503", f"append-only{by_key}"), batch(db):
         db(write, 1)
     with batch(db):
         db(write, 2)
