@@ -306,6 +306,16 @@ newest_waiting(const Chain *chain)
 	return first_and_end(&scan, BackwardScanDirection);
 }
 
+/* Is any header at these heights off the canonical chain? */
+bool
+has_rivals(const Chain *chain, int64 from, int64 to)
+{
+	StoreScan scan;
+
+	lineage_scan(&scan, chain, HEADER_RIVAL, from, to);
+	return first_and_end(&scan, ForwardScanDirection) != NULL;
+}
+
 bool
 has_rival_child(const Chain *chain, const Header *parent)
 {

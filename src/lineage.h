@@ -57,6 +57,7 @@ extern Header *canonical_at_or_below(const Chain *chain, int64 height);
 extern Header *canonical_at_or_above(const Chain *chain, int64 height);
 extern Header *superseded_at_or_above(const Chain *chain, int64 height, int64 reorg_id);
 extern Header *newest_waiting(const Chain *chain);
+extern bool has_rivals(const Chain *chain, int64 from, int64 to);
 extern bool has_rival_child(const Chain *chain, const Header *parent);
 extern List *rival_children(const Chain *chain, const Header *parent);
 extern int64 tip_height(const Chain *chain);

@@ -503,16 +503,10 @@ void
 record_run(Chain *chain, List *headers)
 {
 	int64 tip = tip_height(chain);
-	StoreScan scan;
 	ListCell *cell;
-	bool contested;
-
-	lineage_scan(&scan, chain, HEADER_RIVAL, tip + 1, MAX_HEIGHT);
-	contested = scan_next(&scan, ForwardScanDirection);
-	scan_end(&scan);
 
 	/* With nothing recorded above the tip, there is no choice to make. */
-	if (!contested && !chain->waiting)
+	if (!has_rivals(chain, tip + 1, MAX_HEIGHT) && !chain->waiting)
 		headers_append(chain, tip, headers);
 	else
 		foreach (cell, headers)

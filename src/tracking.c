@@ -70,18 +70,6 @@ is_behind_follower(const Guard *guard, const Header *header)
 }
 
 static bool
-height_is_contested(const Chain *chain, int64 height)
-{
-	StoreScan scan;
-	bool found;
-
-	lineage_scan(&scan, chain, HEADER_RIVAL, height, height);
-	found = scan_next(&scan, ForwardScanDirection);
-	scan_end(&scan);
-	return found;
-}
-
-static bool
 blocks_can_collide(TrackedTable *table)
 {
 	if (table->risky_keys < 0)
@@ -92,8 +80,7 @@ blocks_can_collide(TrackedTable *table)
 	return table->risky_keys > 0;
 }
 
-/* Was its row written by a trigger of this statement? An upsert may not touch such a row.
- */
+/* Did a trigger of this statement write its row? An upsert may not touch such a row. */
 static bool
 was_just_restored(const Guard *guard, const Header *header)
 {
@@ -132,7 +119,7 @@ record_tracked(TrackedTable *table, Header *header)
 	if (record_header(guard->chain, header)->outcome == OUTCOME_DUPLICATE &&
 		guard->restore && was_just_restored(guard, header))
 		return false;
-	if (!height_is_contested(guard->chain, header->height))
+	if (!has_rivals(guard->chain, header->height, header->height))
 		return true;
 
 	canonical = canonical_at(guard->chain, header->height);

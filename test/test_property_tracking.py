@@ -6,9 +6,9 @@ import random
 import pytest
 
 from support.following import Followed
+from support.model_rows import SWEEP_DEPTH
 
 STEPS = 70
-SWEEP_DEPTH = 256
 
 # Each table, and its column that says which block a row came from.
 TABLES = {"blocks": "hash", "hashed": "block_hash", "hashless": "origin"}
