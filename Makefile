@@ -1,14 +1,20 @@
 EXTENSION = reorg_guard
-EXTVERSION = 1.0
+EXTVERSION = 1.1
 MODULE_big = reorg_guard
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(wildcard $(HERE)src/*.c))
 HERE := $(dir $(firstword $(MAKEFILE_LIST)))
 
-# The install script is these files, joined in this order.
-SCHEMA = tables internals chains lineage loaders columns preflight views guards \
+# An install and an update run the same replaceable files, in this order.
+REPLACEABLE = internals chains lineage loaders columns preflight views guards \
 	foreign_keys state missing history maintenance follow layouts ddl \
-	status evidence audit manifest metrics rights
-DATA_built = reorg_guard--$(EXTVERSION).sql
+	status evidence audit manifest metrics finish/old_dumps finish/rights \
+	finish/event_triggers
+schema_files = $(1:%=$(HERE)schema/%.sql)
+
+INSTALL_SQL = reorg_guard--$(EXTVERSION).sql
+UPDATE_SQL = reorg_guard--1.0--$(EXTVERSION).sql
+DATA = $(patsubst $(HERE)%,%,$(wildcard $(HERE)schema/released/*.sql))
+DATA_built = $(INSTALL_SQL) $(UPDATE_SQL)
 
 REGRESS = $(sort $(basename $(notdir $(wildcard $(HERE)sql/*.sql))))
 REGRESS_OPTS = --load-extension=reorg_guard
@@ -41,7 +47,11 @@ include $(PGXS)
 override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
 endif
 
-$(DATA_built): $(SCHEMA:%=$(HERE)schema/%.sql)
+$(INSTALL_SQL): $(call schema_files,tables/tables tables/types $(REPLACEABLE) finish/install)
+	cat $^ > $@
+
+$(UPDATE_SQL): $(call schema_files,updates/prepare updates/1.0--$(EXTVERSION) \
+		$(REPLACEABLE) finish/rebuild_views finish/update)
 	cat $^ > $@
 
 reorg_replay: $(wildcard $(HERE)tools/*.[ch])

@@ -11,6 +11,7 @@
 #include "capture.h"
 #include "chain.h"
 #include "fork_choice.h"
+#include "version.h"
 #include "worker.h"
 
 PG_MODULE_MAGIC;
@@ -31,6 +32,7 @@ _PG_init(void)
 							INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("reorg_guard");
 
+	version_init();
 	store_init();
 	chain_init();
 	fork_choice_init();

@@ -1,13 +1,9 @@
 
 -- Checking the rows that are already in a table against lineage.
 
-CREATE TYPE @extschema@.reorg_audit_finding AS (
-    from_height bigint, to_height bigint, finding text, rows bigint, fix text
-);
-COMMENT ON TYPE @extschema@.reorg_audit_finding IS 'a row of reorg_audit()';
-
 -- Canonical headers whose named parent is not the one recorded just below them.
-CREATE FUNCTION reorg_guard.lineage_breaks(chain_id bigint, from_height bigint, to_height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.lineage_breaks(chain_id bigint, from_height bigint,
+    to_height bigint)
 RETURNS SETOF @extschema@.reorg_audit_finding LANGUAGE sql STABLE AS $$
     SELECT below.height, h.height, 'break', 0::bigint,
            format('-- Record block %s, then follow need_hash.', h.parent_hash)
@@ -18,7 +14,8 @@ RETURNS SETOF @extschema@.reorg_audit_finding LANGUAGE sql STABLE AS $$
       AND h.parent_height IS NULL AND h.parent_key <> below.key
 $$;
 
-CREATE FUNCTION reorg_guard.audit(tbl regclass, from_height bigint, to_height bigint, chain text)
+CREATE OR REPLACE FUNCTION reorg_guard.audit(tbl regclass, from_height bigint, to_height bigint,
+    chain text)
 RETURNS SETOF @extschema@.reorg_audit_finding LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
@@ -63,7 +60,7 @@ BEGIN
         ORDER BY 1, 3;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_audit(tbl regclass, from_height bigint DEFAULT NULL,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_audit(tbl regclass, from_height bigint DEFAULT NULL,
     to_height bigint DEFAULT NULL, chain text DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_audit_finding
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';

@@ -1,7 +1,7 @@
 
 -- Chains and their settings.
 
-CREATE FUNCTION reorg_guard.check_settings(settings reorg_guard.chain) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_settings(settings reorg_guard.chain) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM reorg_guard.check_value(settings.lag, 'lag', settings.lag >= 0, '0 or more'),
@@ -18,10 +18,10 @@ BEGIN
                                 settings.stale_after > '0', 'a positive interval');
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_add_chain(chain text, lag int DEFAULT 0,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_add_chain(chain text, lag int DEFAULT 0,
     retraction text DEFAULT 'immediate', fork_choice text DEFAULT 'latest',
-    max_depth int DEFAULT -1, release_on text DEFAULT 'lag',
-    keep_blocks bigint DEFAULT 1000000, stale_after interval DEFAULT '2 hours')
+    max_depth int DEFAULT -1, release_on text DEFAULT 'lag', keep_blocks bigint DEFAULT 1000000,
+    stale_after interval DEFAULT '2 hours')
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     settings reorg_guard.chain;
@@ -33,8 +33,9 @@ BEGIN
     PERFORM reorg_guard.check_settings(settings);
 
     INSERT INTO reorg_guard.chain (name, lag, retraction, fork_choice, max_depth, release_on,
-                                   keep_blocks, stale_after)
-    VALUES (chain, lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after)
+                                   keep_blocks, stale_after, is_current)
+    VALUES (chain, lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after,
+            true)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RAISE duplicate_object USING MESSAGE = format('chain "%s" already exists', chain),
@@ -44,14 +45,14 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_add_chain IS 'name a chain and give its settings';
 
 -- Whether a table's rows must be retracted in the transaction of the reorg.
-CREATE FUNCTION reorg_guard.needs_retraction(g reorg_guard.guard) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.needs_retraction(g reorg_guard.guard) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     RETURN g.kind <> 'r' OR g.loader_id IS NOT NULL OR g.hash_column IS NULL;
 
-CREATE FUNCTION @extschema@.reorg_alter_chain(chain text, lag int DEFAULT NULL,
-    retraction text DEFAULT NULL, fork_choice text DEFAULT NULL,
-    max_depth int DEFAULT NULL, release_on text DEFAULT NULL,
-    keep_blocks bigint DEFAULT NULL, stale_after interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_alter_chain(chain text, lag int DEFAULT NULL,
+    retraction text DEFAULT NULL, fork_choice text DEFAULT NULL, max_depth int DEFAULT NULL,
+    release_on text DEFAULT NULL, keep_blocks bigint DEFAULT NULL,
+    stale_after interval DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -94,7 +95,7 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_alter_chain IS
     'change a chain''s settings; NULL leaves one alone';
 
-CREATE FUNCTION @extschema@.reorg_drop_chain(chain text)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_chain(chain text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped bigint := reorg_guard.lock_chain(chain);
@@ -116,7 +117,7 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_drop_chain IS
     'forget a chain that guards no table: its headers, events and loaders';
 
-CREATE FUNCTION @extschema@.reorg_acknowledge(chain text)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_acknowledge(chain text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     seen bigint := reorg_guard.lock_chain(chain);

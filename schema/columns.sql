@@ -1,7 +1,7 @@
 
 -- Finding the columns of a user's table.
 
-CREATE FUNCTION reorg_guard.base_type(type oid) RETURNS regtype LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.base_type(type oid) RETURNS regtype LANGUAGE sql STABLE AS $$
     WITH RECURSIVE below (type) AS (
         SELECT $1
         UNION ALL
@@ -9,7 +9,7 @@ CREATE FUNCTION reorg_guard.base_type(type oid) RETURNS regtype LANGUAGE sql STA
     SELECT b.type FROM below b JOIN pg_type t ON t.oid = b.type WHERE t.typtype <> 'd'
 $$;
 
-CREATE FUNCTION reorg_guard.columns(tbl regclass)
+CREATE OR REPLACE FUNCTION reorg_guard.columns(tbl regclass)
 RETURNS TABLE (number smallint, name name, type regtype, generated boolean)
 LANGUAGE sql STABLE AS $$
     SELECT attnum, attname, reorg_guard.base_type(atttypid), attgenerated <> ''
@@ -17,21 +17,23 @@ LANGUAGE sql STABLE AS $$
     ORDER BY attnum
 $$;
 
-CREATE FUNCTION reorg_guard.column_list(tbl regclass, prefix text DEFAULT '',
-                                        writable_only boolean DEFAULT false)
+-- With a width, only that many columns.
+CREATE OR REPLACE FUNCTION reorg_guard.column_list(tbl regclass, prefix text DEFAULT '',
+    writable_only boolean DEFAULT false, width int DEFAULT NULL)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT string_agg(prefix || quote_ident(name), ', ' ORDER BY number)
-    FROM reorg_guard.columns(tbl) WHERE NOT (writable_only AND generated)
+    FROM (SELECT * FROM reorg_guard.columns(tbl) LIMIT width) c
+    WHERE NOT (writable_only AND generated)
 $$;
 
-CREATE FUNCTION reorg_guard.number_types() RETURNS text[] LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION reorg_guard.number_types() RETURNS text[] LANGUAGE sql IMMUTABLE
     RETURN '{smallint, integer, bigint, numeric}'::text[];
-CREATE FUNCTION reorg_guard.hash_types() RETURNS text[] LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION reorg_guard.hash_types() RETURNS text[] LANGUAGE sql IMMUTABLE
     RETURN '{text, character varying, character, bytea}'::text[];
 
 -- The column that was given for a parameter, or else the one with a usual name.
 -- Usual names are in lower case; NULL types accepts any.
-CREATE FUNCTION reorg_guard.find_column(tbl regclass, parameter text, given name,
+CREATE OR REPLACE FUNCTION reorg_guard.find_column(tbl regclass, parameter text, given name,
     usual text[], types text[], required boolean DEFAULT false)
 RETURNS name LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -77,24 +79,24 @@ BEGIN
     RETURN given;
 END $$;
 
-CREATE FUNCTION reorg_guard.height_column(tbl regclass, given name) RETURNS name
+CREATE OR REPLACE FUNCTION reorg_guard.height_column(tbl regclass, given name) RETURNS name
 LANGUAGE sql STABLE
 RETURN reorg_guard.find_column(tbl, 'height_column', given,
     '{block_number, blocknumber, block_height, block_num, height, number, slot}',
     reorg_guard.number_types(), true);
 
 -- Outside a table of headers, a bare "hash" is the transaction's.
-CREATE FUNCTION reorg_guard.hash_column(tbl regclass, given name, of_headers boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.hash_column(tbl regclass, given name, of_headers boolean)
 RETURNS name LANGUAGE sql STABLE
 RETURN reorg_guard.find_column(tbl, 'hash_column', given,
     '{block_hash, blockhash}'::text[] || CASE WHEN of_headers THEN '{hash}'::text[] END,
     reorg_guard.hash_types(), of_headers);
 
-CREATE FUNCTION reorg_guard.parent_names() RETURNS text[] LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION reorg_guard.parent_names() RETURNS text[] LANGUAGE sql IMMUTABLE
     RETURN '{parent_hash, parenthash, parent_block_hash, previous_block_hash, previousblockhash,
              previous_blockhash, previous_hash, prev_block_hash, prev_hash}'::text[];
 
-CREATE FUNCTION reorg_guard.looks_like_headers(tbl regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.looks_like_headers(tbl regclass) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT bool_or(lower(name) = ANY (reorg_guard.parent_names()))
        AND bool_or(name = 'hash') AND bool_or(name IN ('number', 'height', 'slot'))
@@ -103,7 +105,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- It only feeds reports, so in doubt there is none.
-CREATE FUNCTION reorg_guard.time_column(tbl regclass, given name) RETURNS name
+CREATE OR REPLACE FUNCTION reorg_guard.time_column(tbl regclass, given name) RETURNS name
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     types text[] := reorg_guard.number_types()
@@ -116,7 +118,7 @@ BEGIN
 END $$;
 
 -- A table with its partitions or children.
-CREATE FUNCTION reorg_guard.members(tbl regclass) RETURNS SETOF regclass
+CREATE OR REPLACE FUNCTION reorg_guard.members(tbl regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE ROWS 2 AS $$
     WITH RECURSIVE tree (member) AS (
         SELECT tbl::oid
@@ -125,13 +127,13 @@ LANGUAGE sql STABLE ROWS 2 AS $$
     SELECT member FROM tree
 $$;
 
-CREATE FUNCTION reorg_guard.has_foreign_members(tbl regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.has_foreign_members(tbl regclass) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m
                    WHERE c.relkind = 'f')
 $$;
 
-CREATE FUNCTION reorg_guard.is_distributed(tbl regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.is_distributed(tbl regclass) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
@@ -140,7 +142,7 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid = tbl);
 END $$;
 
-CREATE FUNCTION reorg_guard.check_guardable(tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_guardable(tbl regclass) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     relation pg_class := c FROM pg_class c WHERE c.oid = tbl;

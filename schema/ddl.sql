@@ -7,7 +7,8 @@
 
 -- Not in a restore, which brings its own triggers: there the partition is older than
 -- this transaction, or the guard is as new.
-CREATE FUNCTION reorg_guard.cover_new_partitions(changed regclass, created boolean) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.cover_new_partitions(changed regclass, created boolean)
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard;
@@ -25,7 +26,8 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION reorg_guard.refuse_inheritance(child regclass) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_inheritance(child regclass)
+RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.fail('0A000', format('cannot inherit from state table %s', g.tbl),
                             'Partition it, or call reorg_unguard_table() first.')
     FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid AND NOT c.relispartition
@@ -33,10 +35,10 @@ CREATE FUNCTION reorg_guard.refuse_inheritance(child regclass) RETURNS void LANG
     WHERE i.inhrelid = child
 $$;
 
-CREATE FUNCTION reorg_guard.require_fresh_snapshot(relid oid) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.require_fresh_snapshot(relid oid) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_require_fresh_snapshot';
 
-CREATE FUNCTION reorg_guard.after_ddl() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION reorg_guard.after_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     command record;
@@ -68,7 +70,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION reorg_guard.after_drop() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION reorg_guard.after_drop() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped record;
@@ -109,22 +111,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
-CREATE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_type_change';
-
-CREATE EVENT TRIGGER reorg_guard_after_type_change ON ddl_command_end
-    WHEN TAG IN ('ALTER TYPE', 'ALTER TABLE') EXECUTE FUNCTION reorg_guard.after_type_change();
-CREATE EVENT TRIGGER reorg_guard_before_rewrite ON table_rewrite
-    EXECUTE FUNCTION reorg_guard.before_rewrite();
-CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
-    -- Each ALTER here can rename a table's column.
-    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
-                 'ALTER TYPE', 'CREATE TABLE')
-    EXECUTE FUNCTION reorg_guard.after_ddl();
-CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
-ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;
-ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
-ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
-ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;

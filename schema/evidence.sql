@@ -2,7 +2,8 @@
 -- What a chain's history says about its lag.
 
 -- How many rows the recorded blocks have. Past 10,000 blocks, from the newest 10,000.
-CREATE FUNCTION reorg_guard.standing_rows(g reorg_guard.guard, tip bigint) RETURNS numeric
+CREATE OR REPLACE FUNCTION reorg_guard.standing_rows(g reorg_guard.guard, tip bigint)
+RETURNS numeric
 LANGUAGE sql STABLE AS $$
     SELECT (SELECT coalesce(sum(s.rows), 0) FROM reorg_guard.survey(g.id, tip + 1 - sampled, tip) s
             WHERE NOT s.disproved) * blocks / greatest(sampled, 1)
@@ -13,7 +14,7 @@ $$;
 
 -- For each lag: the wrong rows that it would have shown, those it holds now, and
 -- the right ones that it shows.
-CREATE FUNCTION reorg_guard.lag_evidence(tbl regclass, chain text, max_lag int)
+CREATE OR REPLACE FUNCTION reorg_guard.lag_evidence(tbl regclass, chain text, max_lag int)
 RETURNS TABLE (lag int, wrong numeric, held numeric, shown numeric)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -49,12 +50,12 @@ BEGIN
         LEFT JOIN by_depth d ON d.depth = l;
 END $$;
 
-CREATE FUNCTION reorg_guard.reorg_lag_evidence(tbl regclass, chain text, max_lag int)
+CREATE OR REPLACE FUNCTION reorg_guard.reorg_lag_evidence(tbl regclass, chain text, max_lag int)
     RETURNS TABLE (lag int, wrong numeric, held numeric, shown numeric)
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
 
 -- The mean time from one height to the next, over the newest 1,000 headers.
-CREATE FUNCTION reorg_guard.block_interval(chain text) RETURNS interval
+CREATE OR REPLACE FUNCTION reorg_guard.block_interval(chain text) RETURNS interval
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT coalesce((max(block_time) - min(block_time))
                     / nullif(max(height) FILTER (WHERE block_time IS NOT NULL)
@@ -65,13 +66,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
           ORDER BY height DESC LIMIT 1000) newest
 $$;
 
-CREATE TYPE @extschema@.reorg_lag_choice AS (
-    lag int, reorgs_escaped bigint, wrong_rows bigint, wrong_share numeric,
-    held_rows bigint, delay interval
-);
-COMMENT ON TYPE @extschema@.reorg_lag_choice IS 'a row of reorg_lag_table()';
-
-CREATE FUNCTION @extschema@.reorg_lag_table(chain text, max_lag int DEFAULT 12)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_lag_table(chain text, max_lag int DEFAULT 12)
 RETURNS SETOF @extschema@.reorg_lag_choice
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -102,8 +97,8 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_lag_table IS
     'what each lag would have let through, and what it holds back';
 
-CREATE FUNCTION reorg_guard.lag_caveat(reorgs bigint, inexact bigint, blocks bigint,
-                                       deepest int, percentile float8)
+CREATE OR REPLACE FUNCTION reorg_guard.lag_caveat(reorgs bigint, inexact bigint, blocks bigint,
+    deepest int, percentile float8)
 RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
         WHEN reorgs = 0 THEN format(
@@ -119,12 +114,8 @@ RETURNS text LANGUAGE sql IMMUTABLE AS $$
         || CASE WHEN inexact > 0 THEN format(' Left out: %s of inexact depth.', inexact) ELSE '' END
 $$;
 
-CREATE TYPE @extschema@.reorg_lag_advice AS (
-    lag int, reorgs_observed bigint, blocks_observed bigint, caveat text
-);
-COMMENT ON TYPE @extschema@.reorg_lag_advice IS 'the row of reorg_recommend_lag()';
-
-CREATE FUNCTION @extschema@.reorg_recommend_lag(chain text, percentile float8 DEFAULT 0.99)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_recommend_lag(chain text,
+    percentile float8 DEFAULT 0.99)
 RETURNS SETOF @extschema@.reorg_lag_advice ROWS 1
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

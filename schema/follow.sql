@@ -1,9 +1,9 @@
 
 -- Following a node. No error here repeats a URL or an HTTP header.
 
-CREATE FUNCTION reorg_guard.follow(chain text, url text, protocol text, start_height bigint,
-    poll interval, http_headers text[], cookie_file text, ca_file text, timeout interval,
-    batch_size int, use_finality boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.follow(chain text, url text, protocol text,
+    start_height bigint, poll interval, http_headers text[], cookie_file text, ca_file text,
+    timeout interval, batch_size int, use_finality boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -50,15 +50,15 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_follow(chain text, url text, protocol text DEFAULT 'evm',
-    start_height bigint DEFAULT NULL, poll interval DEFAULT '1 s',
+CREATE OR REPLACE FUNCTION @extschema@.reorg_follow(chain text, url text,
+    protocol text DEFAULT 'evm', start_height bigint DEFAULT NULL, poll interval DEFAULT '1 s',
     http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
     timeout interval DEFAULT '10 s', batch_size int DEFAULT 100, use_finality boolean DEFAULT true)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_follow IS
     'have the worker record a chain''s headers from a node''s JSON-RPC endpoint';
 
-CREATE FUNCTION @extschema@.reorg_unfollow(chain text) RETURNS boolean
+CREATE OR REPLACE FUNCTION @extschema@.reorg_unfollow(chain text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     followed bigint := reorg_guard.lock_chain(chain);

@@ -4,13 +4,13 @@
 -- Each table is read as its own owner, who may have no rights on the other, so the
 -- keys travel between the two as JSON.
 
-CREATE FUNCTION reorg_guard.operator_sql(operator oid) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION reorg_guard.operator_sql(operator oid) RETURNS text LANGUAGE sql STABLE
     RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
             FROM pg_operator WHERE oid = operator);
 
 -- A foreign key's values in "source" rows, as JSON that matching_sql() reads.
-CREATE FUNCTION reorg_guard.references_json(tbl regclass, columns smallint[], prefix text,
-                                            source text)
+CREATE OR REPLACE FUNCTION reorg_guard.references_json(tbl regclass, columns smallint[],
+    prefix text, source text)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('SELECT jsonb_agg(DISTINCT jsonb_build_array(%1$s))::text FROM %2$s '
                   'AND num_nulls(%1$s) = 0',
@@ -21,7 +21,7 @@ $$;
 
 -- A foreign key's condition between two sides. A side is a prefix for its columns,
 -- or NULL for an element x.v of references_json().
-CREATE FUNCTION reorg_guard.matching_sql(k pg_constraint, parent text, child text)
+CREATE OR REPLACE FUNCTION reorg_guard.matching_sql(k pg_constraint, parent text, child text)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT string_agg(format('%s %s %s',
         coalesce(parent || quote_ident(p.name),
@@ -35,7 +35,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
 $$;
 
 -- The guards of a table, or of one that it is a partition of.
-CREATE FUNCTION reorg_guard.guards_over(tbl regclass) RETURNS SETOF reorg_guard.guard
+CREATE OR REPLACE FUNCTION reorg_guard.guards_over(tbl regclass) RETURNS SETOF reorg_guard.guard
 LANGUAGE sql STABLE AS $$
     SELECT * FROM reorg_guard.guard g
     WHERE g.active AND (g.tbl = $1 OR g.tbl IN (SELECT pg_partition_ancestors($1)))
@@ -43,7 +43,7 @@ $$;
 
 -- Finds a row of an append-only table that referred to the row $1, and does not refer to
 -- $2. NULL if the key is of another kind of table.
-CREATE FUNCTION reorg_guard.lost_children_sql(foreign_key oid) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.lost_children_sql(foreign_key oid) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT format('SELECT ''found'' FROM %s t WHERE %s AND (%s) IS NOT TRUE LIMIT 1',
@@ -56,7 +56,7 @@ END $$;
 
 -- Each cascade from a table to a guarded one. keys_sql locks the rows that meet the
 -- condition and gives their keys; probe_sql finds another row that refers to one of them.
-CREATE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
+CREATE OR REPLACE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
 RETURNS TABLE (name text, child oid, keys_sql text, probe_sql text) LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
@@ -78,7 +78,8 @@ BEGIN
 END $$;
 
 -- Has an undo taken out a row that is referred to, or put in one that refers to none?
-CREATE FUNCTION reorg_guard.undo_violates(g reorg_guard.guard, k pg_constraint, undo_batch bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.undo_violates(g reorg_guard.guard, k pg_constraint,
+    undo_batch bigint)
 RETURNS boolean LANGUAGE plpgsql SET extra_float_digits = 3 AS $$
 DECLARE
     images text := reorg_guard.images_sql(g, quote_literal(ARRAY[undo_batch]));

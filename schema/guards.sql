@@ -4,11 +4,11 @@
 -- Each public function here is a gate in privilege.c: it checks that the caller
 -- owns the table, and calls the private function of the same name.
 
-CREATE FUNCTION reorg_guard.track_header() RETURNS trigger
+CREATE OR REPLACE FUNCTION reorg_guard.track_header() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_track_header';
 
 -- A table's guard. The chain may be left out unless several share the table.
-CREATE FUNCTION reorg_guard.guard_of(tbl regclass, chain text) RETURNS reorg_guard.guard
+CREATE OR REPLACE FUNCTION reorg_guard.guard_of(tbl regclass, chain text) RETURNS reorg_guard.guard
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     wanted bigint := CASE WHEN chain IS NOT NULL THEN reorg_guard.chain_id(chain) END;
@@ -28,11 +28,12 @@ BEGIN
     RETURN guards[1];
 END $$;
 
-CREATE FUNCTION reorg_guard.chain_name(chain_id bigint) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION reorg_guard.chain_name(chain_id bigint) RETURNS text LANGUAGE sql STABLE
     RETURN (SELECT name FROM reorg_guard.chain WHERE id = chain_id);
 
 -- As guard_of(), holding its chain's lock.
-CREATE FUNCTION reorg_guard.lock_guard(tbl regclass, chain text) RETURNS reorg_guard.guard
+CREATE OR REPLACE FUNCTION reorg_guard.lock_guard(tbl regclass, chain text)
+RETURNS reorg_guard.guard
 LANGUAGE plpgsql AS $$
 BEGIN
     chain := reorg_guard.chain_name((reorg_guard.guard_of(tbl, chain)).chain_id);
@@ -41,8 +42,8 @@ BEGIN
 END $$;
 
 -- What every kind of guard begins with.
-CREATE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char", loader text,
-                                        view_name name)
+CREATE OR REPLACE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char",
+    loader text, view_name name)
 RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard;
@@ -66,8 +67,8 @@ BEGIN
     RETURN g;
 END $$;
 
-CREATE FUNCTION reorg_guard.with_chain_column(g reorg_guard.guard, chain_column name,
-                                              chain_value text)
+CREATE OR REPLACE FUNCTION reorg_guard.with_chain_column(g reorg_guard.guard, chain_column name,
+    chain_value text)
 RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
 DECLARE
     column_type regtype;
@@ -98,7 +99,7 @@ EXCEPTION WHEN invalid_text_representation OR numeric_value_out_of_range THEN
         HINT = 'Pass what the column holds for this chain as chain_value.';
 END $$;
 
-CREATE FUNCTION reorg_guard.check_sharing(g reorg_guard.guard) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_sharing(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     other reorg_guard.guard;
@@ -123,13 +124,13 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION reorg_guard.has_rows(g reorg_guard.guard, comparison text, height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.has_rows(g reorg_guard.guard, comparison text, height bigint)
 RETURNS boolean LANGUAGE sql
 RETURN reorg_guard.run_as_owner(g.tbl, format(
     'SELECT FROM %s WHERE %s AND %3$I OPERATOR(pg_catalog.%s) %s ORDER BY %3$I LIMIT 1',
     g.tbl, reorg_guard.chain_filter(g.id), g.height_column, comparison, height)) > 0;
 
-CREATE FUNCTION reorg_guard.adopt_owned_rows(g reorg_guard.guard) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.adopt_owned_rows(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     l reorg_guard.loader_position := p FROM reorg_guard.loader_position p WHERE p.id = g.loader_id;
@@ -150,7 +151,7 @@ BEGIN
 END $$;
 
 -- A table that was guarded before gets its id back, and with it its archive.
-CREATE FUNCTION reorg_guard.store_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
+CREATE OR REPLACE FUNCTION reorg_guard.store_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
 LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM reorg_guard.guard
@@ -170,7 +171,7 @@ BEGIN
     RETURN g;
 END $$;
 
-CREATE FUNCTION reorg_guard.install_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
+CREATE OR REPLACE FUNCTION reorg_guard.install_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
 LANGUAGE plpgsql AS $$
 DECLARE
     finding @extschema@.reorg_finding;
@@ -201,8 +202,8 @@ BEGIN
 END $$;
 
 -- It fires under session_replication_role = replica too, which bulk loaders set.
-CREATE FUNCTION reorg_guard.add_trigger(g reorg_guard.guard, tbl regclass, purpose text,
-                                        event text, level text, function text)
+CREATE OR REPLACE FUNCTION reorg_guard.add_trigger(g reorg_guard.guard, tbl regclass, purpose text,
+    event text, level text, function text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     name text := format('reorg_guard_%s_%s', purpose, g.id);
@@ -212,7 +213,7 @@ BEGIN
     EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tbl, name);
 END $$;
 
-CREATE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
+CREATE OR REPLACE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
     hash_column name, chain_column name, chain_value text, loader text, restore boolean,
     view_name name)
 RETURNS regclass LANGUAGE plpgsql AS $$
@@ -231,15 +232,15 @@ BEGIN
     RETURN g.view;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_guard_table(tbl regclass, chain text,
-    height_column name DEFAULT NULL, hash_column name DEFAULT NULL,
-    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL,
-    loader text DEFAULT NULL, restore boolean DEFAULT false, view_name name DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_table(tbl regclass, chain text,
+    height_column name DEFAULT NULL, hash_column name DEFAULT NULL, chain_column name DEFAULT NULL,
+    chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT false,
+    view_name name DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_table IS
     'guard an append-only table, and return its view of released rows';
 
-CREATE FUNCTION reorg_guard.track_headers(tbl regclass, chain text, height_column name,
+CREATE OR REPLACE FUNCTION reorg_guard.track_headers(tbl regclass, chain text, height_column name,
     hash_column name, parent_column name, work_column name, time_column name, chain_column name,
     chain_value text, loader text, restore boolean, view_name name)
 RETURNS regclass LANGUAGE plpgsql AS $$
@@ -270,23 +271,23 @@ BEGIN
     RETURN g.view;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain text,
-    height_column name DEFAULT NULL, hash_column name DEFAULT NULL,
-    parent_column name DEFAULT NULL, work_column name DEFAULT NULL, time_column name DEFAULT NULL,
-    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL,
-    loader text DEFAULT NULL, restore boolean DEFAULT false, view_name name DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain text,
+    height_column name DEFAULT NULL, hash_column name DEFAULT NULL, parent_column name DEFAULT NULL,
+    work_column name DEFAULT NULL, time_column name DEFAULT NULL, chain_column name DEFAULT NULL,
+    chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT false,
+    view_name name DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_track_headers IS
     'guard a table of blocks, and record lineage from what is inserted into it';
 
 -- The archive stays, and so do the holes: guarding again does not fill them.
-CREATE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.undo WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
 $$;
 
 -- Drop those of our triggers on a table that belong to no active guard.
-CREATE FUNCTION reorg_guard.drop_idle_triggers(tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.drop_idle_triggers(tbl regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text;
@@ -303,7 +304,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION reorg_guard.unguard_table(tbl regclass, chain text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.unguard_table(tbl regclass, chain text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     chains text[] := ARRAY(SELECT reorg_guard.chain_name(g.chain_id) FROM reorg_guard.guard g
@@ -324,12 +325,12 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_unguard_table(tbl regclass, chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_unguard_table(tbl regclass, chain text DEFAULT NULL)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_unguard_table IS
     'stop guarding a table, and drop its view; its rows and archive stay';
 
-CREATE FUNCTION reorg_guard.refresh_view(tbl regclass, chain text) RETURNS regclass
+CREATE OR REPLACE FUNCTION reorg_guard.refresh_view(tbl regclass, chain text) RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.guard_of(tbl, coalesce(chain, (
@@ -342,12 +343,12 @@ BEGIN
     RETURN reorg_guard.build_view(tbl);
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_refresh_view(tbl regclass, chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_refresh_view(tbl regclass, chain text DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_refresh_view IS
     'bring a guarded table''s view up to date with its columns, and copy its grants again';
 
-CREATE VIEW @extschema@.reorg_tables AS
+CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
     SELECT c.name AS chain, g.tbl, g.view,
            CASE g.kind WHEN 'r' THEN 'rows' WHEN 'h' THEN 'headers' ELSE 'state' END AS kind,
            g.height_column::name, g.hash_column::name, g.chain_column::name, g.chain_value,

@@ -1,10 +1,11 @@
 
 -- Reading the archive: what was retracted, what a branch held, and bringing it back.
 
-CREATE FUNCTION reorg_guard.archived_rows(template anyelement, guard_id bigint, chunk_ids bigint[])
+CREATE OR REPLACE FUNCTION reorg_guard.archived_rows(template anyelement, guard_id bigint,
+    chunk_ids bigint[])
     RETURNS SETOF anyelement LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_archived_rows';
 
-CREATE FUNCTION reorg_guard.table_of_type(type regtype) RETURNS regclass
+CREATE OR REPLACE FUNCTION reorg_guard.table_of_type(type regtype) RETURNS regclass
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tbl regclass := nullif(typrelid, 0) FROM pg_type WHERE oid = type;
@@ -16,12 +17,13 @@ BEGIN
     RETURN tbl;
 END $$;
 
-CREATE FUNCTION reorg_guard.archive_sql(g reorg_guard.guard, chunk_ids bigint[]) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.archive_sql(g reorg_guard.guard, chunk_ids bigint[])
+    RETURNS text
     LANGUAGE sql STABLE
     RETURN format('SELECT * FROM reorg_guard.archived_rows(NULL::%s, %s, %L)', g.tbl, g.id,
                   chunk_ids);
 
-CREATE FUNCTION reorg_guard.retracted_query(tbl regclass, reorg_id bigint, chain text)
+CREATE OR REPLACE FUNCTION reorg_guard.retracted_query(tbl regclass, reorg_id bigint, chain text)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 DECLARE
@@ -42,10 +44,11 @@ BEGIN
     RETURN statement;
 END $$;
 
-CREATE FUNCTION reorg_guard.reorg_retracted_query(tbl regclass, reorg_id bigint, chain text)
+CREATE OR REPLACE FUNCTION reorg_guard.reorg_retracted_query(tbl regclass, reorg_id bigint,
+    chain text)
     RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
 
-CREATE FUNCTION @extschema@.reorg_retracted(tbl anyelement, reorg_id bigint DEFAULT NULL,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_retracted(tbl anyelement, reorg_id bigint DEFAULT NULL,
     chain text DEFAULT NULL)
 RETURNS SETOF anyelement LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -55,15 +58,12 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_retracted IS
     'the archived rows of a table, named as NULL::table: all, or those of one reorg';
 
-CREATE FUNCTION reorg_guard.refuse_bookmark(problem text, hint text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_bookmark(problem text, hint text) RETURNS void
     LANGUAGE sql STABLE
     RETURN reorg_guard.fail('55000', 'cannot read as of that block: ' || problem, hint);
 
--- The branch that ends at a block: the height up to which it is canonical, its own
--- height, and its headers in between.
-CREATE TYPE reorg_guard.branch AS (base bigint, top bigint, keys bytea[]);
-
-CREATE FUNCTION reorg_guard.branch_to(chain_id bigint, key bytea) RETURNS reorg_guard.branch
+CREATE OR REPLACE FUNCTION reorg_guard.branch_to(chain_id bigint, key bytea)
+RETURNS reorg_guard.branch
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     branch reorg_guard.branch;
@@ -91,7 +91,8 @@ BEGIN
 END $$;
 
 -- NULL if that header is not on the branch.
-CREATE FUNCTION reorg_guard.height_on(branch reorg_guard.branch, chain_id bigint, key bytea)
+CREATE OR REPLACE FUNCTION reorg_guard.height_on(branch reorg_guard.branch, chain_id bigint,
+    key bytea)
 RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT h.height FROM reorg_guard.header h
     WHERE (h.chain_id, h.key) = ($2, $3)
@@ -101,8 +102,8 @@ $$;
 -- The chunks that hold a branch's rows where the table does not. A block that left
 -- more than once was archived each time, so only its last stay counts. Where a loader
 -- has been over it since, its last stay may have had no rows at all.
-CREATE FUNCTION reorg_guard.chunks_of_branch(g reorg_guard.guard, branch reorg_guard.branch,
-                                             from_height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.chunks_of_branch(g reorg_guard.guard,
+    branch reorg_guard.branch, from_height bigint)
 RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
     WITH on_branch AS MATERIALIZED (
         SELECT a.id, a.height, a.key, a.images IS NULL AS purged,
@@ -137,7 +138,7 @@ RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
     WHERE c.stay = CASE WHEN live.height IS NULL THEN c.last_stay ELSE live.stay END
 $$;
 
-CREATE FUNCTION reorg_guard.rows_as_of(g reorg_guard.guard, branch reorg_guard.branch)
+CREATE OR REPLACE FUNCTION reorg_guard.rows_as_of(g reorg_guard.guard, branch reorg_guard.branch)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     chunks record;
@@ -167,7 +168,7 @@ END $$;
 
 -- The undo log is one line of history, undos included. Find the last batch that
 -- ended on the branch, and take back everything since.
-CREATE FUNCTION reorg_guard.state_as_of(g reorg_guard.guard, branch reorg_guard.branch)
+CREATE OR REPLACE FUNCTION reorg_guard.state_as_of(g reorg_guard.guard, branch reorg_guard.branch)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     moment reorg_guard.batch := b FROM reorg_guard.batch b
@@ -193,10 +194,10 @@ BEGIN
     RETURN reorg_guard.state_query(g, quote_literal(since.ids));
 END $$;
 
-CREATE FUNCTION reorg_guard.present_columns(tbl regclass) RETURNS name[]
+CREATE OR REPLACE FUNCTION reorg_guard.present_columns(tbl regclass) RETURNS name[]
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_present_columns';
 
-CREATE FUNCTION reorg_guard.as_of_query(tbl regclass, key bytea, chain text) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.as_of_query(tbl regclass, key bytea, chain text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
@@ -211,17 +212,19 @@ BEGIN
                        ELSE reorg_guard.rows_as_of(g, branch) END;
 END $$;
 
-CREATE FUNCTION reorg_guard.reorg_as_of_query(tbl regclass, key bytea, chain text)
+CREATE OR REPLACE FUNCTION reorg_guard.reorg_as_of_query(tbl regclass, key bytea, chain text)
     RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
 
-CREATE FUNCTION @extschema@.reorg_as_of(tbl anyelement, hash text, chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_as_of(tbl anyelement, hash text,
+    chain text DEFAULT NULL)
 RETURNS SETOF anyelement LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY EXECUTE reorg_guard.reorg_as_of_query(
         reorg_guard.table_of_type(pg_typeof(tbl)), reorg_guard.checked_key(hash), chain);
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_as_of(tbl anyelement, hash bytea, chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_as_of(tbl anyelement, hash bytea,
+    chain text DEFAULT NULL)
 RETURNS SETOF anyelement LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY EXECUTE reorg_guard.reorg_as_of_query(
@@ -231,8 +234,8 @@ SELECT reorg_guard.describe('reorg_as_of',
     'the rows of a table, named as NULL::table, on the branch that ends at a block');
 
 -- Put back the archived rows of the canonical blocks in a range that have none.
-CREATE FUNCTION reorg_guard.restore_blocks(guard_id bigint, from_height bigint, to_height bigint,
-                                           except_key bytea)
+CREATE OR REPLACE FUNCTION reorg_guard.restore_blocks(guard_id bigint, from_height bigint,
+    to_height bigint, except_key bytea)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -255,7 +258,8 @@ BEGIN
         g.tbl, reorg_guard.column_list(g.tbl, '', true), reorg_guard.archive_sql(g, ids)));
 END $$;
 
-CREATE FUNCTION reorg_guard.restore_block(tbl regclass, key bytea, chain text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.restore_block(tbl regclass, key bytea, chain text)
+RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);
@@ -281,19 +285,21 @@ BEGIN
     RETURN reorg_guard.restore_blocks(g.id, block.height, block.height, NULL);
 END $$;
 
-CREATE FUNCTION reorg_guard.restore(tbl regclass, hash text, chain text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.restore(tbl regclass, hash text, chain text) RETURNS bigint
     LANGUAGE sql RETURN reorg_guard.restore_block(tbl, reorg_guard.checked_key(hash), chain);
-CREATE FUNCTION reorg_guard.restore(tbl regclass, hash bytea, chain text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.restore(tbl regclass, hash bytea, chain text) RETURNS bigint
     LANGUAGE sql RETURN reorg_guard.restore_block(tbl, reorg_guard.checked_key(hash), chain);
 
-CREATE FUNCTION @extschema@.reorg_restore(tbl regclass, hash text, chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_restore(tbl regclass, hash text,
+    chain text DEFAULT NULL)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
-CREATE FUNCTION @extschema@.reorg_restore(tbl regclass, hash bytea, chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_restore(tbl regclass, hash bytea,
+    chain text DEFAULT NULL)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
 SELECT reorg_guard.describe('reorg_restore',
     'put back the archived rows of a block that is canonical again, and count them');
 
-CREATE FUNCTION @extschema@.reorg_purge(chain text, before timestamptz) RETURNS bigint
+CREATE OR REPLACE FUNCTION @extschema@.reorg_purge(chain text, before timestamptz) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     wanted bigint := CASE WHEN chain IS NOT NULL THEN reorg_guard.lock_chain(chain) END;

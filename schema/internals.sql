@@ -4,61 +4,60 @@
 -- Functions in the schema reorg_guard are private. Unless rights.sql lets others
 -- call one, it only runs as the extension's owner with search_path pinned.
 
-CREATE FUNCTION reorg_guard.hash_key(hash "any") RETURNS bytea
+CREATE OR REPLACE FUNCTION reorg_guard.hash_key(hash "any") RETURNS bytea
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_hash_key';
-CREATE FUNCTION reorg_guard.checked_key(hash "any") RETURNS bytea
+CREATE OR REPLACE FUNCTION reorg_guard.checked_key(hash "any") RETURNS bytea
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_key';
-CREATE FUNCTION reorg_guard.checked_height(height bigint, what text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.checked_height(height bigint, what text) RETURNS bigint
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_height';
 
-CREATE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_chain_id';
-CREATE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_chain';
-CREATE FUNCTION reorg_guard.lock_loader(chain text, loader text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.lock_loader(chain text, loader text) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_loader';
-CREATE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS bigint
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_released_height';
-CREATE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea
+CREATE OR REPLACE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_waiting_root';
 
-CREATE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
-CREATE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
-CREATE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text, locking boolean DEFAULT false)
+CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
+    locking boolean DEFAULT false)
     RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_as_owner';
-CREATE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
 
--- A block may come in several groups.
-CREATE TYPE reorg_guard.row_group AS (
-    height bigint, key bytea, rows bigint,
-    proven boolean, disproved boolean, superseded boolean, released boolean
-);
-CREATE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
-                                   auditing boolean DEFAULT false)
+CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
+    auditing boolean DEFAULT false)
     RETURNS SETOF reorg_guard.row_group
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_survey';
-CREATE FUNCTION reorg_guard.survey(guard_id bigint, ascending_heights bigint[])
+CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, ascending_heights bigint[])
     RETURNS SETOF reorg_guard.row_group
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_survey';
 
-CREATE FUNCTION reorg_guard.wake_worker() RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.outside_extension(statement text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_outside_extension';
+
+CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
-CREATE FUNCTION reorg_guard.worker_state(chain_id bigint,
-        OUT pid int, OUT last_pass timestamptz, OUT last_error text,
-        OUT node_height bigint, OUT last_poll timestamptz)
+CREATE OR REPLACE FUNCTION reorg_guard.worker_state(chain_id bigint, OUT pid int,
+    OUT last_pass timestamptz, OUT last_error text, OUT node_height bigint,
+    OUT last_poll timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
 
-CREATE FUNCTION reorg_guard.max_height() RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.max_height() RETURNS bigint
     LANGUAGE sql IMMUTABLE RETURN 1::bigint << 62;
 
 -- As SWEEP_DEPTH in retract.h.
-CREATE FUNCTION reorg_guard.sweep_depth() RETURNS int LANGUAGE sql IMMUTABLE RETURN 256;
+CREATE OR REPLACE FUNCTION reorg_guard.sweep_depth() RETURNS int LANGUAGE sql IMMUTABLE RETURN 256;
 
-CREATE FUNCTION reorg_guard.tip_height(chain_id bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.tip_height(chain_id bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce((SELECT h.height FROM reorg_guard.header h
@@ -67,17 +66,17 @@ BEGIN
 END $$;
 
 -- The heights from one to the other, inclusive.
-CREATE FUNCTION reorg_guard.span(from_height bigint, to_height bigint) RETURNS int8range
+CREATE OR REPLACE FUNCTION reorg_guard.span(from_height bigint, to_height bigint) RETURNS int8range
     LANGUAGE sql IMMUTABLE
     RETURN int8range(from_height, greatest(from_height, to_height + 1));
 
-CREATE FUNCTION reorg_guard.fail(code text, message text, hint text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE USING ERRCODE = code, MESSAGE = message, HINT = hint;
 END $$;
 
-CREATE FUNCTION reorg_guard.require(value anyelement, what text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.require(value anyelement, what text) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF value IS NULL THEN
@@ -87,7 +86,8 @@ BEGIN
 END $$;
 
 -- "rule" completes the hint "It must be ...".
-CREATE FUNCTION reorg_guard.check_value(value anyelement, what text, valid boolean, rule text)
+CREATE OR REPLACE FUNCTION reorg_guard.check_value(value anyelement, what text, valid boolean,
+    rule text)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM reorg_guard.require(value, what);
@@ -98,12 +98,12 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION reorg_guard.check_choice(value text, what text, VARIADIC choices text[])
+CREATE OR REPLACE FUNCTION reorg_guard.check_choice(value text, what text, VARIADIC choices text[])
 RETURNS void LANGUAGE sql STABLE
 RETURN reorg_guard.check_value(value, what, value = ANY (choices),
                                'one of ''' || array_to_string(choices, ''', ''') || '''');
 
-CREATE FUNCTION reorg_guard.check_name(name text, what text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_name(name text, what text) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM reorg_guard.check_value(name, what, name <> '', 'a name that is not empty');
@@ -115,7 +115,8 @@ BEGIN
 END $$;
 
 -- A NULL bound is open.
-CREATE FUNCTION reorg_guard.checked_range(INOUT from_height bigint, INOUT to_height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.checked_range(INOUT from_height bigint,
+    INOUT to_height bigint)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     from_height := reorg_guard.checked_height(coalesce(from_height, 0), 'from_height');
@@ -129,7 +130,7 @@ BEGIN
 END $$;
 
 -- For a chain argument whose NULL means every chain.
-CREATE FUNCTION reorg_guard.check_chain(chain text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_chain(chain text) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF chain IS NOT NULL THEN
@@ -137,16 +138,21 @@ BEGIN
     END IF;
 END $$;
 
--- The public functions of a name: one for text hashes and one for bytea.
-CREATE FUNCTION reorg_guard.overloads(names text[]) RETURNS SETOF regprocedure
+CREATE OR REPLACE FUNCTION reorg_guard.own_objects() RETURNS TABLE (classid oid, objid oid)
 LANGUAGE sql STABLE AS $$
-    SELECT p.oid FROM pg_proc p
-    JOIN pg_depend d ON (d.classid, d.objid, d.deptype) = (p.tableoid, p.oid, 'e')
-    JOIN pg_extension e ON (e.oid, e.extnamespace) = (d.refobjid, p.pronamespace)
-    WHERE e.extname = 'reorg_guard' AND p.proname = ANY (names)
+    SELECT d.classid, d.objid FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
+    WHERE d.deptype = 'e' AND e.extname = 'reorg_guard'
 $$;
 
-CREATE FUNCTION reorg_guard.describe(name text, comment text) RETURNS void
+-- The public functions of these names, for each type of hash.
+CREATE OR REPLACE FUNCTION reorg_guard.overloads(names text[]) RETURNS SETOF regprocedure
+LANGUAGE sql STABLE AS $$
+    SELECT oid FROM pg_proc
+    WHERE (tableoid, oid) IN (SELECT * FROM reorg_guard.own_objects())
+      AND proname = ANY (names) AND pronamespace <> 'reorg_guard'::regnamespace
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.describe(name text, comment text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     overload regprocedure;

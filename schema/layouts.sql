@@ -1,12 +1,13 @@
 
 -- Keeping saved rows readable while their table's columns and types change. See src/layout.c.
 
-CREATE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURNS text[]
+CREATE OR REPLACE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURNS text[]
     LANGUAGE sql IMMUTABLE
     RETURN ARRAY[g.height_column, g.hash_column, g.chain_column, g.parent_column, g.work_column,
                  g.time_column];
 
-CREATE FUNCTION reorg_guard.replace_in_layouts(guard_id bigint, old_name text, new_name text)
+CREATE OR REPLACE FUNCTION reorg_guard.replace_in_layouts(guard_id bigint, old_name text,
+    new_name text)
 RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.layout
     SET names = array_replace(names, old_name, new_name),
@@ -16,7 +17,8 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- We are told only the new name. The old is the one that the table no longer has.
-CREATE FUNCTION reorg_guard.follow_rename(g reorg_guard.guard, new_name text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.follow_rename(g reorg_guard.guard, new_name text)
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     old_name text;
@@ -38,7 +40,7 @@ BEGIN
 END $$;
 
 -- An undo with wrong values would corrupt the table. The archive can still be read.
-CREATE FUNCTION reorg_guard.cannot_follow(g reorg_guard.guard, change text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.cannot_follow(g reorg_guard.guard, change text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM reorg_guard.undo WHERE guard_id = g.id) THEN
@@ -55,11 +57,11 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION reorg_guard.default_varies(tbl regclass, attnum smallint) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.default_varies(tbl regclass, attnum smallint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_default_varies';
 
 -- What a table's rows got from ADD COLUMN, as text.
-CREATE FUNCTION reorg_guard.added_value(g reorg_guard.guard, a pg_attribute) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.added_value(g reorg_guard.guard, a pg_attribute) RETURNS text
 LANGUAGE plpgsql SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres
     SET extra_float_digits = 3 SET lc_monetary = 'C' AS $$
 DECLARE
@@ -97,7 +99,7 @@ END $$;
 
 -- Saved rows get the value that the table's own rows got. It is noted now, because the
 -- default may change and a rewrite forgets it. row_decode.c computes generated columns.
-CREATE FUNCTION reorg_guard.note_added_columns(g reorg_guard.guard) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.note_added_columns(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     added pg_attribute;
@@ -119,7 +121,8 @@ BEGIN
 END $$;
 
 -- Does reading a saved value's text as the new type give what the cast gave?
-CREATE FUNCTION reorg_guard.converts_through_text(l reorg_guard.layout, name text, new regtype)
+CREATE OR REPLACE FUNCTION reorg_guard.converts_through_text(l reorg_guard.layout, name text,
+    new regtype)
 RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     widening constant regtype[] := '{int2, int4, int8, numeric, float8}';
@@ -137,7 +140,8 @@ BEGIN
 END $$;
 
 -- Called while a table is about to be rewritten, for each column that changes type.
-CREATE FUNCTION reorg_guard.check_conversion(column_name text, has_using boolean) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_conversion(column_name text, has_using boolean)
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     rewritten regclass := pg_event_trigger_table_rewrite_oid();
@@ -157,7 +161,7 @@ BEGIN
 END $$;
 
 -- The guarded columns whose values can contain this type, at any depth.
-CREATE FUNCTION reorg_guard.columns_holding(held regtype)
+CREATE OR REPLACE FUNCTION reorg_guard.columns_holding(held regtype)
 RETURNS TABLE (guard_id bigint, tbl regclass, name text, directly boolean)
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE holder (type) AS (
@@ -173,11 +177,12 @@ LANGUAGE sql STABLE AS $$
     WHERE a.atttypid IN (TABLE holder) ORDER BY g.id
 $$;
 
-CREATE FUNCTION reorg_guard.await_writers(tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.await_writers(tbl regclass) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_await_writers';
 
 -- An enum's label was renamed or, with NULL labels, a composite gained or lost a field.
-CREATE FUNCTION reorg_guard.follow_type_change(changed regtype, old_label text, new_label text)
+CREATE OR REPLACE FUNCTION reorg_guard.follow_type_change(changed regtype, old_label text,
+    new_label text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     c record;

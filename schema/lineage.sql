@@ -1,48 +1,42 @@
 
 -- Recording headers, and reading them back.
 
-CREATE TYPE @extschema@.reorg_outcome AS (
-    outcome text, depth int, resume_height bigint,
-    need_height bigint, need_hash text, reorg_id bigint
-);
-COMMENT ON TYPE @extschema@.reorg_outcome IS 'what a header did to its chain';
-
-CREATE FUNCTION @extschema@.reorg_record_block(chain text, height bigint, hash text,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_block(chain text, height bigint, hash text,
     parent_hash text, work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
     expected_head text DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
-CREATE FUNCTION @extschema@.reorg_record_block(chain text, height bigint, hash bytea,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_block(chain text, height bigint, hash bytea,
     parent_hash bytea, work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
     expected_head bytea DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
 SELECT reorg_guard.describe('reorg_record_block',
     'record a header, and retract the rows of any blocks that it replaces');
 
-CREATE FUNCTION @extschema@.reorg_set_head(chain text, hash text,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_set_head(chain text, hash text,
     expected_head text DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
-CREATE FUNCTION @extschema@.reorg_set_head(chain text, hash bytea,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_set_head(chain text, hash bytea,
     expected_head bytea DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
 SELECT reorg_guard.describe('reorg_set_head', 'make a recorded block the head');
 
-CREATE FUNCTION @extschema@.reorg_accept(chain text)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_accept(chain text)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_accept IS 'take the halted or waiting branch as it is';
 
-CREATE FUNCTION @extschema@.reorg_set_finality(chain text, safe bigint DEFAULT NULL,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_set_finality(chain text, safe bigint DEFAULT NULL,
     finalized bigint DEFAULT NULL)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_set_finality IS 'raise the safe and finalized heights';
 
-CREATE FUNCTION @extschema@.reorg_confirmations(chain text, height bigint, hash text)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_confirmations(chain text, height bigint, hash text)
     RETURNS bigint LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
-CREATE FUNCTION @extschema@.reorg_confirmations(chain text, height bigint, hash bytea)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_confirmations(chain text, height bigint, hash bytea)
     RETURNS bigint LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
 SELECT reorg_guard.describe('reorg_confirmations',
     'how deep a block is: 1 at the tip, -1 if disproved, NULL if unknown');
 
-CREATE VIEW @extschema@.reorg_blocks AS
+CREATE OR REPLACE VIEW @extschema@.reorg_blocks AS
     WITH headers AS NOT MATERIALIZED (
         SELECT c.name AS chain, h.*
         FROM reorg_guard.header h JOIN reorg_guard.chain c ON c.id = h.chain_id)
@@ -56,7 +50,7 @@ CREATE VIEW @extschema@.reorg_blocks AS
     FROM headers WHERE status <> 'c' AND NOT stand_in;
 COMMENT ON VIEW @extschema@.reorg_blocks IS 'every recorded header';
 
-CREATE VIEW @extschema@.reorg_events AS
+CREATE OR REPLACE VIEW @extschema@.reorg_events AS
     SELECT c.name AS chain, e.id AS reorg_id, e.detected_at, e.fork_height, e.depth, e.exact,
            e.old_head, e.new_head, e.lag, e.breached,
            (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
@@ -67,13 +61,7 @@ CREATE VIEW @extschema@.reorg_events AS
     FROM reorg_guard.event e JOIN reorg_guard.chain c ON c.id = e.chain_id;
 COMMENT ON VIEW @extschema@.reorg_events IS 'every reorg, and the rows that it took';
 
-CREATE TYPE @extschema@.reorg_depth_bucket AS (
-    chain text, depth int, reorgs bigint, inexact bigint,
-    share numeric, cumulative_share numeric, bar text
-);
-COMMENT ON TYPE @extschema@.reorg_depth_bucket IS 'a row of reorg_depth_histogram()';
-
-CREATE FUNCTION @extschema@.reorg_depth_histogram(chain text DEFAULT NULL,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_depth_histogram(chain text DEFAULT NULL,
     since timestamptz DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_depth_bucket ROWS 10
     LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';

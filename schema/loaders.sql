@@ -1,7 +1,8 @@
 
 -- Named loaders.
 
-CREATE FUNCTION @extschema@.reorg_add_loader(chain text, loader text, start_height bigint)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_add_loader(chain text, loader text,
+    start_height bigint)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owner_id bigint := reorg_guard.lock_chain(chain);
@@ -20,7 +21,7 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_add_loader IS
     'name a loader, whose position reorgs will move back';
 
-CREATE FUNCTION @extschema@.reorg_drop_loader(chain text, loader text)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_loader(chain text, loader text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped bigint := reorg_guard.lock_loader(chain, loader);
@@ -36,30 +37,30 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_drop_loader IS 'forget a loader that owns no table';
 
-CREATE FUNCTION @extschema@.reorg_resume(chain text, loader text) RETURNS bigint
+CREATE OR REPLACE FUNCTION @extschema@.reorg_resume(chain text, loader text) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_resume IS 'the next height that a loader should load';
 
-CREATE FUNCTION @extschema@.reorg_advance(chain text, loader text, from_height bigint,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_advance(chain text, loader text, from_height bigint,
     to_height bigint, to_hash text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
-CREATE FUNCTION @extschema@.reorg_advance(chain text, loader text, from_height bigint,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_advance(chain text, loader text, from_height bigint,
     to_height bigint, to_hash bytea) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 SELECT reorg_guard.describe('reorg_advance',
     'claim a range of heights, before writing its rows in the same transaction');
 
-CREATE FUNCTION @extschema@.reorg_rewind(chain text, loader text, height bigint)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_rewind(chain text, loader text, height bigint)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_rewind IS
     'retract a loader''s rows from a height, so that it loads them again';
 
-CREATE VIEW reorg_guard.loader_position AS
+CREATE OR REPLACE VIEW reorg_guard.loader_position AS
     SELECT l.*, coalesce(b.to_height + 1, l.base_height) AS position, b.advanced_at
     FROM reorg_guard.loader l
     LEFT JOIN LATERAL (SELECT * FROM reorg_guard.batch b
                        WHERE b.loader_id = l.id AND NOT b.undone
                        ORDER BY b.to_height DESC LIMIT 1) b ON true;
 
-CREATE VIEW @extschema@.reorg_loaders AS
+CREATE OR REPLACE VIEW @extschema@.reorg_loaders AS
     SELECT c.name AS chain, l.name AS loader, l.position, l.start_height,
            (SELECT greatest(max(h.height) + 1 - l.position, 0) FROM reorg_guard.header h
             WHERE h.chain_id = c.id AND h.status = 'c') AS behind,

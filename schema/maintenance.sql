@@ -1,15 +1,11 @@
 
 -- The sweep, pruning, and the two ways to run them: the worker and a pg_cron job.
 
-CREATE FUNCTION reorg_guard.sweep(chain text, from_height bigint) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.sweep(chain text, from_height bigint) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_sweep';
 
-CREATE TYPE @extschema@.reorg_retraction AS (
-    chain text, tbl regclass, corrected bigint, discarded bigint
-);
-COMMENT ON TYPE @extschema@.reorg_retraction IS 'a row of reorg_retract()';
-
-CREATE FUNCTION @extschema@.reorg_retract(chain text DEFAULT NULL, from_height bigint DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_retract(chain text DEFAULT NULL,
+    from_height bigint DEFAULT NULL)
 RETURNS SETOF @extschema@.reorg_retraction
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -40,7 +36,7 @@ COMMENT ON FUNCTION @extschema@.reorg_retract IS
     'retract the rows that lineage disproves now, and count them';
 
 -- With no table to sweep, every height that is deep enough counts as verified.
-CREATE FUNCTION reorg_guard.verified_height(chain_id bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.verified_height(chain_id bigint) RETURNS bigint
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT coalesce(min(g.verified_height),
                     greatest(reorg_guard.tip_height($1) - reorg_guard.sweep_depth(), -1))
@@ -48,7 +44,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- A walk is abandoned once the head has moved on, and it has grown old or deep.
-CREATE FUNCTION reorg_guard.expire_walks(c reorg_guard.chain, tip bigint) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.expire_walks(c reorg_guard.chain, tip bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     lowest bigint;
@@ -66,7 +62,7 @@ BEGIN
 END $$;
 
 -- Undo is kept for undo_blocks, and for every batch that the view still takes back.
-CREATE FUNCTION reorg_guard.prune_undo(g reorg_guard.guard) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.prune_undo(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     horizon bigint := least(position - 1 - g.undo_blocks, reorg_guard.released_height(g.chain_id))
@@ -83,7 +79,7 @@ BEGIN
 END $$;
 
 -- Headers from this height up are needed, however many that is.
-CREATE FUNCTION reorg_guard.lowest_needed(c reorg_guard.chain) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.lowest_needed(c reorg_guard.chain) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT least(
         reorg_guard.verified_height(c.id) + 1,
@@ -94,7 +90,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Returns how many it deleted, which is at most one step's worth.
-CREATE FUNCTION reorg_guard.prune_headers(c reorg_guard.chain, tip bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.prune_headers(c reorg_guard.chain, tip bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     step constant int := 20000;
@@ -137,7 +133,7 @@ BEGIN
 END $$;
 
 -- Called with the chain's lock until it returns 0.
-CREATE FUNCTION reorg_guard.prune(chain_id bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.prune(chain_id bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = chain_id;
@@ -156,26 +152,28 @@ BEGIN
     RETURN reorg_guard.prune_headers(c, tip);
 END $$;
 
-CREATE PROCEDURE @extschema@.reorg_maintain() LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE PROCEDURE @extschema@.reorg_maintain() LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON PROCEDURE @extschema@.reorg_maintain IS
     'sweep and prune every chain, committing in steps';
 
-CREATE FUNCTION @extschema@.reorg_start_worker() RETURNS int LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE FUNCTION @extschema@.reorg_start_worker()
+RETURNS int LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_start_worker IS
     'start this database''s background worker unless it runs, and return its pid';
 
-CREATE FUNCTION @extschema@.reorg_stop_worker() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE FUNCTION @extschema@.reorg_stop_worker()
+RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_stop_worker IS
     'stop this database''s background worker, and say whether it ran';
 
 -- pg_cron cuts a name at 63 bytes.
-CREATE FUNCTION reorg_guard.job_name() RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION reorg_guard.job_name() RETURNS text LANGUAGE sql STABLE
     RETURN 'reorg_guard ' || CASE WHEN octet_length(current_database()) <= 50
                                   THEN current_database()::text ELSE md5(current_database()) END;
 
 -- Unless pg_cron is installed here, fail with the statement that comes next.
 -- The settings that it reads are for superusers only.
-CREATE FUNCTION reorg_guard.require_cron(statement_elsewhere text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.require_cron(statement_elsewhere text) RETURNS void
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     home text := setting FROM pg_settings WHERE name = 'cron.database_name';
@@ -201,7 +199,8 @@ BEGIN
         HINT = statement_elsewhere;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_schedule(schedule text DEFAULT '* * * * *') RETURNS bigint
+CREATE OR REPLACE FUNCTION @extschema@.reorg_schedule(schedule text DEFAULT '* * * * *')
+RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     command text := format('CALL %s.reorg_maintain()', extnamespace::regnamespace)
@@ -216,7 +215,7 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_schedule IS
     'have pg_cron call reorg_maintain(), and return the job''s id';
 
-CREATE FUNCTION @extschema@.reorg_unschedule() RETURNS boolean
+CREATE OR REPLACE FUNCTION @extschema@.reorg_unschedule() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM reorg_guard.require_cron(format('SELECT cron.unschedule(%L);', reorg_guard.job_name()));

@@ -2,20 +2,20 @@
 -- Manifests: finding loss, duplication, corruption and reordering, block by block.
 -- All of this runs with the caller's own rights, on guarded tables and others.
 
-CREATE FUNCTION reorg_guard.row_digest(VARIADIC "any") RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.row_digest(VARIADIC "any") RETURNS bigint
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_row_digest';
-CREATE FUNCTION reorg_guard.block_digest_step(internal, bigint, bigint) RETURNS internal
+CREATE OR REPLACE FUNCTION reorg_guard.block_digest_step(internal, bigint, bigint) RETURNS internal
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_step';
-CREATE FUNCTION reorg_guard.block_digest_final(internal) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION reorg_guard.block_digest_final(internal) RETURNS bigint[]
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_final';
-CREATE AGGREGATE reorg_guard.block_digest(content bigint, place bigint) (
+CREATE OR REPLACE AGGREGATE reorg_guard.block_digest(content bigint, place bigint) (
     STYPE = internal, SSPACE = 4096,
     SFUNC = reorg_guard.block_digest_step, FINALFUNC = reorg_guard.block_digest_final
 );
 
 -- What a table's guard knows, if it has one.
-CREATE FUNCTION reorg_guard.placement(tbl regclass, chain text,
-    OUT height_column name, OUT chain_filter text)
+CREATE OR REPLACE FUNCTION reorg_guard.placement(tbl regclass, chain text, OUT height_column name,
+    OUT chain_filter text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     g reorg_guard.guard;
@@ -30,7 +30,7 @@ BEGIN
 END $$;
 
 -- By name, so that the order of columns does not matter; in groups that fit a call.
-CREATE FUNCTION reorg_guard.content_sql(tbl regclass, left_out name[]) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.content_sql(tbl regclass, left_out name[]) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE count(*) WHEN 0 THEN '0' WHEN 1 THEN min(digest)
            ELSE format('reorg_guard.row_digest(%s)', string_agg(digest, ', ' ORDER BY part)) END
@@ -44,7 +44,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- A whole number is the same place in a column of any type.
-CREATE FUNCTION reorg_guard.place_sql(tbl regclass, sequence_column name) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.place_sql(tbl regclass, sequence_column name) RETURNS text
 LANGUAGE sql STABLE AS $body$
     SELECT coalesce(min(format(CASE type WHEN 'numeric'::regtype THEN $$
         CASE WHEN %1$I = trunc(%1$I) AND abs(%1$I) < 9e18 THEN reorg_guard.row_digest(%1$I::bigint)
@@ -54,8 +54,9 @@ LANGUAGE sql STABLE AS $body$
 $body$;
 
 -- The query for a table's manifest, which takes a range of heights as $1 and $2.
-CREATE FUNCTION reorg_guard.manifest_query(tbl regclass, sum_column name, sequence_column name,
-    chain text, exclude_columns name[], height_column name, with_content boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.manifest_query(tbl regclass, sum_column name,
+    sequence_column name, chain text, exclude_columns name[], height_column name,
+    with_content boolean)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     guarded record := reorg_guard.placement(tbl, chain);
@@ -88,13 +89,7 @@ BEGIN
                   digests, tbl, guarded.chain_filter);
 END $$;
 
-CREATE TYPE @extschema@.reorg_manifest_entry AS (
-    height bigint, count bigint, sum numeric,
-    content_digest bigint, order_digest bigint, distinct_count bigint
-);
-COMMENT ON TYPE @extschema@.reorg_manifest_entry IS 'a row of reorg_manifest()';
-
-CREATE FUNCTION @extschema@.reorg_manifest(tbl regclass, sum_column name DEFAULT NULL,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_manifest(tbl regclass, sum_column name DEFAULT NULL,
     sequence_column name DEFAULT NULL, from_height bigint DEFAULT NULL,
     to_height bigint DEFAULT NULL, exclude_columns name[] DEFAULT NULL,
     height_column name DEFAULT NULL, chain text DEFAULT NULL)
@@ -112,8 +107,8 @@ COMMENT ON FUNCTION @extschema@.reorg_manifest IS
     'for each block of a table: its count, its sum, and digests of content and order';
 
 -- The query that reads a manifest in the shape of ours, with NULL for what it lacks.
-CREATE FUNCTION reorg_guard.manifest_reader(manifest regclass, count_column name, sum_column name,
-    OUT query text, OUT has_content boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.manifest_reader(manifest regclass, count_column name,
+    sum_column name, OUT query text, OUT has_content boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     names name[] := ARRAY(SELECT name FROM reorg_guard.columns(manifest));
@@ -147,12 +142,7 @@ BEGIN
                  ('distinct_count', 'bigint')) optional (name, type);
 END $$;
 
-CREATE TYPE @extschema@.reorg_difference AS (
-    height bigint, finding text, expected_count bigint, found_count bigint
-);
-COMMENT ON TYPE @extschema@.reorg_difference IS 'a row of reorg_reconcile()';
-
-CREATE FUNCTION @extschema@.reorg_reconcile(tbl regclass, manifest regclass,
+CREATE OR REPLACE FUNCTION @extschema@.reorg_reconcile(tbl regclass, manifest regclass,
     sum_column name DEFAULT NULL, sequence_column name DEFAULT NULL,
     from_height bigint DEFAULT NULL, to_height bigint DEFAULT NULL,
     exclude_columns name[] DEFAULT NULL, height_column name DEFAULT NULL,

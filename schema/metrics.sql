@@ -1,10 +1,7 @@
 
 -- The same facts again: for a monitoring system, and for a person.
 
-CREATE TYPE @extschema@.reorg_metric AS (name text, labels jsonb, value numeric);
-COMMENT ON TYPE @extschema@.reorg_metric IS 'a row of reorg_metrics()';
-
-CREATE FUNCTION reorg_guard.chain_metrics() RETURNS SETOF @extschema@.reorg_metric
+CREATE OR REPLACE FUNCTION reorg_guard.chain_metrics() RETURNS SETOF @extschema@.reorg_metric
 LANGUAGE sql STABLE AS $$
     WITH status AS MATERIALIZED (SELECT * FROM @extschema@.reorg_status)
     SELECT m.name, jsonb_build_object('chain', s.chain), m.value
@@ -26,7 +23,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Fixed bounds, since a series that appears late breaks a rate.
-CREATE FUNCTION reorg_guard.depth_metrics() RETURNS SETOF @extschema@.reorg_metric
+CREATE OR REPLACE FUNCTION reorg_guard.depth_metrics() RETURNS SETOF @extschema@.reorg_metric
 LANGUAGE sql STABLE AS $$
     WITH depths AS MATERIALIZED (
         SELECT s.chain, h.depth, h.reorgs FROM @extschema@.reorg_status s
@@ -44,7 +41,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- A table that a migration has locked goes without its live counts.
-CREATE FUNCTION reorg_guard.table_metrics() RETURNS SETOF @extschema@.reorg_metric
+CREATE OR REPLACE FUNCTION reorg_guard.table_metrics() RETURNS SETOF @extschema@.reorg_metric
 LANGUAGE sql STABLE SET lock_timeout = '100ms' AS $$
     SELECT m.name, jsonb_build_object('chain', c.chain, 'table', c.tbl::text), m.value
     FROM @extschema@.reorg_row_counts() c, LATERAL (VALUES
@@ -53,7 +50,7 @@ LANGUAGE sql STABLE SET lock_timeout = '100ms' AS $$
         ('reorg_table_discarded_rows_total', c.discarded)) m (name, value)
 $$;
 
-CREATE FUNCTION @extschema@.reorg_metrics() RETURNS SETOF @extschema@.reorg_metric
+CREATE OR REPLACE FUNCTION @extschema@.reorg_metrics() RETURNS SETOF @extschema@.reorg_metric
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT * FROM (
         SELECT * FROM reorg_guard.chain_metrics()
@@ -71,13 +68,13 @@ $$;
 COMMENT ON FUNCTION @extschema@.reorg_metrics IS
     'every figure worth graphing, as Prometheus samples';
 
-CREATE FUNCTION reorg_guard.wrap(label text, prose text) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION reorg_guard.wrap(label text, prose text) RETURNS SETOF text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT format('%-9s %s', CASE place WHEN 1 THEN label END, line[1])
     FROM regexp_matches(prose, '(\S.{0,65}|\S+)(?:\s+|$)', 'g') WITH ORDINALITY lines (line, place)
 $$;
 
-CREATE FUNCTION reorg_guard.report_lags(chain text, lag int) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION reorg_guard.report_lags(chain text, lag int) RETURNS SETOF text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     shape constant text := '%5s%1s %8s %11s %8s %10s  %s';
@@ -101,7 +98,7 @@ EXCEPTION WHEN OTHERS THEN
     RETURN NEXT format('The lag table cannot be made: %s.', SQLERRM);
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_report(chain text) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION @extschema@.reorg_report(chain text) RETURNS SETOF text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     counts_shape constant text := '%-30s %10s %10s %10s %10s';

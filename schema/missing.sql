@@ -4,11 +4,11 @@
 -- A hole is filled when the table has rows of the canonical block there. One whose
 -- reason is 'swallowed' is not: some rows may have been lost to an orphan's key.
 
-CREATE FUNCTION reorg_guard.as_heights(heights bigint[]) RETURNS int8multirange
+CREATE OR REPLACE FUNCTION reorg_guard.as_heights(heights bigint[]) RETURNS int8multirange
     LANGUAGE sql IMMUTABLE
     RETURN (SELECT coalesce(range_agg(reorg_guard.span(h, h)), '{}') FROM unnest(heights) h);
 
-CREATE FUNCTION reorg_guard.survey_heights(guard_id bigint, heights int8multirange)
+CREATE OR REPLACE FUNCTION reorg_guard.survey_heights(guard_id bigint, heights int8multirange)
 RETURNS SETOF reorg_guard.row_group LANGUAGE plpgsql STABLE AS $$
 DECLARE
     long_stretch constant int := 64;
@@ -23,21 +23,22 @@ BEGIN
                         reorg_guard.survey(guard_id, lower(r), upper(r) - 1) s;
 END $$;
 
-CREATE FUNCTION reorg_guard.add_holes(guard_id bigint, heights int8multirange, reason text)
+CREATE OR REPLACE FUNCTION reorg_guard.add_holes(guard_id bigint, heights int8multirange,
+    reason text)
 RETURNS void LANGUAGE sql AS $$
     INSERT INTO reorg_guard.hole (guard_id, from_height, to_height, reason)
     SELECT $1, lower(r), nullif(upper(r) - 1, reorg_guard.max_height()), $3 FROM unnest(heights) r
 $$;
 
-CREATE FUNCTION reorg_guard.holes(guard_id bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.holes(guard_id bigint)
 RETURNS TABLE (heights int8multirange, reason text) LANGUAGE sql STABLE AS $$
     SELECT range_agg(reorg_guard.span(from_height, coalesce(to_height, reorg_guard.max_height()))),
            reason
     FROM reorg_guard.hole WHERE guard_id = $1 GROUP BY reason
 $$;
 
-CREATE FUNCTION reorg_guard.remove_holes(guard_id bigint, gone int8multirange,
-                                         even_swallowed boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.remove_holes(guard_id bigint, gone int8multirange,
+    even_swallowed boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     hole record;
@@ -52,7 +53,7 @@ BEGIN
 END $$;
 
 -- Of these heights, those that have their rows or can have none.
-CREATE FUNCTION reorg_guard.filled_heights(g reorg_guard.guard, heights int8multirange)
+CREATE OR REPLACE FUNCTION reorg_guard.filled_heights(g reorg_guard.guard, heights int8multirange)
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tip bigint := reorg_guard.tip_height(g.chain_id);
@@ -66,7 +67,7 @@ BEGIN
 END $$;
 
 -- The heights between the fork and these, on recorded branches that never won.
-CREATE FUNCTION reorg_guard.below_on_losing_branch(chain_id bigint, heights bigint[])
+CREATE OR REPLACE FUNCTION reorg_guard.below_on_losing_branch(chain_id bigint, heights bigint[])
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
     WITH RECURSIVE down (from_height, to_height, parent_key) AS (
         SELECT height, height, parent_key FROM reorg_guard.header
@@ -82,8 +83,8 @@ $$;
 -- Where orphans at these heights can have taken the place of a row. A transaction
 -- comes back anywhere above the fork, and nearly always within the sweep's depth;
 -- "for_good" drops that limit.
-CREATE FUNCTION reorg_guard.exposed_heights(g reorg_guard.guard, orphaned bigint[],
-                                            for_good boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.exposed_heights(g reorg_guard.guard, orphaned bigint[],
+    for_good boolean)
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 DECLARE
     within_height boolean := bool_and(k.within_height)
@@ -109,7 +110,7 @@ END $$;
 
 -- Split exposed heights into those with rows, which may be short, and those without.
 -- Once the orphans are gone, disproved rows count too: their block may yet win.
-CREATE FUNCTION reorg_guard.assess_exposure(g reorg_guard.guard, exposed int8multirange,
+CREATE OR REPLACE FUNCTION reorg_guard.assess_exposure(g reorg_guard.guard, exposed int8multirange,
     orphans_gone boolean, OUT swallowed int8multirange, OUT unloaded int8multirange)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -122,8 +123,8 @@ END $$;
 
 -- Orphans that shared the table with another branch may be short themselves, which
 -- matters if they can come back from the archive.
-CREATE FUNCTION reorg_guard.note_exposure(g reorg_guard.guard, exposed int8multirange,
-                                          orphaned bigint[], mixed boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.note_exposure(g reorg_guard.guard, exposed int8multirange,
+    orphaned bigint[], mixed boolean)
 RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.add_holes(g.id, e.swallowed + CASE
                WHEN g.restore AND (mixed OR NOT isempty(e.swallowed))
@@ -133,7 +134,7 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- A reorg found orphans at these heights, beside other rows or to be left there.
-CREATE FUNCTION reorg_guard.note_swallowed(guard_id bigint, orphaned bigint[])
+CREATE OR REPLACE FUNCTION reorg_guard.note_swallowed(guard_id bigint, orphaned bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -147,7 +148,7 @@ BEGIN
 END $$;
 
 -- A loader that offered the wrong header passed that height in its other tables too.
-CREATE FUNCTION reorg_guard.note_disproved(g reorg_guard.guard, heights int8multirange)
+CREATE OR REPLACE FUNCTION reorg_guard.note_disproved(g reorg_guard.guard, heights int8multirange)
 RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.add_holes(o.id, heights, 'disproved') FROM reorg_guard.guard o
     WHERE o.id = g.id
@@ -155,14 +156,14 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- A losing header was kept out of its table, and so leaves nothing for the sweep to find.
-CREATE FUNCTION reorg_guard.note_kept_out(guard_id bigint, height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.note_kept_out(guard_id bigint, height bigint)
 RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.note_disproved(g, heights - reorg_guard.filled_heights(g, heights))
     FROM reorg_guard.guard g, reorg_guard.as_heights(ARRAY[height]) heights WHERE g.id = guard_id
 $$;
 
 -- The sweep found disproved rows at these heights. A deferred reorg listed its own.
-CREATE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[], mixed boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[], mixed boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -174,7 +175,7 @@ BEGIN
 END $$;
 
 -- Forget holes that are filled, so that they need not be looked at again.
-CREATE FUNCTION reorg_guard.settle_holes(g reorg_guard.guard) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.settle_holes(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM reorg_guard.remove_holes(g.id, reorg_guard.filled_heights(g, range_agg(r)), false)
@@ -184,7 +185,7 @@ EXCEPTION WHEN OTHERS THEN
 END $$;
 
 -- Status must stay quick, so of a large table only the newest blocks are read.
-CREATE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT 1 + CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
                          AND NOT reorg_guard.has_foreign_members(g.tbl)
@@ -196,7 +197,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The holes that the sweep will add for disproved rows that are still in the table.
-CREATE FUNCTION reorg_guard.coming_holes(g reorg_guard.guard)
+CREATE OR REPLACE FUNCTION reorg_guard.coming_holes(g reorg_guard.guard)
 RETURNS TABLE (heights int8multirange, reason text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- Such a reorg has noted all that its orphans can do.
@@ -225,7 +226,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION reorg_guard.missing_heights(g reorg_guard.guard)
+CREATE OR REPLACE FUNCTION reorg_guard.missing_heights(g reorg_guard.guard)
 RETURNS TABLE (heights int8range, reason text)
 LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
 DECLARE
@@ -265,12 +266,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE TYPE @extschema@.reorg_missing_range AS (
-    chain text, tbl regclass, from_height bigint, to_height bigint, reason text
-);
-COMMENT ON TYPE @extschema@.reorg_missing_range IS 'a row of reorg_missing()';
-
-CREATE FUNCTION @extschema@.reorg_missing(chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_missing(chain text DEFAULT NULL)
 RETURNS SETOF @extschema@.reorg_missing_range
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -287,8 +283,8 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_missing IS
     'heights at which a table without a named loader may lack rows';
 
-CREATE FUNCTION @extschema@.reorg_dismiss(tbl regclass, from_height bigint, to_height bigint,
-    chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_dismiss(tbl regclass, from_height bigint,
+    to_height bigint, chain text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);

@@ -3,7 +3,8 @@
 
 -- Unique keys under which an orphan can collide with its replacement. A key is
 -- safe if it includes the block's hash, or a value made up for each row.
-CREATE FUNCTION reorg_guard.risky_keys(tbl regclass, height_column text, hash_column text)
+CREATE OR REPLACE FUNCTION reorg_guard.risky_keys(tbl regclass, height_column text,
+    hash_column text)
 RETURNS TABLE (index regclass, within_height boolean, columns text)
 LANGUAGE sql STABLE AS $$
     SELECT i.indexrelid, coalesce(bool_or(a.attname = height_column), false),
@@ -22,7 +23,7 @@ $$;
 
 -- The deferrable constraints that a change to a table can reach through foreign
 -- keys, as a list for SET CONSTRAINTS.
-CREATE FUNCTION reorg_guard.deferrable_constraints(tbl regclass, only_deferred boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.deferrable_constraints(tbl regclass, only_deferred boolean)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     owner oid := relowner FROM pg_class WHERE oid = tbl;
@@ -46,10 +47,7 @@ BEGIN
                 AND namesake.contype <> 'f' AND c.relowner <> owner));
 END $$;
 
-CREATE TYPE @extschema@.reorg_finding AS (severity text, problem text, fix text);
-COMMENT ON TYPE @extschema@.reorg_finding IS 'a row of reorg_check_table()';
-
-CREATE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
+CREATE OR REPLACE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'warning',
            format('%s has no index on %I, so every reorg scans it', g.tbl, g.height_column),
@@ -81,7 +79,7 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     WHERE NOT reorg_guard.needs_retraction(g)
 $$;
 
-CREATE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard, chain text)
+CREATE OR REPLACE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard, chain text)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'error',
            format('%s is published without a replica identity, so DELETE fails', m),
@@ -119,7 +117,7 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
         > (SELECT count(*) FROM reorg_guard.columns(g.tbl))
 $$;
 
-CREATE FUNCTION reorg_guard.findings(g reorg_guard.guard, chain text)
+CREATE OR REPLACE FUNCTION reorg_guard.findings(g reorg_guard.guard, chain text)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT * FROM reorg_guard.delete_findings(g, chain)
     UNION ALL
@@ -128,9 +126,9 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
 $$;
 
 -- Reads only the catalogs, which anyone may.
-CREATE FUNCTION @extschema@.reorg_check_table(tbl regclass, chain text DEFAULT NULL,
-    height_column name DEFAULT NULL, hash_column name DEFAULT NULL,
-    chain_column name DEFAULT NULL, loader text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_check_table(tbl regclass, chain text DEFAULT NULL,
+    height_column name DEFAULT NULL, hash_column name DEFAULT NULL, chain_column name DEFAULT NULL,
+    loader text DEFAULT NULL)
 RETURNS SETOF @extschema@.reorg_finding
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable

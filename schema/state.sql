@@ -1,15 +1,16 @@
 
 -- State tables: guarding them, and the statements that read their undo log.
 
-CREATE FUNCTION reorg_guard.capture() RETURNS trigger
+CREATE OR REPLACE FUNCTION reorg_guard.capture() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_capture';
-CREATE FUNCTION reorg_guard.undo_images(template anyelement, guard_id bigint, batch_ids bigint[])
+CREATE OR REPLACE FUNCTION reorg_guard.undo_images(template anyelement, guard_id bigint,
+    batch_ids bigint[])
     RETURNS TABLE (batch bigint, command bigint, existed boolean, image anyelement)
     LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'reorg_guard_undo_images';
 
 -- A primary key as SQL: its columns in the image u and in the row t, and their equality.
-CREATE FUNCTION reorg_guard.key_sql(tbl regclass, OUT columns text, OUT live_columns text,
-                                    OUT equality text, OUT hashed_operator text)
+CREATE OR REPLACE FUNCTION reorg_guard.key_sql(tbl regclass, OUT columns text,
+    OUT live_columns text, OUT equality text, OUT hashed_operator text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT string_agg(format('(u.image).%I', a.attname), ', ' ORDER BY place),
@@ -34,13 +35,13 @@ BEGIN
 END $$;
 
 -- A view that held a constant of the table's row type would block ADD COLUMN ... DEFAULT.
-CREATE FUNCTION reorg_guard.images_sql(g reorg_guard.guard, batches text) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.images_sql(g reorg_guard.guard, batches text) RETURNS text
     LANGUAGE sql STABLE
     RETURN format('reorg_guard.undo_images((SELECT coalesce(t.*) FROM %s t WHERE false), %s, %s) u',
                   g.tbl, g.id, batches);
 
 -- Each key that the batches touched, as it was before them.
-CREATE FUNCTION reorg_guard.earliest_sql(g reorg_guard.guard, batches text) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.earliest_sql(g reorg_guard.guard, batches text) RETURNS text
     LANGUAGE sql STABLE
     RETURN format('SELECT DISTINCT ON (%1$s) u.existed, u.image FROM %2$s '
                   'ORDER BY %1$s, u.batch, u.command, u.existed DESC',
@@ -49,7 +50,8 @@ CREATE FUNCTION reorg_guard.earliest_sql(g reorg_guard.guard, batches text) RETU
 -- The table as it was before the batches. With the condition outside the UNION, the
 -- planner keeps ordered and parameterised scans; as "<> 1" it expects most rows to pass.
 -- That form is quick only if its subquery can be hashed.
-CREATE FUNCTION reorg_guard.state_query(g reorg_guard.guard, batches text) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.state_query(g reorg_guard.guard, batches text,
+    width int DEFAULT NULL) RETURNS text
 LANGUAGE sql STABLE AS $body$
     SELECT format(CASE WHEN k.hashed_operator IS NOT NULL THEN $$
             SELECT %1$s FROM (SELECT %1$s, true AS "reorg_guard live" FROM %2$s t
@@ -58,7 +60,8 @@ LANGUAGE sql STABLE AS $body$
         ELSE $$
             SELECT %1$s FROM %2$s t WHERE NOT EXISTS (SELECT FROM %5$s WHERE %6$s)
             UNION ALL SELECT %3$s FROM (%4$s) u WHERE u.existed$$ END,
-        reorg_guard.column_list(g.tbl, 't.'), g.tbl, reorg_guard.column_list(g.tbl, '(u.image).'),
+        reorg_guard.column_list(g.tbl, 't.', width => width), g.tbl,
+        reorg_guard.column_list(g.tbl, '(u.image).', width => width),
         reorg_guard.earliest_sql(g, batches), reorg_guard.images_sql(g, batches), k.equality,
         k.live_columns, k.hashed_operator, k.columns)
     FROM reorg_guard.key_sql(g.tbl) k
@@ -67,7 +70,7 @@ $body$;
 -- Updating rows in place is cheaper than replacing them. It is not
 -- possible under a second unique constraint, which no order of updates may satisfy,
 -- nor for a column that is always generated as an identity and is not in the key.
-CREATE FUNCTION reorg_guard.can_undo_in_place(tbl regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.can_undo_in_place(tbl regclass) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN NOT EXISTS (
@@ -80,7 +83,7 @@ BEGIN
                    ELSE i.indisunique OR i.indisexclusion END);
 END $$;
 
-CREATE FUNCTION reorg_guard.undo(guard_id bigint, batches bigint[]) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.undo(guard_id bigint, batches bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -119,8 +122,8 @@ EXCEPTION WHEN integrity_constraint_violation OR data_exception THEN
         HINT = 'Relax that constraint or type, record the header again, and then tighten it.';
 END $$;
 
-CREATE FUNCTION reorg_guard.finish_undo(guard_id bigint, undo_batch bigint, new_position bigint,
-                                        reorg_id bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.finish_undo(guard_id bigint, undo_batch bigint,
+    new_position bigint, reorg_id bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -157,13 +160,14 @@ BEGIN
 END $$;
 
 -- Partitions do not inherit a TRUNCATE trigger.
-CREATE FUNCTION reorg_guard.refuse_truncate(g reorg_guard.guard, member regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_truncate(g reorg_guard.guard, member regclass)
+    RETURNS void
     LANGUAGE sql
     RETURN reorg_guard.add_trigger(g, member, 'truncate', 'BEFORE TRUNCATE', 'STATEMENT',
                                    'capture');
 
-CREATE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
-                                              undo_blocks int, view_name name)
+CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
+    undo_blocks int, view_name name)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
@@ -190,8 +194,8 @@ BEGIN
     RETURN g.view;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text, loader text,
-    undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
+    loader text, undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
     'guard a table that is updated in place, and return its view as of the lag';

@@ -3,7 +3,7 @@
 
 -- Released rows of replaced blocks that are still in a table. With retraction off, those
 -- in a gap count too: they are shown beside whatever was loaded in their place.
-CREATE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     shown_in_gaps bigint := CASE retraction WHEN 'off' THEN reorg_guard.released_height(id)
@@ -21,7 +21,7 @@ BEGIN
                WHERE (chain_id, key) = (g.chain_id, s.key));
 END $$;
 
-CREATE FUNCTION reorg_guard.shows_orphans(g reorg_guard.guard) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.shows_orphans(g reorg_guard.guard) RETURNS boolean
 LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
 BEGIN
     RETURN reorg_guard.orphaned_rows(g) > 0;
@@ -32,7 +32,7 @@ END $$;
 
 -- Each of the next functions gives the reason for one state, or NULL.
 
-CREATE FUNCTION reorg_guard.why_halted(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_halted(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('The branch ending at %s (height %s) was refused: %s. %s, or keep the present '
                   'one with reorg_acknowledge(%L).', h.hash, h.height, c.halted_reason,
@@ -42,7 +42,7 @@ LANGUAGE sql STABLE AS $$
     FROM reorg_guard.header h WHERE (h.chain_id, h.key) = (c.id, c.halted_key)
 $$;
 
-CREATE FUNCTION reorg_guard.why_waiting(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_waiting(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(
         (SELECT format('Block %s at height %s is not linked. Record or reload its parent %s at '
@@ -56,7 +56,7 @@ LANGUAGE sql STABLE AS $$
     WHERE c.waiting
 $$;
 
-CREATE FUNCTION reorg_guard.why_retracting(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_retracting(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN g.last_error IS NULL
                 THEN format('Rows of replaced blocks in %s are hidden, and await the sweep. '
@@ -68,7 +68,7 @@ LANGUAGE sql STABLE AS $$
     ORDER BY g.last_error IS NULL, g.id LIMIT 1
 $$;
 
-CREATE FUNCTION reorg_guard.why_missing(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_missing(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('%s may lack rows at heights %s to %s. Load them again, or if it is complete '
                   'call reorg_dismiss(%1$L, %2$s, %3$s). reorg_missing(%4$L) lists all.',
@@ -76,7 +76,7 @@ LANGUAGE sql STABLE AS $$
     FROM @extschema@.reorg_missing(c.name) m LIMIT 1
 $$;
 
-CREATE FUNCTION reorg_guard.why_orphaned(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_orphaned(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '
                   'reorg_alter_chain(%L, retraction => ''immediate'') and reorg_retract(%2$L); '
@@ -87,7 +87,7 @@ LANGUAGE sql STABLE AS $$
     LIMIT 1
 $$;
 
-CREATE FUNCTION reorg_guard.why_breached(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_breached(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('Reorg %s replaced released blocks; a lag of %s would have held them. Check what '
                   'was reported since height %s, then call reorg_acknowledge(%L).',
@@ -96,7 +96,7 @@ LANGUAGE sql STABLE AS $$
     ORDER BY e.burial DESC, e.id DESC LIMIT 1
 $$;
 
-CREATE FUNCTION reorg_guard.head_moved_at(chain_id bigint) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION reorg_guard.head_moved_at(chain_id bigint) RETURNS timestamptz
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT greatest((SELECT seen_at FROM reorg_guard.header WHERE chain_id = $1 AND status = 'c'
                      ORDER BY height DESC LIMIT 1),
@@ -104,7 +104,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
                      ORDER BY id DESC LIMIT 1))
 $$;
 
-CREATE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN (reorg_guard.worker_state(c.id)).pid IS NULL AND NOT pg_is_in_recovery()
                 THEN 'The chain is followed, and no worker runs. Call reorg_start_worker().'
@@ -112,7 +112,7 @@ LANGUAGE sql STABLE AS $$
     FROM reorg_guard.follower WHERE chain_id = c.id
 $$;
 
-CREATE FUNCTION reorg_guard.why_stale(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_stale(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN EXISTS (SELECT FROM reorg_guard.follower WHERE chain_id = c.id)
                      AND (reorg_guard.worker_state(c.id)).pid IS NULL AND NOT pg_is_in_recovery()
@@ -124,7 +124,7 @@ LANGUAGE sql STABLE AS $$
            END
 $$;
 
-CREATE FUNCTION reorg_guard.why_empty(c reorg_guard.chain) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.why_empty(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT 'No header is recorded. ' || coalesce(reorg_guard.follower_trouble(c),
         'Use reorg_record_block(), reorg_track_headers() or reorg_follow().')
@@ -132,10 +132,10 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- In order of precedence; 'ok' is none of them.
-CREATE FUNCTION reorg_guard.bad_states() RETURNS text[] LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION reorg_guard.bad_states() RETURNS text[] LANGUAGE sql IMMUTABLE
     RETURN '{empty, halted, waiting, retracting, missing, orphaned, breached, stale}'::text[];
 
-CREATE FUNCTION reorg_guard.health(chain_id bigint, OUT state text, OUT reason text)
+CREATE OR REPLACE FUNCTION reorg_guard.health(chain_id bigint, OUT state text, OUT reason text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = chain_id;
@@ -150,7 +150,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE VIEW @extschema@.reorg_status AS
+CREATE OR REPLACE VIEW @extschema@.reorg_status AS
     SELECT c.name AS chain, (derived.health).state, (derived.health).reason,
            tip.height AS tip_height, tip.hash AS tip_hash,
            nullif(derived.released, -1) AS released_height,
@@ -189,11 +189,11 @@ CREATE VIEW @extschema@.reorg_status AS
 COMMENT ON VIEW @extschema@.reorg_status IS
     'each chain''s state, what to do about it, and its settings';
 
-CREATE FUNCTION reorg_guard.may_read(tbl regclass) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION reorg_guard.may_read(tbl regclass) RETURNS boolean LANGUAGE sql STABLE
     RETURN has_table_privilege(tbl, 'SELECT') AND NOT row_security_active(tbl);
 
-CREATE FUNCTION reorg_guard.live_counts(tbl regclass, chain text, OUT held bigint,
-                                        OUT orphaned bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.live_counts(tbl regclass, chain text, OUT held bigint,
+    OUT orphaned bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
@@ -208,16 +208,11 @@ BEGIN
     orphaned := reorg_guard.orphaned_rows(g);
 END $$;
 
-CREATE FUNCTION reorg_guard.reorg_live_counts(tbl regclass, chain text,
-                                              OUT held bigint, OUT orphaned bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.reorg_live_counts(tbl regclass, chain text, OUT held bigint,
+    OUT orphaned bigint)
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
 
-CREATE TYPE @extschema@.reorg_table_counts AS (
-    chain text, tbl regclass, held bigint, orphaned bigint, corrected bigint, discarded bigint
-);
-COMMENT ON TYPE @extschema@.reorg_table_counts IS 'a row of reorg_row_counts()';
-
-CREATE FUNCTION @extschema@.reorg_row_counts(chain text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_row_counts(chain text DEFAULT NULL)
 RETURNS SETOF @extschema@.reorg_table_counts
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,21 +1,24 @@
 
 -- The view of each guarded table.
 
-CREATE FUNCTION reorg_guard.shows_support(internal) RETURNS internal
+CREATE OR REPLACE FUNCTION reorg_guard.shows_support(internal) RETURNS internal
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_shows_support';
-CREATE FUNCTION reorg_guard.shows(guard_id bigint, height "any", hash "any") RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.shows(guard_id bigint, height "any", hash "any")
+    RETURNS boolean
     LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.shows_support
     AS 'MODULE_PATHNAME', 'reorg_guard_shows';
-CREATE FUNCTION reorg_guard.disproved(guard_id bigint, height "any", hash "any") RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.disproved(guard_id bigint, height "any", hash "any")
+    RETURNS boolean
     LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_disproved';
-CREATE FUNCTION reorg_guard.view_bound(guard_id bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.view_bound(guard_id bigint) RETURNS bigint
     LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_view_bound';
 
-CREATE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard) RETURNS text LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard)
+    RETURNS text LANGUAGE sql IMMUTABLE
     RETURN coalesce(quote_ident(g.hash_column), 'NULL::pg_catalog.text');
 
 -- Heights that parent links skip, of those given.
-CREATE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
+CREATE OR REPLACE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
 RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT coalesce(range_agg(int8range(h.parent_height + 1, h.height)), '{}') * heights
     FROM unnest(heights) r, LATERAL (
@@ -32,7 +35,7 @@ $$;
 -- the coordinator works out, once in each query, the heights at which a hash must
 -- be checked and the hashes to show there, and the rest is built-in SQL.
 
-CREATE FUNCTION reorg_guard.checked_heights(guard_id bigint) RETURNS int8multirange
+CREATE OR REPLACE FUNCTION reorg_guard.checked_heights(guard_id bigint) RETURNS int8multirange
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -50,7 +53,7 @@ BEGIN
 END $$;
 
 -- Has a key 'height:hash' for each row to show at a checked height.
-CREATE FUNCTION reorg_guard.shown_hashes(guard_id bigint) RETURNS jsonb
+CREATE OR REPLACE FUNCTION reorg_guard.shown_hashes(guard_id bigint) RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
@@ -79,10 +82,10 @@ BEGIN
 END $$;
 
 -- A query for one shard is sent to it whole, except for subqueries over a local table.
-CREATE FUNCTION reorg_guard.on_coordinator() RETURNS text LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION reorg_guard.on_coordinator() RETURNS text LANGUAGE sql IMMUTABLE
     RETURN 'FROM pg_catalog.pg_am LIMIT 1';
 
-CREATE FUNCTION reorg_guard.plain_condition(g reorg_guard.guard) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.plain_condition(g reorg_guard.guard) RETURNS text
 LANGUAGE sql STABLE AS $body$
     SELECT format($$%1$I >= 0 AND CASE
             WHEN %1$I::bigint <@ (SELECT reorg_guard.checked_heights(%2$s) %4$s)
@@ -103,7 +106,7 @@ LANGUAGE sql STABLE AS $body$
         reorg_guard.on_coordinator())
 $body$;
 
-CREATE FUNCTION reorg_guard.view_query(tbl regclass) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.view_query(tbl regclass, width int DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     guards reorg_guard.guard[] := ARRAY(SELECT g FROM reorg_guard.guard g
@@ -112,7 +115,7 @@ DECLARE
     condition text;
 BEGIN
     IF (guards[1]).kind = 's' THEN
-        RETURN reorg_guard.state_query(guards[1], 'NULL');
+        RETURN reorg_guard.state_query(guards[1], 'NULL', width);
     END IF;
 
     SELECT string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
@@ -129,14 +132,15 @@ BEGIN
                       CASE WHEN distributed THEN reorg_guard.on_coordinator() END, condition)
         INTO condition FROM unnest(guards) g;
     END IF;
-    RETURN format('SELECT %s FROM %s WHERE %s', reorg_guard.column_list(tbl), tbl, condition);
+    RETURN format('SELECT %s FROM %s WHERE %s', reorg_guard.column_list(tbl, width => width), tbl,
+                  condition);
 END $$;
 
-CREATE FUNCTION reorg_guard.role_sql(role oid) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION reorg_guard.role_sql(role oid) RETURNS text LANGUAGE sql STABLE
     RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
 
 -- A view has its table's owner, and runs as its reader where policies must apply.
-CREATE FUNCTION reorg_guard.secure_view(tbl regclass, view regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.secure_view(tbl regclass, view regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     t pg_class := c FROM pg_class c WHERE c.oid = tbl;
@@ -151,7 +155,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION reorg_guard.copy_grants(tbl regclass, view regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.copy_grants(tbl regclass, view regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text;
@@ -172,7 +176,7 @@ BEGIN
 END $$;
 
 -- Take back what default privileges gave on a relation that we have just made.
-CREATE FUNCTION reorg_guard.revoke_defaults(relation regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.revoke_defaults(relation regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     role oid;
@@ -185,7 +189,7 @@ BEGIN
 END $$;
 
 -- CREATE OR REPLACE cannot rename a column. In two rounds, in case names were swapped.
-CREATE FUNCTION reorg_guard.rename_view_columns(tbl regclass, view regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.rename_view_columns(tbl regclass, view regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text;
@@ -207,7 +211,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION reorg_guard.create_view(tbl regclass, name text) RETURNS regclass
+CREATE OR REPLACE FUNCTION reorg_guard.create_view(tbl regclass, name text) RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
     mark constant text := 'released rows, kept by reorg_guard';
@@ -233,21 +237,25 @@ BEGIN
     RETURN qualified::regclass;
 END $$;
 
+-- CREATE OR REPLACE would reset them.
+CREATE OR REPLACE FUNCTION reorg_guard.view_options(view regclass) RETURNS text LANGUAGE sql STABLE
+    RETURN (SELECT 'WITH (' || array_to_string(reloptions, ', ') || ')' FROM pg_class
+            WHERE oid = view);
+
 -- Make a table's view, or bring it up to date. Runs none of its owner's code.
-CREATE FUNCTION reorg_guard.build_view(tbl regclass) RETURNS regclass
+CREATE OR REPLACE FUNCTION reorg_guard.build_view(tbl regclass) RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.tbl = build_view.tbl AND o.active
                            ORDER BY o.id LIMIT 1;
     built regclass := o.view FROM reorg_guard.guard o
                       WHERE o.tbl = build_view.tbl AND o.active AND o.view IS NOT NULL LIMIT 1;
-    options text := array_to_string(reloptions, ', ') FROM pg_class WHERE oid = built;
 BEGIN
     IF built IS NULL THEN
         built := reorg_guard.create_view(tbl, g.view_name);
     ELSE
         PERFORM reorg_guard.rename_view_columns(tbl, built);
-        EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', built, 'WITH (' || options || ')',
+        EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', built, reorg_guard.view_options(built),
                        reorg_guard.view_query(tbl));
     END IF;
     PERFORM reorg_guard.secure_view(tbl, built), reorg_guard.copy_grants(tbl, built);

@@ -16,6 +16,7 @@
 
 #include "chain.h"
 #include "values.h"
+#include "version.h"
 
 enum
 {
@@ -203,6 +204,7 @@ chain_lock(const char *name)
 
 	PreventCommandIfReadOnly("a change to a chain");
 	PreventCommandIfParallelMode("a change to a chain");
+	require_current_schema();
 
 	/* While we wait, the chain may be dropped and added again. */
 	chain = read_chain(name, held ? &held->tid : NULL, LATEST);

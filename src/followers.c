@@ -14,6 +14,7 @@
 #include "follow.h"
 #include "followers.h"
 #include "query.h"
+#include "version.h"
 
 #define SHORTEST_BACK_OFF_MS 100
 #define LONGEST_BACK_OFF_MS 10000
@@ -169,7 +170,7 @@ commit_transaction(void)
 static Chain *
 followed_chain(const Follower *follower)
 {
-	Chain *chain = store_installed() ? chain_by_id(follower->chain_id, LATEST) : NULL;
+	Chain *chain = schema_is_installed() ? chain_by_id(follower->chain_id, LATEST) : NULL;
 
 	return chain != NULL && follower->table == store_oid(FOLLOWER_TABLE) ? chain : NULL;
 }

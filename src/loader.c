@@ -16,6 +16,7 @@
 #include "capture.h"
 #include "loader.h"
 #include "privilege.h"
+#include "version.h"
 
 enum
 {
@@ -127,6 +128,7 @@ loader_by_name(const Chain *chain, const char *name)
 static void
 lock_loader(const Loader *loader)
 {
+	require_current_schema();
 	LockDatabaseObject(store_oid(LOADER_TABLE), (Oid) loader->id, 0, ExclusiveLock);
 }
 

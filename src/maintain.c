@@ -19,6 +19,7 @@
 #include "privilege.h"
 #include "query.h"
 #include "sweep.h"
+#include "version.h"
 #include "worker_state.h"
 
 /* Loaders queue behind the chain's lock while we wait for a table's. */
@@ -123,6 +124,7 @@ reorg_maintain(PG_FUNCTION_ARGS)
 	MemoryContext context;
 
 	PreventCommandIfReadOnly("reorg_maintain()");
+	require_current_schema();
 	SPI_connect_ext(may_commit ? SPI_OPT_NONATOMIC : 0);
 	context = CurrentMemoryContext;
 	if (may_commit)

@@ -20,7 +20,6 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_collation.h"
-#include "commands/extension.h"
 #include "commands/sequence.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -32,6 +31,7 @@
 #include "utils/snapmgr.h"
 
 #include "store.h"
+#include "version.h"
 
 struct StoreWriter
 {
@@ -96,12 +96,6 @@ store_init(void)
 	CacheRegisterRelcacheCallback(forget_oids, 0);
 }
 
-bool
-store_installed(void)
-{
-	return OidIsValid(get_extension_oid("reorg_guard", true));
-}
-
 Oid
 store_oid(StoreObject object)
 {
@@ -144,6 +138,7 @@ void
 scan_begin(StoreScan *scan, StoreObject index, Snapshot snapshot)
 {
 	scan->table = table_open(store_oid(table_of(index)), AccessShareLock);
+	require_readable_schema();
 	scan->index = index_open(store_oid(index), AccessShareLock);
 	scan->latest = snapshot == LATEST;
 	scan->snapshot = scan->latest ? RegisterSnapshot(GetLatestSnapshot()) : snapshot;
@@ -324,6 +319,7 @@ writer_open(StoreObject table)
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	StoreWriter *writer = palloc(sizeof(StoreWriter));
 
+	require_current_schema();
 	writer->estate = estate;
 	writer->target = makeNode(ResultRelInfo);
 	InitResultRelInfo(writer->target, relation, 0, NULL, 0);

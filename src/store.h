@@ -88,7 +88,6 @@ typedef struct StoreRow
 typedef struct StoreWriter StoreWriter;
 
 extern void store_init(void);
-extern bool store_installed(void);
 extern Oid store_oid(StoreObject object);
 extern int64 store_nextval(StoreObject sequence);
 

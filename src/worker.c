@@ -25,7 +25,7 @@
 #include "followers.h"
 #include "http.h"
 #include "maintain.h"
-#include "store.h"
+#include "version.h"
 #include "worker.h"
 #include "worker_state.h"
 
@@ -64,7 +64,7 @@ begin_transaction(void)
 static void
 exit_if_uninstalled(void)
 {
-	if (store_installed())
+	if (schema_is_installed())
 		return;
 	CommitTransactionCommand();
 	proc_exit(0);
@@ -107,6 +107,23 @@ follow_between_steps(void)
 	begin_transaction();
 }
 
+/* Status says so for as long as it holds, and the log once. */
+static bool
+must_wait_for_update(void)
+{
+	static const char *const message = "the reorg_guard worker waits for " UPDATE_STATEMENT;
+	static bool logged = false;
+
+	if (!schema_is_1_0())
+		return false;
+	if (!logged)
+		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						  errmsg_internal("%s", message)));
+	logged = true;
+	worker_note_error(message);
+	return true;
+}
+
 static void
 run_pass(MemoryContext context)
 {
@@ -116,8 +133,11 @@ run_pass(MemoryContext context)
 	begin_transaction();
 	exit_if_uninstalled();
 	MemoryContextSwitchTo(context);
-	followers_reload();
-	maintain(follow_between_steps);
+	if (!must_wait_for_update())
+	{
+		followers_reload();
+		maintain(follow_between_steps);
+	}
 	CommitTransactionCommand();
 	last_pass = GetCurrentTimestamp();
 }

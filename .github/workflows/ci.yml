@@ -18,7 +18,11 @@ jobs:
       options: --init
     steps:
       - run: apt-get update -qq && apt-get install -y -qq bzip2 ca-certificates curl git make
+      # The tests build release 1.0 from its commit. Root does not own the workspace.
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -35,7 +35,8 @@ CREATE TABLE reorg_guard.chain (
     stale_after        interval NOT NULL,
     acknowledged_reorg bigint NOT NULL DEFAULT 0,
     pruned_blocks      bigint NOT NULL DEFAULT 0,
-    next_prune_height  bigint NOT NULL DEFAULT 0
+    next_prune_height  bigint NOT NULL DEFAULT 0,
+    is_current         boolean NOT NULL             -- see finish/old_dumps.sql
 );
 
 CREATE TABLE reorg_guard.header (
@@ -227,14 +228,3 @@ CREATE TABLE reorg_guard.follower (
     network      text,                              -- what the node said it serves
     last_error   text
 );
-
-DO $$
-DECLARE
-    member regclass;
-BEGIN
-    FOR member IN SELECT oid FROM pg_class
-                  WHERE relnamespace = 'reorg_guard'::regnamespace AND relkind IN ('r', 'S')
-    LOOP
-        PERFORM pg_extension_config_dump(member, '');
-    END LOOP;
-END $$;

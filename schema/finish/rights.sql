@@ -1,7 +1,8 @@
 
 -- Who may call what. Everything starts revoked, and the lists below are the exceptions.
 
-CREATE FUNCTION reorg_guard.routines_of(level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.names_of(level text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     loader constant text[] := '{reorg_record_block, reorg_set_head, reorg_set_finality,
         reorg_add_loader, reorg_advance, reorg_rewind, reorg_retract, reorg_maintain,
@@ -12,12 +13,15 @@ DECLARE
         reorg_schedule, reorg_unschedule, reorg_unfollow}';
 BEGIN
     PERFORM reorg_guard.check_choice(level, 'level', 'loader', 'admin', 'follow');
-    RETURN string_agg(routine::text, ', ') FROM reorg_guard.overloads(
-        CASE level WHEN 'loader' THEN loader WHEN 'admin' THEN loader || admin
-                   ELSE '{reorg_follow, reorg_unfollow}' END) routine;
+    RETURN CASE level WHEN 'loader' THEN loader WHEN 'admin' THEN loader || admin
+                      ELSE '{reorg_follow, reorg_unfollow}' END;
 END $$;
 
-CREATE FUNCTION @extschema@.reorg_grant(role regrole, level text) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.routines_of(level text) RETURNS text LANGUAGE sql STABLE
+    RETURN (SELECT string_agg(routine::text, ', ')
+            FROM reorg_guard.overloads(reorg_guard.names_of(level)) routine);
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_grant(role regrole, level text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM reorg_guard.require(role, 'role');
@@ -26,7 +30,8 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_grant IS
     'let a role act as a ''loader'' or an ''admin'', or ''follow'' nodes';
 
-CREATE FUNCTION @extschema@.reorg_revoke(role regrole, level text DEFAULT NULL) RETURNS void
+CREATE OR REPLACE FUNCTION @extschema@.reorg_revoke(role regrole, level text DEFAULT NULL)
+RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM reorg_guard.require(role, 'role');
@@ -38,7 +43,9 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_revoke IS
     'take back a level from a role; NULL is every level';
 
-DO $$
+-- Give the script's new objects their rights, and have pg_dump keep the data of new tables.
+CREATE OR REPLACE FUNCTION reorg_guard.adopt_objects(spared oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     open_to_all constant name[] := '{reorg_confirmations, reorg_depth_histogram, reorg_resume,
         reorg_check_table, reorg_missing, reorg_retracted, reorg_as_of, reorg_row_counts,
@@ -57,14 +64,14 @@ DECLARE
         place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics, table_metrics,
         wrap, report_lags, job_name, require_cron}';
     statement text;
-    member regclass;
+    member pg_class;
 BEGIN
     -- Default privileges may have given away more than PUBLIC's EXECUTE.
     FOR statement IN
         WITH routines AS (
-            SELECT p.* FROM pg_proc p
-            JOIN pg_depend d ON (d.classid, d.objid, d.deptype) = (p.tableoid, p.oid, 'e')
-            JOIN pg_extension e ON e.oid = d.refobjid AND e.extname = 'reorg_guard')
+            SELECT * FROM pg_proc
+            WHERE (tableoid, oid) IN (SELECT * FROM reorg_guard.own_objects())
+              AND oid <> ALL (spared))
         SELECT format('REVOKE ALL ON ROUTINE %s FROM %s', r.oid::regprocedure,
                       reorg_guard.role_sql(a.grantee))
         FROM routines r, aclexplode(coalesce(r.proacl, acldefault('f', r.proowner))) a
@@ -76,19 +83,20 @@ BEGIN
         SELECT format('REVOKE CREATE ON SCHEMA reorg_guard FROM %s',
                       reorg_guard.role_sql(a.grantee))
         FROM pg_namespace n, aclexplode(n.nspacl) a
-        WHERE n.nspname = 'reorg_guard' AND a.grantee <> n.nspowner
+        WHERE n.nspname = 'reorg_guard' AND a.grantee <> n.nspowner AND n.oid <> ALL (spared)
     LOOP
         EXECUTE statement;
     END LOOP;
 
-    FOR member IN
-        SELECT c.oid FROM pg_class c
-        JOIN pg_depend d ON (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e')
-        JOIN pg_extension e ON e.oid = d.refobjid AND e.extname = 'reorg_guard'
+    FOR member IN SELECT * FROM pg_class
+                  WHERE (tableoid, oid) IN (SELECT * FROM reorg_guard.own_objects())
+                    AND oid <> ALL (spared)
     LOOP
-        PERFORM reorg_guard.revoke_defaults(member);
+        PERFORM reorg_guard.revoke_defaults(member.oid);
+        IF member.relkind <> 'v' THEN
+            PERFORM pg_extension_config_dump(member.oid, '');
+        ELSIF member.relnamespace <> 'reorg_guard'::regnamespace THEN
+            EXECUTE format('GRANT SELECT ON %s TO PUBLIC', member.oid::regclass);
+        END IF;
     END LOOP;
 END $$;
-
-GRANT SELECT ON @extschema@.reorg_status, @extschema@.reorg_events, @extschema@.reorg_blocks,
-    @extschema@.reorg_tables, @extschema@.reorg_loaders TO PUBLIC;

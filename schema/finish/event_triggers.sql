@@ -1,0 +1,17 @@
+
+-- Last, so that they fire for none of this script. An update drops them first.
+
+CREATE EVENT TRIGGER reorg_guard_after_type_change ON ddl_command_end
+    WHEN TAG IN ('ALTER TYPE', 'ALTER TABLE') EXECUTE FUNCTION reorg_guard.after_type_change();
+CREATE EVENT TRIGGER reorg_guard_before_rewrite ON table_rewrite
+    EXECUTE FUNCTION reorg_guard.before_rewrite();
+CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
+    -- Each ALTER here can rename a table's column.
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
+                 'ALTER TYPE', 'CREATE TABLE')
+    EXECUTE FUNCTION reorg_guard.after_ddl();
+CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
+ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;

@@ -1,0 +1,40 @@
+
+-- The end of an update.
+
+SELECT reorg_guard.adopt_objects(spared => ARRAY(
+    SELECT objid FROM reorg_guard.old_member UNION SELECT 'reorg_guard.old_member'::regclass));
+
+-- A new routine goes to the roles that had all its peers: the old routines of its name, or
+-- else those of its level.
+DO $$
+DECLARE
+    added record;
+    peers text[];
+BEGIN
+    FOR added IN
+        SELECT oid::regprocedure AS routine, proname::text AS name FROM pg_proc
+        WHERE (tableoid, oid) IN (SELECT * FROM reorg_guard.own_objects())
+          AND pronamespace <> 'reorg_guard'::regnamespace
+          AND oid NOT IN (SELECT objid FROM reorg_guard.old_member)
+    LOOP
+        peers := coalesce(
+            (SELECT array_agg(routine) FROM reorg_guard.old_member WHERE routine = added.name),
+            (SELECT names FROM unnest('{loader, follow, admin}'::text[]) level,
+                               reorg_guard.names_of(level) names
+             WHERE added.name = ANY (names) ORDER BY cardinality(names) LIMIT 1));
+        CONTINUE WHEN peers IS NULL;
+
+        PERFORM reorg_guard.outside_extension(
+            format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', added.routine));
+        PERFORM reorg_guard.outside_extension(format(
+            'GRANT EXECUTE ON ROUTINE %s TO %s %s', added.routine, reorg_guard.role_sql(a.grantee),
+            CASE WHEN bool_and(a.is_grantable) THEN 'WITH GRANT OPTION' END))
+        FROM reorg_guard.old_member o, aclexplode(o.acl) a WHERE o.routine = ANY (peers)
+        GROUP BY a.grantee
+        HAVING count(DISTINCT o.objid)
+             = (SELECT count(*) FROM reorg_guard.old_member WHERE routine = ANY (peers));
+    END LOOP;
+END $$;
+
+DROP TABLE reorg_guard.old_member;
+SELECT reorg_guard.wake_worker();

@@ -1,0 +1,72 @@
+
+-- The types of rows that functions return. Fields are only ever added, at the end.
+
+-- A block may come in several groups.
+CREATE TYPE reorg_guard.row_group AS (
+    height bigint, key bytea, rows bigint,
+    proven boolean, disproved boolean, superseded boolean, released boolean
+);
+
+CREATE TYPE @extschema@.reorg_outcome AS (
+    outcome text, depth int, resume_height bigint,
+    need_height bigint, need_hash text, reorg_id bigint
+);
+COMMENT ON TYPE @extschema@.reorg_outcome IS 'what a header did to its chain';
+
+CREATE TYPE @extschema@.reorg_depth_bucket AS (
+    chain text, depth int, reorgs bigint, inexact bigint,
+    share numeric, cumulative_share numeric, bar text
+);
+COMMENT ON TYPE @extschema@.reorg_depth_bucket IS 'a row of reorg_depth_histogram()';
+
+CREATE TYPE @extschema@.reorg_finding AS (severity text, problem text, fix text);
+COMMENT ON TYPE @extschema@.reorg_finding IS 'a row of reorg_check_table()';
+
+CREATE TYPE @extschema@.reorg_missing_range AS (
+    chain text, tbl regclass, from_height bigint, to_height bigint, reason text
+);
+COMMENT ON TYPE @extschema@.reorg_missing_range IS 'a row of reorg_missing()';
+
+-- The branch that ends at a block: the height up to which it is canonical, its own
+-- height, and its headers in between.
+CREATE TYPE reorg_guard.branch AS (base bigint, top bigint, keys bytea[]);
+
+CREATE TYPE @extschema@.reorg_retraction AS (
+    chain text, tbl regclass, corrected bigint, discarded bigint
+);
+COMMENT ON TYPE @extschema@.reorg_retraction IS 'a row of reorg_retract()';
+
+CREATE TYPE @extschema@.reorg_table_counts AS (
+    chain text, tbl regclass, held bigint, orphaned bigint, corrected bigint, discarded bigint
+);
+COMMENT ON TYPE @extschema@.reorg_table_counts IS 'a row of reorg_row_counts()';
+
+CREATE TYPE @extschema@.reorg_lag_choice AS (
+    lag int, reorgs_escaped bigint, wrong_rows bigint, wrong_share numeric,
+    held_rows bigint, delay interval
+);
+COMMENT ON TYPE @extschema@.reorg_lag_choice IS 'a row of reorg_lag_table()';
+
+CREATE TYPE @extschema@.reorg_lag_advice AS (
+    lag int, reorgs_observed bigint, blocks_observed bigint, caveat text
+);
+COMMENT ON TYPE @extschema@.reorg_lag_advice IS 'the row of reorg_recommend_lag()';
+
+CREATE TYPE @extschema@.reorg_audit_finding AS (
+    from_height bigint, to_height bigint, finding text, rows bigint, fix text
+);
+COMMENT ON TYPE @extschema@.reorg_audit_finding IS 'a row of reorg_audit()';
+
+CREATE TYPE @extschema@.reorg_manifest_entry AS (
+    height bigint, count bigint, sum numeric,
+    content_digest bigint, order_digest bigint, distinct_count bigint
+);
+COMMENT ON TYPE @extschema@.reorg_manifest_entry IS 'a row of reorg_manifest()';
+
+CREATE TYPE @extschema@.reorg_difference AS (
+    height bigint, finding text, expected_count bigint, found_count bigint
+);
+COMMENT ON TYPE @extschema@.reorg_difference IS 'a row of reorg_reconcile()';
+
+CREATE TYPE @extschema@.reorg_metric AS (name text, labels jsonb, value numeric);
+COMMENT ON TYPE @extschema@.reorg_metric IS 'a row of reorg_metrics()';
