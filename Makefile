@@ -1,13 +1,15 @@
 EXTENSION = reorg_guard
 EXTVERSION = 1.1
 MODULE_big = reorg_guard
-OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(wildcard $(HERE)src/*.c))
 HERE := $(dir $(firstword $(MAKEFILE_LIST)))
+SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
+OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
 # An install and an update run the same replaceable files, in this order.
-REPLACEABLE = internals chains lineage loaders columns preflight views guards \
-	foreign_keys state missing history maintenance follow layouts ddl \
-	status evidence audit manifest metrics finish/old_dumps finish/rights \
+REPLACEABLE = base/checks chain/chains chain/lineage chain/loaders base/columns \
+	guard/preflight guard/views guard/guards retract/foreign_keys retract/undo retract/holes \
+	retract/archive upkeep/sweep chain/follow guard/layouts guard/ddl report/status report/lag \
+	report/audit report/manifest report/metrics finish/old_dumps finish/rights \
 	finish/event_triggers
 schema_files = $(1:%=$(HERE)schema/%.sql)
 
@@ -18,8 +20,8 @@ DATA_built = $(INSTALL_SQL) $(UPDATE_SQL)
 
 REGRESS = $(sort $(basename $(notdir $(wildcard $(HERE)sql/*.sql))))
 REGRESS_OPTS = --load-extension=reorg_guard
-ISOLATION = $(sort $(basename $(notdir $(wildcard $(HERE)test/specs/*.spec))))
-ISOLATION_OPTS = --inputdir=$(HERE)test --load-extension=reorg_guard
+ISOLATION = $(sort $(basename $(notdir $(wildcard $(HERE)test/isolation/specs/*.spec))))
+ISOLATION_OPTS = --inputdir=$(HERE)test/isolation --load-extension=reorg_guard
 
 # Our symbols must not meet the server's. PostgreSQL 16 and later do this themselves.
 PG_CPPFLAGS = -I$(HERE)src '-DPGDLLEXPORT=__attribute__((visibility("default")))'
@@ -54,11 +56,12 @@ $(UPDATE_SQL): $(call schema_files,updates/prepare updates/1.0--$(EXTVERSION) \
 		$(REPLACEABLE) finish/rebuild_views finish/update)
 	cat $^ > $@
 
-reorg_replay: $(wildcard $(HERE)tools/*.[ch])
+reorg_replay: $(wildcard $(HERE)tools/replay/*.[ch])
 	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) -o $@
 
-$(OBJS): $(wildcard $(HERE)src/*.h) | src/
-src/:
+# A build outside the source tree starts without its folders.
+$(OBJS): $(filter %.h,$(SOURCES)) | $(dir $(OBJS))
+$(sort $(dir $(OBJS))):
 	mkdir -p $@
 
 .PHONY: $(SCRIPTED)

@@ -8,11 +8,11 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
-#include "capture.h"
-#include "chain.h"
-#include "fork_choice.h"
-#include "version.h"
-#include "worker.h"
+#include "base/version.h"
+#include "catalog/chain.h"
+#include "lineage/fork_choice.h"
+#include "state/capture.h"
+#include "worker/main.h"
 
 PG_MODULE_MAGIC;
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hash_key.h"
+#include "base/hash_key.h"
 
 extern int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,0 +1,211 @@
+/*
+ * lineage.c
+ *	  The SQL functions that move a chain's head.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#include "lineage/record.h"
+
+/* The columns of reorg_outcome. */
+enum
+{
+	COL_OUTCOME,
+	COL_DEPTH,
+	COL_RESUME_HEIGHT,
+	COL_NEED_HEIGHT,
+	COL_NEED_HASH,
+	COL_REORG_ID,
+	OUTCOME_COLUMNS
+};
+
+static const char *const outcome_names[] = {
+	[OUTCOME_DUPLICATE] = "duplicate", [OUTCOME_BACKFILLED] = "backfilled",
+	[OUTCOME_WAITING] = "waiting",	   [OUTCOME_SIDE] = "side",
+	[OUTCOME_HALTED] = "halted",	   [OUTCOME_REORG] = "reorg",
+	[OUTCOME_EXTENDED] = "extended",
+};
+
+static Datum
+outcome_row(FunctionCallInfo fcinfo, const Decision *decision)
+{
+	Outcome outcome = decision->outcome;
+	StoreRow row = {0};
+	TupleDesc desc;
+
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	memset(row.isnull, true, sizeof(row.isnull));
+
+	row_set_string(&row, COL_OUTCOME, outcome_names[outcome]);
+	row_set(&row, COL_DEPTH,
+			Int32GetDatum(outcome == OUTCOME_REORG || outcome == OUTCOME_HALTED
+							  ? decision->depth
+							  : 0));
+	if (outcome == OUTCOME_REORG)
+	{
+		row_set_int64(&row, COL_RESUME_HEIGHT, decision->fork_height + 1);
+		row_set_int64(&row, COL_REORG_ID, decision->reorg_id);
+	}
+	else if (outcome == OUTCOME_WAITING)
+	{
+		row_set_int64(&row, COL_NEED_HEIGHT, decision->root->height - 1);
+		row_set_string(&row, COL_NEED_HASH, decision->root->parent.text);
+	}
+	return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.isnull));
+}
+
+static void
+check_expected_head(const Chain *chain, BlockHash expected)
+{
+	Header *tip;
+
+	if (expected.text == NULL)
+		return;
+	require_hash(expected, "expected_head");
+	tip = canonical_tip(chain);
+	if (tip == NULL || !keys_equal(tip->hash.key, expected.key))
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("the head of chain \"%s\" is not %s", chain->name, expected.text),
+				 tip ? errdetail("It is %s at height %lld.", tip->hash.text,
+								 (long long) tip->height)
+					 : errdetail("No header is recorded."),
+				 errhint("Compare reorg_blocks with the node again, then retry.")));
+}
+
+static void
+refuse_checkpoint_if_followed(const Chain *chain, const Header *header)
+{
+	Header *recorded;
+
+	if (header->parent.key != NULL || header->height == 0 || !chain_is_followed(chain))
+		return;
+	recorded = recorded_header(chain, header->hash.key);
+	if (recorded == NULL || recorded->status != STATUS_CANONICAL)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot record checkpoint %s on followed chain \"%s\"",
+						header->hash.text, chain->name),
+				 errhint("Read hashes from reorg_blocks, or pass the parent hash.")));
+}
+
+SQL_FUNCTION(reorg_record_block);
+
+Datum
+reorg_record_block(PG_FUNCTION_ARGS)
+{
+	char *name = name_arg(fcinfo, 0, "chain");
+	int64 height = height_arg(fcinfo, 1, "height");
+	BlockHash hash = required_hash_arg(fcinfo, 2, "hash");
+	Header *header = header_make(height, hash, hash_arg(fcinfo, 3, "parent_hash"));
+	BlockHash expected = hash_arg(fcinfo, 6, "expected_head");
+	Chain *chain;
+
+	if (!PG_ARGISNULL(4))
+	{
+		header->work = PG_GETARG_NUMERIC(4);
+		check_work(header->work);
+	}
+	header->has_time = !PG_ARGISNULL(5) && !TIMESTAMP_NOT_FINITE(PG_GETARG_TIMESTAMPTZ(5));
+	header->time = PG_GETARG_TIMESTAMPTZ(5);
+
+	chain = chain_lock(name);
+	check_expected_head(chain, expected);
+	refuse_checkpoint_if_followed(chain, header);
+	return outcome_row(fcinfo, record_header(chain, header));
+}
+
+SQL_FUNCTION(reorg_set_head);
+
+Datum
+reorg_set_head(PG_FUNCTION_ARGS)
+{
+	BlockHash hash = required_hash_arg(fcinfo, 1, "hash");
+	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
+	Header *head;
+
+	check_expected_head(chain, hash_arg(fcinfo, 2, "expected_head"));
+	head = recorded_header(chain, hash.key);
+	if (head == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_UNDEFINED_OBJECT),
+				 errmsg("block %s is not recorded on chain \"%s\"", hash.text, chain->name),
+				 errhint("Record it with reorg_record_block().")));
+	return outcome_row(fcinfo, record_head(chain, head, INTENT_INSIST));
+}
+
+/* The head of the walk that was last added to, or NULL. */
+static Header *
+waiting_head(const Chain *chain)
+{
+	Header *newest = newest_waiting(chain);
+	TidList walked = {0};
+	Header *head;
+
+	if (newest == NULL)
+		return NULL;
+	head = choose_walk_head(chain, newest, &walked);
+	return head ? head : newest;
+}
+
+static void
+warn_of_break(const Chain *chain, const Decision *decision)
+{
+	const Header *root = decision->root;
+
+	if (root == NULL || decision->linked || root->parent.key == NULL ||
+		decision->fork == NULL || decision->fork_height != root->height - 1)
+		return;
+	ereport(WARNING,
+			(errmsg("lineage of chain \"%s\" breaks above height %lld", chain->name,
+					(long long) decision->fork_height),
+			 errdetail("Block %s names parent %s, and %s is recorded there.",
+					   root->hash.text, root->parent.text, decision->fork->hash.text),
+			 errhint("Record that parent when you can, and the blocks it replaces are "
+					 "retracted.")));
+}
+
+SQL_FUNCTION(reorg_accept);
+
+Datum
+reorg_accept(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
+	Header *head = recorded_header(chain, chain->halted_key);
+	Decision *decision;
+
+	if (head == NULL && chain->waiting)
+		head = waiting_head(chain);
+	if (head == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("chain \"%s\" has no waiting or halted branch", chain->name),
+						errhint("reorg_status shows the chain's state and what to do.")));
+
+	decision = record_head(chain, head, INTENT_ACCEPT);
+	if (chain->waiting)
+	{
+		chain->waiting = false;
+		chain_save(chain);
+	}
+	warn_of_break(chain, decision);
+	return outcome_row(fcinfo, decision);
+}
+
+SQL_FUNCTION(reorg_guard_waiting_root);
+
+/* reorg_guard.waiting_root(chain_id): the key of the header whose parent is needed. */
+Datum
+reorg_guard_waiting_root(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
+	Header *newest = chain ? newest_waiting(chain) : NULL;
+
+	if (newest == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_BYTEA_P(branch_root(chain, newest)->hash.key);
+}

@@ -1,0 +1,207 @@
+/*
+ * track_headers.c
+ *	  Read a header from each row that is inserted into a table of blocks.
+ *
+ * The trigger fires BEFORE each row, so that the block it replaces has left the
+ * table by the time a unique index on the height is checked.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_subscription_rel.h"
+#include "commands/trigger.h"
+#include "replication/logicalworker.h"
+#include "replication/worker_internal.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "api/tracking.h"
+#include "lineage/record.h"
+
+/* A count of seconds this large would be past the year 5000: it is milliseconds. */
+#define FIRST_MILLISECOND_EPOCH 1e11
+#define LAST_MILLISECOND_EPOCH 1e14
+
+typedef struct Column
+{
+	const char *name;
+	AttrNumber number; /* 0 if the table has none */
+	Oid type;
+} Column;
+
+typedef struct Tracker
+{
+	TrackedTable tracked;
+	char *chain_name;
+	Column height;
+	Column hash;
+	Column parent;
+	Column work;
+	Column time;
+} Tracker;
+
+static Column
+find_column(const Guard *guard, Oid relid, const char *name, bool (*is_usable)(Oid type))
+{
+	Column column = {name, 0, InvalidOid};
+
+	if (name != NULL)
+	{
+		column.number = guard_column(guard, relid, name);
+		column.type = guard_column_type(guard, name, is_usable);
+	}
+	return column;
+}
+
+static bool
+is_time_type(Oid type)
+{
+	return type == TIMESTAMPTZOID || type == TIMESTAMPOID || is_height_type(type);
+}
+
+static Tracker *
+create_tracker(const TriggerData *trigger)
+{
+	Oid relid = RelationGetRelid(trigger->tg_relation);
+	Tracker *tracker = palloc(sizeof(Tracker));
+	Guard *guard = guard_of_trigger(trigger, GUARD_HEADERS);
+
+	tracker->tracked = (TrackedTable){guard, -1};
+	tracker->chain_name = guard->chain->name;
+	tracker->height = find_column(guard, relid, guard->height_column, is_height_type);
+	tracker->hash = find_column(guard, relid, guard->hash_column, is_hash_type);
+	tracker->parent = find_column(guard, relid, guard->parent_column, is_hash_type);
+	tracker->work = find_column(guard, relid, guard->work_column, is_height_type);
+	tracker->time = find_column(guard, relid, guard->time_column, is_time_type);
+	return tracker;
+}
+
+static bool
+read_column(TupleTableSlot *row, Column column, Datum *value)
+{
+	bool isnull = true;
+
+	if (column.number > 0)
+		*value = slot_getattr(row, column.number, &isnull);
+	return !isnull;
+}
+
+static BlockHash
+read_hash(TupleTableSlot *row, Column column)
+{
+	Datum value;
+
+	if (!read_column(row, column, &value))
+		return (BlockHash){NULL, NULL};
+	return hash_from_datum(value, column.type, column.name);
+}
+
+static Numeric
+as_numeric(Datum value, Oid type)
+{
+	if (type == NUMERICOID)
+		return DatumGetNumeric(value);
+	return int64_to_numeric(type == INT8OID	  ? DatumGetInt64(value)
+							: type == INT4OID ? DatumGetInt32(value)
+											  : DatumGetInt16(value));
+}
+
+/* A timestamp without a zone is taken as UTC, and a number as Unix time. */
+static void
+read_time(TupleTableSlot *row, Column column, Header *header)
+{
+	Datum value;
+
+	if (!read_column(row, column, &value))
+		return;
+	if (is_height_type(column.type))
+	{
+		double epoch = (double) row_height(value, false, column.type);
+
+		if (epoch >= LAST_MILLISECOND_EPOCH)
+			return;
+		value = DirectFunctionCall1(
+			float8_timestamptz,
+			Float8GetDatum(epoch >= FIRST_MILLISECOND_EPOCH ? epoch / 1000 : epoch));
+	}
+	header->time = DatumGetTimestampTz(value);
+	header->has_time = !TIMESTAMP_NOT_FINITE(header->time);
+}
+
+static Header *
+header_from_insert(const Tracker *tracker, TupleTableSlot *row)
+{
+	BlockHash hash = read_hash(row, tracker->hash);
+	Datum value = 0;
+	bool has_height = read_column(row, tracker->height, &value);
+	int64 height = row_height(value, !has_height, tracker->height.type);
+	Header *header;
+
+	require_hash(hash, tracker->hash.name);
+	if (height == UNUSABLE_HEIGHT)
+		ereport(ERROR, (errcode(has_height ? ERRCODE_INVALID_PARAMETER_VALUE
+										   : ERRCODE_NULL_VALUE_NOT_ALLOWED),
+						errmsg("block %s has no valid height in column \"%s\"", hash.text,
+							   tracker->height.name),
+						errhint("Heights are whole numbers from 0 to 2^62.")));
+
+	header = header_make(height, hash, read_hash(row, tracker->parent));
+	if (read_column(row, tracker->work, &value))
+	{
+		header->work = as_numeric(value, tracker->work.type);
+		check_work(header->work);
+	}
+	read_time(row, tracker->time, header);
+	return header;
+}
+
+static bool
+lineage_is_replicated_too(void)
+{
+	XLogRecPtr unused;
+
+	return IsLogicalWorker() &&
+		   GetSubscriptionRelState(MySubscription->oid, store_oid(HEADER_TABLE), &unused) !=
+			   SUBREL_STATE_UNKNOWN;
+}
+
+SQL_FUNCTION(reorg_guard_track_header);
+
+Datum
+reorg_guard_track_header(PG_FUNCTION_ARGS)
+{
+	TriggerData *trigger = (TriggerData *) fcinfo->context;
+	Tracker *tracker = fcinfo->flinfo->fn_extra;
+	Header *header;
+	Chain *chain;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_BEFORE(trigger->tg_event) ||
+		!TRIGGER_FIRED_FOR_ROW(trigger->tg_event) ||
+		!TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+			 errmsg(
+				 "reorg_guard.track_header() must be fired BEFORE INSERT FOR EACH ROW")));
+	if (lineage_is_replicated_too())
+		return PointerGetDatum(trigger->tg_trigtuple);
+	if (tracker == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
+
+		fcinfo->flinfo->fn_extra = tracker = create_tracker(trigger);
+		MemoryContextSwitchTo(caller);
+	}
+
+	header = header_from_insert(tracker, trigger->tg_trigslot);
+	chain = chain_lock(tracker->chain_name);
+
+	/* The follower will record this block, with its parent. */
+	if (header->parent.key == NULL && chain_is_followed(chain))
+		return PointerGetDatum(trigger->tg_trigtuple);
+
+	tracker->tracked.guard->chain = chain;
+	return PointerGetDatum(record_tracked(&tracker->tracked, header) ? trigger->tg_trigtuple
+																	 : NULL);
+}

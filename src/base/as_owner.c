@@ -1,0 +1,96 @@
+/*
+ * as_owner.c
+ *	  Run a statement on a user's table, as that table's owner.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "utils/rel.h"
+
+#include "base/as_owner.h"
+#include "base/identity.h"
+
+/* Its own or its partitions', those of foreign keys among them. */
+bool
+may_have_triggers(Oid relid)
+{
+	Relation table = table_open(relid, AccessShareLock);
+	bool found = table->trigdesc != NULL || table->rd_rel->relhassubclass;
+
+	table_close(table, NoLock);
+	return found;
+}
+
+static void
+set_constraints(const char *names, const char *mode)
+{
+	if (names != NULL)
+		query_run(psprintf("SET CONSTRAINTS %s %s", names, mode), NO_SQL_ARGS, QUERY_WRITE,
+				  NULL, NULL);
+}
+
+static char *
+deferrable_constraints(Oid relid, bool only_deferred)
+{
+	return private_string("SELECT reorg_guard.deferrable_constraints($1, $2)",
+						  SQL_ARGS(oid_arg(relid), bool_arg(only_deferred)));
+}
+
+/*
+ * A check deferred to commit would run as whoever commits, so PostgreSQL refuses
+ * to queue one; we make them immediate meanwhile.
+ */
+uint64
+write_as_owner(Oid relid, const char *sql, const SqlArg *args, RowCallback callback,
+			   void *arg)
+{
+	char *deferrable =
+		may_have_triggers(relid) ? deferrable_constraints(relid, false) : NULL;
+	char *deferred = deferrable ? deferrable_constraints(relid, true) : NULL;
+	Identity caller = become_table_owner(relid);
+	uint64 rows;
+
+	set_constraints(deferrable, "IMMEDIATE");
+	rows = query_run(sql, args, QUERY_WRITE, callback, arg);
+	set_constraints(deferred, "DEFERRED");
+	resume_identity(caller);
+	return rows;
+}
+
+char *
+string_as_owner(Oid relid, const char *sql, const SqlArg *args, QueryMode mode)
+{
+	Identity caller = become_table_owner(relid);
+	char *string = query_string(sql, args, mode);
+
+	resume_identity(caller);
+	return string;
+}
+
+SQL_FUNCTION(reorg_guard_run_as_owner);
+
+/* reorg_guard.run_as_owner(tbl, statement) returns the number of rows. */
+Datum
+reorg_guard_run_as_owner(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64((int64) write_as_owner(
+		PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)), NO_SQL_ARGS, NULL, NULL));
+}
+
+SQL_FUNCTION(reorg_guard_read_as_owner);
+
+/*
+ * reorg_guard.read_as_owner(tbl, query, locking) returns the query's one text value.
+ * Unless it locks rows, it sees all that is committed now.
+ */
+Datum
+reorg_guard_read_as_owner(PG_FUNCTION_ARGS)
+{
+	char *string =
+		string_as_owner(PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)),
+						NO_SQL_ARGS, PG_GETARG_BOOL(2) ? QUERY_WRITE : QUERY_READ_LATEST);
+
+	if (string == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(string));
+}

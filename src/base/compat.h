@@ -1,0 +1,53 @@
+/*
+ * compat.h
+ *	  Every difference between PostgreSQL 14 and 18 that the extension meets.
+ */
+#ifndef REORG_BASE_COMPAT_H
+#define REORG_BASE_COMPAT_H
+
+#if PG_VERSION_NUM < 140000
+#error "reorg_guard needs PostgreSQL 14 or later"
+#endif
+
+/* Before 16, PG_FUNCTION_INFO_V1 does not export the function itself. */
+#define SQL_FUNCTION(name) \
+	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS); \
+	PG_FUNCTION_INFO_V1(name)
+
+#if PG_VERSION_NUM < 150000
+#define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define relation_was_rewritten(rel) \
+	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
+#define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define JsonActionResult JsonParseErrorType
+#define JSON_ACTION_DONE JSON_SUCCESS
+#else
+#define relation_was_rewritten(rel) \
+	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
+#define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define JsonActionResult void
+#define JSON_ACTION_DONE
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define make_json_lexer(text, length, encoding) \
+	makeJsonLexContextCstringLen(NULL, text, length, encoding, false)
+#else
+#define make_json_lexer(text, length, encoding) \
+	makeJsonLexContextCstringLen(text, length, encoding, false)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define begin_index_scan(rel, index, snapshot, nkeys) \
+	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#else
+#define begin_index_scan(rel, index, snapshot, nkeys) \
+	index_beginscan(rel, index, snapshot, nkeys, 0)
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
+#endif
+
+#endif

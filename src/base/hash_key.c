@@ -1,0 +1,117 @@
+/*
+ * hash_key.c
+ *	  The comparable form of a block hash.
+ *
+ * Two hashes are the same exactly when their keys are. A key is a tag byte and
+ * then either the value of a hex hash without its leading zeros, or the text of
+ * any other hash. Keys are stored, so this format must not change.
+ */
+#include <string.h>
+
+#include "base/hash_key.h"
+
+#define TAG_HEX 0
+#define TAG_VERBATIM 1
+
+/* Solana gives its genesis block a parent of 32 ones. */
+#define SOLANA_NO_PARENT_BYTES 16
+
+/* The value of each hex digit plus one, and 0 for any other byte. */
+static const unsigned char digit_table[256] = {
+	['0'] = 1,	['1'] = 2,	['2'] = 3,	['3'] = 4,	['4'] = 5,	['5'] = 6,
+	['6'] = 7,	['7'] = 8,	['8'] = 9,	['9'] = 10, ['a'] = 11, ['b'] = 12,
+	['c'] = 13, ['d'] = 14, ['e'] = 15, ['f'] = 16, ['A'] = 11, ['B'] = 12,
+	['C'] = 13, ['D'] = 14, ['E'] = 15, ['F'] = 16,
+};
+
+static inline int
+digit_value(char digit)
+{
+	return digit_table[(unsigned char) digit] - 1;
+}
+
+static size_t
+prefix_length(const char *hash, size_t length)
+{
+	if (length >= 2 && (hash[0] == '0' || hash[0] == '\\') &&
+		(hash[1] == 'x' || hash[1] == 'X'))
+		return 2;
+	return 0;
+}
+
+static size_t
+verbatim_key(const char *hash, size_t length, char *key)
+{
+	key[0] = TAG_VERBATIM;
+	memcpy(key + 1, hash, length);
+	return length + 1;
+}
+
+size_t
+key_from_text(const char *hash, size_t length, char *key)
+{
+	size_t at = prefix_length(hash, length);
+	size_t size = 1;
+	int invalid = 0; /* negative once a byte is no digit */
+
+	while (at < length && hash[at] == '0')
+		at++;
+
+	key[0] = TAG_HEX;
+	if ((length - at) % 2 == 1)
+	{
+		invalid = digit_value(hash[at++]);
+		key[size++] = (char) invalid;
+	}
+	for (; at < length; at += 2)
+	{
+		int high = digit_value(hash[at]);
+		int low = digit_value(hash[at + 1]);
+
+		invalid |= high | low;
+		key[size++] = (char) (high * 16 + low);
+	}
+	return invalid < 0 ? verbatim_key(hash, length, key) : size;
+}
+
+size_t
+key_from_bytes(const char *hash, size_t length, char *key)
+{
+	while (length > 0 && *hash == 0)
+	{
+		hash++;
+		length--;
+	}
+	key[0] = TAG_HEX;
+	memcpy(key + 1, hash, length);
+	return length + 1;
+}
+
+/* Is this what '0xab...'::bytea gives: the characters, in place of the value? */
+bool
+bytes_spell_hex(const char *hash, size_t length)
+{
+	if (length < 3 || hash[0] != '0' || prefix_length(hash, length) == 0)
+		return false;
+	for (size_t at = 2; at < length; at++)
+		if (digit_value(hash[at]) < 0)
+			return false;
+	return true;
+}
+
+bool
+text_is_empty_hash(const char *hash, size_t length)
+{
+	return length == prefix_length(hash, length);
+}
+
+bool
+key_is_no_parent(const char *key, size_t length)
+{
+	if (key[0] != TAG_HEX || (length != 1 && length != 1 + SOLANA_NO_PARENT_BYTES))
+		return false;
+	for (size_t at = 1; at < length; at++)
+		if (key[at] != 0x11)
+			return false;
+	return true;
+}

@@ -1,0 +1,233 @@
+/*
+ * query.c
+ *	  Run SQL from C, and return sets to it.
+ *
+ * Rows are streamed to a callback, so a statement's size does not decide how
+ * much memory it takes.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplestore.h"
+
+#include "base/identity.h"
+#include "base/query.h"
+
+#define MAX_SQL_ARGS 8
+
+void
+int64s_append(Int64List *list, int64 value)
+{
+	if (list->count == list->capacity)
+	{
+		list->capacity = Max(16, 2 * list->capacity);
+		list->items = list->items ? repalloc(list->items, list->capacity * sizeof(int64))
+								  : palloc(list->capacity * sizeof(int64));
+	}
+	list->items[list->count++] = value;
+}
+
+/* NULL elements are left out. */
+Int64List
+int64s_from_array(Datum array)
+{
+	ArrayIterator elements = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
+	Int64List list = {0};
+	Datum value;
+	bool isnull;
+
+	while (array_iterate(elements, &value, &isnull))
+		if (!isnull)
+			int64s_append(&list, DatumGetInt64(value));
+	return list;
+}
+
+SqlArg
+int64s_arg(Int64List list)
+{
+	Datum *values = palloc(list.count * sizeof(Datum));
+
+	for (int i = 0; i < list.count; i++)
+		values[i] = Int64GetDatum(list.items[i]);
+	return pointer_arg(INT8ARRAYOID,
+					   construct_array(values, list.count, INT8OID, sizeof(int64),
+									   FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+}
+
+typedef struct CallbackReceiver
+{
+	DestReceiver receiver;
+	RowCallback callback;
+	void *arg;
+	MemoryContext row_context;
+} CallbackReceiver;
+
+static bool
+receive_row(TupleTableSlot *row, DestReceiver *receiver)
+{
+	CallbackReceiver *self = (CallbackReceiver *) receiver;
+	MemoryContext caller = MemoryContextSwitchTo(self->row_context);
+
+	slot_getallattrs(row);
+	self->callback(row, self->arg);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(self->row_context);
+	return true;
+}
+
+/* Run one statement as the current user. Returns the number of rows. */
+uint64
+query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callback,
+		  void *arg)
+{
+	CallbackReceiver receiver = {*None_Receiver, callback, arg, NULL};
+	SPIExecuteOptions options = {.read_only = mode != QUERY_WRITE,
+								 .dest = &receiver.receiver};
+	Oid types[MAX_SQL_ARGS];
+	SPIPlanPtr plan;
+	int nargs = 0;
+	int status;
+	uint64 processed;
+
+	SPI_connect();
+	for (; OidIsValid(args[nargs].type); nargs++)
+		types[nargs] = args[nargs].type;
+	options.params = nargs > 0 ? makeParamList(nargs) : NULL; /* Citus needs NULL */
+	for (int i = 0; i < nargs; i++)
+		options.params->params[i] = (ParamExternData){args[i].value, args[i].isnull,
+													  PARAM_FLAG_CONST, args[i].type};
+	if (callback != NULL)
+	{
+		receiver.receiver.receiveSlot = receive_row;
+		receiver.row_context = AllocSetContextCreate(
+			CurrentMemoryContext, "reorg_guard row", ALLOCSET_DEFAULT_SIZES);
+	}
+
+	if (mode == QUERY_READ_LATEST)
+	{
+		CommandCounterIncrement();
+		PushActiveSnapshot(GetLatestSnapshot());
+	}
+
+	/* Constants prune partitions and travel to shards. Callbacks rule out workers. */
+	plan = SPI_prepare_cursor(sql, nargs, types, CURSOR_OPT_CUSTOM_PLAN);
+	status = plan ? SPI_execute_plan_extended(plan, &options) : SPI_result;
+	if (status < 0)
+		elog(ERROR, "could not run \"%s\": %s", sql, SPI_result_code_string(status));
+	processed = SPI_processed;
+	if (mode == QUERY_READ_LATEST)
+		PopActiveSnapshot();
+	SPI_finish();
+	return processed;
+}
+
+/* Run a statement on the extension's own objects, with its owner's rights. */
+void
+private_run(const char *sql, const SqlArg *args, RowCallback callback, void *arg)
+{
+	Identity caller = become_extension_owner();
+
+	query_run(sql, args, QUERY_WRITE, callback, arg);
+	resume_identity(caller);
+}
+
+typedef struct Answer
+{
+	MemoryContext context;
+	char *string;
+	int64 number;
+} Answer;
+
+static void
+keep_value(TupleTableSlot *row, void *arg)
+{
+	Answer *value = arg;
+
+	if (row->tts_isnull[0])
+		return;
+	if (TupleDescAttr(row->tts_tupleDescriptor, 0)->atttypid == INT8OID)
+		value->number = DatumGetInt64(row->tts_values[0]);
+	else
+		value->string =
+			MemoryContextStrdup(value->context, TextDatumGetCString(row->tts_values[0]));
+}
+
+char *
+query_string(const char *sql, const SqlArg *args, QueryMode mode)
+{
+	Answer value = {CurrentMemoryContext, NULL, -1};
+
+	query_run(sql, args, mode, keep_value, &value);
+	return value.string;
+}
+
+char *
+private_string(const char *sql, const SqlArg *args)
+{
+	Answer value = {CurrentMemoryContext, NULL, -1};
+
+	private_run(sql, args, keep_value, &value);
+	return value.string;
+}
+
+/* -1 for NULL. */
+int64
+private_int64(const char *sql, const SqlArg *args)
+{
+	Answer value = {CurrentMemoryContext, NULL, -1};
+
+	private_run(sql, args, keep_value, &value);
+	return value.number;
+}
+
+/* Prepare to return a set of rows in a tuplestore. */
+ReturnSetInfo *
+result_begin(FunctionCallInfo fcinfo)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+	MemoryContext caller;
+	TupleDesc desc;
+
+	if (result == NULL || !IsA(result, ReturnSetInfo) ||
+		!(result->allowedModes & SFRM_Materialize))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("set-valued function called in context that cannot accept a set")));
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+
+	caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
+	result->returnMode = SFRM_Materialize;
+	result->setDesc = CreateTupleDescCopy(desc);
+	result->setResult = tuplestore_begin_heap(
+		(result->allowedModes & SFRM_Materialize_Random) != 0, false, work_mem);
+	MemoryContextSwitchTo(caller);
+	return result;
+}
+
+void
+result_add(ReturnSetInfo *result, StoreRow *row)
+{
+	for (int i = 0; i < result->setDesc->natts; i++)
+		row->isnull[i] |= !row->isset[i];
+	tuplestore_putvalues(result->setResult, result->setDesc, row->values, row->isnull);
+}
+
+/*
+ * In a trigger: see all that is committed and what the statement has written itself,
+ * but nothing that its triggers have. The caller pops it.
+ */
+void
+push_snapshot_before_triggers(void)
+{
+	CommandId statement = GetActiveSnapshot()->curcid;
+
+	PushCopiedSnapshot(GetLatestSnapshot());
+	GetActiveSnapshot()->curcid = statement + 1;
+}

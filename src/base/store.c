@@ -1,0 +1,425 @@
+/*
+ * store.c
+ *	  Direct access to the extension's own tables.
+ *
+ * Recording a header and opening a view each take a handful of index lookups,
+ * which SPI would make several times as expensive. Nothing here checks
+ * privileges.
+ *
+ * Readers pass their query's snapshot. Writers take a lock and then pass
+ * LATEST; above READ COMMITTED, meeting a row that the transaction's own
+ * snapshot cannot see is a serialization failure.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/itup.h"
+#include "access/relscan.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_collation.h"
+#include "commands/sequence.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "base/store.h"
+#include "base/version.h"
+
+struct StoreWriter
+{
+	EState *estate;
+	ResultRelInfo *target;
+	TupleTableSlot *new_row;
+	TupleTableSlot *old_row;
+};
+
+static const char *const object_names[STORE_OBJECTS] = {
+	[CHAIN_TABLE] = "chain",
+	[CHAIN_BY_ID] = "chain_pkey",
+	[CHAIN_BY_NAME] = "chain_name_key",
+	[HEADER_TABLE] = "header",
+	[HEADER_BY_KEY] = "header_pkey",
+	[HEADER_CANONICAL] = "header_canonical",
+	[HEADER_RIVAL] = "header_rival",
+	[HEADER_CHILD] = "header_child",
+	[HEADER_WAITING] = "header_waiting",
+	[ARRIVAL_SEQUENCE] = "arrival_seq",
+	[EVENT_TABLE] = "event",
+	[EVENT_BY_CHAIN] = "event_chain",
+	[EVENT_SEQUENCE] = "event_id_seq",
+	[GUARD_TABLE] = "guard",
+	[GUARD_BY_ID] = "guard_pkey",
+	[GUARD_BY_CHAIN] = "guard_chain",
+	[HOLE_TABLE] = "hole",
+	[HOLE_SEQUENCE] = "hole_id_seq",
+	[LAYOUT_TABLE] = "layout",
+	[LAYOUT_BY_ID] = "layout_pkey",
+	[LAYOUT_SEQUENCE] = "layout_id_seq",
+	[ARCHIVE_TABLE] = "archive",
+	[ARCHIVE_BY_ID] = "archive_pkey",
+	[ARCHIVE_SEQUENCE] = "archive_id_seq",
+	[PASS_SEQUENCE] = "pass_seq",
+	[LOADER_TABLE] = "loader",
+	[LOADER_BY_ID] = "loader_pkey",
+	[LOADER_BY_NAME] = "loader_chain_id_name_key",
+	[BATCH_TABLE] = "batch",
+	[BATCH_LIVE] = "batch_live",
+	[BATCH_SEQUENCE] = "batch_id_seq",
+	[UNDO_TABLE] = "undo",
+	[UNDO_BY_BATCH] = "undo_pkey",
+	[UNDO_SEQUENCE] = "undo_id_seq",
+	[FOLLOWER_TABLE] = "follower",
+	[FOLLOWER_BY_CHAIN] = "follower_pkey",
+};
+
+static Oid object_oids[STORE_OBJECTS];
+
+static void
+forget_oids(Datum arg, Oid relid)
+{
+	for (int i = 0; i < STORE_OBJECTS; i++)
+		if (!OidIsValid(relid) || object_oids[i] == relid)
+			object_oids[i] = InvalidOid;
+}
+
+void
+store_init(void)
+{
+	CacheRegisterRelcacheCallback(forget_oids, 0);
+}
+
+Oid
+store_oid(StoreObject object)
+{
+	Oid oid = object_oids[object];
+
+	if (OidIsValid(oid))
+		return oid;
+
+	oid = get_relname_relid(object_names[object], get_namespace_oid(PRIVATE_SCHEMA, false));
+	if (!OidIsValid(oid))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
+						errmsg("relation \"%s.%s\" does not exist", PRIVATE_SCHEMA,
+							   object_names[object]),
+						errhint("Objects in that schema must not be renamed.")));
+	object_oids[object] = oid;
+	return oid;
+}
+
+int64
+store_nextval(StoreObject sequence)
+{
+	return nextval_internal(store_oid(sequence), false);
+}
+
+static StoreObject
+table_of(StoreObject index)
+{
+	static const StoreObject tables[] = {
+		FOLLOWER_TABLE, UNDO_TABLE,	 BATCH_TABLE, LOADER_TABLE, ARCHIVE_TABLE,
+		LAYOUT_TABLE,	GUARD_TABLE, EVENT_TABLE, HEADER_TABLE,
+	};
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+		if (tables[i] < index)
+			return tables[i];
+	return CHAIN_TABLE;
+}
+
+void
+scan_begin(StoreScan *scan, StoreObject index, Snapshot snapshot)
+{
+	scan->table = table_open(store_oid(table_of(index)), AccessShareLock);
+	require_readable_schema();
+	scan->index = index_open(store_oid(index), AccessShareLock);
+	scan->latest = snapshot == LATEST;
+	scan->snapshot = scan->latest ? RegisterSnapshot(GetLatestSnapshot()) : snapshot;
+	scan->desc = NULL;
+	scan->slot = NULL;
+	scan->nkeys = 0;
+}
+
+void
+scan_where(StoreScan *scan, AttrNumber column, StrategyNumber strategy, int64 value)
+{
+	static const RegProcedure comparisons[] = {
+		[BTLessStrategyNumber] = F_INT8LT,	  [BTLessEqualStrategyNumber] = F_INT8LE,
+		[BTEqualStrategyNumber] = F_INT8EQ,	  [BTGreaterEqualStrategyNumber] = F_INT8GE,
+		[BTGreaterStrategyNumber] = F_INT8GT,
+	};
+
+	ScanKeyInit(&scan->keys[scan->nkeys++], column, strategy, comparisons[strategy],
+				Int64GetDatum(value));
+}
+
+void
+scan_where_key(StoreScan *scan, AttrNumber column, const bytea *key)
+{
+	ScanKeyInit(&scan->keys[scan->nkeys++], column, BTEqualStrategyNumber, F_BYTEAEQ,
+				PointerGetDatum(key));
+}
+
+void
+scan_where_name(StoreScan *scan, AttrNumber column, const char *name)
+{
+	ScanKeyInit(&scan->keys[scan->nkeys++], column, BTEqualStrategyNumber, F_TEXTEQ,
+				CStringGetTextDatum(name));
+}
+
+static void
+start_index_scan(StoreScan *scan, bool want_entries)
+{
+	scan->desc = begin_index_scan(scan->table, scan->index, scan->snapshot, scan->nkeys);
+	scan->desc->xs_want_itup = want_entries;
+	index_rescan(scan->desc, scan->keys, scan->nkeys, NULL, 0);
+}
+
+static TupleTableSlot *
+scan_slot(StoreScan *scan)
+{
+	if (scan->slot == NULL)
+		scan->slot = table_slot_create(scan->table, NULL);
+	return scan->slot;
+}
+
+static void
+accept_row(StoreScan *scan)
+{
+	if (scan->latest && IsolationUsesXactSnapshot())
+	{
+		HeapTuple tuple = ExecFetchSlotHeapTuple(scan->slot, false, NULL);
+		TransactionId xmin = HeapTupleHeaderGetXmin(tuple->t_data);
+
+		if (!TransactionIdIsCurrentTransactionId(xmin) &&
+			XidInMVCCSnapshot(xmin, GetTransactionSnapshot()))
+			ereport(ERROR,
+					(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					 errmsg("could not serialize access because the chain has changed"),
+					 errdetail("It changed after this transaction took its snapshot."),
+					 errhint("Retry the transaction.")));
+	}
+	slot_getallattrs(scan->slot);
+}
+
+bool
+scan_next(StoreScan *scan, ScanDirection direction)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (scan->desc == NULL)
+		start_index_scan(scan, false);
+	if (!index_getnext_slot(scan->desc, direction, scan_slot(scan)))
+		return false;
+	accept_row(scan);
+	return true;
+}
+
+/* Read a bigint from the next index entry, whether or not its row is visible. */
+bool
+scan_next_entry(StoreScan *scan, AttrNumber column, int64 *value)
+{
+	bool isnull;
+
+	if (scan->desc == NULL)
+		start_index_scan(scan, true);
+	if (index_getnext_tid(scan->desc, ForwardScanDirection) == NULL)
+		return false;
+	*value = DatumGetInt64(
+		index_getattr(scan->desc->xs_itup, column, scan->desc->xs_itupdesc, &isnull));
+	return true;
+}
+
+/* Go to a row that this transaction saw before. False if it has been replaced. */
+bool
+scan_fetch(StoreScan *scan, ItemPointer tid)
+{
+	if (!table_tuple_fetch_row_version(scan->table, tid, scan->snapshot, scan_slot(scan)))
+		return false;
+	accept_row(scan);
+	return true;
+}
+
+void
+scan_end(StoreScan *scan)
+{
+	if (scan->desc != NULL)
+		index_endscan(scan->desc);
+	if (scan->slot != NULL)
+		ExecDropSingleTupleTableSlot(scan->slot);
+	if (scan->latest)
+		UnregisterSnapshot(scan->snapshot);
+	index_close(scan->index, NoLock);
+	table_close(scan->table, NoLock);
+}
+
+char *
+column_string(const StoreScan *scan, int column)
+{
+	if (column_is_null(scan, column))
+		return NULL;
+	return TextDatumGetCString(column_datum(scan, column));
+}
+
+/* A detoasted copy of a variable-length column, or NULL. */
+void *
+column_copy(const StoreScan *scan, int column)
+{
+	if (column_is_null(scan, column))
+		return NULL;
+	return PG_DETOAST_DATUM_COPY(column_datum(scan, column));
+}
+
+void
+row_set(StoreRow *row, int column, Datum value)
+{
+	row->values[column] = value;
+	row->isnull[column] = false;
+	row->isset[column] = true;
+}
+
+void
+row_set_int64(StoreRow *row, int column, int64 value)
+{
+	row_set(row, column, Int64GetDatum(value));
+}
+
+/* The inverse of column_int64(): -1 is stored as NULL. */
+void
+row_set_optional(StoreRow *row, int column, int64 value)
+{
+	row_set_int64(row, column, value);
+	row->isnull[column] = value == -1;
+}
+
+void
+row_set_pointer(StoreRow *row, int column, const void *value)
+{
+	row_set(row, column, PointerGetDatum(value));
+	row->isnull[column] = value == NULL;
+}
+
+void
+row_set_string(StoreRow *row, int column, const char *value)
+{
+	row_set_pointer(row, column, value ? cstring_to_text(value) : NULL);
+}
+
+StoreWriter *
+writer_open(StoreObject table)
+{
+	Relation relation = table_open(store_oid(table), RowExclusiveLock);
+	EState *estate = CreateExecutorState();
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	StoreWriter *writer = palloc(sizeof(StoreWriter));
+
+	require_current_schema();
+	writer->estate = estate;
+	writer->target = makeNode(ResultRelInfo);
+	InitResultRelInfo(writer->target, relation, 0, NULL, 0);
+	ExecOpenIndices(writer->target, false);
+	writer->new_row = table_slot_create(relation, &estate->es_tupleTable);
+	writer->old_row = table_slot_create(relation, &estate->es_tupleTable);
+	estate->es_snapshot = SnapshotAny;
+
+	MemoryContextSwitchTo(caller);
+	return writer;
+}
+
+static void
+fetch_old_row(StoreWriter *writer, ItemPointer tid)
+{
+	if (!table_tuple_fetch_row_version(writer->target->ri_RelationDesc, tid, SnapshotAny,
+									   writer->old_row))
+		elog(ERROR, "could not fetch a row of \"%s\"",
+			 RelationGetRelationName(writer->target->ri_RelationDesc));
+}
+
+static ItemPointerData
+write_row(StoreWriter *writer, const StoreRow *row, TupleTableSlot *old)
+{
+	TupleTableSlot *slot = ExecClearTuple(writer->new_row);
+	MemoryContext caller = MemoryContextSwitchTo(writer->estate->es_query_cxt);
+
+	CHECK_FOR_INTERRUPTS();
+	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
+	{
+		if (row->isset[i])
+		{
+			slot->tts_values[i] = row->values[i];
+			slot->tts_isnull[i] = row->isnull[i];
+		}
+		else if (old != NULL)
+			slot->tts_values[i] = slot_getattr(old, i + 1, &slot->tts_isnull[i]);
+		else
+			slot->tts_isnull[i] = true;
+	}
+	ExecStoreVirtualTuple(slot);
+
+	if (old == NULL)
+		ExecSimpleRelationInsert(writer->target, writer->estate, slot);
+	else
+		ExecSimpleRelationUpdate(writer->target, writer->estate, NULL, old, slot);
+
+	ResetPerTupleExprContext(writer->estate);
+	MemoryContextSwitchTo(caller);
+	return slot->tts_tid;
+}
+
+ItemPointerData
+writer_insert(StoreWriter *writer, const StoreRow *row)
+{
+	return write_row(writer, row, NULL);
+}
+
+ItemPointerData
+writer_update(StoreWriter *writer, ItemPointer tid, const StoreRow *row)
+{
+	fetch_old_row(writer, tid);
+	return write_row(writer, row, writer->old_row);
+}
+
+void
+writer_delete(StoreWriter *writer, ItemPointer tid)
+{
+	simple_table_tuple_delete(writer->target->ri_RelationDesc, tid, SnapshotAny);
+}
+
+/* Close a writer, and make its rows visible to LATEST. */
+void
+writer_close(StoreWriter *writer)
+{
+	EState *estate = writer->estate;
+
+	ExecCloseIndices(writer->target);
+	ExecResetTupleTable(estate->es_tupleTable, false);
+	table_close(writer->target->ri_RelationDesc, NoLock);
+	FreeExecutorState(estate);
+	CommandCounterIncrement();
+}
+
+ItemPointerData
+store_insert(StoreObject table, const StoreRow *row)
+{
+	StoreWriter *writer = writer_open(table);
+	ItemPointerData tid = writer_insert(writer, row);
+
+	writer_close(writer);
+	return tid;
+}
+
+ItemPointerData
+store_update(StoreObject table, ItemPointer tid, const StoreRow *row)
+{
+	StoreWriter *writer = writer_open(table);
+	ItemPointerData new_tid = writer_update(writer, tid, row);
+
+	writer_close(writer);
+	return new_tid;
+}

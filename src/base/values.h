@@ -1,0 +1,57 @@
+/*
+ * values.h
+ *	  Heights and hashes, as they arrive in arguments and in users' columns.
+ */
+#ifndef REORG_BASE_VALUES_H
+#define REORG_BASE_VALUES_H
+
+#include "fmgr.h"
+
+#include "base/store.h"
+
+/* For a NULL, negative or fractional height in a row: held for ever. */
+#define UNUSABLE_HEIGHT PG_INT64_MAX
+
+typedef struct BlockHash
+{
+	bytea *key; /* NULL if there is no hash */
+	char *text; /* as it was given */
+} BlockHash;
+
+/* The bytes of a hash in a user's row. */
+typedef struct Spelling
+{
+	const char *data; /* NULL if the row has no hash */
+	int length;
+	bool binary;
+} Spelling;
+
+extern bool keys_equal(const bytea *a, const bytea *b);
+extern bytea *key_copy(const bytea *key, MemoryContext context);
+extern BlockHash hash_from_datum(Datum value, Oid type, const char *what);
+extern BlockHash hash_or_absent(BlockHash parent);
+extern BlockHash hash_arg(FunctionCallInfo fcinfo, int arg, const char *what);
+extern BlockHash required_hash_arg(FunctionCallInfo fcinfo, int arg, const char *what);
+extern void require_hash(BlockHash hash, const char *what);
+extern void require_arg(FunctionCallInfo fcinfo, int arg, const char *what);
+extern int64 height_arg(FunctionCallInfo fcinfo, int arg, const char *what);
+extern char *name_arg(FunctionCallInfo fcinfo, int arg, const char *what);
+
+extern bool is_height_type(Oid type);
+extern bool is_hash_type(Oid type);
+extern int64 row_height(Datum value, bool isnull, Oid type);
+extern Spelling row_spelling(Datum value, bool isnull, Oid type);
+extern Spelling spelling_copy(Spelling spelling);
+extern char *spelling_text(Spelling spelling);
+extern bytea *spelling_key(Spelling spelling);
+extern Oid arg_base_type(FunctionCallInfo fcinfo, int arg);
+
+static inline bool
+spellings_equal(Spelling a, Spelling b)
+{
+	if (a.data == NULL || b.data == NULL)
+		return a.data == b.data;
+	return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
+#endif

@@ -1,0 +1,312 @@
+/*
+ * chain.c
+ *	  A chain's settings, its lock and its released height.
+ *
+ * Whatever changes a chain's lineage, settings or guards holds its lock until
+ * commit. The lock order is chain, its loaders by name, then users' tables.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/values.h"
+#include "base/version.h"
+#include "catalog/chain.h"
+
+enum
+{
+	COL_ID,
+	COL_NAME,
+	COL_LAG,
+	COL_RETRACTION,
+	COL_FORK_CHOICE,
+	COL_MAX_DEPTH,
+	COL_RELEASE_ON,
+	COL_RELEASED_FLOOR,
+	COL_RELEASED_PEAK,
+	COL_SAFE_HEIGHT,
+	COL_FINALIZED_HEIGHT,
+	COL_WAITING,
+	COL_HALTED_KEY,
+	COL_HALTED_REASON,
+	COL_BACKFILLED_BELOW
+};
+
+/*
+ * Row versions that our own transaction replaced cannot be cleaned up, and an
+ * index scan would step over all of them again for every header. So we remember
+ * where the live ones are, for as long as we hold the lock.
+ */
+static List *held_chains = NIL;
+
+static void
+forget_at_end(XactEvent event, void *arg)
+{
+	held_chains = NIL;
+}
+
+static void
+forget_at_rollback(SubXactEvent event, SubTransactionId sub, SubTransactionId parent,
+				   void *arg)
+{
+	ListCell *cell;
+
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+
+	/* Callers up the stack may still point to these. */
+	foreach (cell, held_chains)
+		((HeldChain *) lfirst(cell))->tip_ceiling = MAX_HEIGHT;
+}
+
+void
+chain_init(void)
+{
+	RegisterXactCallback(forget_at_end, NULL);
+	RegisterSubXactCallback(forget_at_rollback, NULL);
+}
+
+/* The words that a setting may take differ in their first letter. */
+static char
+initial(const StoreScan *scan, int column)
+{
+	return *VARDATA_ANY(DatumGetTextPP(column_datum(scan, column)));
+}
+
+static Chain *
+chain_from_row(const StoreScan *scan, Snapshot snapshot)
+{
+	Chain *chain = palloc0(sizeof(Chain));
+	char retraction = initial(scan, COL_RETRACTION);
+	char release_on = initial(scan, COL_RELEASE_ON);
+
+	chain->snapshot = snapshot;
+	chain->tid = scan->slot->tts_tid;
+	chain->id = column_int64(scan, COL_ID);
+	chain->name = column_string(scan, COL_NAME);
+	chain->lag = DatumGetInt32(column_datum(scan, COL_LAG));
+	chain->retraction = retraction == 'o'	? RETRACT_OFF
+						: retraction == 'd' ? RETRACT_DEFERRED
+											: RETRACT_IMMEDIATE;
+	chain->heaviest = initial(scan, COL_FORK_CHOICE) == 'h';
+	chain->max_depth = DatumGetInt32(column_datum(scan, COL_MAX_DEPTH));
+	chain->release_on = release_on == 'f'	? RELEASE_ON_FINALIZED
+						: release_on == 's' ? RELEASE_ON_SAFE
+											: RELEASE_ON_LAG;
+	chain->released_floor = column_int64(scan, COL_RELEASED_FLOOR);
+	chain->released_peak = column_int64(scan, COL_RELEASED_PEAK);
+	chain->safe_height = column_int64(scan, COL_SAFE_HEIGHT);
+	chain->finalized_height = column_int64(scan, COL_FINALIZED_HEIGHT);
+	chain->waiting = column_bool(scan, COL_WAITING);
+	chain->halted_key = column_copy(scan, COL_HALTED_KEY);
+	chain->halted_reason = column_string(scan, COL_HALTED_REASON);
+	chain->backfilled_below = column_int64(scan, COL_BACKFILLED_BELOW);
+	return chain;
+}
+
+static HeldChain *
+find_held(const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, held_chains)
+		if (strcmp(((HeldChain *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Try the row at "hint" first, if there is one. */
+static Chain *
+read_chain(const char *name, ItemPointer hint, Snapshot snapshot)
+{
+	StoreScan scan;
+	Chain *chain = NULL;
+
+	scan_begin(&scan, CHAIN_BY_NAME, snapshot);
+	scan_where_name(&scan, 1, name);
+	if (hint != NULL && scan_fetch(&scan, hint))
+		chain = chain_from_row(&scan, snapshot);
+	if (chain == NULL || strcmp(chain->name, name) != 0)
+		chain =
+			scan_next(&scan, ForwardScanDirection) ? chain_from_row(&scan, snapshot) : NULL;
+	scan_end(&scan);
+
+	if (chain == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("chain \"%s\" does not exist", name),
+						errhint("Add it with reorg_add_chain(%s); reorg_status lists the "
+								"chains.",
+								quote_literal_cstr(name))));
+	return chain;
+}
+
+Chain *
+chain_by_name(const char *name, Snapshot snapshot)
+{
+	return read_chain(name, NULL, snapshot);
+}
+
+/* NULL if it has been dropped. */
+Chain *
+chain_by_id(int64 id, Snapshot snapshot)
+{
+	StoreScan scan;
+	Chain *chain = NULL;
+
+	scan_begin(&scan, CHAIN_BY_ID, snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, id);
+	if (scan_next(&scan, ForwardScanDirection))
+		chain = chain_from_row(&scan, snapshot);
+	scan_end(&scan);
+	return chain;
+}
+
+/* The named chain, or with NULL every chain, by name. */
+List *
+chain_list(const char *name, Snapshot snapshot)
+{
+	StoreScan scan;
+	List *chains = NIL;
+
+	if (name != NULL)
+		return list_make1(chain_by_name(name, snapshot));
+
+	scan_begin(&scan, CHAIN_BY_NAME, snapshot);
+	while (scan_next(&scan, ForwardScanDirection))
+		chains = lappend(chains, chain_from_row(&scan, snapshot));
+	scan_end(&scan);
+	return chains;
+}
+
+static HeldChain *
+remember(const char *name)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	HeldChain *held = palloc0(sizeof(HeldChain));
+
+	held->name = pstrdup(name);
+	held_chains = lappend(held_chains, held);
+	MemoryContextSwitchTo(caller);
+	return held;
+}
+
+Chain *
+chain_lock(const char *name)
+{
+	HeldChain *held = find_held(name);
+	Chain *chain;
+	int64 locked_id;
+
+	PreventCommandIfReadOnly("a change to a chain");
+	PreventCommandIfParallelMode("a change to a chain");
+	require_current_schema();
+
+	/* While we wait, the chain may be dropped and added again. */
+	chain = read_chain(name, held ? &held->tid : NULL, LATEST);
+	do
+	{
+		locked_id = chain->id;
+		LockDatabaseObject(store_oid(CHAIN_TABLE), (Oid) locked_id, 0, ExclusiveLock);
+		chain = read_chain(name, &chain->tid, LATEST);
+	} while (chain->id != locked_id);
+
+	if (held == NULL)
+		held = remember(name);
+	if (held->id != chain->id)
+		held->tip_ceiling = MAX_HEIGHT;
+	held->id = chain->id;
+	held->tid = chain->tid;
+	chain->held = held;
+	return chain;
+}
+
+/* NULL if it has been dropped. */
+Chain *
+chain_lock_by_id(int64 id)
+{
+	Chain *chain;
+
+	PreventCommandIfReadOnly("a change to a chain");
+	LockDatabaseObject(store_oid(CHAIN_TABLE), (Oid) id, 0, ExclusiveLock);
+	chain = chain_by_id(id, LATEST);
+	return chain ? chain_lock(chain->name) : NULL;
+}
+
+void
+chain_save(Chain *chain)
+{
+	StoreRow row = {0};
+
+	row_set_int64(&row, COL_RELEASED_FLOOR, chain->released_floor);
+	row_set_int64(&row, COL_RELEASED_PEAK, chain->released_peak);
+	row_set_int64(&row, COL_SAFE_HEIGHT, chain->safe_height);
+	row_set_int64(&row, COL_FINALIZED_HEIGHT, chain->finalized_height);
+	row_set(&row, COL_WAITING, BoolGetDatum(chain->waiting));
+	row_set_pointer(&row, COL_HALTED_KEY, chain->halted_key);
+	row_set_string(&row, COL_HALTED_REASON, chain->halted_reason);
+	row_set_int64(&row, COL_BACKFILLED_BELOW, chain->backfilled_below);
+	chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
+	chain->held->tid = chain->tid;
+}
+
+/* NO_HEIGHT if nothing is released. */
+int64
+chain_released(const Chain *chain, int64 tip_height)
+{
+	int64 height = tip_height - chain->lag;
+
+	if (chain->release_on == RELEASE_ON_FINALIZED)
+		height = Min(height, chain->finalized_height);
+	else if (chain->release_on == RELEASE_ON_SAFE)
+		height = Min(height, Max(chain->safe_height, chain->finalized_height));
+	return Max(height, chain->released_floor);
+}
+
+bool
+chain_is_followed(const Chain *chain)
+{
+	StoreScan scan;
+	bool found;
+
+	scan_begin(&scan, FOLLOWER_BY_CHAIN, chain->snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, chain->id);
+	found = scan_next(&scan, ForwardScanDirection);
+	scan_end(&scan);
+	return found;
+}
+
+void
+chain_raise_finality(Chain *chain, int64 safe, int64 finalized)
+{
+	if (safe <= chain->safe_height && finalized <= chain->finalized_height)
+		return;
+	chain->safe_height = Max(chain->safe_height, safe);
+	chain->finalized_height = Max(chain->finalized_height, finalized);
+	chain_save(chain);
+}
+
+SQL_FUNCTION(reorg_set_finality);
+
+Datum
+reorg_set_finality(PG_FUNCTION_ARGS)
+{
+	int64 safe = PG_ARGISNULL(1) ? NO_HEIGHT : height_arg(fcinfo, 1, "safe");
+	int64 finalized = PG_ARGISNULL(2) ? NO_HEIGHT : height_arg(fcinfo, 2, "finalized");
+
+	chain_raise_finality(chain_lock(name_arg(fcinfo, 0, "chain")), safe, finalized);
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(reorg_guard_chain_id);
+
+/* reorg_guard.chain_id(chain) */
+Datum
+reorg_guard_chain_id(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(chain_by_name(name_arg(fcinfo, 0, "chain"), GetActiveSnapshot())->id);
+}

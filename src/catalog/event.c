@@ -1,0 +1,90 @@
+/*
+ * event.c
+ *	  The record of each reorg: a row for good, and a notification for now.
+ */
+#include "postgres.h"
+
+#include "commands/async.h"
+#include "utils/json.h"
+
+#include "catalog/event.h"
+
+enum
+{
+	COL_ID,
+	COL_CHAIN_ID,
+	COL_DETECTED_AT,
+	COL_FORK_HEIGHT,
+	COL_DEPTH,
+	COL_EXACT,
+	COL_OLD_HEAD,
+	COL_NEW_HEAD,
+	COL_OLD_HEIGHT,
+	COL_NEW_HEIGHT,
+	COL_LAG,
+	COL_BREACHED,
+	COL_BURIAL
+};
+
+static void
+notify(const Chain *chain, const Decision *decision, const Reorg *reorg, bool breached)
+{
+	StringInfoData payload;
+
+	initStringInfo(&payload);
+	appendStringInfoString(&payload, "{\"chain\": ");
+	escape_json(&payload, chain->name);
+	appendStringInfo(&payload,
+					 ", \"reorg_id\": " INT64_FORMAT ", \"fork_height\": " INT64_FORMAT
+					 ", \"depth\": %d, \"exact\": %s, \"breached\": %s}",
+					 reorg->id, reorg->fork_height, decision->depth,
+					 reorg->exact ? "true" : "false", breached ? "true" : "false");
+	Async_Notify("reorg_guard", payload.data);
+}
+
+void
+event_record(const Chain *chain, const Decision *decision, const Reorg *reorg,
+			 int64 peak_tip)
+{
+	int64 lowest = reorg->exact ? decision->lowest_removed : reorg->fork_height + 1;
+	bool holds_back = chain->lag > 0 || chain->release_on != RELEASE_ON_LAG;
+	bool breached =
+		holds_back && !decision->in_backfill && lowest <= reorg->released_before;
+	const Header *new_head = decision->rejoin ? decision->old_tip : decision->head;
+	StoreRow row = {0};
+
+	row_set_int64(&row, COL_ID, reorg->id);
+	row_set_int64(&row, COL_CHAIN_ID, chain->id);
+	row_set(&row, COL_DETECTED_AT, TimestampTzGetDatum(GetCurrentTimestamp()));
+	row_set_int64(&row, COL_FORK_HEIGHT, reorg->fork_height);
+	row_set(&row, COL_DEPTH, Int32GetDatum(decision->depth));
+	row_set(&row, COL_EXACT, BoolGetDatum(reorg->exact));
+	row_set_string(&row, COL_OLD_HEAD, decision->old_tip->hash.text);
+	row_set_string(&row, COL_NEW_HEAD, new_head->hash.text);
+	row_set_int64(&row, COL_OLD_HEIGHT, reorg->old_height);
+	row_set_int64(&row, COL_NEW_HEIGHT, reorg->new_height);
+	row_set(&row, COL_LAG, Int32GetDatum(chain->lag));
+	row_set(&row, COL_BREACHED, BoolGetDatum(breached));
+	row_set_int64(&row, COL_BURIAL, peak_tip - lowest);
+	store_insert(EVENT_TABLE, &row);
+
+	notify(chain, decision, reorg, breached);
+}
+
+void
+event_scan(StoreScan *scan, const Chain *chain)
+{
+	scan_begin(scan, EVENT_BY_CHAIN, chain->snapshot);
+	scan_where(scan, 1, BTEqualStrategyNumber, chain->id);
+}
+
+bool
+event_next(StoreScan *scan, EventSummary *event)
+{
+	if (!scan_next(scan, ForwardScanDirection))
+		return false;
+	event->detected_at = DatumGetTimestampTz(column_datum(scan, COL_DETECTED_AT));
+	event->depth = DatumGetInt32(column_datum(scan, COL_DEPTH));
+	event->exact = column_bool(scan, COL_EXACT);
+	return true;
+}

@@ -1,0 +1,35 @@
+/*
+ * event.h
+ *	  The record of each reorg.
+ */
+#ifndef REORG_CATALOG_EVENT_H
+#define REORG_CATALOG_EVENT_H
+
+#include "lineage/fork_choice.h"
+
+/* What the guarded tables need to know of a reorg. */
+typedef struct Reorg
+{
+	int64 id;
+	int64 fork_height;
+	int64 old_height; /* of the tip */
+	int64 new_height;
+	int64 ceiling; /* the highest height that it can affect */
+	int64 released_before;
+	bool exact;
+	bool returning; /* some of the new branch had been recorded before */
+} Reorg;
+
+typedef struct EventSummary
+{
+	TimestampTz detected_at;
+	int depth;
+	bool exact;
+} EventSummary;
+
+extern void event_record(const Chain *chain, const Decision *decision, const Reorg *reorg,
+						 int64 peak_tip);
+extern void event_scan(StoreScan *scan, const Chain *chain);
+extern bool event_next(StoreScan *scan, EventSummary *event);
+
+#endif

@@ -1,0 +1,81 @@
+/*
+ * guard.h
+ *	  A guarded table, as one chain sees it.
+ */
+#ifndef REORG_CATALOG_GUARD_H
+#define REORG_CATALOG_GUARD_H
+
+#include "commands/trigger.h"
+
+#include "catalog/chain.h"
+
+#define NO_LOADER INT64CONST(-1)
+
+typedef enum GuardKind
+{
+	GUARD_ROWS = 'r',
+	GUARD_HEADERS = 'h',
+	GUARD_STATE = 's'
+} GuardKind;
+
+typedef struct Guard
+{
+	Chain *chain; /* NULL if it has been dropped */
+	int64 id;
+	int64 chain_id;
+	int64 loader_id;
+	Oid relid;
+	Oid view;
+	bool active;
+	GuardKind kind;
+	bool restore;
+	int64 verified_height;
+	int64 released_height; /* when it was verified; no reorg since is below both */
+	int64 pending_from;
+	int64 pending_to;
+	bool pending_by_height;
+	int64 undo_height;
+	char *height_column;
+	char *hash_column; /* NULL in a hashless table */
+	char *chain_column;
+	char *chain_value;
+	char *parent_column;
+	char *work_column;
+	char *time_column;
+	char *last_error;
+
+	/* Set by find_parents(). */
+	List *parents;		  /* guards that its foreign keys lead to */
+	List *direct_parents; /* those with no other table in between */
+	bool refers_to_itself;
+} Guard;
+
+/* How to name a guarded table's rows in SQL. */
+typedef struct GuardSql
+{
+	const char *table;
+	const char *height;
+	const char *hash;		  /* NULL::text in a hashless table */
+	const char *chain_filter; /* a condition, always */
+	Oid height_type;
+	Oid hash_type;
+	bool remote; /* its rows may be on other servers */
+} GuardSql;
+
+extern Guard *guard_read(int64 id, Snapshot snapshot);
+extern Chain *guard_load_chain(Guard *guard, Snapshot snapshot);
+extern Guard *guard_by_id(int64 id, Snapshot snapshot);
+extern Guard *guard_of_trigger(const TriggerData *trigger, GuardKind kind);
+extern List *guard_list(Chain *chain);
+extern char *guard_table_name(const Guard *guard);
+extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column);
+extern Oid guard_column_type(const Guard *guard, const char *column,
+							 bool (*is_usable)(Oid type));
+extern GuardSql guard_sql(const Guard *guard);
+extern bool guard_is_cheap_to_probe(const Guard *guard);
+extern bool guard_may_lack_hash(const Guard *guard);
+extern void guard_save(const Guard *guard);
+extern void guards_unverify(List *guards, int64 height);
+extern void guards_require_fresh(Oid relid);
+
+#endif

@@ -1,0 +1,326 @@
+/*
+ * loader.c
+ *	  Named loaders: their positions, and the batches that led there.
+ *
+ * reorg_advance() holds its loader's lock until commit, and a reorg takes every
+ * loader's. So a batch either commits before the reorg, which then retracts it,
+ * or is checked against the lineage that the reorg left.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/snapmgr.h"
+
+#include "base/identity.h"
+#include "base/version.h"
+#include "catalog/loader.h"
+#include "state/capture.h"
+
+enum
+{
+	COL_ID,
+	COL_CHAIN_ID,
+	COL_START_HEIGHT,
+	COL_FIRST_HEIGHT,
+	COL_BASE_HEIGHT,
+	COL_NAME
+};
+
+enum
+{
+	BATCH_LOADER_ID,
+	BATCH_ID,
+	BATCH_FROM_HEIGHT,
+	BATCH_TO_HEIGHT,
+	BATCH_ADVANCED_AT,
+	BATCH_LOGGED,
+	BATCH_UNDONE,
+	BATCH_TO_KEY
+};
+
+/* The live batches that end at or above a height. */
+static void
+scan_batches(StoreScan *scan, const Loader *loader, int64 height)
+{
+	scan_begin(scan, BATCH_LIVE, loader->chain->snapshot);
+	scan_where(scan, 1, BTEqualStrategyNumber, loader->id);
+	scan_where(scan, 2, BTGreaterEqualStrategyNumber, height);
+}
+
+static Batch *
+first_batch(const Loader *loader, int64 height, ScanDirection direction)
+{
+	StoreScan scan;
+	Batch *batch = NULL;
+
+	scan_batches(&scan, loader, height);
+	if (scan_next(&scan, direction))
+	{
+		batch = palloc(sizeof(Batch));
+		*batch =
+			(Batch){column_int64(&scan, BATCH_ID), column_int64(&scan, BATCH_FROM_HEIGHT),
+					column_int64(&scan, BATCH_TO_HEIGHT), column_bool(&scan, BATCH_LOGGED)};
+	}
+	scan_end(&scan);
+	return batch;
+}
+
+/* The lowest batch that ends at or above this height, or NULL. */
+Batch *
+batch_reaching(const Loader *loader, int64 height)
+{
+	return first_batch(loader, height, ForwardScanDirection);
+}
+
+/* With a NULL name, all of the chain's. */
+static List *
+read_loaders(const Chain *chain, const char *name)
+{
+	StoreScan scan;
+	List *loaders = NIL;
+
+	scan_begin(&scan, LOADER_BY_NAME, chain->snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, chain->id);
+	if (name != NULL)
+		scan_where_name(&scan, 2, name);
+	while (scan_next(&scan, ForwardScanDirection))
+	{
+		Loader *loader = palloc(sizeof(Loader));
+		Batch *last;
+
+		loader->chain = chain;
+		loader->tid = scan.slot->tts_tid;
+		loader->id = column_int64(&scan, COL_ID);
+		loader->name = column_string(&scan, COL_NAME);
+		loader->first_height = column_int64(&scan, COL_FIRST_HEIGHT);
+		last = first_batch(loader, 0, BackwardScanDirection);
+		loader->position =
+			last ? last->to_height + 1 : column_int64(&scan, COL_BASE_HEIGHT);
+		loader->target = loader->position;
+		loaders = lappend(loaders, loader);
+	}
+	scan_end(&scan);
+	return loaders;
+}
+
+Loader *
+loader_in(List *loaders, const Chain *chain, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, loaders)
+		if (strcmp(((Loader *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	ereport(ERROR,
+			(errcode(ERRCODE_UNDEFINED_OBJECT),
+			 errmsg("loader \"%s\" does not exist on chain \"%s\"", name, chain->name),
+			 errhint("Add it with reorg_add_loader(); reorg_loaders lists them.")));
+}
+
+static Loader *
+loader_by_name(const Chain *chain, const char *name)
+{
+	return loader_in(read_loaders(chain, name), chain, name);
+}
+
+static void
+lock_loader(const Loader *loader)
+{
+	require_current_schema();
+	LockDatabaseObject(store_oid(LOADER_TABLE), (Oid) loader->id, 0, ExclusiveLock);
+}
+
+/* The caller holds the chain's lock, so no loader comes or goes. */
+List *
+loaders_lock_all(const Chain *chain)
+{
+	List *loaders = read_loaders(chain, NULL);
+	ListCell *cell;
+
+	foreach (cell, loaders)
+		lock_loader(lfirst(cell));
+	return loaders == NIL ? NIL : read_loaders(chain, NULL);
+}
+
+static Loader *
+loader_lock(const Chain *chain, const char *name)
+{
+	Loader *loader = loader_by_name(chain, name);
+	int64 locked_id;
+
+	do
+	{
+		locked_id = loader->id;
+		lock_loader(loader);
+		loader = loader_by_name(chain, name);
+	} while (loader->id != locked_id);
+	return loader;
+}
+
+/* MAX_HEIGHT if the chain has no loader. */
+int64
+lowest_position(const Chain *chain)
+{
+	List *loaders = read_loaders(chain, NULL);
+	int64 lowest = MAX_HEIGHT;
+	ListCell *cell;
+
+	foreach (cell, loaders)
+		lowest = Min(lowest, ((Loader *) lfirst(cell))->position);
+	return lowest;
+}
+
+/* List the batches that a rewind takes back. False if one of them kept no undo. */
+bool
+batches_above_target(const Loader *loader, Int64List *ids)
+{
+	StoreScan scan;
+	bool logged = true;
+
+	scan_batches(&scan, loader, loader->target);
+	while (scan_next(&scan, ForwardScanDirection))
+	{
+		int64s_append(ids, column_int64(&scan, BATCH_ID));
+		logged &= column_bool(&scan, BATCH_LOGGED);
+	}
+	scan_end(&scan);
+	return logged;
+}
+
+static int64
+insert_batch(const Loader *loader, Batch batch, const bytea *to_key, bool undone)
+{
+	StoreRow row = {0};
+
+	batch.id = store_nextval(BATCH_SEQUENCE);
+	row_set_int64(&row, BATCH_LOADER_ID, loader->id);
+	row_set_int64(&row, BATCH_ID, batch.id);
+	row_set_int64(&row, BATCH_FROM_HEIGHT, batch.from_height);
+	row_set_int64(&row, BATCH_TO_HEIGHT, batch.to_height);
+	row_set(&row, BATCH_ADVANCED_AT, TimestampTzGetDatum(GetCurrentTimestamp()));
+	row_set(&row, BATCH_LOGGED, BoolGetDatum(batch.logged));
+	row_set(&row, BATCH_UNDONE, BoolGetDatum(undone));
+	row_set_pointer(&row, BATCH_TO_KEY, to_key);
+	store_insert(BATCH_TABLE, &row);
+	return batch.id;
+}
+
+/*
+ * A batch that is never live, to hold what an undo itself changes. That makes
+ * the undo log one line of history, along which reorg_as_of() can go back to a
+ * state on a branch that has left.
+ */
+int64
+batch_for_undo(const Loader *loader)
+{
+	return insert_batch(loader, (Batch){0, loader->target, loader->position - 1, true},
+						NULL, true);
+}
+
+/* Move the position to the target. */
+void
+loader_move_back(Loader *loader)
+{
+	Header *last = canonical_at(loader->chain, loader->target - 1);
+	StoreWriter *writer = writer_open(BATCH_TABLE);
+	StoreRow moved = {0};
+	StoreScan scan;
+
+	scan_batches(&scan, loader, loader->target);
+	while (scan_next(&scan, ForwardScanDirection))
+	{
+		StoreRow row = {0};
+
+		if (column_int64(&scan, BATCH_FROM_HEIGHT) < loader->target)
+		{
+			row_set_int64(&row, BATCH_TO_HEIGHT, loader->target - 1);
+			row_set_pointer(&row, BATCH_TO_KEY, last ? last->hash.key : NULL);
+		}
+		else
+			row_set(&row, BATCH_UNDONE, BoolGetDatum(true));
+		writer_update(writer, &scan.slot->tts_tid, &row);
+	}
+	scan_end(&scan);
+	writer_close(writer);
+
+	/* Writing this row is also what fails an older snapshot's next advance. */
+	row_set_int64(&moved, COL_BASE_HEIGHT, loader->target);
+	row_set_int64(&moved, COL_FIRST_HEIGHT, Min(loader->first_height, loader->target));
+	loader->tid = store_update(LOADER_TABLE, &loader->tid, &moved);
+	loader->position = loader->target;
+}
+
+static void
+refuse_batch(const Loader *loader, int64 from, int64 to, const char *why)
+{
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("loader \"%s\" cannot advance from %lld to %lld", loader->name,
+						   (long long) from, (long long) to),
+					errdetail_internal("%s", why),
+					errhint("Roll back, and resume from height %lld.",
+							(long long) loader->position)));
+}
+
+SQL_FUNCTION(reorg_advance);
+
+Datum
+reorg_advance(PG_FUNCTION_ARGS)
+{
+	char *chain_name = name_arg(fcinfo, 0, "chain");
+	int64 from = height_arg(fcinfo, 2, "from_height");
+	int64 to = height_arg(fcinfo, 3, "to_height");
+	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
+	Batch batch = {.from_height = from, .to_height = to};
+	Loader *loader;
+	Chain *chain;
+	Header *end;
+
+	PreventCommandIfReadOnly("reorg_advance()");
+	prevent_reentry();
+	loader = loader_lock(chain_by_name(chain_name, LATEST), name_arg(fcinfo, 1, "loader"));
+
+	/* Read again: we may have waited for a reorg. */
+	chain = chain_by_name(chain_name, LATEST);
+	end = header_by_key(chain, hash.key);
+	if (from != loader->position)
+		refuse_batch(loader, from, to,
+					 from < loader->position
+						 ? "That height is already loaded."
+						 : "Lower heights are not loaded, or were retracted.");
+	if (to < from)
+		refuse_batch(loader, from, to, "The range is reversed.");
+	if (end == NULL || end->status != STATUS_CANONICAL || end->height != to)
+		refuse_batch(loader, from, to,
+					 psprintf("Block %s is %s.", hash.text,
+							  end ? "not canonical at that height" : "not recorded"));
+
+	batch.logged =
+		to > chain->finalized_height || to > chain_released(chain, tip_height(chain));
+	capture_open_batch(loader->id, insert_batch(loader, batch, hash.key, false),
+					   batch.logged);
+	PG_RETURN_INT64(to + 1);
+}
+
+SQL_FUNCTION(reorg_resume);
+
+Datum
+reorg_resume(PG_FUNCTION_ARGS)
+{
+	Snapshot snapshot = IsolationUsesXactSnapshot() ? GetActiveSnapshot() : LATEST;
+	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), snapshot);
+
+	PG_RETURN_INT64(loader_by_name(chain, name_arg(fcinfo, 1, "loader"))->position);
+}
+
+SQL_FUNCTION(reorg_guard_lock_loader);
+
+/* reorg_guard.lock_loader(chain, loader) returns its id. */
+Datum
+reorg_guard_lock_loader(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
+
+	PG_RETURN_INT64(loader_lock(chain, name_arg(fcinfo, 1, "loader"))->id);
+}

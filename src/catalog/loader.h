@@ -1,0 +1,39 @@
+/*
+ * loader.h
+ *	  Named loaders: their positions, and the batches that led there.
+ */
+#ifndef REORG_CATALOG_LOADER_H
+#define REORG_CATALOG_LOADER_H
+
+#include "base/query.h"
+#include "catalog/header.h"
+
+typedef struct Loader
+{
+	const Chain *chain;
+	ItemPointerData tid;
+	int64 id;
+	char *name;
+	int64 first_height;
+	int64 position;	  /* the next height to load */
+	int64 target;	  /* where a rewind will leave it */
+	int64 undo_batch; /* holds what that rewind does to its state tables */
+} Loader;
+
+typedef struct Batch
+{
+	int64 id;
+	int64 from_height;
+	int64 to_height;
+	bool logged;
+} Batch;
+
+extern List *loaders_lock_all(const Chain *chain);
+extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
+extern int64 lowest_position(const Chain *chain);
+extern Batch *batch_reaching(const Loader *loader, int64 height);
+extern bool batches_above_target(const Loader *loader, Int64List *ids);
+extern int64 batch_for_undo(const Loader *loader);
+extern void loader_move_back(Loader *loader);
+
+#endif

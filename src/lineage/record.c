@@ -1,0 +1,522 @@
+/*
+ * record.c
+ *	  Change a chain's lineage: take a header, ask fork choice, and do as it says.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "base/identity.h"
+#include "catalog/event.h"
+#include "catalog/worker_state.h"
+#include "lineage/record.h"
+#include "retract/apply.h"
+#include "retract/sweep.h"
+
+void
+check_work(Numeric work)
+{
+	if (numeric_is_nan(work) || numeric_is_inf(work) ||
+		DatumGetBool(DirectFunctionCall2(numeric_lt, NumericGetDatum(work),
+										 NumericGetDatum(int64_to_numeric(0)))))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("work %s is out of range", DatumGetCString(DirectFunctionCall1(
+												   numeric_out, NumericGetDatum(work)))),
+			 errhint("Pass the block's own work, 0 or more, or NULL to count it as 1.")));
+}
+
+static void
+check_same_block(const Header *recorded, const Header *header)
+{
+	if (recorded->height != header->height)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION),
+			 errmsg("block %s is recorded at height %lld, not %lld", header->hash.text,
+					(long long) recorded->height, (long long) header->height),
+			 errhint(
+				 "A hash has one height. Check that the header belongs to this chain.")));
+	if (recorded->parent.key != NULL && header->parent.key != NULL &&
+		!keys_equal(recorded->parent.key, header->parent.key))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION),
+			 errmsg("block %s is recorded with parent %s, not %s", header->hash.text,
+					recorded->parent.text, header->parent.text),
+			 errhint(
+				 "A hash has one parent. Check that the header belongs to this chain.")));
+}
+
+static bool
+orphans_linger(Chain *chain)
+{
+	List *guards = guard_list(chain);
+	ListCell *cell;
+
+	foreach (cell, guards)
+		if (((Guard *) lfirst(cell))->pending_from != NO_HEIGHT)
+			return true;
+	return chain->retraction == RETRACT_OFF;
+}
+
+/* Make the branch canonical. True if any of it had been recorded off the chain. */
+static bool
+adopt_branch(Chain *chain, Decision *decision)
+{
+	Header *head = decision->head;
+	int64 parent_height = decision->linked ? decision->fork_height : NO_HEIGHT;
+	bool recorded = head->status != STATUS_UNRECORDED && head->status != STATUS_CANONICAL;
+	bool returning = recorded || decision->below_head.count > 0;
+
+	if (returning)
+	{
+		/* A block stays released only while rows that were shown are still there. */
+		bool rows_stayed = orphans_linger(chain);
+		StoreWriter *writer = writer_open(HEADER_TABLE);
+
+		for (int i = decision->below_head.count - 1; i >= 0; i--)
+		{
+			Header *header = header_by_tid(chain, &decision->below_head.items[i]);
+
+			header->parent_height = parent_height;
+			header->released &= rows_stayed;
+			header_promote(writer, chain, header);
+			parent_height = header->height;
+			header_free(header);
+		}
+		if (recorded)
+		{
+			head->parent_height = parent_height;
+			head->released &= rows_stayed;
+			header_promote(writer, chain, head);
+		}
+		writer_close(writer);
+	}
+	if (head->status == STATUS_UNRECORDED)
+	{
+		head->parent_height = parent_height;
+		header_insert(chain, head, STATUS_CANONICAL);
+	}
+	if (decision->rejoin != NULL)
+		header_link(decision->rejoin, head->height);
+	return returning;
+}
+
+/* Supersede the losing headers. Returns the highest tip that the lowest was under. */
+static int64
+supersede_losers(Chain *chain, Decision *decision, const Reorg *reorg)
+{
+	StoreWriter *writer = writer_open(HEADER_TABLE);
+	int64 peak = reorg->old_height;
+	StoreScan scan;
+	Header *header;
+	Header *prior;
+
+	lineage_scan(&scan, chain, HEADER_CANONICAL, decision->lowest_removed,
+				 decision->highest_removed);
+	for (header = lineage_next(&scan, BackwardScanDirection); header; header = prior)
+	{
+		const Header *below;
+
+		prior = lineage_next(&scan, BackwardScanDirection);
+		below = prior ? prior : decision->fork;
+
+		header->released |= header->height <= reorg->released_before;
+		header->peak_tip = peak = Max(peak, header->peak_tip);
+		header->reorg_id = reorg->id;
+		header_supersede(writer, header, below ? below->hash.key : NULL);
+		header_free(header);
+	}
+	scan_end(&scan);
+	writer_close(writer);
+
+	if (decision->fork != NULL && peak > Max(reorg->new_height, decision->fork->peak_tip))
+		header_set_peak(decision->fork, peak);
+	return peak;
+}
+
+static void
+lower_release(Chain *chain, const Decision *decision, const Reorg *reorg)
+{
+	chain->released_peak = Max(chain->released_peak, reorg->released_before);
+	chain->released_floor = Min(reorg->released_before, reorg->fork_height);
+
+	/* A mark was set on a block, and says nothing of the block's replacement. */
+	if (crosses_mark(decision, chain->safe_height))
+		chain->safe_height = reorg->fork_height;
+	if (crosses_mark(decision, chain->finalized_height))
+		chain->finalized_height = reorg->fork_height;
+}
+
+static void
+clear_halt_if_taken(Chain *chain)
+{
+	Header *refused = header_by_key(chain, chain->halted_key);
+
+	if (refused != NULL && refused->status == STATUS_CANONICAL)
+	{
+		chain->halted_key = NULL;
+		chain->halted_reason = NULL;
+	}
+}
+
+static void
+restore_returning(Chain *chain, const Decision *decision, const Header *offered)
+{
+	tables_restore(chain, decision->fork_height + 1, decision->head->height,
+				   offered ? offered->hash.key : NULL);
+}
+
+static int64
+highest_affected(const Decision *decision)
+{
+	if (decision->rejoin != NULL)
+		return decision->rejoin->height - 1;
+	return decision->in_backfill ? Max(decision->old_tip->height, decision->head->height)
+								 : MAX_HEIGHT;
+}
+
+/* False, with nothing changed, if a state table cannot be undone that far. */
+static bool
+carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *offered)
+{
+	Reorg reorg = {
+		.fork_height = decision->fork_height,
+		.old_height = decision->old_tip->height,
+		.new_height = decision->rejoin ? decision->old_tip->height : decision->head->height,
+		.ceiling = highest_affected(decision),
+		.released_before = chain_released(chain, tip_height(chain)),
+		.exact = decision->exact,
+	};
+	Rewind *rewind = rewind_for_reorg(chain, &reorg);
+	int64 peak;
+
+	if (rewind->outrun != NULL)
+	{
+		if (intent == INTENT_ACCEPT)
+			rewind_refuse(rewind);
+		decision->halt_reason = psprintf("it outruns the undo log of %s", rewind->outrun);
+		return false;
+	}
+
+	reorg.id = decision->reorg_id = store_nextval(EVENT_SEQUENCE);
+	peak = supersede_losers(chain, decision, &reorg);
+	reorg.returning = adopt_branch(chain, decision);
+
+	if (!decision->in_backfill)
+	{
+		lower_release(chain, decision, &reorg);
+		chain->backfilled_below = Min(chain->backfilled_below, reorg.fork_height + 1);
+		chain->waiting = false;
+	}
+	clear_halt_if_taken(chain);
+	chain_save(chain);
+
+	event_record(chain, decision, &reorg, peak);
+	tables_retract(rewind, &reorg);
+	if (reorg.returning)
+		restore_returning(chain, decision, offered);
+	worker_wake_at_commit();
+	return true;
+}
+
+static void
+note_backfill(Chain *chain, const Decision *decision)
+{
+	Header *oldest = canonical_at_or_above(chain, decision->head->height + 1);
+
+	if (oldest->height <= chain->backfilled_below)
+		return;
+	chain->backfilled_below = oldest->height;
+	chain_save(chain);
+}
+
+static void
+carry_out_addition(Chain *chain, Decision *decision, const Header *offered)
+{
+	bool halted = chain->halted_key != NULL;
+	bool returning;
+
+	/* Nothing is proven in a gap, so orphans that it will cover must go now. */
+	if (decision->outcome == OUTCOME_EXTENDED && !decision->linked)
+		sweep_pending(chain, decision->fork_height + 1);
+	returning = adopt_branch(chain, decision);
+
+	if (decision->outcome == OUTCOME_BACKFILLED && decision->fork == NULL)
+		note_backfill(chain, decision);
+
+	/* Rows that the sweep could not judge may be disproved now. */
+	if (decision->outcome != OUTCOME_EXTENDED)
+		guards_unverify(guard_list(chain),
+						decision->fork ? decision->fork_height : NO_HEIGHT);
+	if (returning)
+	{
+		clear_halt_if_taken(chain);
+		restore_returning(chain, decision, offered);
+	}
+	if ((chain->waiting && decision->outcome == OUTCOME_EXTENDED) ||
+		halted != (chain->halted_key != NULL))
+	{
+		chain->waiting = false;
+		chain_save(chain);
+	}
+}
+
+static void
+set_waiting(Chain *chain, bool waiting)
+{
+	if (chain->waiting == waiting)
+		return;
+	chain->waiting = waiting;
+	chain_save(chain);
+}
+
+static void
+keep_waiting(Chain *chain, Header *head)
+{
+	if (head->status == STATUS_UNRECORDED)
+		header_insert(chain, head, STATUS_WAITING);
+	else if (head->status == STATUS_WAITING && !chain->heaviest)
+	{
+		Header *newest = newest_waiting(chain);
+
+		if (newest->arrival != head->arrival)
+			header_touch(chain, head);
+	}
+	set_waiting(chain, true);
+}
+
+static void
+halt(Chain *chain, const Decision *decision)
+{
+	if (keys_equal(chain->halted_key, decision->head->hash.key) &&
+		strcmp(chain->halted_reason, decision->halt_reason) == 0)
+		return;
+	chain->halted_key = decision->head->hash.key;
+	chain->halted_reason = pstrdup(decision->halt_reason);
+	chain_save(chain);
+}
+
+/* Whichever of these headers still wait are linked now, and have not won. */
+static void
+set_aside(Chain *chain, const TidList *tids)
+{
+	StoreWriter *writer = writer_open(HEADER_TABLE);
+
+	for (int i = 0; i < tids->count; i++)
+	{
+		Header *header = header_by_tid(chain, &tids->items[i]);
+
+		if (header == NULL)
+			continue;
+		if (header->status == STATUS_WAITING)
+			header_set_aside(writer, header);
+		header_free(header);
+	}
+	writer_close(writer);
+}
+
+/* "offered" is the header that the caller sent, if it sent one. */
+static Decision *
+carry_out(Chain *chain, Decision *decision, Intent intent, const Header *offered)
+{
+	Header *head = decision->head;
+
+	if (decision->outcome == OUTCOME_REORG &&
+		!carry_out_reorg(chain, decision, intent, offered))
+		decision->outcome = OUTCOME_HALTED;
+
+	switch (decision->outcome)
+	{
+		case OUTCOME_DUPLICATE:
+			if (decision->rejoin != NULL)
+				carry_out_addition(chain, decision, offered);
+			break;
+		case OUTCOME_BACKFILLED:
+		case OUTCOME_EXTENDED:
+			carry_out_addition(chain, decision, offered);
+			break;
+		case OUTCOME_WAITING:
+			keep_waiting(chain, head);
+			break;
+		case OUTCOME_HALTED:
+			halt(chain, decision);
+			break;
+		case OUTCOME_SIDE:
+		case OUTCOME_REORG:
+			break;
+	}
+	if (head->status == STATUS_UNRECORDED)
+		header_insert(chain, head, STATUS_SIDE);
+	return decision;
+}
+
+static Decision *
+plain_outcome(Outcome outcome, Header *header)
+{
+	Decision *decision = palloc0(sizeof(Decision));
+
+	decision->outcome = outcome;
+	decision->head = decision->root = header;
+	decision->reorg_id = NO_REORG;
+	return decision;
+}
+
+/* A canonical checkpoint has learnt its parent, which may refute what is below it. */
+static Decision *
+link_checkpoint(Chain *chain, Header *checkpoint, Header *parent)
+{
+	Decision *decision;
+
+	if (parent == NULL)
+	{
+		if (canonical_at(chain, checkpoint->height - 1) == NULL)
+			return plain_outcome(OUTCOME_DUPLICATE, checkpoint);
+		set_waiting(chain, true);
+		return plain_outcome(OUTCOME_WAITING, checkpoint);
+	}
+
+	decision = carry_out(chain, choose_fork(chain, parent, checkpoint, INTENT_INSIST),
+						 INTENT_INSIST, NULL);
+	if (decision->outcome == OUTCOME_BACKFILLED)
+		decision->outcome = OUTCOME_DUPLICATE;
+	return decision;
+}
+
+/* Is this the parent that the oldest recorded header names? */
+static bool
+is_parent_of_oldest(const Chain *chain, const Header *header)
+{
+	Header *oldest = canonical_at_or_above(chain, 0);
+
+	return oldest != NULL && oldest->height > header->height &&
+		   keys_equal(oldest->parent.key, header->hash.key);
+}
+
+static bool
+is_waited_for(const Chain *chain, const Header *header)
+{
+	List *children = rival_children(chain, header);
+	ListCell *cell;
+
+	foreach (cell, children)
+		if (((Header *) lfirst(cell))->status == STATUS_WAITING)
+			return true;
+	return false;
+}
+
+/* Record a header that others may have been waiting for. */
+static Decision *
+record_link(Chain *chain, Header *header)
+{
+	TidList walked = {0};
+	Header *head = NULL;
+	Decision *decision = NULL;
+
+	/* In the middle of a walk back, do not look at the rest of it. */
+	if (has_rival_child(chain, header))
+	{
+		header->late = header->late && !is_waited_for(chain, header);
+		decision = choose_fork(chain, header, NULL, INTENT_OFFER);
+		if (decision->outcome != OUTCOME_WAITING)
+			head = choose_walk_head(chain, header, &walked);
+	}
+	if (head == NULL)
+		return carry_out(
+			chain, decision ? decision : choose_fork(chain, header, NULL, INTENT_OFFER),
+			INTENT_OFFER, header);
+
+	if (is_parent_of_oldest(chain, header))
+		carry_out(chain, decision, INTENT_OFFER, header);
+	else if (header->status == STATUS_UNRECORDED)
+		header_insert(chain, header, STATUS_SIDE);
+
+	decision = carry_out(chain, choose_fork(chain, head, NULL, INTENT_OFFER), INTENT_OFFER,
+						 header);
+	set_aside(chain, &walked);
+
+	/* This may have been a backfill's walk, and not the one that holds up the head. */
+	if (decision->outcome == OUTCOME_HALTED || newest_waiting(chain) == NULL)
+		set_waiting(chain, false);
+	return decision;
+}
+
+static void
+check_waiting_limit(const Chain *chain, const Header *header)
+{
+	if (header->waiting_count > MAX_WAITING_HEADERS)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("chain \"%s\" already has %d waiting headers", chain->name,
+							   MAX_WAITING_HEADERS),
+						errhint("Record the header that reorg_status asks for, or take the "
+								"branch as it is with reorg_accept().")));
+}
+
+Decision *
+record_header(Chain *chain, Header *header)
+{
+	Header *recorded = header_by_key(chain, header->hash.key);
+	Header *parent;
+	Decision *decision;
+
+	if (keys_equal(header->hash.key, header->parent.key))
+		check_parent_height(header, header);
+	if (recorded != NULL && recorded->stand_in)
+	{
+		header->released = recorded->released;
+		header_delete(recorded);
+		recorded = NULL;
+	}
+	if (recorded != NULL)
+		check_same_block(recorded, header);
+
+	if (recorded != NULL && recorded->status == STATUS_CANONICAL &&
+		(recorded->parent.key != NULL || header->parent.key == NULL))
+		return plain_outcome(OUTCOME_DUPLICATE, recorded);
+
+	prevent_reentry();
+	if (recorded == NULL)
+	{
+		decision = record_link(chain, header);
+		check_waiting_limit(chain, header);
+		return decision;
+	}
+
+	if (recorded->parent.key == NULL && header->parent.key != NULL)
+	{
+		parent = recorded_header(chain, header->parent.key);
+		if (parent != NULL)
+			check_parent_height(header, parent);
+		header_fill_parent(recorded, header->parent);
+		if (recorded->status == STATUS_CANONICAL)
+			return link_checkpoint(chain, recorded, parent);
+	}
+	recorded->late = header->late;
+	return carry_out(chain, choose_fork(chain, recorded, NULL, INTENT_OFFER), INTENT_OFFER,
+					 recorded);
+}
+
+/* Record ascending headers, each linked to the last, and the first to any tip. */
+void
+record_run(Chain *chain, List *headers)
+{
+	int64 tip = tip_height(chain);
+	ListCell *cell;
+
+	/* With nothing recorded above the tip, there is no choice to make. */
+	if (!has_rivals(chain, tip + 1, MAX_HEIGHT) && !chain->waiting)
+		headers_append(chain, tip, headers);
+	else
+		foreach (cell, headers)
+			record_header(chain, lfirst(cell));
+}
+
+/* Make a recorded header the head. */
+Decision *
+record_head(Chain *chain, Header *head, Intent intent)
+{
+	prevent_reentry();
+	return carry_out(chain, choose_fork(chain, head, NULL, intent), intent, NULL);
+}

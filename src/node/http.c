@@ -1,0 +1,301 @@
+/*
+ * http.c
+ *	  HTTP POSTs that run side by side without blocking, over libcurl.
+ *
+ * A URL and its headers are secrets, so failures are described by libcurl's
+ * fixed strings and never by its error buffer. Nothing may ereport() inside a
+ * libcurl callback, which is why a reply's buffer is malloc'd.
+ */
+#include "postgres.h"
+
+#include <curl/curl.h>
+#include <signal.h>
+
+#include "libpq/pqsignal.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/latch.h"
+
+#include "node/http.h"
+
+#define MAX_REPLY_BYTES ((size_t) MAX_REPLY_MEGABYTES * 1024 * 1024)
+#define KEPT_BUFFER_BYTES ((size_t) 4 * 1024 * 1024)
+#define MAX_COOKIE_BYTES 512
+#define FAILURE_BYTES 200
+
+/* libcurl cannot wait on our latch, so this is how late a signal may be noticed. */
+#define POLL_SLICE_MS 25
+
+struct HttpClient
+{
+	const Endpoint *endpoint;
+	CURL *handle;
+	struct curl_slist *headers;
+	bool in_flight;
+	bool answered;
+	size_t capacity;
+	HttpReply reply;
+	char failure[FAILURE_BYTES];
+};
+
+static CURLM *transfers = NULL;
+static int requests_in_flight = 0;
+static bool reply_is_unread = false;
+
+static void
+check_allocation(const void *pointer)
+{
+	if (pointer == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_OUT_OF_MEMORY), errmsg("libcurl is out of memory")));
+}
+
+static size_t
+receive_body(char *data, size_t size, size_t count, void *arg)
+{
+	HttpClient *client = arg;
+	HttpReply *reply = &client->reply;
+	size_t length = size * count;
+
+	if (length > MAX_REPLY_BYTES - reply->length)
+	{
+		reply->oversized = true;
+		return 0;
+	}
+	if (reply->length + length >= client->capacity)
+	{
+		size_t capacity = Min(2 * (reply->length + length), MAX_REPLY_BYTES) + 1;
+		char *body = realloc(reply->body, capacity);
+
+		if (body == NULL)
+			return 0;
+		reply->body = body;
+		client->capacity = capacity;
+	}
+	memcpy(reply->body + reply->length, data, length);
+	reply->length += length;
+	reply->body[reply->length] = '\0';
+	return length;
+}
+
+static void
+add_header(HttpClient *client, const char *header)
+{
+	struct curl_slist *headers = curl_slist_append(client->headers, header);
+
+	check_allocation(headers);
+	client->headers = headers;
+}
+
+static void
+configure(HttpClient *client)
+{
+	const Endpoint *endpoint = client->endpoint;
+	CURL *handle = client->handle;
+
+	curl_easy_setopt(handle, CURLOPT_URL, endpoint->url);
+#if LIBCURL_VERSION_NUM >= 0x075500
+	curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+	curl_easy_setopt(handle, CURLOPT_PROTOCOLS, (long) (CURLPROTO_HTTP | CURLPROTO_HTTPS));
+#endif
+	curl_easy_setopt(handle, CURLOPT_FOLLOWLOCATION, 0L);
+	curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, endpoint->timeout_ms);
+	curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, endpoint->timeout_ms);
+	curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, "");
+	curl_easy_setopt(handle, CURLOPT_USERAGENT, "reorg_guard");
+	curl_easy_setopt(handle, CURLOPT_HTTPHEADER, client->headers);
+	curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, receive_body);
+	curl_easy_setopt(handle, CURLOPT_WRITEDATA, client);
+	curl_easy_setopt(handle, CURLOPT_PRIVATE, client);
+#if LIBCURL_VERSION_NUM >= 0x075700
+	/* On a time-out, do not wait for a name lookup that is stuck. */
+	curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
+#endif
+	if (endpoint->ca_file != NULL)
+		curl_easy_setopt(handle, CURLOPT_CAINFO, endpoint->ca_file);
+}
+
+HttpClient *
+http_open(const Endpoint *endpoint)
+{
+	HttpClient *client = palloc0(sizeof(HttpClient));
+	ListCell *cell;
+
+	if (transfers == NULL && curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK)
+		transfers = curl_multi_init();
+	check_allocation(transfers);
+
+	client->endpoint = endpoint;
+	client->handle = curl_easy_init();
+	check_allocation(client->handle);
+	add_header(client, "Content-Type: application/json");
+	add_header(client, "Expect:");
+	foreach (cell, endpoint->headers)
+		add_header(client, lfirst(cell));
+	configure(client);
+	return client;
+}
+
+void
+http_cancel(HttpClient *client)
+{
+	if (client->in_flight)
+	{
+		curl_multi_remove_handle(transfers, client->handle);
+		requests_in_flight--;
+	}
+	client->in_flight = client->answered = false;
+}
+
+void
+http_close(HttpClient *client)
+{
+	http_cancel(client);
+	curl_easy_cleanup(client->handle);
+	curl_slist_free_all(client->headers);
+	free(client->reply.body);
+}
+
+static void fail(HttpClient *client, const char *format, ...) pg_attribute_printf(2, 3);
+
+static void
+fail(HttpClient *client, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(client->failure, sizeof(client->failure), format, args);
+	va_end(args);
+	client->reply.failure = client->failure;
+	client->answered = reply_is_unread = true;
+}
+
+/* A node writes a new cookie at each start, so it is read for each request. */
+static bool
+use_cookie(HttpClient *client)
+{
+	FILE *file = fopen(client->endpoint->cookie_file, "re");
+	char cookie[MAX_COOKIE_BYTES] = "";
+
+	if (file == NULL)
+	{
+		fail(client, "could not read the cookie file: %m");
+		return false;
+	}
+	if (fgets(cookie, sizeof(cookie), file) != NULL)
+		cookie[strcspn(cookie, "\r\n")] = '\0';
+	(void) fclose(file);
+	curl_easy_setopt(client->handle, CURLOPT_USERPWD, cookie);
+	return true;
+}
+
+void
+http_post(HttpClient *client, const char *body)
+{
+	http_cancel(client);
+	if (client->capacity > KEPT_BUFFER_BYTES)
+	{
+		free(client->reply.body);
+		client->reply.body = NULL;
+		client->capacity = 0;
+	}
+	client->reply = (HttpReply){.body = client->reply.body};
+	if (client->endpoint->cookie_file != NULL && !use_cookie(client))
+		return;
+
+	if (curl_easy_setopt(client->handle, CURLOPT_COPYPOSTFIELDS, body) != CURLE_OK ||
+		curl_multi_add_handle(transfers, client->handle) != CURLM_OK)
+		check_allocation(NULL);
+	client->in_flight = true;
+	requests_in_flight++;
+	http_progress();
+}
+
+static const char *
+stalled_phase(CURL *handle, const HttpReply *reply)
+{
+	curl_off_t ready_at = 0;
+
+	curl_easy_getinfo(handle, CURLINFO_PRETRANSFER_TIME_T, &ready_at);
+	if (reply->status != 0)
+		return "reading the reply";
+	return ready_at == 0 ? "connecting" : "waiting for a reply";
+}
+
+static void
+finish(HttpClient *client, CURLcode code)
+{
+	HttpReply *reply = &client->reply;
+	curl_off_t retry_after = 0;
+
+	curl_easy_getinfo(client->handle, CURLINFO_RESPONSE_CODE, &reply->status);
+	curl_easy_getinfo(client->handle, CURLINFO_RETRY_AFTER, &retry_after);
+	reply->retry_after = (long) retry_after;
+	http_cancel(client);
+	client->answered = reply_is_unread = true;
+
+	if (reply->oversized)
+		fail(client, "the node's reply is larger than %d MB", MAX_REPLY_MEGABYTES);
+	else if (code == CURLE_OPERATION_TIMEDOUT)
+		fail(client, "timed out after %ld ms while %s", client->endpoint->timeout_ms,
+			 stalled_phase(client->handle, reply));
+	else if (code != CURLE_OK)
+		fail(client, "request failed: %s", curl_easy_strerror(code));
+}
+
+/* Move every transfer along as far as it goes without waiting. */
+void
+http_progress(void)
+{
+	sigset_t previous;
+	CURLMsg *message;
+	int count;
+
+	if (requests_in_flight == 0)
+		return;
+
+	/* libcurl may start a resolver thread, which must not receive our signals. */
+	pthread_sigmask(SIG_BLOCK, &BlockSig, &previous);
+	curl_multi_perform(transfers, &count);
+	pthread_sigmask(SIG_SETMASK, &previous, NULL);
+
+	while ((message = curl_multi_info_read(transfers, &count)) != NULL)
+	{
+		char *client = NULL;
+
+		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &client);
+		if (message->msg == CURLMSG_DONE)
+			finish((HttpClient *) client, message->data.result);
+	}
+}
+
+/* NULL until the reply has come, and again once it was taken. */
+HttpReply *
+http_reply(HttpClient *client)
+{
+	if (!client->answered)
+		return NULL;
+	client->answered = false;
+	return &client->reply;
+}
+
+/* Sleep until the time is up, the latch is set, or a transfer can move. */
+void
+http_wait(long milliseconds)
+{
+	if (reply_is_unread)
+		milliseconds = 0;
+	else if (requests_in_flight > 0)
+	{
+		pgstat_report_wait_start(PG_WAIT_EXTENSION);
+		curl_multi_poll(transfers, NULL, 0, (int) Min(milliseconds, POLL_SLICE_MS), NULL);
+		pgstat_report_wait_end();
+		milliseconds = 0;
+	}
+	reply_is_unread = false;
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
+					 PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+}

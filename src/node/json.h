@@ -1,0 +1,34 @@
+/*
+ * json.h
+ *	  The values in a node's reply.
+ */
+#ifndef REORG_NODE_JSON_H
+#define REORG_NODE_JSON_H
+
+#include "common/jsonapi.h"
+#include "utils/numeric.h"
+
+typedef struct Json
+{
+	JsonTokenType type; /* of its first token */
+	int name_length;
+	const char *name; /* if it is a field */
+	const char *token;
+	const char *token_end;
+	struct Json *first; /* of its fields or elements */
+	struct Json *next;
+} Json;
+
+extern Json *json_parse(const char *text, int length, bool *too_many_values);
+
+/* These take NULL for a value that is absent. */
+extern const Json *json_field(const Json *object, const char *name);
+extern bool json_is(const Json *value, JsonTokenType type);
+extern char *json_string(const Json *value);
+extern char *json_hex(const Json *value);
+extern int64 json_count(const Json *value);
+extern int json_int(const Json *value);
+
+extern Numeric numeric_from_hex(const char *hex);
+
+#endif

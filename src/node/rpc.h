@@ -1,0 +1,62 @@
+/*
+ * rpc.h
+ *	  Batches of JSON-RPC calls.
+ */
+#ifndef REORG_NODE_RPC_H
+#define REORG_NODE_RPC_H
+
+#include "node/http.h"
+#include "node/json.h"
+
+#define RPC_METHOD_NOT_FOUND (-32601)
+
+typedef struct RpcCall
+{
+	const char *method;
+	const char *params; /* a JSON array */
+	bool optional;		/* the batch goes on if a gateway refuses it */
+	bool answered;
+	bool failed;
+	int error_code;
+	const Json *result; /* NULL if it was null, or the call failed */
+} RpcCall;
+
+typedef struct RpcClient
+{
+	HttpClient *http;
+	int limit;	   /* calls in one request: lowered when the node refuses that many */
+	int max_limit; /* as configured */
+	int successes;
+	int patience;	 /* successes before the limit is raised again */
+	int last_served; /* calls in the last request, or 0 if it failed */
+	int last_refused;
+	bool refuses_methods; /* an optional one, and any batch that has it */
+
+	/* The batch under way, in the caller's memory context. */
+	List *calls;
+	int limit_before;
+	bool one_by_one;
+	int resumes; /* in a row */
+	int sent_from;
+	int sent_count;
+
+	const char *failure; /* why the batch failed. Never repeats the node's own words. */
+	long retry_after;
+} RpcClient;
+
+typedef enum RpcProgress
+{
+	RPC_WAITING,
+	RPC_DONE,
+	RPC_THROTTLED, /* a failure after which the batch can go on */
+	RPC_FAILED
+} RpcProgress;
+
+extern List *rpc_add(List *calls, const char *method, const char *params);
+extern List *rpc_add_optional(List *calls, const char *method, const char *params);
+extern void rpc_send(RpcClient *client, List *calls);
+extern void rpc_resume(RpcClient *client);
+extern RpcProgress rpc_poll(RpcClient *client);
+extern const char *rpc_call_failure(const RpcCall *call);
+
+#endif

@@ -1,0 +1,305 @@
+/*
+ * predicate.c
+ *	  The condition of a guarded table's view, and its planner support.
+ *
+ * reorg_guard.shows() reads lineage through the snapshot of the query that calls
+ * it, and keeps what it read for that one execution. Below verified_height the
+ * sweep has seen every row, so only a height with a rival header needs its
+ * hashes compared; everywhere else the height alone decides.
+ */
+#include "postgres.h"
+
+#include "access/nbtree.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "nodes/pathnodes.h"
+#include "nodes/supportnodes.h"
+#include "parser/parse_func.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "catalog/guard.h"
+#include "verdict/judge.h"
+#include "verdict/page_cache.h"
+
+/* Contested heights are loaded a page at a time. */
+#define PAGE_HEIGHTS 1024
+#define CACHED_PAGES 16384
+
+typedef struct ContestedPage
+{
+	CachedPage cached;
+	uint64 contested[PAGE_HEIGHTS / 64];
+} ContestedPage;
+
+typedef struct ViewState
+{
+	int64 guard_id;
+	Oid height_type;
+	Oid hash_type;
+
+	Guard *guard;
+	Judge *judge;
+	int64 released;
+	int64 bound;   /* no row above it is shown */
+	int64 settled; /* both released and verified */
+	PageCache pages;
+} ViewState;
+
+static int64
+view_bound(const Chain *chain, int64 released)
+{
+	return chain->retraction == RETRACT_OFF ? Max(released, chain->released_peak)
+											: released;
+}
+
+static pg_noinline ViewState *
+create_state(FunctionCallInfo fcinfo)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
+	ViewState *state = palloc0(sizeof(ViewState));
+
+	require_arg(fcinfo, 0, "guard_id");
+	state->guard_id = PG_GETARG_INT64(0);
+	state->height_type = arg_base_type(fcinfo, 1);
+	state->hash_type = arg_base_type(fcinfo, 2);
+	if (!is_height_type(state->height_type) || !is_hash_type(state->hash_type))
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("a height must be an integer, and a hash text or bytea")));
+
+	state->guard = guard_read(state->guard_id, GetActiveSnapshot());
+	state->settled = state->guard->active
+						 ? Min(state->guard->released_height, state->guard->verified_height)
+						 : NO_HEIGHT;
+	state->pages = page_cache_make(CurrentMemoryContext, sizeof(ContestedPage));
+
+	MemoryContextSwitchTo(caller);
+	fcinfo->flinfo->fn_extra = state;
+	return state;
+}
+
+/* A query for a few old rows never needs the chain's settings or its tip. */
+static void
+load_chain(ViewState *state)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(state));
+	Chain *chain = guard_load_chain(state->guard, GetActiveSnapshot());
+
+	state->judge = judge_create(chain);
+	state->released = chain_released(chain, judge_tip(state->judge));
+	state->bound = view_bound(chain, state->released);
+	state->settled = Min(state->released, state->guard->verified_height);
+	MemoryContextSwitchTo(caller);
+}
+
+static inline ViewState *
+get_state(FunctionCallInfo fcinfo)
+{
+	ViewState *state = fcinfo->flinfo->fn_extra;
+
+	if (unlikely(state == NULL || state->guard_id != PG_GETARG_INT64(0)))
+		return create_state(fcinfo);
+	return state;
+}
+
+/*
+ * Index entries are taken without looking at their rows. A stale one only
+ * means that a height's hashes are compared when they need not be.
+ */
+static pg_noinline ContestedPage *
+load_page(ViewState *state, int64 number)
+{
+	Chain chain = {.id = state->guard->chain_id, .snapshot = GetActiveSnapshot()};
+	int64 first = number * PAGE_HEIGHTS;
+	StoreScan scan;
+	int64 height;
+	ContestedPage *page;
+
+	page_cache_make_room(&state->pages, number, CACHED_PAGES);
+	page = page_cache_claim(&state->pages, number);
+	memset(page->contested, 0, sizeof(page->contested));
+
+	lineage_scan(&scan, &chain, HEADER_RIVAL, first, first + PAGE_HEIGHTS - 1);
+	while (scan_next_entry(&scan, 2, &height))
+		page->contested[(height - first) / 64] |= UINT64CONST(1) << (height % 64);
+	scan_end(&scan);
+
+	page->cached.number = number;
+	return page;
+}
+
+static inline bool
+is_contested(ViewState *state, int64 height)
+{
+	int64 number = (int64) ((uint64) height / PAGE_HEIGHTS);
+	ContestedPage *page = page_cache_find(&state->pages, number);
+
+	if (unlikely(page == NULL))
+		page = load_page(state, number);
+	return (page->contested[(uint64) height % PAGE_HEIGHTS / 64] >> (height & 63)) & 1;
+}
+
+static const Verdict *
+judge_args(ViewState *state, int64 height, FunctionCallInfo fcinfo)
+{
+	if (state->judge == NULL)
+		load_chain(state);
+
+	/* It is the same snapshot for a whole execution, though perhaps a new copy. */
+	state->guard->chain->snapshot = GetActiveSnapshot();
+	return judge_row(state->judge, height,
+					 row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), state->hash_type));
+}
+
+static pg_noinline bool
+shows_by_hash(ViewState *state, int64 height, FunctionCallInfo fcinfo)
+{
+	const Guard *guard = state->guard;
+	const Verdict *verdict;
+
+	if (state->judge == NULL)
+	{
+		load_chain(state);
+		if (height <= state->settled && !is_contested(state, height))
+			return true;
+	}
+	if (height > state->bound)
+		return false;
+	verdict = judge_args(state, height, fcinfo);
+	if (verdict->released && guard->chain->retraction == RETRACT_OFF)
+		return true;
+	if (verdict->key == NULL && guard->pending_by_height && height >= guard->pending_from &&
+		height <= guard->pending_to)
+		return false;
+	return height <= state->released && !verdict->disproved;
+}
+
+static inline int64
+height_of_row(const ViewState *state, FunctionCallInfo fcinfo)
+{
+	if (likely(state->height_type == INT8OID && !PG_ARGISNULL(1) &&
+			   PG_GETARG_INT64(1) >= 0))
+		return PG_GETARG_INT64(1);
+	return row_height(PG_GETARG_DATUM(1), PG_ARGISNULL(1), state->height_type);
+}
+
+SQL_FUNCTION(reorg_guard_shows);
+
+/* reorg_guard.shows(guard_id, height, hash) */
+Datum
+reorg_guard_shows(PG_FUNCTION_ARGS)
+{
+	ViewState *state = get_state(fcinfo);
+	int64 height = height_of_row(state, fcinfo);
+
+	if (likely(height <= state->settled && !is_contested(state, height)))
+		PG_RETURN_BOOL(true);
+	PG_RETURN_BOOL(shows_by_hash(state, height, fcinfo));
+}
+
+SQL_FUNCTION(reorg_guard_disproved);
+
+/* reorg_guard.disproved(guard_id, height, hash) */
+Datum
+reorg_guard_disproved(PG_FUNCTION_ARGS)
+{
+	ViewState *state = get_state(fcinfo);
+
+	PG_RETURN_BOOL(judge_args(state, height_of_row(state, fcinfo), fcinfo)->disproved);
+}
+
+SQL_FUNCTION(reorg_guard_view_bound);
+
+/* reorg_guard.view_bound(guard_id): no row above this height is shown. */
+Datum
+reorg_guard_view_bound(PG_FUNCTION_ARGS)
+{
+	Chain *chain = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot())->chain;
+
+	PG_RETURN_INT64(view_bound(chain, chain_released(chain, tip_height(chain))));
+}
+
+SQL_FUNCTION(reorg_confirmations);
+
+Datum
+reorg_confirmations(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), GetActiveSnapshot());
+	Judge *judge = judge_create(chain);
+	const Verdict *verdict;
+	int64 height;
+
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+	height = height_arg(fcinfo, 1, "height");
+	(void) hash_arg(fcinfo, 2, "hash");
+
+	verdict = judge_row(
+		judge, height,
+		row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), arg_base_type(fcinfo, 2)));
+	if (verdict->disproved)
+		PG_RETURN_INT64(-1);
+	if (!verdict->proven)
+		PG_RETURN_NULL();
+	PG_RETURN_INT64(judge_tip(judge) - height + 1);
+}
+
+/*
+ * "height <= view_bound()" as an index condition. It is worth its planning time
+ * only to a query that wants rows in order, and would otherwise step over all
+ * the held ones to find its first.
+ */
+static List *
+bound_condition(SupportRequestIndexCondition *request)
+{
+	List *args = castNode(FuncExpr, request->node)->args;
+	Oid column_type = request->index->opcintype[request->indexcol];
+	Oid bound_type = column_type == NUMERICOID ? NUMERICOID : INT8OID;
+	Oid argument_type = INT8OID;
+	Oid less_equal;
+	Oid function;
+	Expr *bound;
+
+	if (request->indexarg != 1 || request->index->relam != BTREE_AM_OID ||
+		request->root->query_pathkeys == NIL || !IsA(linitial(args), Const))
+		return NIL;
+	less_equal = get_opfamily_member(request->opfamily, column_type, bound_type,
+									 BTLessEqualStrategyNumber);
+	if (!OidIsValid(less_equal))
+		return NIL;
+
+	function =
+		LookupFuncName(list_make2(makeString(PRIVATE_SCHEMA), makeString("view_bound")), 1,
+					   &argument_type, false);
+	bound = (Expr *) makeFuncExpr(function, INT8OID, list_make1(linitial(args)), InvalidOid,
+								  InvalidOid, COERCE_EXPLICIT_CALL);
+	if (bound_type == NUMERICOID)
+		bound = (Expr *) makeFuncExpr(F_NUMERIC_INT8, NUMERICOID, list_make1(bound),
+									  InvalidOid, InvalidOid, COERCE_IMPLICIT_CAST);
+
+	request->lossy = true;
+	return list_make1(make_opclause(less_equal, BOOLOID, false, lsecond(args), bound,
+									InvalidOid, InvalidOid));
+}
+
+SQL_FUNCTION(reorg_guard_shows_support);
+
+Datum
+reorg_guard_shows_support(PG_FUNCTION_ARGS)
+{
+	Node *request = (Node *) PG_GETARG_POINTER(0);
+
+	if (IsA(request, SupportRequestSelectivity))
+	{
+		/* All but the last few blocks are shown. */
+		((SupportRequestSelectivity *) request)->selectivity = 1.0;
+		PG_RETURN_POINTER(request);
+	}
+	if (IsA(request, SupportRequestIndexCondition))
+		PG_RETURN_POINTER(bound_condition((SupportRequestIndexCondition *) request));
+	PG_RETURN_POINTER(NULL);
+}

@@ -1,0 +1,15 @@
+/*
+ * apply.h
+ *	  Bring a chain's guarded tables into line with a reorg or a rewind.
+ */
+#ifndef REORG_RETRACT_APPLY_H
+#define REORG_RETRACT_APPLY_H
+
+#include "catalog/event.h"
+#include "retract/plan.h"
+
+extern void tables_retract(Rewind *rewind, const Reorg *reorg);
+extern void tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted);
+extern void note_failure(Guard *guard, const ErrorData *error);
+
+#endif

@@ -1,0 +1,212 @@
+/*
+ * canonical_cache.c
+ *	  What the canonical chain has at each height, cached for one reader.
+ *
+ * A reader that goes through heights in order gets them in growing runs, and
+ * keeps a few pages. One that jumps about gets single heights until it has asked
+ * for many, and keeps up to a million: as many as a chain does by default.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "utils/memutils.h"
+
+#include "base/hash_key.h"
+#include "verdict/canonical_cache.h"
+#include "verdict/page_cache.h"
+
+#define PAGE_HEIGHTS 256
+#define CACHED_PAGES 4096
+
+/* A lookup costs about as much as reading this many more headers in a run. */
+#define HEADERS_PER_JUMP 32
+
+/* A 32-byte hash's key fits, which spares a scan in random order a second cache miss. */
+#define SHORT_KEY_BYTES (KEY_OVERHEAD + 32)
+
+typedef struct Entry
+{
+	uint16 key_length; /* 0 if there is no header */
+	bool loaded : 1;
+	bool skipped : 1;
+	bool released : 1;
+	char key[SHORT_KEY_BYTES]; /* or the key's offset in long_keys */
+} Entry;
+
+typedef struct ProofPage
+{
+	CachedPage cached;
+	StringInfoData long_keys;
+	Entry entries[PAGE_HEIGHTS];
+} ProofPage;
+
+struct Proofs
+{
+	const Chain *chain;
+	int64 tip;
+	PageCache pages;
+	int64 run_from; /* the heights loaded last */
+	int64 run_to;
+	int64 jumps; /* loads that did not follow on from the last */
+	int64 lowest_jump;
+	int64 highest_jump;
+};
+
+Proofs *
+proofs_create(const Chain *chain, int64 tip)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "reorg_guard proofs", ALLOCSET_DEFAULT_SIZES);
+	Proofs *self = MemoryContextAlloc(context, sizeof(Proofs));
+
+	*self = (Proofs){chain, tip, page_cache_make(context, sizeof(ProofPage))};
+	return self;
+}
+
+void
+proofs_free(Proofs *proofs)
+{
+	MemoryContextDelete(proofs->pages.context);
+}
+
+/* Has a reader that jumps about asked for so many heights that it will want them all? */
+static bool
+jumps_are_dense(Proofs *self, int64 height)
+{
+	int64 pages;
+
+	self->lowest_jump = self->jumps == 0 ? height : Min(self->lowest_jump, height);
+	self->highest_jump = Max(self->highest_jump, height);
+	pages = self->highest_jump / PAGE_HEIGHTS - self->lowest_jump / PAGE_HEIGHTS + 1;
+	return ++self->jumps > (pages + 1) * (PAGE_HEIGHTS / HEADERS_PER_JUMP) &&
+		   pages <= CACHED_PAGES;
+}
+
+/* Choose the heights to load along with this one, all on its page. */
+static void
+plan_run(Proofs *self, int64 height)
+{
+	int64 first = height - height % PAGE_HEIGHTS;
+	int64 length = 2 * (self->run_to - self->run_from + 1);
+	int64 below = 0;
+	int64 above = 0;
+
+	if (height > self->run_to && height <= self->run_to + length)
+		above = length - 1;
+	else if (height < self->run_from && height >= self->run_from - length)
+		below = length - 1;
+	else
+	{
+		if (page_cache_find(&self->pages, height / PAGE_HEIGHTS) == NULL)
+			page_cache_make_room(&self->pages, height / PAGE_HEIGHTS, CACHED_PAGES);
+		if (jumps_are_dense(self, height))
+			below = above = PAGE_HEIGHTS;
+	}
+	self->run_from = Max(height - below, first);
+	self->run_to = Min(height + above, Min(first + PAGE_HEIGHTS - 1, self->tip));
+}
+
+static ProofPage *
+empty_page(Proofs *self, int64 number)
+{
+	ProofPage *page = page_cache_claim(&self->pages, number);
+
+	page->long_keys.len = 0;
+	memset(page->entries, 0, sizeof(page->entries));
+	page->cached.number = number;
+	return page;
+}
+
+static void
+keep_key(const Proofs *self, ProofPage *page, Entry *entry, const bytea *key)
+{
+	entry->key_length = VARSIZE_ANY_EXHDR(key);
+	if (entry->key_length <= SHORT_KEY_BYTES)
+	{
+		memcpy(entry->key, VARDATA_ANY(key), entry->key_length);
+		return;
+	}
+	if (page->long_keys.data == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(self->pages.context);
+
+		initStringInfo(&page->long_keys);
+		MemoryContextSwitchTo(caller);
+	}
+	memcpy(entry->key, &page->long_keys.len, sizeof(int));
+	appendBinaryStringInfo(&page->long_keys, VARDATA_ANY(key), entry->key_length);
+}
+
+static const char *
+kept_key(const ProofPage *page, const Entry *entry)
+{
+	int offset;
+
+	if (entry->key_length <= SHORT_KEY_BYTES)
+		return entry->key_length > 0 ? entry->key : NULL;
+	memcpy(&offset, entry->key, sizeof(int));
+	return page->long_keys.data + offset;
+}
+
+/* Fill the run from "height" with the headers up to "limit". Returns where it stopped. */
+static int64
+fill_entries(const Proofs *self, ProofPage *page, int64 height, int64 limit)
+{
+	StoreScan scan;
+
+	lineage_scan(&scan, self->chain, HEADER_CANONICAL, height, limit);
+	while (height <= self->run_to && scan_next(&scan, ForwardScanDirection))
+	{
+		int64 recorded = scanned_height(&scan);
+		int64 parent = scanned_parent_height(&scan);
+
+		for (; height <= Min(recorded, self->run_to); height++)
+		{
+			Entry *entry = &page->entries[height % PAGE_HEIGHTS];
+
+			if (entry->loaded)
+				continue;
+			if (height == recorded)
+				keep_key(self, page, entry, scanned_key(&scan));
+			entry->released = height == recorded && scanned_released(&scan);
+			entry->skipped = height < recorded && parent != NO_HEIGHT && parent < height;
+			entry->loaded = true;
+		}
+	}
+	scan_end(&scan);
+	return height;
+}
+
+static pg_noinline ProofPage *
+load_run(Proofs *self, ProofPage *page, int64 height)
+{
+	plan_run(self, height);
+	if (page == NULL)
+		page = empty_page(self, height / PAGE_HEIGHTS);
+
+	/*
+	 * The header above a stretch with none says whether it is skipped or a gap. It
+	 * gets its own scan, since one with no near limit copies a whole index page.
+	 */
+	height = fill_entries(self, page, self->run_from, self->run_to);
+	if (height <= self->run_to)
+		fill_entries(self, page, height, self->tip);
+	return page;
+}
+
+Proof
+proof_at(Proofs *proofs, int64 height)
+{
+	ProofPage *page;
+	const Entry *entry;
+
+	if (height > proofs->tip)
+		return (Proof){0};
+	page = page_cache_find(&proofs->pages, height / PAGE_HEIGHTS);
+	if (page == NULL || !page->entries[height % PAGE_HEIGHTS].loaded)
+		page = load_run(proofs, page, height);
+
+	entry = &page->entries[height % PAGE_HEIGHTS];
+	return (Proof){kept_key(page, entry), entry->key_length, entry->skipped,
+				   entry->released};
+}

@@ -1,0 +1,233 @@
+/*
+ * survey.c
+ *	  Read which blocks a guarded table has rows of, and judge each.
+ *
+ * The table is asked for heights and hashes only, with constants for bounds, so
+ * the same query serves a local table, a partitioned one and a sharded one.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/identity.h"
+#include "verdict/survey.h"
+
+#define PROGRESS_INTERVAL_MS 5000
+#define ROWS_BETWEEN_CLOCK_READS 65536
+
+typedef struct Survey
+{
+	GuardSql sql;
+	Judge *judge;
+	GroupCallback callback;
+	void *arg;
+	MemoryContext caller_context;
+	MemoryContext group_context;
+	RowGroup group;
+} Survey;
+
+Heights
+height_range(int64 from, int64 to)
+{
+	return (Heights){.from = from, .to = to};
+}
+
+Heights
+height_list(Int64List ascending)
+{
+	Heights heights = height_range(0, NO_HEIGHT);
+
+	if (ascending.count > 0)
+		heights = height_range(ascending.items[0], ascending.items[ascending.count - 1]);
+	if (heights.to - heights.from >= ascending.count)
+		heights.only = ascending;
+	return heights;
+}
+
+/* Takes from, to and the list as $1, $2 and $3. */
+char *
+height_condition(const GuardSql *sql, Heights heights)
+{
+	if (heights.from == UNUSABLE_HEIGHT)
+		return psprintf("%s AND %s IS NULL", sql->chain_filter, sql->height);
+	return psprintf(
+		"%s AND %s OPERATOR(pg_catalog.>=) $1 AND %s OPERATOR(pg_catalog.<=) $2%s",
+		sql->chain_filter, sql->height, sql->height,
+		heights.only.count > 0
+			? psprintf(" AND %s OPERATOR(pg_catalog.=) ANY ($3)", sql->height)
+			: "");
+}
+
+static void
+finish_group(Survey *self)
+{
+	MemoryContext caller;
+
+	if (self->group.rows == 0)
+		return;
+	self->group.verdict = judge_row(self->judge, self->group.height, self->group.spelling);
+	caller = MemoryContextSwitchTo(self->caller_context);
+	self->callback(&self->group, self->arg);
+	MemoryContextSwitchTo(caller);
+	self->group.rows = 0;
+}
+
+static void
+receive(TupleTableSlot *row, void *arg)
+{
+	Survey *self = arg;
+	int64 height =
+		row_height(row->tts_values[0], row->tts_isnull[0], self->sql.height_type);
+	Spelling spelling =
+		row_spelling(row->tts_values[1], row->tts_isnull[1], self->sql.hash_type);
+
+	if (height != self->group.height || !spellings_equal(spelling, self->group.spelling))
+	{
+		MemoryContext caller;
+
+		finish_group(self);
+		MemoryContextReset(self->group_context);
+		caller = MemoryContextSwitchTo(self->group_context);
+		self->group.height = height;
+		self->group.spelling = spelling_copy(spelling);
+		MemoryContextSwitchTo(caller);
+	}
+	self->group.rows += self->sql.remote ? DatumGetInt64(row->tts_values[2]) : 1;
+}
+
+/* The callback runs as the table's owner, in the caller's memory context. */
+void
+survey(const Guard *guard, Heights heights, GroupCallback callback, void *arg)
+{
+	Survey self = {.callback = callback, .arg = arg, .group.height = NO_HEIGHT};
+	Identity caller;
+	char *query;
+
+	if (heights.from > heights.to)
+		return;
+	self.sql = guard_sql(guard);
+	self.judge = judge_create(guard->chain);
+	self.caller_context = CurrentMemoryContext;
+	self.group_context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard survey",
+											   ALLOCSET_SMALL_SIZES);
+
+	/* Counting runs here beats a hash aggregate, unless rows must travel to us. */
+	query = psprintf("SELECT %s, %s%s FROM %s WHERE %s%s", self.sql.height, self.sql.hash,
+					 self.sql.remote ? ", pg_catalog.count(*)" : "", self.sql.table,
+					 height_condition(&self.sql, heights),
+					 self.sql.remote ? " GROUP BY 1, 2" : "");
+
+	caller = become_table_owner(guard->relid);
+	query_run(
+		query,
+		SQL_ARGS(int64_arg(heights.from), int64_arg(heights.to), int64s_arg(heights.only)),
+		guard->chain->snapshot == LATEST ? QUERY_READ_LATEST : QUERY_READ, receive, &self);
+	finish_group(&self);
+	resume_identity(caller);
+
+	MemoryContextDelete(self.group_context);
+	judge_free(self.judge);
+}
+
+static void
+note_row(const RowGroup *group, void *found)
+{
+	*(bool *) found = true;
+}
+
+bool
+has_rows(const Guard *guard, Heights heights)
+{
+	bool found = false;
+
+	survey(guard, heights, note_row, &found);
+	return found;
+}
+
+/* The columns of reorg_guard.row_group. */
+enum
+{
+	COL_HEIGHT,
+	COL_KEY,
+	COL_ROWS,
+	COL_PROVEN,
+	COL_DISPROVED,
+	COL_SUPERSEDED,
+	COL_RELEASED
+};
+
+typedef struct Report
+{
+	ReturnSetInfo *result;
+	bool auditing; /* leave out proven rows, and say how far we are */
+	int64 rows;
+	int64 next_clock_read;
+	TimestampTz last_notice;
+} Report;
+
+static void
+report_progress(Report *report, const RowGroup *group)
+{
+	report->rows += group->rows;
+	if (report->rows < report->next_clock_read)
+		return;
+	report->next_clock_read = report->rows + ROWS_BETWEEN_CLOCK_READS;
+	if (!TimestampDifferenceExceeds(report->last_notice, GetCurrentTimestamp(),
+									PROGRESS_INTERVAL_MS))
+		return;
+	report->last_notice = GetCurrentTimestamp();
+	ereport(NOTICE, (errmsg("audited %lld rows, now at height %lld",
+							(long long) report->rows, (long long) group->height),
+					 errhidecontext(true)));
+}
+
+static void
+report_group(const RowGroup *group, void *arg)
+{
+	Report *report = arg;
+	const Verdict *verdict = group->verdict;
+
+	if (report->auditing)
+		report_progress(report, group);
+	if (!report->auditing || !verdict->proven)
+	{
+		StoreRow row = {0};
+
+		if (group->height != UNUSABLE_HEIGHT)
+			row_set_int64(&row, COL_HEIGHT, group->height);
+		row_set_pointer(&row, COL_KEY, verdict->key);
+		row_set_int64(&row, COL_ROWS, group->rows);
+		row_set(&row, COL_PROVEN, BoolGetDatum(verdict->proven));
+		row_set(&row, COL_DISPROVED, BoolGetDatum(verdict->disproved));
+		row_set(&row, COL_SUPERSEDED, BoolGetDatum(verdict_is_superseded(verdict)));
+		row_set(&row, COL_RELEASED, BoolGetDatum(verdict->released));
+		result_add(report->result, &row);
+	}
+}
+
+SQL_FUNCTION(reorg_guard_survey);
+
+/*
+ * reorg_guard.survey(guard_id, from_height, to_height, auditing), where NULL
+ * bounds select rows with no height; or reorg_guard.survey(guard_id, heights).
+ */
+Datum
+reorg_guard_survey(PG_FUNCTION_ARGS)
+{
+	Guard *guard = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
+	Report report = {.result = result_begin(fcinfo), .last_notice = GetCurrentTimestamp()};
+	Heights heights = height_range(UNUSABLE_HEIGHT, UNUSABLE_HEIGHT);
+
+	if (PG_NARGS() == 2)
+		heights = height_list(int64s_from_array(PG_GETARG_DATUM(1)));
+	else
+	{
+		if (!PG_ARGISNULL(1))
+			heights = height_range(PG_GETARG_INT64(1), PG_GETARG_INT64(2));
+		report.auditing = PG_GETARG_BOOL(3);
+	}
+	survey(guard, heights, report_group, &report);
+	return (Datum) 0;
+}

@@ -1,0 +1,190 @@
+/*
+ * control.c
+ *	  Start and stop workers: from SQL, and when preloaded, with the server.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+#include "tcop/utility.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "catalog/worker_state.h"
+#include "worker/main.h"
+
+#define RESTART_SECONDS 2
+#define CHECK_INTERVAL_MS 5
+#define CHECKS_BETWEEN_SIGNALS 20
+
+static BackgroundWorker
+describe_worker(const char *name, const char *function, int restart_seconds)
+{
+	BackgroundWorker worker = {
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = restart_seconds,
+	};
+
+	strlcpy(worker.bgw_name, name, sizeof(worker.bgw_name));
+	strlcpy(worker.bgw_type, name, sizeof(worker.bgw_type));
+	strlcpy(worker.bgw_library_name, "reorg_guard", sizeof(worker.bgw_library_name));
+	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
+	return worker;
+}
+
+static void
+pause_briefly(void)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 CHECK_INTERVAL_MS, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+/*
+ * Start a database's worker, and wait for it to reach a phase. It does nothing
+ * until transaction "after" has ended. Returns its pid, 0 if it exited, or -1 if
+ * the server has no room for it.
+ */
+static int
+start_worker(Oid database, TransactionId after, WorkerPhase wanted)
+{
+	BackgroundWorker worker =
+		describe_worker("reorg_guard worker", "reorg_guard_worker_main", RESTART_SECONDS);
+	BackgroundWorkerHandle *handle;
+
+	worker.bgw_main_arg = ObjectIdGetDatum(database);
+	worker.bgw_notify_pid = MyProcPid;
+	memcpy(worker.bgw_extra, &after, sizeof(TransactionId));
+	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
+		return -1;
+
+	for (;;)
+	{
+		pid_t started;
+		bool stopped = GetBackgroundWorkerPid(handle, &started) == BGWH_STOPPED;
+		WorkerPhase phase;
+		int pid = worker_pid(database, &phase);
+
+		if (pid != 0 && phase >= wanted)
+			return pid;
+		if (stopped && pid == 0)
+			return 0;
+		pause_briefly();
+	}
+}
+
+static void
+report_no_room(int level)
+{
+	ereport(level, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+					errmsg("could not start a reorg_guard worker: no worker slot is free"),
+					errhint("Raise max_worker_processes, or use reorg_schedule().")));
+}
+
+SQL_FUNCTION(reorg_start_worker);
+
+Datum
+reorg_start_worker(PG_FUNCTION_ARGS)
+{
+	WorkerPhase phase;
+	int pid = worker_pid(MyDatabaseId, &phase);
+
+	PreventCommandDuringRecovery("reorg_start_worker()");
+	if (pid != 0)
+		PG_RETURN_INT32(pid);
+
+	/* This transaction may be the one that creates the extension. */
+	worker_allow(MyDatabaseId);
+	pid = start_worker(MyDatabaseId, GetTopTransactionIdIfAny(), WORKER_STARTING);
+	if (pid < 0)
+		report_no_room(ERROR);
+	if (pid == 0)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_RESOURCES),
+						errmsg("the reorg_guard worker exited as it started"),
+						errhint("The server log says why.")));
+	PG_RETURN_INT32(pid);
+}
+
+SQL_FUNCTION(reorg_stop_worker);
+
+/* A cancel, because the postmaster restarts a worker that SIGTERM ends. */
+Datum
+reorg_stop_worker(PG_FUNCTION_ARGS)
+{
+	int pid = worker_forbid();
+	WorkerPhase phase;
+
+	for (int checks = 0; pid != 0 && worker_pid(MyDatabaseId, &phase) == pid; checks++)
+	{
+		if (checks % CHECKS_BETWEEN_SIGNALS == 0)
+			(void) kill(pid, SIGINT);
+		pause_briefly();
+	}
+	PG_RETURN_BOOL(pid != 0);
+}
+
+void
+launcher_register(void)
+{
+	BackgroundWorker launcher = describe_worker(
+		"reorg_guard launcher", "reorg_guard_launcher_main", RESTART_SECONDS);
+
+	RegisterBackgroundWorker(&launcher);
+}
+
+static List *
+list_databases(void)
+{
+	List *databases = NIL;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	StartTransactionCommand();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Form_pg_database database = (Form_pg_database) GETSTRUCT(tuple);
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		if (database->datallowconn && !database->datistemplate)
+			databases = lappend_oid(databases, database->oid);
+		MemoryContextSwitchTo(caller);
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	CommitTransactionCommand();
+	return databases;
+}
+
+/* Try a worker in each database, one at a time. Where it is not needed it exits. */
+void
+reorg_guard_launcher_main(Datum arg)
+{
+	List *databases;
+	ListCell *cell;
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+
+	databases = list_databases();
+	foreach (cell, databases)
+		if (start_worker(lfirst_oid(cell), InvalidTransactionId, WORKER_RUNNING) < 0)
+			report_no_room(WARNING);
+	proc_exit(0);
+}

@@ -1,0 +1,238 @@
+/*
+ * main.c
+ *	  The background worker's main loop: follow nodes, sweep and prune.
+ *
+ * Exiting with 0 ends the worker for good; after anything else the postmaster
+ * starts it again. It never waits for the network inside a transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "storage/lock.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/version.h"
+#include "catalog/worker_state.h"
+#include "follow/schedule.h"
+#include "node/http.h"
+#include "worker/main.h"
+#include "worker/maintain.h"
+
+/* DROP DATABASE waits five seconds for us to notice it. */
+#define LONGEST_SLEEP_MS 1000
+
+/* A burst of reorgs is swept together. */
+#define SHORTEST_NAP_MS 50
+
+static TimestampTz last_pass = 0;
+static bool pass_is_owed = true;
+
+static void
+configure_session(void)
+{
+	static const char *const settings[][2] = {
+		{"search_path", "pg_catalog, pg_temp"},
+		{"default_transaction_isolation", "read committed"},
+		{"default_transaction_read_only", "off"},
+		{"lock_timeout", "1s"},
+		{"application_name", "reorg_guard"},
+	};
+
+	for (size_t i = 0; i < lengthof(settings); i++)
+		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+static void
+begin_transaction(void)
+{
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	pgstat_report_activity(STATE_RUNNING, "maintenance");
+}
+
+static void
+exit_if_uninstalled(void)
+{
+	if (schema_is_installed())
+		return;
+	CommitTransactionCommand();
+	proc_exit(0);
+}
+
+/* Our connection would make DROP DATABASE fail, so give way. A restart may follow. */
+static void
+exit_if_database_is_locked(void)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
+	if (LockAcquire(&tag, RowExclusiveLock, true, true) == LOCKACQUIRE_NOT_AVAIL)
+		ereport(FATAL, (errcode(ERRCODE_ADMIN_SHUTDOWN),
+						errmsg("reorg_guard worker is leaving a database that is being "
+							   "dropped, altered or copied")));
+	LockRelease(&tag, RowExclusiveLock, true);
+}
+
+static void
+exit_if_unwanted(void)
+{
+	static TimestampTz last_check = 0;
+
+	if (!TimestampDifferenceExceeds(last_check, GetCurrentTimestamp(),
+									LONGEST_SLEEP_MS / 2))
+		return;
+	last_check = GetCurrentTimestamp();
+	exit_if_database_is_locked();
+	begin_transaction();
+	exit_if_uninstalled();
+	CommitTransactionCommand();
+}
+
+static void
+follow_between_steps(void)
+{
+	CommitTransactionCommand();
+	followers_work();
+	begin_transaction();
+}
+
+/* Status says so for as long as it holds, and the log once. */
+static bool
+must_wait_for_update(void)
+{
+	static const char *const message = "the reorg_guard worker waits for " UPDATE_STATEMENT;
+	static bool logged = false;
+
+	if (!schema_is_1_0())
+		return false;
+	if (!logged)
+		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						  errmsg_internal("%s", message)));
+	logged = true;
+	worker_note_error(message);
+	return true;
+}
+
+static void
+run_pass(MemoryContext context)
+{
+	pass_is_owed = false;
+	last_pass = GetCurrentTimestamp();
+
+	begin_transaction();
+	exit_if_uninstalled();
+	MemoryContextSwitchTo(context);
+	if (!must_wait_for_update())
+	{
+		followers_reload();
+		maintain(follow_between_steps);
+	}
+	CommitTransactionCommand();
+	last_pass = GetCurrentTimestamp();
+}
+
+static TimestampTz
+next_pass(void)
+{
+	return TimestampTzPlusMilliseconds(last_pass,
+									   pass_is_owed ? SHORTEST_NAP_MS : worker_naptime);
+}
+
+static void
+work(MemoryContext context)
+{
+	TimestampTz next_poll;
+
+	CHECK_FOR_INTERRUPTS();
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
+	exit_if_unwanted();
+
+	pass_is_owed |= worker_was_woken();
+	if (GetCurrentTimestamp() >= next_pass())
+		run_pass(context);
+	next_poll = followers_work();
+
+	pgstat_report_activity(STATE_IDLE, NULL);
+	pgstat_report_stat(false);
+	http_wait(Min(LONGEST_SLEEP_MS,
+				  TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+												  Min(next_poll, next_pass()))));
+}
+
+static void
+recover_from_error(MemoryContext context)
+{
+	ErrorData *error;
+
+	HOLD_INTERRUPTS();
+	MemoryContextSwitchTo(context);
+	error = CopyErrorData();
+	if (!worker_must_stop())
+		EmitErrorReport();
+	AbortOutOfAnyTransaction();
+	FlushErrorState();
+	RESUME_INTERRUPTS();
+	MemoryContextSwitchTo(context);
+	if (!followers_abandon_step(error) && !worker_must_stop())
+		worker_note_error(error->message);
+}
+
+void
+reorg_guard_worker_main(Datum database)
+{
+	MemoryContext context;
+	TransactionId starter;
+
+	if (!worker_claim(DatumGetObjectId(database)))
+		proc_exit(0);
+
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
+	worker_set_phase(WORKER_STARTING);
+
+	begin_transaction();
+	memcpy(&starter, MyBgworkerEntry->bgw_extra, sizeof(TransactionId));
+	if (TransactionIdIsValid(starter))
+		XactLockTableWait(starter, NULL, NULL, XLTW_None);
+	configure_session();
+	AcceptInvalidationMessages();
+	exit_if_uninstalled();
+	CommitTransactionCommand();
+	worker_set_phase(WORKER_RUNNING);
+
+	context = AllocSetContextCreate(TopMemoryContext, "reorg_guard worker",
+									ALLOCSET_DEFAULT_SIZES);
+	while (!worker_must_stop())
+	{
+		MemoryContextSwitchTo(context);
+		PG_TRY();
+		{
+			work(context);
+		}
+		PG_CATCH();
+		{
+			recover_from_error(context);
+		}
+		PG_END_TRY();
+		MemoryContextSwitchTo(TopMemoryContext);
+		MemoryContextReset(context);
+	}
+	proc_exit(0);
+}

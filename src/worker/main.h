@@ -1,0 +1,14 @@
+/*
+ * main.h
+ *	  The background worker and what starts it.
+ */
+#ifndef REORG_WORKER_MAIN_H
+#define REORG_WORKER_MAIN_H
+
+extern int worker_naptime;
+
+extern void launcher_register(void);
+extern PGDLLEXPORT void reorg_guard_launcher_main(Datum arg);
+extern PGDLLEXPORT void reorg_guard_worker_main(Datum database);
+
+#endif

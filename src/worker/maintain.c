@@ -1,0 +1,136 @@
+/*
+ * maintain.c
+ *	  One pass of upkeep over every chain, for the worker and the job.
+ *
+ * A pass sweeps and then prunes each chain, in steps that each hold the chain's
+ * lock briefly. One chain's failure does not stop the others.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "nodes/parsenodes.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/identity.h"
+#include "base/query.h"
+#include "base/version.h"
+#include "catalog/worker_state.h"
+#include "retract/sweep.h"
+#include "worker/maintain.h"
+
+/* Loaders queue behind the chain's lock while we wait for a table's. */
+#define TABLE_LOCK_TIMEOUT "1s"
+
+typedef struct Step
+{
+	int64 chain_id;
+	bool first;
+	bool pruning;
+	bool done;
+} Step;
+
+static void
+take_step(void *arg)
+{
+	Step *step = arg;
+	Chain *chain = chain_lock_by_id(step->chain_id);
+	int guc_level = NewGUCNestLevel();
+
+	set_local("lock_timeout", TABLE_LOCK_TIMEOUT);
+	if (chain == NULL)
+		step->done = true;
+	else if (!step->pruning)
+		step->pruning = !sweep_step(chain, step->first);
+	else
+		step->done = private_int64("SELECT reorg_guard.prune($1)",
+								   SQL_ARGS(int64_arg(chain->id))) == 0;
+	step->first = false;
+	AtEOXact_GUC(false, guc_level);
+}
+
+/*
+ * Called in a transaction, and in a memory context that outlives it.
+ * "between_steps" may commit and begin another.
+ */
+void
+maintain(void (*between_steps)(void))
+{
+	MemoryContext pass_context = CurrentMemoryContext;
+	MemoryContext step_context =
+		AllocSetContextCreate(pass_context, "reorg_guard step", ALLOCSET_DEFAULT_SIZES);
+	List *chains = chain_list(NULL, LATEST);
+	const char *last_error = NULL;
+	ListCell *cell;
+
+	foreach (cell, chains)
+	{
+		Chain *chain = lfirst(cell);
+		Step step = {.chain_id = chain->id, .first = true};
+
+		while (!step.done)
+		{
+			ErrorData *error;
+
+			MemoryContextSwitchTo(step_context);
+			PushActiveSnapshot(GetTransactionSnapshot());
+			error = attempt(take_step, &step);
+			PopActiveSnapshot();
+			MemoryContextSwitchTo(pass_context);
+
+			/* A busy chain is simply left to the next pass. */
+			if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+			{
+				last_error = psprintf("could not maintain chain \"%s\": %s", chain->name,
+									  error->message);
+				ereport(WARNING,
+						(errcode(error->sqlerrcode), errmsg_internal("%s", last_error)));
+			}
+			step.done |= error != NULL;
+			MemoryContextReset(step_context);
+			between_steps();
+			MemoryContextSwitchTo(pass_context);
+		}
+	}
+	MemoryContextDelete(step_context);
+	worker_note_pass(last_error);
+}
+
+static void
+stay_in_transaction(void)
+{
+}
+
+/* Each step must see what was committed while it waited for the lock. */
+static void
+commit_step(void)
+{
+	SPI_commit();
+	if (!IsTransactionState())
+		SPI_start_transaction();
+	XactIsoLevel = XACT_READ_COMMITTED;
+}
+
+SQL_FUNCTION(reorg_maintain);
+
+Datum
+reorg_maintain(PG_FUNCTION_ARGS)
+{
+	bool may_commit = fcinfo->context != NULL && IsA(fcinfo->context, CallContext) &&
+					  !castNode(CallContext, fcinfo->context)->atomic;
+	MemoryContext context;
+
+	PreventCommandIfReadOnly("reorg_maintain()");
+	require_current_schema();
+	SPI_connect_ext(may_commit ? SPI_OPT_NONATOMIC : 0);
+	context = CurrentMemoryContext;
+	if (may_commit)
+		commit_step();
+	MemoryContextSwitchTo(context);
+	maintain(may_commit ? commit_step : stay_in_transaction);
+	SPI_finish();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,10 @@
+/*
+ * maintain.h
+ *	  One pass of upkeep over every chain, for the worker and the job.
+ */
+#ifndef REORG_WORKER_MAINTAIN_H
+#define REORG_WORKER_MAINTAIN_H
+
+extern void maintain(void (*between_steps)(void));
+
+#endif

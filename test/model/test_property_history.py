@@ -1,0 +1,147 @@
+"""State tables equal a clean replay, and a saved released_hash reproduces its report."""
+
+from collections import Counter
+
+import pytest
+
+from model.blocks import seeds
+from model.loaders import (Follower, FullHeaderLoader, LogTable, RangeLoader,
+                           RefillingLoader, Simulation, up_to)
+
+STEPS = 250
+
+
+class Ledger:
+    """Balances, with no row for zero, and each sender's last transfer, keyed by its number."""
+
+    def __init__(self, sql, loader):
+        self.sql = sql
+        sql("CREATE TABLE balances (account text PRIMARY KEY, amount int NOT NULL)")
+        sql("CREATE TABLE last_sent (tx int PRIMARY KEY, account text UNIQUE)")
+        sql("INSERT INTO balances VALUES ('a', 2)")
+        for table in ("balances", "last_sent"):
+            sql("SELECT reorg_guard_state_table(%s, 'c', %s)", table, loader.name)
+        loader.tables.append(self)
+
+    def write(self, blocks):
+        for transfer in (transfer for block in blocks for transfer in block.transfers):
+            self.sql.insert(
+                "balances AS b",
+                [(transfer.sender, -transfer.amount), (transfer.receiver, transfer.amount)],
+                "ON CONFLICT (account) DO UPDATE SET amount = b.amount + excluded.amount;"
+                " DELETE FROM balances WHERE amount = 0")
+            self.sql.insert("last_sent", [(transfer.tx, transfer.sender)],
+                            "ON CONFLICT (account) DO UPDATE SET tx = excluded.tx")
+
+    def read(self, suffix=""):
+        return [sorted(map(tuple, self.sql.db(f"SELECT * FROM {table}{suffix}")))
+                for table in ("balances", "last_sent")]
+
+    @staticmethod
+    def replay(blocks):
+        balances, last_sent = Counter(a=2), {}
+        for transfer in (transfer for block in blocks for transfer in block.transfers):
+            balances[transfer.sender] -= transfer.amount
+            balances[transfer.receiver] += transfer.amount
+            last_sent[transfer.sender] = transfer.tx
+        return [sorted(item for item in balances.items() if item[1]),
+                sorted((tx, account) for account, tx in last_sent.items())]
+
+
+class Reports:
+    """Copies of a view, each saved with the released_hash of its moment."""
+
+    def __init__(self, simulation, table):
+        self.simulation, self.table = simulation, table
+        self.saved = {}
+
+    def save_if_complete(self, status):
+        """A report made while rows are still to be loaded is not the branch's."""
+        released = up_to(status.released_height, self.simulation.recorded_branch(status))
+        report = self.table.read("_final")
+        if status.released_hash and report == self.table.rows_of(released):
+            self.saved[status.released_hash] = report
+
+    def check(self, count=None):
+        hashes = list(self.saved)
+        for hash in self.simulation.rng.choices(hashes, k=count) if count and hashes else hashes:
+            rows = self.simulation.db(
+                f"SELECT * FROM reorg_as_of(NULL::{self.table.name}, %s::text)", hash)
+            assert sorted(map(tuple, rows)) == self.saved[hash], (self.table.name, hash)
+
+
+def run_with_reports(simulation, tables):
+    all_reports = [Reports(simulation, table) for table in tables]
+
+    def check():
+        status = simulation.db.status()
+        for reports in all_reports:
+            reports.save_if_complete(status)
+            reports.check(count=2)
+
+    simulation.run(STEPS, check)
+    simulation.settle(check)
+    for reports in all_reports:
+        reports.check()
+    return sum(len(reports.saved) for reports in all_reports)
+
+
+@pytest.mark.parametrize("seed", seeds(0, 1, 2))
+@pytest.mark.parametrize("kind", [FullHeaderLoader, RangeLoader])
+def test_state_equals_a_clean_replay(db, kind, seed):
+    simulation = Simulation(db, seed)
+    loader = kind(simulation, "ledger")
+    simulation.loaders.append(loader)
+    if simulation.rng.random() < 0.5:
+        simulation.loaders.append(Follower(simulation))
+    ledger = Ledger(simulation.sql, loader)
+
+    def check():
+        if simulation.rng.random() < 0.1:
+            simulation.sql("CALL reorg_maintain()")
+        status = db.status()
+        loaded = up_to(loader.position() - 1, simulation.recorded_branch(status))
+        assert ledger.read() == ledger.replay(loaded)
+        released_end = max((end for end in loader.batch_ends if end <= status.released_height),
+                           default=0)
+        assert ledger.read("_final") == ledger.replay(up_to(released_end, loaded))
+
+    simulation.run(STEPS, check)
+    simulation.settle(check)
+
+
+@pytest.mark.parametrize("seed", seeds(0, 4))
+@pytest.mark.parametrize("kind", [FullHeaderLoader, RangeLoader])
+def test_reports_of_owned_tables_can_be_reproduced(db, kind, seed):
+    simulation = Simulation(db, seed)
+    loader = kind(simulation, "logs")
+    simulation.loaders.append(loader)
+    loader.own(LogTable(simulation.sql, "hashed", "none"))
+    loader.own(LogTable(simulation.sql, "hashless", "none", hashed=False))
+    assert run_with_reports(simulation, loader.tables) > 0
+
+
+@pytest.mark.parametrize("seed", seeds(0))
+@pytest.mark.parametrize("restore", [False, True], ids=["plain", "restoring"])
+def test_reports_of_other_tables_can_be_reproduced(db, restore, seed):
+    simulation = Simulation(db, seed)
+    table = LogTable(simulation.sql, "hashed", "none")
+    simulation.sql("SELECT reorg_guard_table('hashed', 'c', restore => %s)", restore)
+    simulation.loaders.append(RefillingLoader(simulation, table))
+    assert run_with_reports(simulation, [table]) > 0
+
+
+@pytest.mark.parametrize("replaced", [False, True], ids=["canonical", "replaced"])
+def test_bookmark_leaves_out_what_a_repair_removed(db, replaced):
+    db("""CREATE TABLE t (height int, block_hash text, amount int);
+          SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1);
+          SELECT reorg_guard_table('t', 'c', loader => 'l')""")
+    db.grow("a", 0, 2)
+    for rows in "(1, 'a1', 999), (2, 'a2', 10)", "(2, 'a2', 10)":
+        db("SELECT reorg_rewind('c', 'l', 1); SELECT reorg_advance('c', 'l', 1, 2, 'a2');"
+           f" INSERT INTO t VALUES {rows}")
+    if replaced:
+        db.record(1, "b1", "a0")
+    else:
+        db("SELECT reorg_purge('c', 'infinity')")
+    assert db.column("SELECT amount FROM reorg_as_of(NULL::t, 'a2')") == [10]
