@@ -1,15 +1,17 @@
 /*
  * lineage.c
- *	  The SQL functions that move a chain's head.
+ *	  The SQL functions that move a chain's head and marks, and ask about its blocks.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "funcapi.h"
-#include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "lineage/record.h"
+#include "lineage/walk.h"
+#include "lineage/work.h"
+#include "verdict/judge.h"
 
 /* The columns of reorg_outcome. */
 enum
@@ -208,4 +210,41 @@ reorg_guard_waiting_root(PG_FUNCTION_ARGS)
 	if (newest == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_BYTEA_P(branch_root(chain, newest)->hash.key);
+}
+
+SQL_FUNCTION(reorg_set_finality);
+
+Datum
+reorg_set_finality(PG_FUNCTION_ARGS)
+{
+	int64 safe = PG_ARGISNULL(1) ? NO_HEIGHT : height_arg(fcinfo, 1, "safe");
+	int64 finalized = PG_ARGISNULL(2) ? NO_HEIGHT : height_arg(fcinfo, 2, "finalized");
+
+	chain_raise_finality(chain_lock(name_arg(fcinfo, 0, "chain")), safe, finalized);
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(reorg_confirmations);
+
+Datum
+reorg_confirmations(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), GetActiveSnapshot());
+	Judge *judge = judge_create(chain);
+	const Verdict *verdict;
+	int64 height;
+
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+	height = height_arg(fcinfo, 1, "height");
+	(void) hash_arg(fcinfo, 2, "hash");
+
+	verdict = judge_row(
+		judge, height,
+		row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), arg_base_type(fcinfo, 2)));
+	if (verdict->disproved)
+		PG_RETURN_INT64(-1);
+	if (!verdict->proven)
+		PG_RETURN_NULL();
+	PG_RETURN_INT64(judge_tip(judge) - height + 1);
 }

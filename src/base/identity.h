@@ -14,6 +14,8 @@ typedef struct Identity
 	int guc_level;
 } Identity;
 
+extern Oid relation_owner(Oid relid);
+
 /* An error undoes these too. */
 extern Identity become_extension_owner(void);
 extern Identity become_table_owner(Oid relid);
@@ -21,8 +23,5 @@ extern void resume_identity(Identity previous);
 
 extern void set_local(const char *name, const char *value);
 extern void prevent_reentry(void);
-extern void require_reader(Oid relid, Oid or_view);
-extern Datum call_private_twin(FunctionCallInfo fcinfo);
-extern ErrorData *attempt(void (*action)(void *arg), void *arg);
 
 #endif

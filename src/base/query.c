@@ -1,6 +1,6 @@
 /*
  * query.c
- *	  Run SQL from C, and return sets to it.
+ *	  Run SQL from C.
  *
  * Rows are streamed to a callback, so a statement's size does not decide how
  * much memory it takes.
@@ -9,44 +9,14 @@
 
 #include "access/xact.h"
 #include "executor/spi.h"
-#include "funcapi.h"
-#include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/tuplestore.h"
 
 #include "base/identity.h"
 #include "base/query.h"
 
 #define MAX_SQL_ARGS 8
-
-void
-int64s_append(Int64List *list, int64 value)
-{
-	if (list->count == list->capacity)
-	{
-		list->capacity = Max(16, 2 * list->capacity);
-		list->items = list->items ? repalloc(list->items, list->capacity * sizeof(int64))
-								  : palloc(list->capacity * sizeof(int64));
-	}
-	list->items[list->count++] = value;
-}
-
-/* NULL elements are left out. */
-Int64List
-int64s_from_array(Datum array)
-{
-	ArrayIterator elements = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
-	Int64List list = {0};
-	Datum value;
-	bool isnull;
-
-	while (array_iterate(elements, &value, &isnull))
-		if (!isnull)
-			int64s_append(&list, DatumGetInt64(value));
-	return list;
-}
 
 SqlArg
 int64s_arg(Int64List list)
@@ -184,39 +154,6 @@ private_int64(const char *sql, const SqlArg *args)
 
 	private_run(sql, args, keep_value, &value);
 	return value.number;
-}
-
-/* Prepare to return a set of rows in a tuplestore. */
-ReturnSetInfo *
-result_begin(FunctionCallInfo fcinfo)
-{
-	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
-	MemoryContext caller;
-	TupleDesc desc;
-
-	if (result == NULL || !IsA(result, ReturnSetInfo) ||
-		!(result->allowedModes & SFRM_Materialize))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("set-valued function called in context that cannot accept a set")));
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
-
-	caller = MemoryContextSwitchTo(result->econtext->ecxt_per_query_memory);
-	result->returnMode = SFRM_Materialize;
-	result->setDesc = CreateTupleDescCopy(desc);
-	result->setResult = tuplestore_begin_heap(
-		(result->allowedModes & SFRM_Materialize_Random) != 0, false, work_mem);
-	MemoryContextSwitchTo(caller);
-	return result;
-}
-
-void
-result_add(ReturnSetInfo *result, StoreRow *row)
-{
-	for (int i = 0; i < result->setDesc->natts; i++)
-		row->isnull[i] |= !row->isset[i];
-	tuplestore_putvalues(result->setResult, result->setDesc, row->values, row->isnull);
 }
 
 /*

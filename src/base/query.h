@@ -1,6 +1,6 @@
 /*
  * query.h
- *	  Run SQL from C, and return sets to it.
+ *	  Run SQL from C.
  */
 #ifndef REORG_BASE_QUERY_H
 #define REORG_BASE_QUERY_H
@@ -8,6 +8,7 @@
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 
+#include "base/int64_list.h"
 #include "base/store.h"
 
 typedef struct SqlArg
@@ -50,16 +51,6 @@ string_arg(const char *value)
 	return pointer_arg(TEXTOID, value ? cstring_to_text(value) : NULL);
 }
 
-/* A growing array of bigints. */
-typedef struct Int64List
-{
-	int64 *items;
-	int count;
-	int capacity;
-} Int64List;
-
-extern void int64s_append(Int64List *list, int64 value);
-extern Int64List int64s_from_array(Datum array);
 extern SqlArg int64s_arg(Int64List list);
 
 /* Called in a memory context that is reset for each row. */
@@ -79,9 +70,6 @@ extern void private_run(const char *sql, const SqlArg *args, RowCallback callbac
 						void *arg);
 extern char *private_string(const char *sql, const SqlArg *args);
 extern int64 private_int64(const char *sql, const SqlArg *args);
-
-extern ReturnSetInfo *result_begin(FunctionCallInfo fcinfo);
-extern void result_add(ReturnSetInfo *result, StoreRow *row);
 
 extern void push_snapshot_before_triggers(void);
 

@@ -12,14 +12,10 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/itup.h"
-#include "access/relscan.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_collation.h"
 #include "commands/sequence.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -27,7 +23,6 @@
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "base/store.h"
@@ -41,43 +36,49 @@ struct StoreWriter
 	TupleTableSlot *old_row;
 };
 
-static const char *const object_names[STORE_OBJECTS] = {
-	[CHAIN_TABLE] = "chain",
-	[CHAIN_BY_ID] = "chain_pkey",
-	[CHAIN_BY_NAME] = "chain_name_key",
-	[HEADER_TABLE] = "header",
-	[HEADER_BY_KEY] = "header_pkey",
-	[HEADER_CANONICAL] = "header_canonical",
-	[HEADER_RIVAL] = "header_rival",
-	[HEADER_CHILD] = "header_child",
-	[HEADER_WAITING] = "header_waiting",
-	[ARRIVAL_SEQUENCE] = "arrival_seq",
-	[EVENT_TABLE] = "event",
-	[EVENT_BY_CHAIN] = "event_chain",
-	[EVENT_SEQUENCE] = "event_id_seq",
-	[GUARD_TABLE] = "guard",
-	[GUARD_BY_ID] = "guard_pkey",
-	[GUARD_BY_CHAIN] = "guard_chain",
-	[HOLE_TABLE] = "hole",
-	[HOLE_SEQUENCE] = "hole_id_seq",
-	[LAYOUT_TABLE] = "layout",
-	[LAYOUT_BY_ID] = "layout_pkey",
-	[LAYOUT_SEQUENCE] = "layout_id_seq",
-	[ARCHIVE_TABLE] = "archive",
-	[ARCHIVE_BY_ID] = "archive_pkey",
-	[ARCHIVE_SEQUENCE] = "archive_id_seq",
-	[PASS_SEQUENCE] = "pass_seq",
-	[LOADER_TABLE] = "loader",
-	[LOADER_BY_ID] = "loader_pkey",
-	[LOADER_BY_NAME] = "loader_chain_id_name_key",
-	[BATCH_TABLE] = "batch",
-	[BATCH_LIVE] = "batch_live",
-	[BATCH_SEQUENCE] = "batch_id_seq",
-	[UNDO_TABLE] = "undo",
-	[UNDO_BY_BATCH] = "undo_pkey",
-	[UNDO_SEQUENCE] = "undo_id_seq",
-	[FOLLOWER_TABLE] = "follower",
-	[FOLLOWER_BY_CHAIN] = "follower_pkey",
+typedef struct ObjectInfo
+{
+	const char *name;
+	StoreObject table; /* of an index */
+} ObjectInfo;
+
+static const ObjectInfo objects[STORE_OBJECTS] = {
+	[CHAIN_TABLE] = {"chain"},
+	[CHAIN_BY_ID] = {"chain_pkey", CHAIN_TABLE},
+	[CHAIN_BY_NAME] = {"chain_name_key", CHAIN_TABLE},
+	[HEADER_TABLE] = {"header"},
+	[HEADER_BY_KEY] = {"header_pkey", HEADER_TABLE},
+	[HEADER_CANONICAL] = {"header_canonical", HEADER_TABLE},
+	[HEADER_RIVAL] = {"header_rival", HEADER_TABLE},
+	[HEADER_CHILD] = {"header_child", HEADER_TABLE},
+	[HEADER_WAITING] = {"header_waiting", HEADER_TABLE},
+	[ARRIVAL_SEQUENCE] = {"arrival_seq"},
+	[EVENT_TABLE] = {"event"},
+	[EVENT_BY_CHAIN] = {"event_chain", EVENT_TABLE},
+	[EVENT_SEQUENCE] = {"event_id_seq"},
+	[GUARD_TABLE] = {"guard"},
+	[GUARD_BY_ID] = {"guard_pkey", GUARD_TABLE},
+	[GUARD_BY_CHAIN] = {"guard_chain", GUARD_TABLE},
+	[HOLE_TABLE] = {"hole"},
+	[HOLE_SEQUENCE] = {"hole_id_seq"},
+	[LAYOUT_TABLE] = {"layout"},
+	[LAYOUT_BY_ID] = {"layout_pkey", LAYOUT_TABLE},
+	[LAYOUT_SEQUENCE] = {"layout_id_seq"},
+	[ARCHIVE_TABLE] = {"archive"},
+	[ARCHIVE_BY_ID] = {"archive_pkey", ARCHIVE_TABLE},
+	[ARCHIVE_SEQUENCE] = {"archive_id_seq"},
+	[PASS_SEQUENCE] = {"pass_seq"},
+	[LOADER_TABLE] = {"loader"},
+	[LOADER_BY_ID] = {"loader_pkey", LOADER_TABLE},
+	[LOADER_BY_NAME] = {"loader_chain_id_name_key", LOADER_TABLE},
+	[BATCH_TABLE] = {"batch"},
+	[BATCH_LIVE] = {"batch_live", BATCH_TABLE},
+	[BATCH_SEQUENCE] = {"batch_id_seq"},
+	[UNDO_TABLE] = {"undo"},
+	[UNDO_BY_BATCH] = {"undo_pkey", UNDO_TABLE},
+	[UNDO_SEQUENCE] = {"undo_id_seq"},
+	[FOLLOWER_TABLE] = {"follower"},
+	[FOLLOWER_BY_CHAIN] = {"follower_pkey", FOLLOWER_TABLE},
 };
 
 static Oid object_oids[STORE_OBJECTS];
@@ -104,11 +105,11 @@ store_oid(StoreObject object)
 	if (OidIsValid(oid))
 		return oid;
 
-	oid = get_relname_relid(object_names[object], get_namespace_oid(PRIVATE_SCHEMA, false));
+	oid = get_relname_relid(objects[object].name, get_namespace_oid(PRIVATE_SCHEMA, false));
 	if (!OidIsValid(oid))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
 						errmsg("relation \"%s.%s\" does not exist", PRIVATE_SCHEMA,
-							   object_names[object]),
+							   objects[object].name),
 						errhint("Objects in that schema must not be renamed.")));
 	object_oids[object] = oid;
 	return oid;
@@ -120,24 +121,10 @@ store_nextval(StoreObject sequence)
 	return nextval_internal(store_oid(sequence), false);
 }
 
-static StoreObject
-table_of(StoreObject index)
-{
-	static const StoreObject tables[] = {
-		FOLLOWER_TABLE, UNDO_TABLE,	 BATCH_TABLE, LOADER_TABLE, ARCHIVE_TABLE,
-		LAYOUT_TABLE,	GUARD_TABLE, EVENT_TABLE, HEADER_TABLE,
-	};
-
-	for (size_t i = 0; i < lengthof(tables); i++)
-		if (tables[i] < index)
-			return tables[i];
-	return CHAIN_TABLE;
-}
-
 void
 scan_begin(StoreScan *scan, StoreObject index, Snapshot snapshot)
 {
-	scan->table = table_open(store_oid(table_of(index)), AccessShareLock);
+	scan->table = table_open(store_oid(objects[index].table), AccessShareLock);
 	require_readable_schema();
 	scan->index = index_open(store_oid(index), AccessShareLock);
 	scan->latest = snapshot == LATEST;

@@ -20,7 +20,6 @@
 /* In place of a snapshot: all that is committed now, and our own writes. */
 #define LATEST ((Snapshot) NULL)
 
-/* Each table is followed by its indexes and sequences. */
 typedef enum StoreObject
 {
 	CHAIN_TABLE,

@@ -290,18 +290,6 @@ chain_raise_finality(Chain *chain, int64 safe, int64 finalized)
 	chain_save(chain);
 }
 
-SQL_FUNCTION(reorg_set_finality);
-
-Datum
-reorg_set_finality(PG_FUNCTION_ARGS)
-{
-	int64 safe = PG_ARGISNULL(1) ? NO_HEIGHT : height_arg(fcinfo, 1, "safe");
-	int64 finalized = PG_ARGISNULL(2) ? NO_HEIGHT : height_arg(fcinfo, 2, "finalized");
-
-	chain_raise_finality(chain_lock(name_arg(fcinfo, 0, "chain")), safe, finalized);
-	PG_RETURN_VOID();
-}
-
 SQL_FUNCTION(reorg_guard_chain_id);
 
 /* reorg_guard.chain_id(chain) */

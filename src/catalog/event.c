@@ -27,7 +27,7 @@ enum
 };
 
 static void
-notify(const Chain *chain, const Decision *decision, const Reorg *reorg, bool breached)
+notify(const Chain *chain, const Reorg *reorg)
 {
 	StringInfoData payload;
 
@@ -37,38 +37,32 @@ notify(const Chain *chain, const Decision *decision, const Reorg *reorg, bool br
 	appendStringInfo(&payload,
 					 ", \"reorg_id\": " INT64_FORMAT ", \"fork_height\": " INT64_FORMAT
 					 ", \"depth\": %d, \"exact\": %s, \"breached\": %s}",
-					 reorg->id, reorg->fork_height, decision->depth,
-					 reorg->exact ? "true" : "false", breached ? "true" : "false");
+					 reorg->id, reorg->fork_height, reorg->depth,
+					 reorg->exact ? "true" : "false", reorg->breached ? "true" : "false");
 	Async_Notify("reorg_guard", payload.data);
 }
 
 void
-event_record(const Chain *chain, const Decision *decision, const Reorg *reorg,
-			 int64 peak_tip)
+event_record(const Chain *chain, const Reorg *reorg)
 {
-	int64 lowest = reorg->exact ? decision->lowest_removed : reorg->fork_height + 1;
-	bool holds_back = chain->lag > 0 || chain->release_on != RELEASE_ON_LAG;
-	bool breached =
-		holds_back && !decision->in_backfill && lowest <= reorg->released_before;
-	const Header *new_head = decision->rejoin ? decision->old_tip : decision->head;
 	StoreRow row = {0};
 
 	row_set_int64(&row, COL_ID, reorg->id);
 	row_set_int64(&row, COL_CHAIN_ID, chain->id);
 	row_set(&row, COL_DETECTED_AT, TimestampTzGetDatum(GetCurrentTimestamp()));
 	row_set_int64(&row, COL_FORK_HEIGHT, reorg->fork_height);
-	row_set(&row, COL_DEPTH, Int32GetDatum(decision->depth));
+	row_set(&row, COL_DEPTH, Int32GetDatum(reorg->depth));
 	row_set(&row, COL_EXACT, BoolGetDatum(reorg->exact));
-	row_set_string(&row, COL_OLD_HEAD, decision->old_tip->hash.text);
-	row_set_string(&row, COL_NEW_HEAD, new_head->hash.text);
+	row_set_string(&row, COL_OLD_HEAD, reorg->old_head);
+	row_set_string(&row, COL_NEW_HEAD, reorg->new_head);
 	row_set_int64(&row, COL_OLD_HEIGHT, reorg->old_height);
 	row_set_int64(&row, COL_NEW_HEIGHT, reorg->new_height);
 	row_set(&row, COL_LAG, Int32GetDatum(chain->lag));
-	row_set(&row, COL_BREACHED, BoolGetDatum(breached));
-	row_set_int64(&row, COL_BURIAL, peak_tip - lowest);
+	row_set(&row, COL_BREACHED, BoolGetDatum(reorg->breached));
+	row_set_int64(&row, COL_BURIAL, reorg->burial);
 	store_insert(EVENT_TABLE, &row);
 
-	notify(chain, decision, reorg, breached);
+	notify(chain, reorg);
 }
 
 void

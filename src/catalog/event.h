@@ -5,9 +5,8 @@
 #ifndef REORG_CATALOG_EVENT_H
 #define REORG_CATALOG_EVENT_H
 
-#include "lineage/fork_choice.h"
+#include "catalog/header.h"
 
-/* What the guarded tables need to know of a reorg. */
 typedef struct Reorg
 {
 	int64 id;
@@ -18,6 +17,13 @@ typedef struct Reorg
 	int64 released_before;
 	bool exact;
 	bool returning; /* some of the new branch had been recorded before */
+
+	/* Only for the record. */
+	int depth;
+	const char *old_head;
+	const char *new_head;
+	bool breached;
+	int64 burial; /* the most blocks that its lowest ever had on top */
 } Reorg;
 
 typedef struct EventSummary
@@ -27,8 +33,7 @@ typedef struct EventSummary
 	bool exact;
 } EventSummary;
 
-extern void event_record(const Chain *chain, const Decision *decision, const Reorg *reorg,
-						 int64 peak_tip);
+extern void event_record(const Chain *chain, const Reorg *reorg);
 extern void event_scan(StoreScan *scan, const Chain *chain);
 extern bool event_next(StoreScan *scan, EventSummary *event);
 

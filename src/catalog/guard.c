@@ -2,31 +2,19 @@
  * guard.c
  *	  A guarded table, as one chain sees it.
  *
- * Guards are made in SQL (schema/guards.sql). Their columns are stored by name,
+ * Guards are made in SQL (schema/guard/guards.sql). Their columns are stored by name,
  * because numbers shift in a restore; an event trigger follows renames.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/partition.h"
-#include "catalog/pg_am.h"
-#include "catalog/pg_inherits.h"
-#include "commands/extension.h"
-#include "storage/bufmgr.h"
-#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "base/query.h"
-#include "base/values.h"
 #include "catalog/guard.h"
 #include "catalog/layout.h"
-
-/* Scanning a table of this many pages costs about as much as a few index probes. */
-#define SMALL_TABLE_PAGES 1024
 
 enum
 {
@@ -186,163 +174,6 @@ guard_table_name(const Guard *guard)
 									  name);
 }
 
-/* "relid" is the guarded table or one of its partitions. */
-AttrNumber
-guard_column(const Guard *guard, Oid relid, const char *column)
-{
-	AttrNumber number = get_attnum(relid, column);
-
-	if (number <= 0)
-		ereport(ERROR,
-				(errcode(ERRCODE_UNDEFINED_COLUMN),
-				 errmsg("column \"%s\" of guarded table %s does not exist", column,
-						guard_table_name(guard)),
-				 errhint("Call reorg_unguard_table(), then guard the table again.")));
-	return number;
-}
-
-Oid
-guard_column_type(const Guard *guard, const char *column, bool (*is_usable)(Oid type))
-{
-	Oid type =
-		getBaseType(get_atttype(guard->relid, guard_column(guard, guard->relid, column)));
-
-	if (!is_usable(type))
-		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
-						errmsg("column \"%s\" of guarded table %s has type %s", column,
-							   guard_table_name(guard), format_type_be(type)),
-						errhint("Change the type back, or unguard the table.")));
-	return type;
-}
-
-/* Reading a constant of any other type could run code of the table's owner. */
-static bool
-is_chain_type(Oid type)
-{
-	return type_is_enum(type) ||
-		   (get_typtype(type) == TYPTYPE_BASE && !type_is_array(type));
-}
-
-static char *
-chain_filter(const Guard *guard)
-{
-	char *type;
-
-	if (guard->chain_column == NULL)
-		return "true";
-	type =
-		format_type_extended(guard_column_type(guard, guard->chain_column, is_chain_type),
-							 -1, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
-	return psprintf("%s::%s OPERATOR(pg_catalog.=) %s::%s",
-					quote_identifier(guard->chain_column), type,
-					quote_literal_cstr(guard->chain_value), type);
-}
-
-static bool
-may_be_remote(Oid relid)
-{
-	ListCell *cell;
-	List *members;
-
-	if (OidIsValid(get_extension_oid("citus", true)))
-		return true;
-	members = find_all_inheritors(relid, NoLock, NULL);
-	foreach (cell, members)
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			return true;
-	return false;
-}
-
-/* Locks the table, so that what this returns stays true. */
-GuardSql
-guard_sql(const Guard *guard)
-{
-	GuardSql sql = {.hash = "NULL::pg_catalog.text", .hash_type = TEXTOID};
-
-	if (!ConditionalLockRelationOid(guard->relid, AccessShareLock))
-	{
-		/* Whoever we wait for may be renaming a column. */
-		LockRelationOid(guard->relid, AccessShareLock);
-		guard = guard_read(guard->id, guard->chain->snapshot);
-	}
-
-	sql.table = guard_table_name(guard);
-	sql.height = quote_identifier(guard->height_column);
-	sql.height_type = guard_column_type(guard, guard->height_column, is_height_type);
-	if (guard->hash_column != NULL)
-	{
-		sql.hash = quote_identifier(guard->hash_column);
-		sql.hash_type = guard_column_type(guard, guard->hash_column, is_hash_type);
-	}
-	sql.chain_filter = chain_filter(guard);
-	sql.remote = may_be_remote(guard->relid);
-	return sql;
-}
-
-/* Does a btree lead with the height, or with the chain and then the height? */
-static bool
-has_height_index(const Guard *guard, Relation table)
-{
-	Oid relid = RelationGetRelid(table);
-	AttrNumber height = get_attnum(relid, guard->height_column);
-	int chain = guard->chain_column ? get_attnum(relid, guard->chain_column) : -1;
-	List *indexes = RelationGetIndexList(table);
-	bool found = false;
-	ListCell *cell;
-
-	foreach (cell, indexes)
-	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
-		Form_pg_index form = index->rd_index;
-		int first = form->indnkeyatts > 1 && form->indkey.values[0] == chain ? 1 : 0;
-
-		found |= form->indisvalid && form->indkey.values[first] == height &&
-				 index->rd_rel->relam != HASH_AM_OID &&
-				 heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
-		index_close(index, AccessShareLock);
-	}
-	return found;
-}
-
-/* Can a few heights be read without waiting, and without a long scan? */
-bool
-guard_is_cheap_to_probe(const Guard *guard)
-{
-	List *members = find_all_inheritors(guard->relid, NoLock, NULL);
-	int64 pages = 0;
-	ListCell *cell;
-
-	foreach (cell, members)
-	{
-		Relation table;
-
-		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
-			return false;
-		table = try_table_open(lfirst_oid(cell), NoLock);
-		if (table == NULL)
-			continue;
-		if (table->rd_rel->relkind == RELKIND_RELATION && !has_height_index(guard, table))
-			pages += RelationGetNumberOfBlocks(table);
-		table_close(table, NoLock);
-	}
-	return pages <= SMALL_TABLE_PAGES;
-}
-
-/* Can one of its rows have no hash? */
-bool
-guard_may_lack_hash(const Guard *guard)
-{
-	HeapTuple tuple =
-		guard->hash_column ? SearchSysCacheAttName(guard->relid, guard->hash_column) : NULL;
-	bool nullable;
-
-	if (!HeapTupleIsValid(tuple))
-		return true;
-	nullable = !((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
-	ReleaseSysCache(tuple);
-	return nullable;
-}
-
 /* In SQL, because the event triggers update the same row without the chain's lock. */
 void
 guard_save(const Guard *guard)
@@ -388,25 +219,4 @@ guards_require_fresh(Oid relid)
 			layouts_visit(guard_read(column_int64(&scan, COL_ID), LATEST)->id);
 	scan_end(&scan);
 	UnregisterSnapshot(now);
-}
-
-SQL_FUNCTION(reorg_guard_chain_filter);
-
-/* reorg_guard.chain_filter(guard_id): the condition that picks the chain's rows. */
-Datum
-reorg_guard_chain_filter(PG_FUNCTION_ARGS)
-{
-	Guard *guard = guard_read(PG_GETARG_INT64(0), GetActiveSnapshot());
-
-	PG_RETURN_TEXT_P(cstring_to_text(chain_filter(guard)));
-}
-
-SQL_FUNCTION(reorg_guard_cheap_to_probe);
-
-/* reorg_guard.cheap_to_probe(guard_id) */
-Datum
-reorg_guard_cheap_to_probe(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_BOOL(
-		guard_is_cheap_to_probe(guard_read(PG_GETARG_INT64(0), GetActiveSnapshot())));
 }

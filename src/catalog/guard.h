@@ -50,30 +50,12 @@ typedef struct Guard
 	bool refers_to_itself;
 } Guard;
 
-/* How to name a guarded table's rows in SQL. */
-typedef struct GuardSql
-{
-	const char *table;
-	const char *height;
-	const char *hash;		  /* NULL::text in a hashless table */
-	const char *chain_filter; /* a condition, always */
-	Oid height_type;
-	Oid hash_type;
-	bool remote; /* its rows may be on other servers */
-} GuardSql;
-
 extern Guard *guard_read(int64 id, Snapshot snapshot);
 extern Chain *guard_load_chain(Guard *guard, Snapshot snapshot);
 extern Guard *guard_by_id(int64 id, Snapshot snapshot);
 extern Guard *guard_of_trigger(const TriggerData *trigger, GuardKind kind);
 extern List *guard_list(Chain *chain);
 extern char *guard_table_name(const Guard *guard);
-extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column);
-extern Oid guard_column_type(const Guard *guard, const char *column,
-							 bool (*is_usable)(Oid type));
-extern GuardSql guard_sql(const Guard *guard);
-extern bool guard_is_cheap_to_probe(const Guard *guard);
-extern bool guard_may_lack_hash(const Guard *guard);
 extern void guard_save(const Guard *guard);
 extern void guards_unverify(List *guards, int64 height);
 extern void guards_require_fresh(Oid relid);

@@ -8,15 +8,10 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/snapmgr.h"
 
-#include "base/identity.h"
 #include "base/version.h"
 #include "catalog/loader.h"
-#include "state/capture.h"
 
 enum
 {
@@ -119,7 +114,7 @@ loader_in(List *loaders, const Chain *chain, const char *name)
 			 errhint("Add it with reorg_add_loader(); reorg_loaders lists them.")));
 }
 
-static Loader *
+Loader *
 loader_by_name(const Chain *chain, const char *name)
 {
 	return loader_in(read_loaders(chain, name), chain, name);
@@ -144,7 +139,7 @@ loaders_lock_all(const Chain *chain)
 	return loaders == NIL ? NIL : read_loaders(chain, NULL);
 }
 
-static Loader *
+Loader *
 loader_lock(const Chain *chain, const char *name)
 {
 	Loader *loader = loader_by_name(chain, name);
@@ -189,8 +184,8 @@ batches_above_target(const Loader *loader, Int64List *ids)
 	return logged;
 }
 
-static int64
-insert_batch(const Loader *loader, Batch batch, const bytea *to_key, bool undone)
+int64
+batch_insert(const Loader *loader, Batch batch, const bytea *to_key, bool undone)
 {
 	StoreRow row = {0};
 
@@ -215,7 +210,7 @@ insert_batch(const Loader *loader, Batch batch, const bytea *to_key, bool undone
 int64
 batch_for_undo(const Loader *loader)
 {
-	return insert_batch(loader, (Batch){0, loader->target, loader->position - 1, true},
+	return batch_insert(loader, (Batch){0, loader->target, loader->position - 1, true},
 						NULL, true);
 }
 
@@ -250,68 +245,6 @@ loader_move_back(Loader *loader)
 	row_set_int64(&moved, COL_FIRST_HEIGHT, Min(loader->first_height, loader->target));
 	loader->tid = store_update(LOADER_TABLE, &loader->tid, &moved);
 	loader->position = loader->target;
-}
-
-static void
-refuse_batch(const Loader *loader, int64 from, int64 to, const char *why)
-{
-	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("loader \"%s\" cannot advance from %lld to %lld", loader->name,
-						   (long long) from, (long long) to),
-					errdetail_internal("%s", why),
-					errhint("Roll back, and resume from height %lld.",
-							(long long) loader->position)));
-}
-
-SQL_FUNCTION(reorg_advance);
-
-Datum
-reorg_advance(PG_FUNCTION_ARGS)
-{
-	char *chain_name = name_arg(fcinfo, 0, "chain");
-	int64 from = height_arg(fcinfo, 2, "from_height");
-	int64 to = height_arg(fcinfo, 3, "to_height");
-	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
-	Batch batch = {.from_height = from, .to_height = to};
-	Loader *loader;
-	Chain *chain;
-	Header *end;
-
-	PreventCommandIfReadOnly("reorg_advance()");
-	prevent_reentry();
-	loader = loader_lock(chain_by_name(chain_name, LATEST), name_arg(fcinfo, 1, "loader"));
-
-	/* Read again: we may have waited for a reorg. */
-	chain = chain_by_name(chain_name, LATEST);
-	end = header_by_key(chain, hash.key);
-	if (from != loader->position)
-		refuse_batch(loader, from, to,
-					 from < loader->position
-						 ? "That height is already loaded."
-						 : "Lower heights are not loaded, or were retracted.");
-	if (to < from)
-		refuse_batch(loader, from, to, "The range is reversed.");
-	if (end == NULL || end->status != STATUS_CANONICAL || end->height != to)
-		refuse_batch(loader, from, to,
-					 psprintf("Block %s is %s.", hash.text,
-							  end ? "not canonical at that height" : "not recorded"));
-
-	batch.logged =
-		to > chain->finalized_height || to > chain_released(chain, tip_height(chain));
-	capture_open_batch(loader->id, insert_batch(loader, batch, hash.key, false),
-					   batch.logged);
-	PG_RETURN_INT64(to + 1);
-}
-
-SQL_FUNCTION(reorg_resume);
-
-Datum
-reorg_resume(PG_FUNCTION_ARGS)
-{
-	Snapshot snapshot = IsolationUsesXactSnapshot() ? GetActiveSnapshot() : LATEST;
-	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), snapshot);
-
-	PG_RETURN_INT64(loader_by_name(chain, name_arg(fcinfo, 1, "loader"))->position);
 }
 
 SQL_FUNCTION(reorg_guard_lock_loader);

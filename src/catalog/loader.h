@@ -28,11 +28,15 @@ typedef struct Batch
 	bool logged;
 } Batch;
 
+extern Loader *loader_by_name(const Chain *chain, const char *name);
+extern Loader *loader_lock(const Chain *chain, const char *name);
 extern List *loaders_lock_all(const Chain *chain);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
 extern int64 lowest_position(const Chain *chain);
 extern Batch *batch_reaching(const Loader *loader, int64 height);
 extern bool batches_above_target(const Loader *loader, Int64List *ids);
+extern int64 batch_insert(const Loader *loader, Batch batch, const bytea *to_key,
+						  bool undone);
 extern int64 batch_for_undo(const Loader *loader);
 extern void loader_move_back(Loader *loader);
 

@@ -17,10 +17,9 @@
 #include "storage/latch.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
-#include "storage/spin.h"
 #include "utils/timestamp.h"
 
-#include "base/identity.h"
+#include "base/attempt.h"
 #include "base/store.h"
 #include "catalog/worker_state.h"
 

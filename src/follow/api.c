@@ -8,7 +8,7 @@
 #include "miscadmin.h"
 #include "utils/acl.h"
 
-#include "base/identity.h"
+#include "base/gate.h"
 #include "node/protocol.h"
 
 /* The arguments of reorg_follow() that are checked here. */

@@ -7,22 +7,20 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "access/tupmacs.h"
-#include "catalog/pg_type.h"
 #include "executor/executor.h"
-#include "executor/spi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "base/gate.h"
 #include "base/identity.h"
 #include "catalog/layout.h"
 #include "image/image.h"
+#include "image/portable.h"
 
 /* Where one of the table's present columns gets its value. */
 typedef struct DecodedColumn

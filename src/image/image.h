@@ -38,9 +38,6 @@ typedef struct Images
 typedef struct RowEncoder RowEncoder;
 typedef struct RowDecoder RowDecoder;
 
-extern int use_portable_settings(void);
-extern bool type_text_is_portable(Oid type);
-
 extern RowEncoder *encoder_create(const Guard *guard, TupleDesc source);
 extern int64 encoder_layout_id(const RowEncoder *encoder);
 extern bool encoder_keys_differ(const RowEncoder *encoder, TupleTableSlot *a,

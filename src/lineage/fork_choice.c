@@ -8,115 +8,9 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "utils/builtins.h"
-#include "utils/memutils.h"
-
 #include "lineage/fork_choice.h"
-
-/*
- * The last branch that did not become canonical. Tracing a long one again for
- * each header that is added to it would be quadratic. The memo can only repeat
- * a refusal: a branch is always traced in full before it wins.
- */
-typedef struct Refusal
-{
-	Oid chain_table;
-	int64 chain_id;
-	bool heaviest;
-	int max_depth;
-	Outcome outcome;
-	int depth;
-	bytea *head_key;
-	bytea *root_key;
-	bytea *tip_key;
-	Numeric deficit; /* the work by which a side branch trails */
-} Refusal;
-
-static MemoryContext refusal_context;
-static Refusal *refusal = NULL;
-
-static void
-forget_at_abort(XactEvent event, void *arg)
-{
-	if (event == XACT_EVENT_ABORT)
-		refusal = NULL;
-}
-
-static void
-forget_at_rollback(SubXactEvent event, SubTransactionId sub, SubTransactionId parent,
-				   void *arg)
-{
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		refusal = NULL;
-}
-
-void
-fork_choice_init(void)
-{
-	refusal_context = AllocSetContextCreate(TopMemoryContext, "reorg_guard refused branch",
-											ALLOCSET_SMALL_SIZES);
-	RegisterXactCallback(forget_at_abort, NULL);
-	RegisterSubXactCallback(forget_at_rollback, NULL);
-}
-
-static void
-tids_append(TidList *list, const ItemPointerData *tid)
-{
-	if (list->count == list->capacity)
-	{
-		list->capacity = Max(16, 2 * list->capacity);
-		list->items = list->items
-						  ? repalloc(list->items, list->capacity * sizeof(ItemPointerData))
-						  : palloc(list->capacity * sizeof(ItemPointerData));
-	}
-	list->items[list->count++] = *tid;
-}
-
-static Numeric
-work_plus(Numeric a, Numeric b)
-{
-	return DatumGetNumeric(
-		DirectFunctionCall2(numeric_add, NumericGetDatum(a), NumericGetDatum(b)));
-}
-
-static Numeric
-work_minus(Numeric a, Numeric b)
-{
-	return DatumGetNumeric(
-		DirectFunctionCall2(numeric_sub, NumericGetDatum(a), NumericGetDatum(b)));
-}
-
-static int
-work_compare(Numeric a, Numeric b)
-{
-	return DatumGetInt32(
-		DirectFunctionCall2(numeric_cmp, NumericGetDatum(a), NumericGetDatum(b)));
-}
-
-static void
-add_work(Numeric *total, const Header *header)
-{
-	Numeric work = header_work(header);
-	Numeric sum = work_plus(*total, work);
-
-	if (work != header->work)
-		pfree(work);
-	pfree(*total);
-	*total = sum;
-}
-
-void
-check_parent_height(const Header *child, const Header *parent)
-{
-	if (parent->height >= child->height)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("block %s at height %lld is not above its parent",
-							   child->hash.text, (long long) child->height),
-						errdetail("Parent %s is at height %lld.", parent->hash.text,
-								  (long long) parent->height),
-						errhint("Check the order of the hash and parent_hash arguments.")));
-}
+#include "lineage/refusal_memo.h"
+#include "lineage/work.h"
 
 /* Follow parents down to the canonical chain, or as far as they are recorded. */
 static Numeric
@@ -262,16 +156,6 @@ measure_removal(const Chain *chain, Decision *decision, Intent intent)
 	return work;
 }
 
-/* Over a gap, the true fork may be anywhere below the first header removed. */
-bool
-crosses_mark(const Decision *decision, int64 mark)
-{
-	if (decision->in_backfill)
-		return false;
-	return decision->exact ? decision->fork_height < mark
-						   : decision->lowest_removed <= mark;
-}
-
 static const char *
 reason_to_halt(const Chain *chain, const Decision *decision)
 {
@@ -285,98 +169,6 @@ reason_to_halt(const Chain *chain, const Decision *decision)
 		return psprintf("it replaces %d blocks, and max_depth is %d", decision->depth,
 						chain->max_depth);
 	return NULL;
-}
-
-static Decision *
-refuse(const Chain *chain, Decision *decision, Outcome outcome, Numeric deficit)
-{
-	MemoryContext caller;
-	Refusal *memo;
-
-	decision->outcome = outcome;
-	refusal = NULL;
-	if (decision->root == NULL)
-		return decision;
-
-	MemoryContextReset(refusal_context);
-	caller = MemoryContextSwitchTo(refusal_context);
-	memo = palloc(sizeof(Refusal));
-	*memo = (Refusal){
-		.chain_table = store_oid(CHAIN_TABLE),
-		.chain_id = chain->id,
-		.heaviest = chain->heaviest,
-		.max_depth = chain->max_depth,
-		.outcome = outcome,
-		.depth = decision->depth,
-		.head_key = key_copy(decision->head->hash.key, refusal_context),
-		.root_key = key_copy(decision->root->hash.key, refusal_context),
-		.tip_key = key_copy(decision->old_tip->hash.key, refusal_context),
-		.deficit = deficit ? DatumGetNumericCopy(NumericGetDatum(deficit)) : NULL,
-	};
-	MemoryContextSwitchTo(caller);
-	refusal = memo;
-	return decision;
-}
-
-static bool
-is_canonical(const Header *header)
-{
-	return header != NULL && header->status == STATUS_CANONICAL;
-}
-
-static int
-depth_with_growth(const Chain *chain, int depth, const Header *tip_then)
-{
-	StoreScan scan;
-
-	lineage_scan(&scan, chain, HEADER_CANONICAL, tip_then->height + 1, MAX_HEIGHT);
-	while (depth < PG_INT32_MAX && scan_next(&scan, ForwardScanDirection))
-		depth++;
-	scan_end(&scan);
-	return depth;
-}
-
-/* Refuse a header that only lengthens the branch refused last, if nothing changed. */
-static bool
-repeat_refusal(const Chain *chain, Decision *decision)
-{
-	Header *head = decision->head;
-	Header *parent;
-	Header *tip_then;
-	Numeric deficit = NULL;
-	bool holds;
-
-	if (refusal == NULL || !keys_equal(refusal->head_key, head->parent.key) ||
-		refusal->chain_id != chain->id || refusal->chain_table != store_oid(CHAIN_TABLE) ||
-		refusal->heaviest != chain->heaviest || refusal->max_depth != chain->max_depth)
-		return false;
-
-	parent = recorded_header(chain, head->parent.key);
-	decision->root = recorded_header(chain, refusal->root_key);
-	tip_then = recorded_header(chain, refusal->tip_key);
-	if (parent == NULL || decision->root == NULL || is_canonical(decision->root) ||
-		!is_canonical(tip_then))
-		return false;
-	check_parent_height(head, parent);
-
-	if (refusal->outcome == OUTCOME_WAITING)
-		holds = recorded_header(chain, decision->root->parent.key) == NULL;
-	else if (refusal->outcome == OUTCOME_HALTED)
-		holds = keys_equal(chain->halted_key, parent->hash.key);
-	else
-	{
-		deficit = work_minus(refusal->deficit, header_work(head));
-		holds = work_compare(deficit, int64_to_numeric(0)) >= 0 &&
-				(head->work != NULL || !chain_is_followed(chain));
-	}
-	if (!holds)
-		return false;
-
-	if (refusal->outcome == OUTCOME_HALTED)
-		decision->depth = depth_with_growth(chain, refusal->depth, tip_then);
-	decision->halt_reason = chain->halted_reason;
-	refuse(chain, decision, refusal->outcome, deficit);
-	return true;
 }
 
 /*
@@ -411,12 +203,13 @@ settle_conflict(const Chain *chain, Decision *decision, Numeric branch_work, Int
 	/* A canonical child vouches for the branch, whatever its work. */
 	if (intent == INTENT_OFFER && decision->rejoin == NULL && chain->heaviest &&
 		work_compare(branch_work, removed_work) <= 0)
-		return refuse(chain, decision, OUTCOME_SIDE, work_minus(removed_work, branch_work));
+		return refuse_branch(chain, decision, OUTCOME_SIDE,
+							 work_minus(removed_work, branch_work));
 
 	if (intent != INTENT_ACCEPT)
 		decision->halt_reason = reason_to_halt(chain, decision);
 	if (decision->halt_reason != NULL)
-		return refuse(chain, decision, OUTCOME_HALTED, NULL);
+		return refuse_branch(chain, decision, OUTCOME_HALTED, NULL);
 
 	decision->outcome = OUTCOME_REORG;
 	return decision;
@@ -450,7 +243,7 @@ choose_fork(const Chain *chain, Header *head, Header *rejoin, Intent intent)
 			   (head->status == STATUS_SUPERSEDED || head->late) &&
 			   head->height < decision->old_tip->height;
 	if (replayed && place_is_taken(chain, head))
-		return refuse(chain, decision, OUTCOME_SIDE, NULL);
+		return refuse_branch(chain, decision, OUTCOME_SIDE, NULL);
 	if (intent == INTENT_OFFER && repeat_refusal(chain, decision))
 		return decision;
 
@@ -463,7 +256,7 @@ choose_fork(const Chain *chain, Header *head, Header *rejoin, Intent intent)
 		work = trace_branch(chain, decision);
 
 	if (!decision->linked && !fork_without_link(chain, decision, intent))
-		return refuse(chain, decision, OUTCOME_WAITING, NULL);
+		return refuse_branch(chain, decision, OUTCOME_WAITING, NULL);
 	decision->fork_height =
 		decision->fork ? decision->fork->height : decision->root->height - 1;
 
@@ -483,81 +276,4 @@ choose_fork(const Chain *chain, Header *head, Header *rejoin, Intent intent)
 		return decision;
 	}
 	return settle_conflict(chain, decision, work, intent);
-}
-
-typedef struct WalkStep
-{
-	Header *header;
-	Numeric work; /* from the start of the walk up to here */
-} WalkStep;
-
-static List *
-push_children(const Chain *chain, List *stack, const Header *parent, Numeric work,
-			  bool *has_waiting_child)
-{
-	List *children = rival_children(chain, parent);
-	ListCell *cell;
-
-	*has_waiting_child = false;
-	foreach (cell, children)
-	{
-		WalkStep *step = palloc(sizeof(WalkStep));
-
-		step->header = lfirst(cell);
-		step->work = DatumGetNumericCopy(NumericGetDatum(work));
-		if (chain->heaviest)
-			add_work(&step->work, step->header);
-		*has_waiting_child |= step->header->status == STATUS_WAITING;
-		stack = lappend(stack, step);
-	}
-	list_free(children);
-	return stack;
-}
-
-static bool
-is_better_head(const Chain *chain, const WalkStep *step, const WalkStep *best)
-{
-	int heavier;
-
-	if (!chain->heaviest)
-		return step->header->arrival > best->header->arrival;
-	heavier = work_compare(step->work, best->work);
-	return heavier > 0 || (heavier == 0 && step->header->arrival < best->header->arrival);
-}
-
-static void
-free_step(WalkStep *step)
-{
-	header_free(step->header);
-	pfree(step->work);
-	pfree(step);
-}
-
-/*
- * Of the waiting headers that descend from "start", the one that should be the
- * head; NULL if none do. All of them are added to "walked".
- */
-Header *
-choose_walk_head(const Chain *chain, const Header *start, TidList *walked)
-{
-	bool has_waiting_child;
-	List *stack = push_children(chain, NIL, start, int64_to_numeric(0), &has_waiting_child);
-	WalkStep *best = NULL;
-
-	while (stack != NIL)
-	{
-		WalkStep *step = llast(stack);
-		bool waiting = step->header->status == STATUS_WAITING;
-
-		stack = push_children(chain, list_delete_last(stack), step->header, step->work,
-							  &has_waiting_child);
-		if (waiting)
-			tids_append(walked, &step->header->tid);
-		if (waiting && !has_waiting_child &&
-			(best == NULL || is_better_head(chain, step, best)))
-			best = step;
-		else
-			free_step(step);
-	}
-	return best ? best->header : NULL;
 }

@@ -4,28 +4,14 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
 #include "base/identity.h"
 #include "catalog/event.h"
 #include "catalog/worker_state.h"
 #include "lineage/record.h"
+#include "lineage/walk.h"
 #include "retract/apply.h"
+#include "retract/restore.h"
 #include "retract/sweep.h"
-
-void
-check_work(Numeric work)
-{
-	if (numeric_is_nan(work) || numeric_is_inf(work) ||
-		DatumGetBool(DirectFunctionCall2(numeric_lt, NumericGetDatum(work),
-										 NumericGetDatum(int64_to_numeric(0)))))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			 errmsg("work %s is out of range", DatumGetCString(DirectFunctionCall1(
-												   numeric_out, NumericGetDatum(work)))),
-			 errhint("Pass the block's own work, 0 or more, or NULL to count it as 1.")));
-}
 
 static void
 check_same_block(const Header *recorded, const Header *header)
@@ -178,6 +164,21 @@ highest_affected(const Decision *decision)
 								 : MAX_HEIGHT;
 }
 
+static void
+record_event(const Chain *chain, const Decision *decision, Reorg *reorg, int64 highest_tip)
+{
+	int64 lowest = reorg->exact ? decision->lowest_removed : reorg->fork_height + 1;
+	bool holds_back = chain->lag > 0 || chain->release_on != RELEASE_ON_LAG;
+
+	reorg->depth = decision->depth;
+	reorg->old_head = decision->old_tip->hash.text;
+	reorg->new_head = (decision->rejoin ? decision->old_tip : decision->head)->hash.text;
+	reorg->breached =
+		holds_back && !decision->in_backfill && lowest <= reorg->released_before;
+	reorg->burial = highest_tip - lowest;
+	event_record(chain, reorg);
+}
+
 /* False, with nothing changed, if a state table cannot be undone that far. */
 static bool
 carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *offered)
@@ -214,7 +215,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	clear_halt_if_taken(chain);
 	chain_save(chain);
 
-	event_record(chain, decision, &reorg, peak);
+	record_event(chain, decision, &reorg, peak);
 	tables_retract(rewind, &reorg);
 	if (reorg.returning)
 		restore_returning(chain, decision, offered);

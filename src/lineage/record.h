@@ -10,6 +10,5 @@
 extern Decision *record_header(Chain *chain, Header *header);
 extern Decision *record_head(Chain *chain, Header *head, Intent intent);
 extern void record_run(Chain *chain, List *headers);
-extern void check_work(Numeric work);
 
 #endif

@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "node/client.h"
+#include "node/protocol/common.h"
 
 void
 node_open(NodeClient *node, const Protocol *protocol, const Endpoint *endpoint,

@@ -43,8 +43,5 @@ extern const Protocol evm_protocol;
 extern const Protocol bitcoin_protocol;
 
 extern const Protocol *protocol_by_name(const char *name);
-extern BlockHash hash_from_json(const Json *value);
-extern Header *header_from_json(const Json *height, const Json *hash, const Json *parent,
-								const Json *unix_time);
 
 #endif

@@ -8,9 +8,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "port/pg_bitutils.h"
-#include "utils/array.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
@@ -18,7 +15,7 @@
 #include "base/query.h"
 #include "base/values.h"
 #include "catalog/layout.h"
-#include "image/image.h"
+#include "image/portable.h"
 
 #define NULL_DIGEST UINT64CONST(0x9e3779b97f4a7c15)
 

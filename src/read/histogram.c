@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "base/query.h"
+#include "base/result.h"
 #include "catalog/event.h"
 
 #define BAR_WIDTH 40

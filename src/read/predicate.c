@@ -1,6 +1,6 @@
 /*
  * predicate.c
- *	  The condition of a guarded table's view, and its planner support.
+ *	  The condition of a guarded table's view.
  *
  * reorg_guard.shows() reads lineage through the snapshot of the query that calls
  * it, and keeps what it read for that one execution. Below verified_height the
@@ -9,16 +9,6 @@
  */
 #include "postgres.h"
 
-#include "access/nbtree.h"
-#include "catalog/pg_am.h"
-#include "catalog/pg_type.h"
-#include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
-#include "nodes/pathnodes.h"
-#include "nodes/supportnodes.h"
-#include "parser/parse_func.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -221,85 +211,4 @@ reorg_guard_view_bound(PG_FUNCTION_ARGS)
 	Chain *chain = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot())->chain;
 
 	PG_RETURN_INT64(view_bound(chain, chain_released(chain, tip_height(chain))));
-}
-
-SQL_FUNCTION(reorg_confirmations);
-
-Datum
-reorg_confirmations(PG_FUNCTION_ARGS)
-{
-	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), GetActiveSnapshot());
-	Judge *judge = judge_create(chain);
-	const Verdict *verdict;
-	int64 height;
-
-	if (PG_ARGISNULL(1))
-		PG_RETURN_NULL();
-	height = height_arg(fcinfo, 1, "height");
-	(void) hash_arg(fcinfo, 2, "hash");
-
-	verdict = judge_row(
-		judge, height,
-		row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), arg_base_type(fcinfo, 2)));
-	if (verdict->disproved)
-		PG_RETURN_INT64(-1);
-	if (!verdict->proven)
-		PG_RETURN_NULL();
-	PG_RETURN_INT64(judge_tip(judge) - height + 1);
-}
-
-/*
- * "height <= view_bound()" as an index condition. It is worth its planning time
- * only to a query that wants rows in order, and would otherwise step over all
- * the held ones to find its first.
- */
-static List *
-bound_condition(SupportRequestIndexCondition *request)
-{
-	List *args = castNode(FuncExpr, request->node)->args;
-	Oid column_type = request->index->opcintype[request->indexcol];
-	Oid bound_type = column_type == NUMERICOID ? NUMERICOID : INT8OID;
-	Oid argument_type = INT8OID;
-	Oid less_equal;
-	Oid function;
-	Expr *bound;
-
-	if (request->indexarg != 1 || request->index->relam != BTREE_AM_OID ||
-		request->root->query_pathkeys == NIL || !IsA(linitial(args), Const))
-		return NIL;
-	less_equal = get_opfamily_member(request->opfamily, column_type, bound_type,
-									 BTLessEqualStrategyNumber);
-	if (!OidIsValid(less_equal))
-		return NIL;
-
-	function =
-		LookupFuncName(list_make2(makeString(PRIVATE_SCHEMA), makeString("view_bound")), 1,
-					   &argument_type, false);
-	bound = (Expr *) makeFuncExpr(function, INT8OID, list_make1(linitial(args)), InvalidOid,
-								  InvalidOid, COERCE_EXPLICIT_CALL);
-	if (bound_type == NUMERICOID)
-		bound = (Expr *) makeFuncExpr(F_NUMERIC_INT8, NUMERICOID, list_make1(bound),
-									  InvalidOid, InvalidOid, COERCE_IMPLICIT_CAST);
-
-	request->lossy = true;
-	return list_make1(make_opclause(less_equal, BOOLOID, false, lsecond(args), bound,
-									InvalidOid, InvalidOid));
-}
-
-SQL_FUNCTION(reorg_guard_shows_support);
-
-Datum
-reorg_guard_shows_support(PG_FUNCTION_ARGS)
-{
-	Node *request = (Node *) PG_GETARG_POINTER(0);
-
-	if (IsA(request, SupportRequestSelectivity))
-	{
-		/* All but the last few blocks are shown. */
-		((SupportRequestSelectivity *) request)->selectivity = 1.0;
-		PG_RETURN_POINTER(request);
-	}
-	if (IsA(request, SupportRequestIndexCondition))
-		PG_RETURN_POINTER(bound_condition((SupportRequestIndexCondition *) request));
-	PG_RETURN_POINTER(NULL);
 }

@@ -11,7 +11,8 @@
 
 #include "miscadmin.h"
 
-#include "base/identity.h"
+#include "base/attempt.h"
+#include "catalog/guard_relation.h"
 #include "retract/apply.h"
 #include "retract/order.h"
 #include "retract/retract.h"
@@ -301,62 +302,4 @@ tables_retract(Rewind *rewind, const Reorg *reorg)
 			capture_open_batch(loader->id, NO_BATCH, false);
 		}
 	}
-}
-
-typedef struct Restoration
-{
-	const Guard *guard;
-	int64 from;
-	int64 to;
-	const bytea *except;
-} Restoration;
-
-static void
-restore_table(void *arg)
-{
-	Restoration *job = arg;
-
-	private_run("SELECT reorg_guard.restore_blocks($1, $2, $3, $4)",
-				SQL_ARGS(int64_arg(job->guard->id), int64_arg(job->from),
-						 int64_arg(job->to), pointer_arg(BYTEAOID, job->except)),
-				NULL, NULL);
-}
-
-/* Bring back the rows of returning blocks, parents first, where that was asked for. */
-void
-tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted)
-{
-	List *guards = guards_in_delete_order(chain);
-
-	for (int i = list_length(guards) - 1; i >= 0; i--)
-	{
-		Guard *guard = list_nth(guards, i);
-		Restoration job = {guard, from, to,
-						   guard->kind == GUARD_HEADERS ? being_inserted : NULL};
-		ErrorData *error = guard->restore ? attempt(restore_table, &job) : NULL;
-
-		if (error != NULL)
-			ereport(WARNING,
-					(errcode(error->sqlerrcode),
-					 errmsg("could not restore rows to %s: %s", guard_table_name(guard),
-							error->message),
-					 errhint("reorg_missing() lists the heights. Load them again, or "
-							 "remove the cause, if you can, and call reorg_restore().")));
-	}
-}
-
-SQL_FUNCTION(reorg_rewind);
-
-Datum
-reorg_rewind(PG_FUNCTION_ARGS)
-{
-	char *name = name_arg(fcinfo, 1, "loader");
-	int64 height = height_arg(fcinfo, 2, "height");
-	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
-	Rewind *rewind;
-
-	prevent_reentry();
-	rewind = rewind_for_repair(chain, name, height);
-	tables_retract(rewind, NULL);
-	PG_RETURN_INT64(loader_in(rewind->loaders, chain, name)->position);
 }

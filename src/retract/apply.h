@@ -9,7 +9,6 @@
 #include "retract/plan.h"
 
 extern void tables_retract(Rewind *rewind, const Reorg *reorg);
-extern void tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted);
 extern void note_failure(Guard *guard, const ErrorData *error);
 
 #endif

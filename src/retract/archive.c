@@ -15,6 +15,7 @@
 #include "utils/tuplestore.h"
 
 #include "base/query.h"
+#include "base/result.h"
 #include "image/image.h"
 #include "retract/archive.h"
 #include "verdict/judge.h"

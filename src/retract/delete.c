@@ -9,7 +9,6 @@
 
 #include "access/table.h"
 #include "access/xact.h"
-#include "commands/trigger.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 

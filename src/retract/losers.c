@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/guard_relation.h"
 #include "retract/losers.h"
 #include "retract/order.h"
 

@@ -14,8 +14,9 @@
 #include "utils/memutils.h"
 
 #include "base/as_owner.h"
+#include "base/attempt.h"
 #include "base/hash_key.h"
-#include "base/identity.h"
+#include "catalog/guard_relation.h"
 #include "retract/delete.h"
 #include "retract/order.h"
 #include "retract/retract.h"

@@ -9,9 +9,9 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-
+#include "base/attempt.h"
 #include "base/identity.h"
+#include "catalog/guard_relation.h"
 #include "retract/apply.h"
 #include "retract/losers.h"
 #include "retract/order.h"

@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/identity.h"
+#include "base/result.h"
 #include "catalog/loader.h"
 #include "image/image.h"
 #include "state/capture.h"

@@ -7,11 +7,12 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "base/identity.h"
+#include "base/result.h"
+#include "catalog/guard_relation.h"
 #include "verdict/survey.h"
 
 #define PROGRESS_INTERVAL_MS 5000

@@ -6,7 +6,7 @@
 #define REORG_VERDICT_SURVEY_H
 
 #include "base/query.h"
-#include "catalog/guard.h"
+#include "catalog/guard_relation.h"
 #include "verdict/judge.h"
 
 /* A range of heights, or only the listed ones, which ascend, within it. */

@@ -9,7 +9,6 @@
 
 #include "access/xact.h"
 #include "catalog/pg_database.h"
-#include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
@@ -35,8 +34,21 @@
 /* A burst of reorgs is swept together. */
 #define SHORTEST_NAP_MS 50
 
+#define DEFAULT_NAPTIME_MS 5000
+#define MIN_NAPTIME_MS 10
+
+static int worker_naptime = DEFAULT_NAPTIME_MS;
 static TimestampTz last_pass = 0;
 static bool pass_is_owed = true;
+
+void
+worker_define_settings(void)
+{
+	DefineCustomIntVariable("reorg_guard.naptime",
+							"Time between the worker's passes when no reorg wakes it.",
+							NULL, &worker_naptime, DEFAULT_NAPTIME_MS, MIN_NAPTIME_MS,
+							INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+}
 
 static void
 configure_session(void)

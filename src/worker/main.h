@@ -5,8 +5,7 @@
 #ifndef REORG_WORKER_MAIN_H
 #define REORG_WORKER_MAIN_H
 
-extern int worker_naptime;
-
+extern void worker_define_settings(void);
 extern void launcher_register(void);
 extern PGDLLEXPORT void reorg_guard_launcher_main(Datum arg);
 extern PGDLLEXPORT void reorg_guard_worker_main(Datum database);

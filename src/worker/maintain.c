@@ -10,11 +10,11 @@
 #include "access/xact.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "nodes/parsenodes.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/attempt.h"
 #include "base/identity.h"
 #include "base/query.h"
 #include "base/version.h"

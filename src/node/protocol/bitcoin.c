@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 
 #include "node/protocol.h"
+#include "node/protocol/common.h"
 
 #define RPC_INVALID_PARAMETER (-8)
 #define MAX_NETWORK_NAME 32

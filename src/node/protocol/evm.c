@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "node/protocol.h"
+#include "node/protocol/common.h"
 
 /* The order of the calls in a status batch. */
 enum

@@ -1,0 +1,13 @@
+/*
+ * gate.h
+ *	  Check a caller's rights on a table, and then act with the extension's.
+ */
+#ifndef REORG_BASE_GATE_H
+#define REORG_BASE_GATE_H
+
+#include "fmgr.h"
+
+extern void require_reader(Oid relid, Oid or_view);
+extern Datum call_private_twin(FunctionCallInfo fcinfo);
+
+#endif

@@ -1,0 +1,36 @@
+/*
+ * int64_list.c
+ *	  A growing array of bigints.
+ */
+#include "postgres.h"
+
+#include "utils/array.h"
+
+#include "base/int64_list.h"
+
+void
+int64s_append(Int64List *list, int64 value)
+{
+	if (list->count == list->capacity)
+	{
+		list->capacity = Max(16, 2 * list->capacity);
+		list->items = list->items ? repalloc(list->items, list->capacity * sizeof(int64))
+								  : palloc(list->capacity * sizeof(int64));
+	}
+	list->items[list->count++] = value;
+}
+
+/* NULL elements are left out. */
+Int64List
+int64s_from_array(Datum array)
+{
+	ArrayIterator elements = array_create_iterator(DatumGetArrayTypeP(array), 0, NULL);
+	Int64List list = {0};
+	Datum value;
+	bool isnull;
+
+	while (array_iterate(elements, &value, &isnull))
+		if (!isnull)
+			int64s_append(&list, DatumGetInt64(value));
+	return list;
+}

@@ -1,0 +1,13 @@
+/*
+ * result.h
+ *	  Return a set of rows from a function.
+ */
+#ifndef REORG_BASE_RESULT_H
+#define REORG_BASE_RESULT_H
+
+#include "base/store.h"
+
+extern ReturnSetInfo *result_begin(FunctionCallInfo fcinfo);
+extern void result_add(ReturnSetInfo *result, StoreRow *row);
+
+#endif

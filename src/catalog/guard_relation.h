@@ -1,0 +1,29 @@
+/*
+ * guard_relation.h
+ *	  The user's table behind a guard: its columns, its indexes, and its name in SQL.
+ */
+#ifndef REORG_CATALOG_GUARD_RELATION_H
+#define REORG_CATALOG_GUARD_RELATION_H
+
+#include "catalog/guard.h"
+
+/* How to name a guarded table's rows in SQL. */
+typedef struct GuardSql
+{
+	const char *table;
+	const char *height;
+	const char *hash;		  /* NULL::text in a hashless table */
+	const char *chain_filter; /* a condition, always */
+	Oid height_type;
+	Oid hash_type;
+	bool remote; /* its rows may be on other servers */
+} GuardSql;
+
+extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column);
+extern Oid guard_column_type(const Guard *guard, const char *column,
+							 bool (*is_usable)(Oid type));
+extern GuardSql guard_sql(const Guard *guard);
+extern bool guard_is_cheap_to_probe(const Guard *guard);
+extern bool guard_may_lack_hash(const Guard *guard);
+
+#endif

@@ -1,0 +1,42 @@
+/*
+ * decision.c
+ *	  What fork choice says of a branch, and the rules that all its parts share.
+ */
+#include "postgres.h"
+
+#include "lineage/decision.h"
+
+void
+tids_append(TidList *list, const ItemPointerData *tid)
+{
+	if (list->count == list->capacity)
+	{
+		list->capacity = Max(16, 2 * list->capacity);
+		list->items = list->items
+						  ? repalloc(list->items, list->capacity * sizeof(ItemPointerData))
+						  : palloc(list->capacity * sizeof(ItemPointerData));
+	}
+	list->items[list->count++] = *tid;
+}
+
+void
+check_parent_height(const Header *child, const Header *parent)
+{
+	if (parent->height >= child->height)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("block %s at height %lld is not above its parent",
+							   child->hash.text, (long long) child->height),
+						errdetail("Parent %s is at height %lld.", parent->hash.text,
+								  (long long) parent->height),
+						errhint("Check the order of the hash and parent_hash arguments.")));
+}
+
+/* Over a gap, the true fork may be anywhere below the first header removed. */
+bool
+crosses_mark(const Decision *decision, int64 mark)
+{
+	if (decision->in_backfill)
+		return false;
+	return decision->exact ? decision->fork_height < mark
+						   : decision->lowest_removed <= mark;
+}

@@ -1,0 +1,52 @@
+/*
+ * restore.c
+ *	  Bring back the archived rows of blocks that have returned.
+ */
+#include "postgres.h"
+
+#include "base/attempt.h"
+#include "retract/order.h"
+#include "retract/restore.h"
+#include "state/undo.h"
+
+typedef struct Restoration
+{
+	const Guard *guard;
+	int64 from;
+	int64 to;
+	const bytea *except;
+} Restoration;
+
+static void
+restore_table(void *arg)
+{
+	Restoration *job = arg;
+
+	private_run("SELECT reorg_guard.restore_blocks($1, $2, $3, $4)",
+				SQL_ARGS(int64_arg(job->guard->id), int64_arg(job->from),
+						 int64_arg(job->to), pointer_arg(BYTEAOID, job->except)),
+				NULL, NULL);
+}
+
+/* Bring back the rows of returning blocks, parents first, where that was asked for. */
+void
+tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted)
+{
+	List *guards = guards_in_delete_order(chain);
+
+	for (int i = list_length(guards) - 1; i >= 0; i--)
+	{
+		Guard *guard = list_nth(guards, i);
+		Restoration job = {guard, from, to,
+						   guard->kind == GUARD_HEADERS ? being_inserted : NULL};
+		ErrorData *error = guard->restore ? attempt(restore_table, &job) : NULL;
+
+		if (error != NULL)
+			ereport(WARNING,
+					(errcode(error->sqlerrcode),
+					 errmsg("could not restore rows to %s: %s", guard_table_name(guard),
+							error->message),
+					 errhint("reorg_missing() lists the heights. Load them again, or "
+							 "remove the cause, if you can, and call reorg_restore().")));
+	}
+}
