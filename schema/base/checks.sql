@@ -1,55 +1,5 @@
 
--- What the C code offers to the rest of this script, and small helpers.
---
--- Functions in the schema reorg_guard are private. Unless rights.sql lets others
--- call one, it only runs as the extension's owner with search_path pinned.
-
-CREATE OR REPLACE FUNCTION reorg_guard.hash_key(hash "any") RETURNS bytea
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_hash_key';
-CREATE OR REPLACE FUNCTION reorg_guard.checked_key(hash "any") RETURNS bytea
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_key';
-CREATE OR REPLACE FUNCTION reorg_guard.checked_height(height bigint, what text) RETURNS bigint
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_height';
-
-CREATE OR REPLACE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_chain_id';
-CREATE OR REPLACE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_chain';
-CREATE OR REPLACE FUNCTION reorg_guard.lock_loader(chain text, loader text) RETURNS bigint
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_loader';
-CREATE OR REPLACE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS bigint
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_released_height';
-CREATE OR REPLACE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_waiting_root';
-
-CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
-CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
-CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
-    locking boolean DEFAULT false)
-    RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_as_owner';
-CREATE OR REPLACE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
-
-CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
-    auditing boolean DEFAULT false)
-    RETURNS SETOF reorg_guard.row_group
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_survey';
-CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, ascending_heights bigint[])
-    RETURNS SETOF reorg_guard.row_group
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_survey';
-
-CREATE OR REPLACE FUNCTION reorg_guard.outside_extension(statement text) RETURNS void
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_outside_extension';
-
-CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
-CREATE OR REPLACE FUNCTION reorg_guard.worker_state(chain_id bigint, OUT pid int,
-    OUT last_pass timestamptz, OUT last_error text, OUT node_height bigint,
-    OUT last_poll timestamptz)
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
+-- Checks of arguments, and small helpers.
 
 CREATE OR REPLACE FUNCTION reorg_guard.max_height() RETURNS bigint
     LANGUAGE sql IMMUTABLE RETURN 1::bigint << 62;

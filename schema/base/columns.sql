@@ -1,5 +1,5 @@
 
--- Finding the columns of a user's table.
+-- Reading a user's table in the catalogs: its columns, keys and partitions.
 
 CREATE OR REPLACE FUNCTION reorg_guard.base_type(type oid) RETURNS regtype LANGUAGE sql STABLE AS $$
     WITH RECURSIVE below (type) AS (
@@ -160,4 +160,60 @@ BEGIN
             MESSAGE = format('a view of %s would bypass its row security', tbl),
             HINT = 'Guarding a table with row security needs PostgreSQL 15 or later.';
     END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.operator_sql(operator oid) RETURNS text LANGUAGE sql STABLE
+    RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+            FROM pg_operator WHERE oid = operator);
+
+-- A primary key as SQL: its columns in the image u and in the row t, and their equality.
+CREATE OR REPLACE FUNCTION reorg_guard.key_sql(tbl regclass, OUT columns text,
+    OUT live_columns text, OUT equality text, OUT hashed_operator text)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT string_agg(format('(u.image).%I', a.attname), ', ' ORDER BY place),
+           string_agg(format('t.%I', a.attname), ', ' ORDER BY place),
+           string_agg(format('t.%1$I %2$s (u.image).%1$I', a.attname, op), ' AND ' ORDER BY place),
+           CASE WHEN count(DISTINCT op) = 1 AND bool_and(p.oprcanhash) THEN min(op) END
+    INTO columns, live_columns, equality, hashed_operator
+    FROM pg_index i
+    CROSS JOIN generate_series(0, i.indnkeyatts - 1) place
+    JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[place])
+    JOIN pg_opclass c ON c.oid = i.indclass[place]
+    JOIN pg_amop o ON (o.amopfamily, o.amoplefttype, o.amoprighttype, o.amopstrategy)
+                    = (c.opcfamily, c.opcintype, c.opcintype, 3)
+    JOIN pg_operator p ON p.oid = o.amopopr
+    CROSS JOIN reorg_guard.operator_sql(p.oid) op
+    WHERE i.indrelid = tbl AND i.indisprimary AND i.indimmediate;
+    IF columns IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('state table %s needs a primary key that is not deferrable', tbl),
+            HINT = format('Undo finds rows by it: ALTER TABLE %s ADD PRIMARY KEY (...);', tbl);
+    END IF;
+END $$;
+
+-- The deferrable constraints that a change to a table can reach through foreign
+-- keys, as a list for SET CONSTRAINTS.
+CREATE OR REPLACE FUNCTION reorg_guard.deferrable_constraints(tbl regclass, only_deferred boolean)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    owner oid := relowner FROM pg_class WHERE oid = tbl;
+BEGIN
+    RETURN (
+        WITH RECURSIVE reached (relid) AS (
+            SELECT reorg_guard.members(tbl)::oid
+            UNION
+            SELECT k.conrelid FROM reached r JOIN pg_constraint k ON k.confrelid = r.relid
+            WHERE k.confdeltype IN ('c', 'n', 'd'))
+        SELECT string_agg(DISTINCT format('%s.%I', k.connamespace::regnamespace, k.conname), ', ')
+        FROM reached r
+        JOIN pg_trigger t ON t.tgrelid = r.relid AND t.tgdeferrable
+        JOIN pg_constraint k ON k.oid = t.tgconstraint
+        WHERE (k.condeferred OR NOT only_deferred)
+          AND has_schema_privilege(owner, k.connamespace, 'USAGE')
+          -- The name would also fire another owner's pending trigger, as this owner.
+          AND NOT EXISTS (
+              SELECT FROM pg_constraint namesake JOIN pg_class c ON c.oid = namesake.conrelid
+              WHERE (namesake.conname, namesake.connamespace) = (k.conname, k.connamespace)
+                AND namesake.contype <> 'f' AND c.relowner <> owner));
 END $$;

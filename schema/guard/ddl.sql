@@ -35,9 +35,6 @@ RETURNS void LANGUAGE sql AS $$
     WHERE i.inhrelid = child
 $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.require_fresh_snapshot(relid oid) RETURNS void
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_require_fresh_snapshot';
-
 CREATE OR REPLACE FUNCTION reorg_guard.after_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -110,8 +107,3 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
-CREATE OR REPLACE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_type_change';

@@ -1,45 +1,8 @@
 
 -- Guarding and unguarding tables.
 --
--- Each public function here is a gate in privilege.c: it checks that the caller
+-- Each public function here is a gate in src/base/gate.c: it checks that the caller
 -- owns the table, and calls the private function of the same name.
-
-CREATE OR REPLACE FUNCTION reorg_guard.track_header() RETURNS trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_track_header';
-
--- A table's guard. The chain may be left out unless several share the table.
-CREATE OR REPLACE FUNCTION reorg_guard.guard_of(tbl regclass, chain text) RETURNS reorg_guard.guard
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    wanted bigint := CASE WHEN chain IS NOT NULL THEN reorg_guard.chain_id(chain) END;
-    guards reorg_guard.guard[] := ARRAY(
-        SELECT g FROM reorg_guard.guard g
-        WHERE g.tbl = guard_of.tbl AND g.active AND g.chain_id = coalesce(wanted, g.chain_id));
-BEGIN
-    PERFORM reorg_guard.require(tbl, 'tbl');
-    IF cardinality(guards) = 0 THEN
-        RAISE undefined_object USING
-            MESSAGE = format('%s is not guarded%s', tbl, ' on chain "' || chain || '"'),
-            HINT = 'reorg_tables lists the guarded tables; name the table, not its view.';
-    ELSIF cardinality(guards) > 1 THEN
-        RAISE ambiguous_parameter USING MESSAGE = format('several chains share %s', tbl),
-            HINT = 'Say which, with chain => ''...''.';
-    END IF;
-    RETURN guards[1];
-END $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.chain_name(chain_id bigint) RETURNS text LANGUAGE sql STABLE
-    RETURN (SELECT name FROM reorg_guard.chain WHERE id = chain_id);
-
--- As guard_of(), holding its chain's lock.
-CREATE OR REPLACE FUNCTION reorg_guard.lock_guard(tbl regclass, chain text)
-RETURNS reorg_guard.guard
-LANGUAGE plpgsql AS $$
-BEGIN
-    chain := reorg_guard.chain_name((reorg_guard.guard_of(tbl, chain)).chain_id);
-    PERFORM reorg_guard.lock_chain(chain);
-    RETURN reorg_guard.guard_of(tbl, chain);
-END $$;
 
 -- What every kind of guard begins with.
 CREATE OR REPLACE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char",
@@ -201,18 +164,6 @@ BEGIN
     RETURN g;
 END $$;
 
--- It fires under session_replication_role = replica too, which bulk loaders set.
-CREATE OR REPLACE FUNCTION reorg_guard.add_trigger(g reorg_guard.guard, tbl regclass, purpose text,
-    event text, level text, function text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    name text := format('reorg_guard_%s_%s', purpose, g.id);
-BEGIN
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s '
-                   'EXECUTE FUNCTION reorg_guard.%I(%s)', name, event, tbl, level, function, g.id);
-    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tbl, name);
-END $$;
-
 CREATE OR REPLACE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
     hash_column name, chain_column name, chain_value text, loader text, restore boolean,
     view_name name)
@@ -279,6 +230,40 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain t
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_track_headers IS
     'guard a table of blocks, and record lineage from what is inserted into it';
+
+CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
+    undo_blocks int, view_name name)
+RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
+    changes constant text := 'AFTER INSERT OR UPDATE OR DELETE';
+BEGIN
+    PERFORM reorg_guard.require(loader, 'loader'), reorg_guard.key_sql(tbl),
+            reorg_guard.check_value(undo_blocks, 'undo_blocks', undo_blocks >= 0, '0 or more');
+    IF reorg_guard.has_foreign_members(tbl) OR reorg_guard.is_distributed(tbl)
+       OR (SELECT relkind = 'r' AND count(*) > 1 FROM pg_class, reorg_guard.members(tbl)
+           WHERE oid = tbl GROUP BY relkind) THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('cannot capture every change to %s', tbl),
+            HINT = 'A state table must be an ordinary or partitioned table on this server.';
+    END IF;
+
+    g.undo_blocks := undo_blocks;
+    g.undo_height := position FROM reorg_guard.loader_position WHERE id = g.loader_id;
+    g.undo_batch := nextval('reorg_guard.batch_id_seq');
+    g := reorg_guard.install_guard(g);
+
+    PERFORM reorg_guard.add_trigger(g, tbl, 'capture', changes, 'ROW', 'capture'),
+            reorg_guard.add_trigger(g, tbl, 'flush', changes, 'STATEMENT', 'capture');
+    PERFORM reorg_guard.refuse_truncate(g, m) FROM reorg_guard.members(tbl) m;
+    RETURN g.view;
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
+    loader text, undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
+    'guard a table that is updated in place, and return its view as of the lag';
 
 -- The archive stays, and so do the holes: guarding again does not fill them.
 CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$

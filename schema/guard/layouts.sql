@@ -1,5 +1,5 @@
 
--- Keeping saved rows readable while their table's columns and types change. See src/layout.c.
+-- Keeping saved rows readable while their table's columns and types change. See catalog/layout.c.
 
 CREATE OR REPLACE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURNS text[]
     LANGUAGE sql IMMUTABLE
@@ -57,9 +57,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.default_varies(tbl regclass, attnum smallint) RETURNS boolean
-    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_default_varies';
-
 -- What a table's rows got from ADD COLUMN, as text.
 CREATE OR REPLACE FUNCTION reorg_guard.added_value(g reorg_guard.guard, a pg_attribute) RETURNS text
 LANGUAGE plpgsql SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres
@@ -98,7 +95,7 @@ BEGIN
 END $$;
 
 -- Saved rows get the value that the table's own rows got. It is noted now, because the
--- default may change and a rewrite forgets it. row_decode.c computes generated columns.
+-- default may change and a rewrite forgets it. image/decode.c computes generated columns.
 CREATE OR REPLACE FUNCTION reorg_guard.note_added_columns(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -176,9 +173,6 @@ LANGUAGE sql STABLE AS $$
     FROM reorg_guard.guard g JOIN pg_attribute a ON a.attrelid = g.tbl
     WHERE a.atttypid IN (TABLE holder) ORDER BY g.id
 $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.await_writers(tbl regclass) RETURNS void
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_await_writers';
 
 -- An enum's label was renamed or, with NULL labels, a composite gained or lost a field.
 CREATE OR REPLACE FUNCTION reorg_guard.follow_type_change(changed regtype, old_label text,

@@ -21,32 +21,6 @@ LANGUAGE sql STABLE AS $$
            IS NOT TRUE
 $$;
 
--- The deferrable constraints that a change to a table can reach through foreign
--- keys, as a list for SET CONSTRAINTS.
-CREATE OR REPLACE FUNCTION reorg_guard.deferrable_constraints(tbl regclass, only_deferred boolean)
-RETURNS text LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    owner oid := relowner FROM pg_class WHERE oid = tbl;
-BEGIN
-    RETURN (
-        WITH RECURSIVE reached (relid) AS (
-            SELECT reorg_guard.members(tbl)::oid
-            UNION
-            SELECT k.conrelid FROM reached r JOIN pg_constraint k ON k.confrelid = r.relid
-            WHERE k.confdeltype IN ('c', 'n', 'd'))
-        SELECT string_agg(DISTINCT format('%s.%I', k.connamespace::regnamespace, k.conname), ', ')
-        FROM reached r
-        JOIN pg_trigger t ON t.tgrelid = r.relid AND t.tgdeferrable
-        JOIN pg_constraint k ON k.oid = t.tgconstraint
-        WHERE (k.condeferred OR NOT only_deferred)
-          AND has_schema_privilege(owner, k.connamespace, 'USAGE')
-          -- The name would also fire another owner's pending trigger, as this owner.
-          AND NOT EXISTS (
-              SELECT FROM pg_constraint namesake JOIN pg_class c ON c.oid = namesake.conrelid
-              WHERE (namesake.conname, namesake.connamespace) = (k.conname, k.connamespace)
-                AND namesake.contype <> 'f' AND c.relowner <> owner));
-END $$;
-
 CREATE OR REPLACE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'warning',

@@ -2,12 +2,6 @@
 -- Manifests: finding loss, duplication, corruption and reordering, block by block.
 -- All of this runs with the caller's own rights, on guarded tables and others.
 
-CREATE OR REPLACE FUNCTION reorg_guard.row_digest(VARIADIC "any") RETURNS bigint
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_row_digest';
-CREATE OR REPLACE FUNCTION reorg_guard.block_digest_step(internal, bigint, bigint) RETURNS internal
-    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_step';
-CREATE OR REPLACE FUNCTION reorg_guard.block_digest_final(internal) RETURNS bigint[]
-    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_final';
 CREATE OR REPLACE AGGREGATE reorg_guard.block_digest(content bigint, place bigint) (
     STYPE = internal, SSPACE = 4096,
     SFUNC = reorg_guard.block_digest_step, FINALFUNC = reorg_guard.block_digest_final

@@ -1,25 +1,5 @@
 
--- Each chain's state, and each table's counts.
-
--- Released rows of replaced blocks that are still in a table. With retraction off, those
--- in a gap count too: they are shown beside whatever was loaded in their place.
-CREATE OR REPLACE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    shown_in_gaps bigint := CASE retraction WHEN 'off' THEN reorg_guard.released_height(id)
-                                            ELSE -1 END
-                            FROM reorg_guard.chain WHERE id = g.chain_id;
-    heights bigint[] := ARRAY(
-        SELECT DISTINCT height FROM reorg_guard.header
-        WHERE chain_id = g.chain_id AND status <> 'c'
-          AND (released OR status = 'x' AND height <= shown_in_gaps) ORDER BY 1);
-BEGIN
-    RETURN coalesce(sum(s.rows), 0) FROM reorg_guard.survey(g.id, heights) s
-    WHERE s.superseded AND s.released
-       OR NOT s.disproved AND NOT s.proven AND s.height <= shown_in_gaps
-          AND (SELECT status = 'x' FROM reorg_guard.header
-               WHERE (chain_id, key) = (g.chain_id, s.key));
-END $$;
+-- Each chain's state.
 
 CREATE OR REPLACE FUNCTION reorg_guard.shows_orphans(g reorg_guard.guard) RETURNS boolean
 LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
@@ -188,54 +168,3 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
                                reorg_guard.worker_state(c.id) AS worker OFFSET 0) derived;
 COMMENT ON VIEW @extschema@.reorg_status IS
     'each chain''s state, what to do about it, and its settings';
-
-CREATE OR REPLACE FUNCTION reorg_guard.may_read(tbl regclass) RETURNS boolean LANGUAGE sql STABLE
-    RETURN has_table_privilege(tbl, 'SELECT') AND NOT row_security_active(tbl);
-
-CREATE OR REPLACE FUNCTION reorg_guard.live_counts(tbl regclass, chain text, OUT held bigint,
-    OUT orphaned bigint)
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
-    keeps_released boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
-BEGIN
-    SELECT coalesce(sum(s.rows), 0) INTO held
-    FROM (SELECT * FROM reorg_guard.survey(g.id, reorg_guard.released_height(g.chain_id) + 1,
-                                           reorg_guard.max_height())
-          UNION ALL
-          SELECT * FROM reorg_guard.survey(g.id, NULL, NULL)) s
-    WHERE NOT s.superseded AND NOT (keeps_released AND s.released);
-    orphaned := reorg_guard.orphaned_rows(g);
-END $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.reorg_live_counts(tbl regclass, chain text, OUT held bigint,
-    OUT orphaned bigint)
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
-
-CREATE OR REPLACE FUNCTION @extschema@.reorg_row_counts(chain text DEFAULT NULL)
-RETURNS SETOF @extschema@.reorg_table_counts
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    counts @extschema@.reorg_table_counts;
-BEGIN
-    PERFORM reorg_guard.check_chain(chain);
-    FOR counts IN SELECT t.chain, t.tbl, NULL, NULL, t.corrected, t.discarded
-                  FROM @extschema@.reorg_tables t
-                  WHERE t.chain = coalesce($1, t.chain) AND t.kind <> 'state'
-                  ORDER BY t.chain, t.tbl::text
-    LOOP
-        BEGIN
-            IF reorg_guard.may_read(counts.tbl) THEN
-                SELECT * INTO counts.held, counts.orphaned
-                FROM reorg_guard.reorg_live_counts(counts.tbl, counts.chain);
-            END IF;
-        EXCEPTION WHEN OTHERS THEN
-            -- One table, or one of its shards, must not silence the metrics.
-            RAISE WARNING USING ERRCODE = SQLSTATE,
-                MESSAGE = format('could not count the rows of %s: %s', counts.tbl, SQLERRM);
-        END;
-        RETURN NEXT counts;
-    END LOOP;
-END $$;
-COMMENT ON FUNCTION @extschema@.reorg_row_counts IS
-    'each table''s held, orphaned, corrected and discarded rows';

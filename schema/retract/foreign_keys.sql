@@ -4,10 +4,6 @@
 -- Each table is read as its own owner, who may have no rights on the other, so the
 -- keys travel between the two as JSON.
 
-CREATE OR REPLACE FUNCTION reorg_guard.operator_sql(operator oid) RETURNS text LANGUAGE sql STABLE
-    RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
-            FROM pg_operator WHERE oid = operator);
-
 -- A foreign key's values in "source" rows, as JSON that matching_sql() reads.
 CREATE OR REPLACE FUNCTION reorg_guard.references_json(tbl regclass, columns smallint[],
     prefix text, source text)
@@ -32,13 +28,6 @@ RETURNS text LANGUAGE sql STABLE AS $$
     FROM unnest(k.confkey, k.conkey, k.conpfeqop) WITH ORDINALITY pair (above, below, op, place)
     JOIN reorg_guard.columns(k.confrelid) p ON p.number = pair.above
     JOIN reorg_guard.columns(k.conrelid) c ON c.number = pair.below
-$$;
-
--- The guards of a table, or of one that it is a partition of.
-CREATE OR REPLACE FUNCTION reorg_guard.guards_over(tbl regclass) RETURNS SETOF reorg_guard.guard
-LANGUAGE sql STABLE AS $$
-    SELECT * FROM reorg_guard.guard g
-    WHERE g.active AND (g.tbl = $1 OR g.tbl IN (SELECT pg_partition_ancestors($1)))
 $$;
 
 -- Finds a row of an append-only table that referred to the row $1, and does not refer to

@@ -2,7 +2,7 @@
  * layout.c
  *	  The columns that row images were written with.
  *
- * Images are matched to a table's present columns by name. schema/layouts.sql
+ * Images are matched to a table's present columns by name. schema/guard/layouts.sql
  * keeps the names current, and notes what a new column held and which enum
  * labels were renamed.
  */

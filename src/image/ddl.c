@@ -1,6 +1,6 @@
 /*
  * ddl.c
- *	  What SQL cannot find out about changes to a table, chiefly for schema/ddl.sql.
+ *	  What SQL cannot find out about changes to a table, chiefly for schema/guard/ddl.sql.
  */
 #include "postgres.h"
 

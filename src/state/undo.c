@@ -2,7 +2,7 @@
  * undo.c
  *	  Take a state table back through its undo log.
  *
- * The statements are in schema/state.sql. Ordinary triggers and foreign keys are
+ * The statements are in schema/retract/undo.sql. Ordinary triggers and foreign keys are
  * silent while they run: the table returns to a state that it was in, and whatever
  * its triggers wrote then has its own undo. Keys to other loaders' tables are
  * checked afterwards.
@@ -54,7 +54,7 @@ undo_batches(const Guard *guard, Int64List batches)
 
 	guc_level = NewGUCNestLevel();
 	set_local("session_replication_role", "replica");
-	private_run("SELECT reorg_guard.undo($1, $2)",
+	private_run("SELECT reorg_guard.undo_batches($1, $2)",
 				SQL_ARGS(int64_arg(guard->id), int64s_arg(batches)), NULL, NULL);
 	AtEOXact_GUC(false, guc_level);
 }

@@ -1,0 +1,95 @@
+
+-- A view's condition in built-in SQL.
+
+CREATE OR REPLACE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard)
+    RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN coalesce(quote_ident(g.hash_column), 'NULL::pg_catalog.text');
+
+-- Heights that parent links skip, of those given.
+CREATE OR REPLACE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(int8range(h.parent_height + 1, h.height)), '{}') * heights
+    FROM unnest(heights) r, LATERAL (
+        SELECT * FROM reorg_guard.header h
+        WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= lower(r) AND h.height < upper(r)
+        UNION ALL
+        (SELECT * FROM reorg_guard.header h
+         WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= upper(r)
+         ORDER BY h.height LIMIT 1)) h
+    WHERE h.parent_height < h.height - 1
+$$;
+
+-- The workers of a Citus cluster cannot read lineage. So for a distributed table
+-- the coordinator works out, once in each query, the heights at which a hash must
+-- be checked and the hashes to show there, and the rest is built-in SQL.
+
+CREATE OR REPLACE FUNCTION reorg_guard.checked_heights(guard_id bigint) RETURNS int8multirange
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
+    released bigint := reorg_guard.released_height(g.chain_id);
+    doubtful int8multirange := multirange(reorg_guard.span(g.verified_height + 1, released))
+        + (SELECT coalesce(range_agg(reorg_guard.span(height, height)), '{}')
+           FROM reorg_guard.header WHERE chain_id = g.chain_id AND status <> 'c');
+BEGIN
+    RETURN reorg_guard.skipped_heights(g.chain_id, doubtful)
+        + multirange(reorg_guard.span(released + 1, reorg_guard.view_bound(guard_id)))
+        + (SELECT coalesce(range_agg(reorg_guard.span(h.height, h.height)), '{}')
+           FROM unnest(doubtful) r JOIN reorg_guard.header h
+             ON h.chain_id = g.chain_id AND h.status = 'c'
+            AND h.height >= lower(r) AND h.height < upper(r));
+END $$;
+
+-- Has a key 'height:hash' for each row to show at a checked height.
+CREATE OR REPLACE FUNCTION reorg_guard.shown_hashes(guard_id bigint) RETURNS jsonb
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
+    keeps_released boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
+    released_height bigint := reorg_guard.released_height(g.chain_id);
+BEGIN
+    RETURN (
+        WITH shown AS (
+            SELECT h.* FROM unnest(reorg_guard.checked_heights(guard_id)) r
+            JOIN reorg_guard.header h ON h.chain_id = g.chain_id AND h.status = 'c'
+                                     AND h.height >= lower(r) AND h.height < upper(r)
+            WHERE h.height <= released_height OR keeps_released AND h.released
+            UNION ALL
+            SELECT * FROM reorg_guard.header h
+            WHERE keeps_released AND h.chain_id = g.chain_id AND h.status <> 'c' AND h.released)
+        SELECT coalesce(jsonb_object_agg(height || ':' || spelling, true), '{}')
+        FROM (SELECT height, CASE get_byte(key, 0)
+                             WHEN 0 THEN 'x' || ltrim(encode(substr(key, 2), 'hex'), '0')
+                             ELSE 'v' || hash END AS spelling
+              FROM shown
+              UNION ALL
+              SELECT height, '' FROM shown
+              WHERE status = 'c' AND height <= released_height
+                AND NOT (g.pending_by_height
+                         AND height BETWEEN g.pending_from AND g.pending_to)) s);
+END $$;
+
+-- A query for one shard is sent to it whole, except for subqueries over a local table.
+CREATE OR REPLACE FUNCTION reorg_guard.on_coordinator() RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN 'FROM pg_catalog.pg_am LIMIT 1';
+
+CREATE OR REPLACE FUNCTION reorg_guard.plain_condition(g reorg_guard.guard) RETURNS text
+LANGUAGE sql STABLE AS $body$
+    SELECT format($$%1$I >= 0 AND CASE
+            WHEN %1$I::bigint <@ (SELECT reorg_guard.checked_heights(%2$s) %4$s)
+            THEN (SELECT reorg_guard.shown_hashes(%2$s) %4$s)
+                 ? (%1$I::bigint::text || ':' || coalesce(%3$s, ''))
+            ELSE %1$I <= (SELECT reorg_guard.view_bound(%2$s) %4$s) END$$,
+        g.height_column, g.id,
+        format(CASE (SELECT type FROM reorg_guard.columns(g.tbl) WHERE name = g.hash_column)
+               WHEN 'bytea'::regtype THEN $$CASE WHEN length(%1$s) = 0 THEN ''
+                   WHEN encode(%1$s, 'escape') ~ '^0[xX][0-9a-fA-F]+$'
+                   THEN 'x' || ltrim(lower(substr(encode(%1$s, 'escape'), 3)), '0')
+                   ELSE 'x' || ltrim(encode(%1$s, 'hex'), '0') END$$
+               ELSE $$CASE WHEN %1$s::text ~ E'^([0\\\\][xX])?$' THEN ''
+                   WHEN %1$s::text ~ E'^([0\\\\][xX])?[0-9a-fA-F]+$'
+                   THEN 'x' || ltrim(lower(regexp_replace(%1$s::text, '^.[xX]', '')), '0')
+                   ELSE 'v' || %1$s::text END$$ END,
+               reorg_guard.hash_sql(g)),
+        reorg_guard.on_coordinator())
+$body$;

@@ -1,0 +1,104 @@
+
+-- What the C code offers to the rest of this script, and to generated views and triggers.
+--
+-- Functions in the schema reorg_guard are private. Unless finish/rights.sql lets others
+-- call one, it only runs as the extension's owner with search_path pinned.
+
+-- Arguments, chains and users' tables.
+
+CREATE OR REPLACE FUNCTION reorg_guard.hash_key(hash "any") RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_hash_key';
+CREATE OR REPLACE FUNCTION reorg_guard.checked_key(hash "any") RETURNS bytea
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_key';
+CREATE OR REPLACE FUNCTION reorg_guard.checked_height(height bigint, what text) RETURNS bigint
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_height';
+CREATE OR REPLACE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_chain_id';
+CREATE OR REPLACE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_chain';
+CREATE OR REPLACE FUNCTION reorg_guard.lock_loader(chain text, loader text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_loader';
+CREATE OR REPLACE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS bigint
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_released_height';
+CREATE OR REPLACE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_waiting_root';
+CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
+CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
+CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
+    locking boolean DEFAULT false)
+    RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_as_owner';
+CREATE OR REPLACE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
+CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
+    auditing boolean DEFAULT false)
+    RETURNS SETOF reorg_guard.row_group
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_survey';
+CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, ascending_heights bigint[])
+    RETURNS SETOF reorg_guard.row_group
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_survey';
+CREATE OR REPLACE FUNCTION reorg_guard.archived_rows(template anyelement, guard_id bigint,
+    chunk_ids bigint[])
+    RETURNS SETOF anyelement LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_archived_rows';
+
+CREATE OR REPLACE FUNCTION reorg_guard.outside_extension(statement text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_outside_extension';
+CREATE OR REPLACE FUNCTION reorg_guard.sweep(chain text, from_height bigint) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_sweep';
+CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
+CREATE OR REPLACE FUNCTION reorg_guard.worker_state(chain_id bigint, OUT pid int,
+    OUT last_pass timestamptz, OUT last_error text, OUT node_height bigint,
+    OUT last_poll timestamptz)
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
+
+-- Users' views and triggers name these, so every later release must keep them.
+
+CREATE OR REPLACE FUNCTION reorg_guard.shows_support(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_shows_support';
+CREATE OR REPLACE FUNCTION reorg_guard.shows(guard_id bigint, height "any", hash "any")
+    RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.shows_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_shows';
+CREATE OR REPLACE FUNCTION reorg_guard.disproved(guard_id bigint, height "any", hash "any")
+    RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_disproved';
+CREATE OR REPLACE FUNCTION reorg_guard.view_bound(guard_id bigint) RETURNS bigint
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_view_bound';
+
+CREATE OR REPLACE FUNCTION reorg_guard.track_header() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_track_header';
+
+CREATE OR REPLACE FUNCTION reorg_guard.capture() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_capture';
+CREATE OR REPLACE FUNCTION reorg_guard.undo_images(template anyelement, guard_id bigint,
+    batch_ids bigint[])
+    RETURNS TABLE (batch bigint, command bigint, existed boolean, image anyelement)
+    LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'reorg_guard_undo_images';
+
+-- For the event triggers.
+
+CREATE OR REPLACE FUNCTION reorg_guard.default_varies(tbl regclass, attnum smallint) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_default_varies';
+CREATE OR REPLACE FUNCTION reorg_guard.present_columns(tbl regclass) RETURNS name[]
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_present_columns';
+CREATE OR REPLACE FUNCTION reorg_guard.await_writers(tbl regclass) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_await_writers';
+
+CREATE OR REPLACE FUNCTION reorg_guard.require_fresh_snapshot(relid oid) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_require_fresh_snapshot';
+CREATE OR REPLACE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
+CREATE OR REPLACE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_type_change';
+
+-- For manifests.
+
+CREATE OR REPLACE FUNCTION reorg_guard.row_digest(VARIADIC "any") RETURNS bigint
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_row_digest';
+CREATE OR REPLACE FUNCTION reorg_guard.block_digest_step(internal, bigint, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_step';
+CREATE OR REPLACE FUNCTION reorg_guard.block_digest_final(internal) RETURNS bigint[]
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_final';

@@ -1,0 +1,126 @@
+
+-- The rows that a table had on any recorded branch.
+
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_bookmark(problem text, hint text) RETURNS void
+    LANGUAGE sql STABLE
+    RETURN reorg_guard.fail('55000', 'cannot read as of that block: ' || problem, hint);
+
+CREATE OR REPLACE FUNCTION reorg_guard.branch_to(chain_id bigint, key bytea)
+RETURNS reorg_guard.branch
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    branch reorg_guard.branch;
+BEGIN
+    WITH RECURSIVE down AS (
+        SELECT h.* FROM reorg_guard.header h WHERE (h.chain_id, h.key) = ($1, $2)
+        UNION ALL
+        SELECT below.* FROM down d, LATERAL (
+            SELECT * FROM reorg_guard.header h
+            WHERE h.chain_id = $1 AND h.key IN (d.parent_key, d.prior_key) AND h.height < d.height
+            ORDER BY h.key = d.parent_key DESC LIMIT 1) below
+        WHERE d.status <> 'c')
+    SELECT max(d.height) FILTER (WHERE d.status = 'c'), max(d.height),
+           coalesce(array_agg(d.key) FILTER (WHERE d.status <> 'c'), '{}')
+    INTO branch FROM down d;
+
+    IF branch.top IS NULL THEN
+        RAISE undefined_object USING MESSAGE = 'cannot read as of that block: it is not recorded',
+            HINT = 'Check the hash against reorg_blocks. Headers past keep_blocks are pruned.';
+    ELSIF branch.base IS NULL THEN
+        PERFORM reorg_guard.refuse_bookmark('its branch does not link to the recorded chain',
+                                            'Record its ancestors, which may have been pruned.');
+    END IF;
+    RETURN branch;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.rows_as_of(g reorg_guard.guard, branch reorg_guard.branch)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    chunks record;
+BEGIN
+    SELECT array_agg(id ORDER BY id) AS ids, bool_or(purged) AS purged
+    INTO chunks FROM reorg_guard.chunks_of_branch(g, branch, 0);
+    IF chunks.purged THEN
+        PERFORM reorg_guard.refuse_bookmark('rows of its branch were purged from the archive',
+                                            'Only a backup from before reorg_purge() has them.');
+    ELSIF (SELECT retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id) AND EXISTS (
+        SELECT FROM reorg_guard.header h
+        WHERE h.chain_id = g.chain_id AND h.key = ANY (branch.keys) AND h.parent_key IS NULL) THEN
+        PERFORM reorg_guard.refuse_bookmark('its branch has gaps, and retraction is off',
+            'Rows in a gap can be placed only when they are retracted.');
+    END IF;
+
+    -- On a sharded table, the rows must come here before lineage can judge them.
+    RETURN format('WITH live AS %s MATERIALIZED (SELECT * FROM %s WHERE %s AND %4$I <= %5$s) '
+                  'SELECT * FROM live WHERE CASE WHEN %4$I <= %6$s '
+                  'THEN NOT reorg_guard.disproved(%7$s, %4$I, %8$s) '
+                  'ELSE reorg_guard.hash_key(%8$s) = ANY (%9$L::bytea[]) END UNION ALL %10$s',
+                  CASE WHEN NOT reorg_guard.is_distributed(g.tbl) THEN 'NOT' END,
+                  g.tbl, reorg_guard.chain_filter(g.id), g.height_column, branch.top, branch.base,
+                  g.id, reorg_guard.hash_sql(g), branch.keys,
+                  reorg_guard.archive_sql(g, chunks.ids));
+END $$;
+
+-- The undo log is one line of history, undos included. Find the last batch that
+-- ended on the branch, and take back everything since.
+CREATE OR REPLACE FUNCTION reorg_guard.state_as_of(g reorg_guard.guard, branch reorg_guard.branch)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    moment reorg_guard.batch := b FROM reorg_guard.batch b
+        WHERE b.loader_id = g.loader_id AND b.to_height <= branch.top
+          AND (reorg_guard.height_on(branch, g.chain_id, b.to_key) IS NOT NULL
+               OR NOT b.undone AND b.to_height <= branch.base)
+          AND NOT (b.undone AND b.id <= g.undo_batch AND b.to_height <= branch.base)
+        ORDER BY b.to_height DESC, b.id DESC LIMIT 1;
+    first_height bigint := l.first_height FROM reorg_guard.loader l WHERE l.id = g.loader_id;
+    since record;
+BEGIN
+    SELECT coalesce(array_agg(b.id), '{}') AS ids, bool_and(b.logged) AS logged INTO since
+    FROM reorg_guard.batch b
+    WHERE b.loader_id = g.loader_id AND b.id > greatest(moment.id, g.undo_batch);
+
+    -- An older moment will do only if it is the very state at which the log begins.
+    IF NOT since.logged OR coalesce(moment.id, 0) <= g.undo_batch
+       AND (moment.undone OR branch.base < g.undo_height - 1 AND g.undo_height > first_height) THEN
+        PERFORM reorg_guard.refuse_bookmark(
+            format('the undo log of %s does not reach back to it', g.tbl),
+            'A state table keeps undo_blocks of history, and none below the finalized block.');
+    END IF;
+    RETURN reorg_guard.state_query(g, quote_literal(since.ids));
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.as_of_query(tbl regclass, key bytea, chain text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
+    branch reorg_guard.branch := reorg_guard.branch_to(g.chain_id, key);
+BEGIN
+    IF reorg_guard.present_columns(tbl) <> ARRAY(SELECT name FROM reorg_guard.columns(tbl)) THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('%s was altered after this snapshot was taken', tbl),
+            HINT = 'Retry the transaction.';
+    END IF;
+    RETURN CASE g.kind WHEN 's' THEN reorg_guard.state_as_of(g, branch)
+                       ELSE reorg_guard.rows_as_of(g, branch) END;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.reorg_as_of_query(tbl regclass, key bytea, chain text)
+    RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_reader_gate';
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_as_of(tbl anyelement, hash text,
+    chain text DEFAULT NULL)
+RETURNS SETOF anyelement LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY EXECUTE reorg_guard.reorg_as_of_query(
+        reorg_guard.table_of_type(pg_typeof(tbl)), reorg_guard.checked_key(hash), chain);
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_as_of(tbl anyelement, hash bytea,
+    chain text DEFAULT NULL)
+RETURNS SETOF anyelement LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY EXECUTE reorg_guard.reorg_as_of_query(
+        reorg_guard.table_of_type(pg_typeof(tbl)), reorg_guard.checked_key(hash), chain);
+END $$;
+SELECT reorg_guard.describe('reorg_as_of',
+    'the rows of a table, named as NULL::table, on the branch that ends at a block');

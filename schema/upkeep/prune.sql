@@ -1,0 +1,111 @@
+
+-- Forgetting the headers, batches and undo that nothing needs.
+
+-- A walk is abandoned once the head has moved on, and it has grown old or deep.
+CREATE OR REPLACE FUNCTION reorg_guard.expire_walks(c reorg_guard.chain, tip bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    lowest bigint;
+BEGIN
+    SELECT min(height) INTO lowest FROM reorg_guard.header
+    WHERE chain_id = c.id AND status = 'w' AND NOT c.waiting
+    HAVING now() - max(seen_at) > c.stale_after OR max(height) <= tip - reorg_guard.sweep_depth();
+    IF lowest IS NOT NULL THEN
+        DELETE FROM reorg_guard.header WHERE chain_id = c.id AND status = 'w';
+
+        -- The view compared hashes at those heights only because they were contested.
+        UPDATE reorg_guard.guard SET verified_height = lowest - 1
+        WHERE chain_id = c.id AND active AND verified_height >= lowest;
+    END IF;
+END $$;
+
+-- Undo is kept for undo_blocks, and for every batch that the view still takes back.
+CREATE OR REPLACE FUNCTION reorg_guard.prune_undo(g reorg_guard.guard) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    horizon bigint := least(position - 1 - g.undo_blocks, reorg_guard.released_height(g.chain_id))
+                      FROM reorg_guard.loader_position WHERE id = g.loader_id;
+    last reorg_guard.batch := b FROM reorg_guard.batch b
+        WHERE b.loader_id = g.loader_id AND NOT b.undone AND b.to_height <= horizon
+        ORDER BY b.to_height DESC LIMIT 1;
+BEGIN
+    IF last.id > g.undo_batch THEN
+        DELETE FROM reorg_guard.undo WHERE guard_id = g.id AND batch_id <= last.id;
+        UPDATE reorg_guard.guard SET undo_batch = last.id, undo_height = last.to_height + 1
+        WHERE id = g.id;
+    END IF;
+END $$;
+
+-- Headers from this height up are needed, however many that is.
+CREATE OR REPLACE FUNCTION reorg_guard.lowest_needed(c reorg_guard.chain) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT least(
+        reorg_guard.verified_height(c.id) + 1,
+        (SELECT min(position) - 1 FROM reorg_guard.loader_position WHERE chain_id = c.id),
+        (SELECT max(height) FROM reorg_guard.header
+         WHERE chain_id = c.id AND status = 'c' AND height <= reorg_guard.released_height(c.id)),
+        (SELECT start_height FROM reorg_guard.follower WHERE chain_id = c.id AND NOT backfilled))
+$$;
+
+-- Returns how many it deleted, which is at most one step's worth.
+CREATE OR REPLACE FUNCTION reorg_guard.prune_headers(c reorg_guard.chain, tip bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    step constant int := 20000;
+    oldest_kept bigint;
+    horizon bigint;
+    pruned bigint;
+BEGIN
+    IF tip < greatest(c.keep_blocks, c.next_prune_height) THEN
+        RETURN 0;
+    END IF;
+    SELECT height INTO oldest_kept FROM reorg_guard.header WHERE chain_id = c.id AND status = 'c'
+    ORDER BY height DESC OFFSET c.keep_blocks - 1 LIMIT 1;
+    horizon := least(coalesce(oldest_kept, 0), reorg_guard.lowest_needed(c));
+
+    DELETE FROM reorg_guard.header WHERE ctid = ANY (ARRAY(
+        SELECT h.ctid FROM reorg_guard.header h
+        WHERE h.chain_id = c.id AND h.status = 'c' AND h.height < horizon AND NOT EXISTS (
+            SELECT FROM reorg_guard.header rival
+            WHERE rival.chain_id = c.id AND rival.status <> 'c'
+              AND rival.height BETWEEN coalesce(h.parent_height + 1, h.height) AND h.height
+            OFFSET 0)
+        ORDER BY h.height LIMIT step));
+    GET DIAGNOSTICS pruned = ROW_COUNT;
+
+    -- An undone batch is what tells reorg_as_of() that a branch's state is out of reach.
+    DELETE FROM reorg_guard.batch b USING reorg_guard.loader l
+    WHERE l.chain_id = c.id AND b.loader_id = l.id AND b.to_height < horizon AND pruned > 0
+      AND NOT (b.undone AND b.to_key IS NOT NULL)
+      AND b.id < ALL (SELECT g.undo_batch FROM reorg_guard.guard g
+                      WHERE g.loader_id = l.id AND g.kind = 's');
+
+    -- Counting a million headers is slow, so next time wait for 1% more.
+    IF pruned < step AND c.keep_blocks >= 10000 AND horizon = coalesce(oldest_kept, 0) THEN
+        c.next_prune_height := tip + c.keep_blocks / 100;
+    END IF;
+    UPDATE reorg_guard.chain
+    SET pruned_blocks = pruned_blocks + pruned, next_prune_height = c.next_prune_height
+    WHERE id = c.id AND (pruned > 0 OR next_prune_height <> c.next_prune_height);
+    RETURN pruned;
+END $$;
+
+-- Called with the chain's lock until it returns 0.
+CREATE OR REPLACE FUNCTION reorg_guard.prune(chain_id bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = chain_id;
+    tip bigint := reorg_guard.tip_height(chain_id);
+    g reorg_guard.guard;
+BEGIN
+    PERFORM reorg_guard.expire_walks(c, tip);
+    FOR g IN SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active LOOP
+        IF g.kind = 's' THEN
+            PERFORM reorg_guard.prune_undo(g);
+        ELSIF EXISTS (SELECT FROM reorg_guard.hole WHERE guard_id = g.id)
+              AND reorg_guard.cheap_to_probe(g.id) THEN
+            PERFORM reorg_guard.settle_holes(g);
+        END IF;
+    END LOOP;
+    RETURN reorg_guard.prune_headers(c, tip);
+END $$;
