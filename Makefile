@@ -5,12 +5,17 @@ HERE := $(dir $(firstword $(MAKEFILE_LIST)))
 SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
-# An install and an update run the same replaceable files, in this order.
-REPLACEABLE = base/checks chain/chains chain/lineage chain/loaders base/columns \
-	guard/preflight guard/views guard/guards retract/foreign_keys retract/undo retract/holes \
-	retract/archive upkeep/sweep chain/follow guard/layouts guard/ddl report/status report/lag \
-	report/audit report/manifest report/metrics finish/old_dumps finish/rights \
-	finish/event_triggers
+# A folder calls only those before it, which scripts/check-layers enforces.
+C_LAYERS = base catalog verdict image read state retract lineage api node follow worker
+
+# An install and an update run these same files, in this order. So too for their folders.
+REPLACEABLE = kernel/c base/checks base/columns \
+	$(addprefix chain/,chains lineage loaders follow) \
+	$(addprefix guard/,lookup state_query predicate_sql views preflight guards layouts ddl) \
+	$(addprefix retract/,foreign_keys undo holes archive) \
+	$(addprefix upkeep/,sweep prune schedule) \
+	$(addprefix report/,missing as_of counts status lag audit manifest metrics) \
+	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)
 
 INSTALL_SQL = reorg_guard--$(EXTVERSION).sql
@@ -65,8 +70,12 @@ $(sort $(dir $(OBJS))):
 	mkdir -p $@
 
 .PHONY: $(SCRIPTED)
-demo test test-versions test-sanitizers soak fuzz bench example lint dist deb:
+demo test test-versions test-sanitizers soak fuzz bench example dist deb:
 	@scripts/$@ $(ARGS)
+lint:
+	@scripts/check-layers src $(C_LAYERS)
+	@scripts/check-layers schema tables $(dir $(REPLACEABLE))
+	@scripts/lint
 demo-psql:
 	@scripts/demo --psql
 bench-quick:
