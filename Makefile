@@ -10,7 +10,7 @@ C_LAYERS = base catalog verdict image read state retract lineage api node follow
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,chains lineage loaders follow) \
+	$(addprefix chain/,suspects chains lineage loaders follow) \
 	$(addprefix guard/,lookup state_query predicate_sql views preflight guards layouts ddl) \
 	$(addprefix retract/,foreign_keys undo holes archive) \
 	$(addprefix upkeep/,sweep prune schedule) \

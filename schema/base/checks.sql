@@ -4,9 +4,6 @@
 CREATE OR REPLACE FUNCTION reorg_guard.max_height() RETURNS bigint
     LANGUAGE sql IMMUTABLE RETURN 1::bigint << 62;
 
--- As SWEEP_DEPTH in retract.h.
-CREATE OR REPLACE FUNCTION reorg_guard.sweep_depth() RETURNS int LANGUAGE sql IMMUTABLE RETURN 256;
-
 CREATE OR REPLACE FUNCTION reorg_guard.tip_height(chain_id bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -19,6 +16,10 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.span(from_height bigint, to_height bigint) RETURNS int8range
     LANGUAGE sql IMMUTABLE
     RETURN int8range(from_height, greatest(from_height, to_height + 1));
+
+CREATE OR REPLACE FUNCTION reorg_guard.as_heights(heights bigint[]) RETURNS int8multirange
+    LANGUAGE sql IMMUTABLE
+    RETURN (SELECT coalesce(range_agg(reorg_guard.span(h, h)), '{}') FROM unnest(heights) h);
 
 CREATE OR REPLACE FUNCTION reorg_guard.fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql STABLE AS $$

@@ -47,7 +47,8 @@ COMMENT ON FUNCTION @extschema@.reorg_add_chain IS 'name a chain and give its se
 -- Whether a table's rows must be retracted in the transaction of the reorg.
 CREATE OR REPLACE FUNCTION reorg_guard.needs_retraction(g reorg_guard.guard) RETURNS boolean
     LANGUAGE sql IMMUTABLE
-    RETURN g.kind <> 'r' OR g.loader_id IS NOT NULL OR g.hash_column IS NULL;
+    RETURN reorg_guard.cannot_wait(g.kind = 'r', g.loader_id IS NOT NULL,
+                                   g.hash_column IS NOT NULL);
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_alter_chain(chain text, lag int DEFAULT NULL,
     retraction text DEFAULT NULL, fork_choice text DEFAULT NULL, max_depth int DEFAULT NULL,
@@ -85,10 +86,10 @@ BEGIN
                 HINT = format('Call reorg_unguard_table(%L) first.', blocker);
         END IF;
     ELSIF was_off AND retraction <> 'off' THEN
-        UPDATE reorg_guard.guard g SET pending_from = r.low, pending_to = r.high
-        FROM (SELECT min(h.height) AS low, max(h.height) AS high FROM reorg_guard.header h
-              WHERE h.chain_id = chain_id AND h.status <> 'c') r
-        WHERE g.chain_id = chain_id AND g.active AND r.low IS NOT NULL;
+        PERFORM reorg_guard.add_suspects(g.id, reorg_guard.contested_heights(g), owed => true)
+        FROM reorg_guard.guard g WHERE g.chain_id = chain_id AND g.active;
+        UPDATE reorg_guard.suspect s SET owed = true FROM reorg_guard.guard g
+        WHERE g.chain_id = chain_id AND g.active AND s.guard_id = g.id AND NOT s.owed;
         PERFORM reorg_guard.wake_worker();
     END IF;
 END $$;

@@ -47,7 +47,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_blocks AS
     SELECT chain, height, hash, parent_hash,
            CASE status WHEN 'x' THEN 'superseded' WHEN 's' THEN 'side' ELSE 'waiting' END,
            seen_at, block_time, work
-    FROM headers WHERE status <> 'c' AND NOT stand_in;
+    FROM headers WHERE status <> 'c';
 COMMENT ON VIEW @extschema@.reorg_blocks IS 'every recorded header';
 
 CREATE OR REPLACE VIEW @extschema@.reorg_events AS

@@ -55,7 +55,8 @@ DECLARE
     -- Private, but called by views, triggers and the functions above with the user's
     -- rights. Each shows only what is public, or checks for SELECT on the table.
     called_as_user constant name[] := '{shows, disproved, view_bound, checked_heights,
-        shown_hashes, hash_key, checked_key, checked_height, checked_range, max_height, chain_id,
+        shown_hashes, hidden_without_hash,
+        hash_key, checked_key, checked_height, checked_range, max_height, chain_id,
         check_chain, require, check_value, released_height, verified_height, head_moved_at,
         health, bad_states, worker_state, capture, track_header, undo_images, archived_rows,
         table_of_type, reorg_retracted_query, reorg_as_of_query, reorg_live_counts, may_read,

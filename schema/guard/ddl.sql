@@ -96,6 +96,7 @@ BEGIN
             WHERE guard_id = g.id AND images IS NOT NULL;
             DELETE FROM reorg_guard.layout WHERE guard_id = g.id;
             DELETE FROM reorg_guard.hole WHERE guard_id = g.id;
+            DELETE FROM reorg_guard.suspect WHERE guard_id = g.id;
             UPDATE reorg_guard.guard SET tbl = NULL WHERE id = g.id;
         ELSIF g.active AND dropped.address_names[3] = ANY (reorg_guard.named_columns(g)) THEN
             RAISE dependent_objects_still_exist USING

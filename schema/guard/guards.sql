@@ -113,20 +113,21 @@ BEGIN
     END IF;
 END $$;
 
--- A table that was guarded before gets its id back, and with it its archive.
+-- A table that was guarded before gets its id back, and with it its archive, its holes
+-- and its suspect ranges.
 CREATE OR REPLACE FUNCTION reorg_guard.store_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
 LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM reorg_guard.guard
     WHERE tbl = g.tbl AND chain_id = g.chain_id AND (kind = 's') = (g.kind = 's')
-    RETURNING id INTO g.id;
+    RETURNING id, suspect_span INTO g.id, g.suspect_span;
     INSERT INTO reorg_guard.guard (id, chain_id, tbl, kind, loader_id, restore, view_name,
         height_column, hash_column, chain_column, chain_value, parent_column, work_column,
-        time_column, undo_height, undo_blocks, undo_batch)
+        time_column, undo_height, undo_blocks, undo_batch, suspect_span)
     VALUES (coalesce(g.id, nextval('reorg_guard.guard_id_seq')), g.chain_id, g.tbl, g.kind,
         g.loader_id, g.restore, g.view_name, g.height_column, g.hash_column, g.chain_column,
         g.chain_value, g.parent_column, g.work_column, g.time_column, g.undo_height,
-        g.undo_blocks, g.undo_batch)
+        g.undo_blocks, g.undo_batch, coalesce(g.suspect_span, 0))
     RETURNING * INTO g;
 
     -- A reorg whose snapshot lacks this guard must fail.
@@ -339,7 +340,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
            g.height_column::name, g.hash_column::name, g.chain_column::name, g.chain_value,
            l.name AS loader, g.restore,
            nullif(g.verified_height, -1) AS verified_height,
-           g.pending_from >= 0 AS pending, g.last_error, g.undo_blocks,
+           EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed) AS pending,
+           g.last_error, g.undo_blocks,
            nullif(g.undo_height, -1) AS undo_height,
            (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
             WHERE a.guard_id = g.id AND a.cause = 'c') AS corrected,

@@ -19,6 +19,8 @@ RETURNS int8multirange LANGUAGE sql STABLE AS $$
     WHERE h.parent_height < h.height - 1
 $$;
 
+-- This is the view's half of src/verdict/fate.c again, and tests hold it to that.
+--
 -- The workers of a Citus cluster cannot read lineage. So for a distributed table
 -- the coordinator works out, once in each query, the heights at which a hash must
 -- be checked and the hashes to show there, and the rest is built-in SQL.
@@ -29,8 +31,7 @@ DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
     released bigint := reorg_guard.released_height(g.chain_id);
     doubtful int8multirange := multirange(reorg_guard.span(g.verified_height + 1, released))
-        + (SELECT coalesce(range_agg(reorg_guard.span(height, height)), '{}')
-           FROM reorg_guard.header WHERE chain_id = g.chain_id AND status <> 'c');
+        + reorg_guard.contested_heights(g);
 BEGIN
     RETURN reorg_guard.skipped_heights(g.chain_id, doubtful)
         + multirange(reorg_guard.span(released + 1, reorg_guard.view_bound(guard_id)))
@@ -46,50 +47,69 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
     keeps_released boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
-    released_height bigint := reorg_guard.released_height(g.chain_id);
+    released_now bigint := reorg_guard.released_height(g.chain_id);
 BEGIN
     RETURN (
         WITH shown AS (
             SELECT h.* FROM unnest(reorg_guard.checked_heights(guard_id)) r
             JOIN reorg_guard.header h ON h.chain_id = g.chain_id AND h.status = 'c'
                                      AND h.height >= lower(r) AND h.height < upper(r)
-            WHERE h.height <= released_height OR keeps_released AND h.released
+            WHERE h.height <= released_now OR keeps_released AND h.released
             UNION ALL
             SELECT * FROM reorg_guard.header h
-            WHERE keeps_released AND h.chain_id = g.chain_id AND h.status <> 'c' AND h.released)
-        SELECT coalesce(jsonb_object_agg(height || ':' || spelling, true), '{}')
-        FROM (SELECT height, CASE get_byte(key, 0)
-                             WHEN 0 THEN 'x' || ltrim(encode(substr(key, 2), 'hex'), '0')
-                             ELSE 'v' || hash END AS spelling
-              FROM shown
-              UNION ALL
-              SELECT height, '' FROM shown
-              WHERE status = 'c' AND height <= released_height
-                AND NOT (g.pending_by_height
-                         AND height BETWEEN g.pending_from AND g.pending_to)) s);
+            WHERE keeps_released AND h.chain_id = g.chain_id AND h.status <> 'c' AND h.released),
+        keys AS (
+            SELECT height, key FROM shown
+            UNION ALL
+            SELECT height, '' FROM shown WHERE status = 'c' AND height <= released_now
+            UNION ALL
+            SELECT generate_series(s.from_height, s.to_height), s.key FROM reorg_guard.suspect s
+            WHERE keeps_released AND s.guard_id = g.id AND s.key IS NOT NULL AND s.released)
+        SELECT coalesce(jsonb_object_agg(height || ':' || CASE
+                   WHEN key = '' THEN ''
+                   WHEN get_byte(key, 0) = 0 THEN 'x' || ltrim(encode(substr(key, 2), 'hex'), '0')
+                   ELSE 'v' || convert_from(substr(key, 2), getdatabaseencoding()) END, true), '{}')
+        FROM keys);
 END $$;
+
+-- Where rows with no hash are hidden, because some of them were replaced.
+CREATE OR REPLACE FUNCTION reorg_guard.hidden_without_hash(guard_id bigint) RETURNS int8multirange
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(range_agg(r) FILTER (WHERE NOT (s.released AND c.retraction = 'off')), '{}')
+         + coalesce(range_agg(r), '{}') * reorg_guard.suspect_heights($1, only_owed => true)
+    FROM reorg_guard.suspect s CROSS JOIN reorg_guard.span(s.from_height, s.to_height) r
+    JOIN reorg_guard.guard g ON g.id = s.guard_id
+    JOIN reorg_guard.chain c ON c.id = g.chain_id
+    WHERE s.guard_id = $1 AND s.key = ''
+$$;
 
 -- A query for one shard is sent to it whole, except for subqueries over a local table.
 CREATE OR REPLACE FUNCTION reorg_guard.on_coordinator() RETURNS text LANGUAGE sql IMMUTABLE
     RETURN 'FROM pg_catalog.pg_am LIMIT 1';
 
-CREATE OR REPLACE FUNCTION reorg_guard.plain_condition(g reorg_guard.guard) RETURNS text
+-- A row's hash as shown_hashes() spells it: '' if it has none, or one of zeros.
+CREATE OR REPLACE FUNCTION reorg_guard.spelling_sql(g reorg_guard.guard) RETURNS text
 LANGUAGE sql STABLE AS $body$
-    SELECT format($$%1$I >= 0 AND CASE
-            WHEN %1$I::bigint <@ (SELECT reorg_guard.checked_heights(%2$s) %4$s)
-            THEN (SELECT reorg_guard.shown_hashes(%2$s) %4$s)
-                 ? (%1$I::bigint::text || ':' || coalesce(%3$s, ''))
-            ELSE %1$I <= (SELECT reorg_guard.view_bound(%2$s) %4$s) END$$,
-        g.height_column, g.id,
+    SELECT format($$coalesce(nullif(nullif(%s, 'x'), 'x%s'), '')$$,
         format(CASE (SELECT type FROM reorg_guard.columns(g.tbl) WHERE name = g.hash_column)
-               WHEN 'bytea'::regtype THEN $$CASE WHEN length(%1$s) = 0 THEN ''
+               WHEN 'bytea'::regtype THEN $$CASE
                    WHEN encode(%1$s, 'escape') ~ '^0[xX][0-9a-fA-F]+$'
                    THEN 'x' || ltrim(lower(substr(encode(%1$s, 'escape'), 3)), '0')
                    ELSE 'x' || ltrim(encode(%1$s, 'hex'), '0') END$$
-               ELSE $$CASE WHEN %1$s::text ~ E'^([0\\\\][xX])?$' THEN ''
-                   WHEN %1$s::text ~ E'^([0\\\\][xX])?[0-9a-fA-F]+$'
+               ELSE $$CASE WHEN %1$s::text ~ E'^([0\\\\][xX])?[0-9a-fA-F]*$'
                    THEN 'x' || ltrim(lower(regexp_replace(%1$s::text, '^.[xX]', '')), '0')
                    ELSE 'v' || %1$s::text END$$ END,
                reorg_guard.hash_sql(g)),
-        reorg_guard.on_coordinator())
+        repeat('1', 32))
+$body$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.plain_condition(g reorg_guard.guard) RETURNS text
+LANGUAGE sql STABLE AS $body$
+    SELECT format($$%1$I >= 0 AND CASE
+            WHEN %1$I::bigint <@ (SELECT reorg_guard.hidden_without_hash(%2$s) %4$s) AND %3$s = ''
+            THEN false
+            WHEN %1$I::bigint <@ (SELECT reorg_guard.checked_heights(%2$s) %4$s)
+            THEN (SELECT reorg_guard.shown_hashes(%2$s) %4$s) ? (%1$I::bigint::text || ':' || %3$s)
+            ELSE %1$I <= (SELECT reorg_guard.view_bound(%2$s) %4$s) END$$,
+        g.height_column, g.id, reorg_guard.spelling_sql(g), reorg_guard.on_coordinator())
 $body$;

@@ -22,6 +22,12 @@ CREATE OR REPLACE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS 
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_released_height';
 CREATE OR REPLACE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_waiting_root';
+CREATE OR REPLACE FUNCTION reorg_guard.sweep_depth() RETURNS int
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'reorg_guard_sweep_depth';
+CREATE OR REPLACE FUNCTION reorg_guard.cannot_wait(append_only boolean, owned boolean,
+    has_hash boolean) RETURNS boolean
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cannot_wait';
+
 CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
 CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean

@@ -1,24 +1,30 @@
 
 -- Each table's counts.
 
--- Released rows of replaced blocks that are still in a table. With retraction off, those
--- in a gap count too: they are shown beside whatever was loaded in their place.
+-- Where a table may have rows of blocks that were once canonical.
+CREATE OR REPLACE FUNCTION reorg_guard.replaced_heights(g reorg_guard.guard)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(heights), '{}')
+    FROM (SELECT reorg_guard.span(height, height) FROM reorg_guard.header
+          WHERE chain_id = g.chain_id AND status <> 'c' AND status = 'x'
+          UNION ALL
+          SELECT reorg_guard.span(from_height, to_height) FROM reorg_guard.suspect
+          WHERE guard_id = g.id AND key IS NOT NULL) replaced (heights)
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    shown_in_gaps bigint := CASE retraction WHEN 'off' THEN reorg_guard.released_height(id)
-                                            ELSE -1 END
-                            FROM reorg_guard.chain WHERE id = g.chain_id;
-    heights bigint[] := ARRAY(
-        SELECT DISTINCT height FROM reorg_guard.header
-        WHERE chain_id = g.chain_id AND status <> 'c'
-          AND (released OR status = 'x' AND height <= shown_in_gaps) ORDER BY 1);
+    heights int8multirange := reorg_guard.replaced_heights(g);
 BEGIN
-    RETURN coalesce(sum(s.rows), 0) FROM reorg_guard.survey(g.id, heights) s
-    WHERE s.superseded AND s.released
-       OR NOT s.disproved AND NOT s.proven AND s.height <= shown_in_gaps
-          AND (SELECT status = 'x' FROM reorg_guard.header
-               WHERE (chain_id, key) = (g.chain_id, s.key));
+    -- A table with retraction on has orphans only where its rows were once released.
+    IF (SELECT retraction <> 'off' FROM reorg_guard.chain WHERE id = g.chain_id) THEN
+        heights := heights * (reorg_guard.suspect_heights(g.id) + reorg_guard.as_heights(ARRAY(
+            SELECT height FROM reorg_guard.header
+            WHERE chain_id = g.chain_id AND status <> 'c' AND released)));
+    END IF;
+    RETURN coalesce(sum(rows), 0) FROM reorg_guard.survey_heights(g.id, heights)
+    WHERE tally = 'orphaned';
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.may_read(tbl regclass) RETURNS boolean LANGUAGE sql STABLE
@@ -29,14 +35,13 @@ CREATE OR REPLACE FUNCTION reorg_guard.live_counts(tbl regclass, chain text, OUT
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
-    keeps_released boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
 BEGIN
     SELECT coalesce(sum(s.rows), 0) INTO held
     FROM (SELECT * FROM reorg_guard.survey(g.id, reorg_guard.released_height(g.chain_id) + 1,
                                            reorg_guard.max_height())
           UNION ALL
           SELECT * FROM reorg_guard.survey(g.id, NULL, NULL)) s
-    WHERE NOT s.superseded AND NOT (keeps_released AND s.released);
+    WHERE s.tally = 'held';
     orphaned := reorg_guard.orphaned_rows(g);
 END $$;
 

@@ -27,11 +27,10 @@ BEGIN
             SELECT a.burial, a.row_count FROM reorg_guard.archive a
             WHERE a.guard_id = g.id AND a.burial IS NOT NULL
             UNION ALL
-            SELECT h.peak_tip - s.height, s.rows
-            FROM reorg_guard.survey(g.id, ARRAY(
-                SELECT DISTINCT height FROM reorg_guard.header
-                WHERE chain_id = g.chain_id AND status <> 'c' ORDER BY 1)) s
-            JOIN reorg_guard.header h ON (h.chain_id, h.key) = (g.chain_id, s.key)
+            SELECT coalesce(h.peak_tip, e.old_height) - s.height, s.rows
+            FROM reorg_guard.survey_heights(g.id, reorg_guard.replaced_heights(g)) s
+            JOIN reorg_guard.event e ON e.id = s.reorg_id
+            LEFT JOIN reorg_guard.header h ON (h.chain_id, h.key) = (g.chain_id, s.key)
             WHERE s.superseded),
         by_burial AS (
             SELECT least(r.burial, max_lag) AS depth, sum(r.rows) AS rows

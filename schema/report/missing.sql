@@ -17,29 +17,26 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.coming_holes(g reorg_guard.guard)
 RETURNS TABLE (heights int8multirange, reason text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- Such a reorg has noted all that its orphans can do.
-    keeps_orphans boolean := retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id;
+    owed int8multirange := reorg_guard.suspect_heights(g.id, only_owed => true);
     orphaned bigint[];
-    strays bigint[];
+    of_losers bigint[];
     exposure record;
 BEGIN
-    IF g.pending_from < 0 AND NOT reorg_guard.cheap_to_probe(g.id) THEN
+    IF isempty(owed) AND NOT reorg_guard.cheap_to_probe(g.id) THEN
         RETURN;
     END IF;
     SELECT array_agg(DISTINCT s.height),
            array_agg(DISTINCT s.height) FILTER (WHERE NOT s.superseded)
-    INTO orphaned, strays
-    FROM reorg_guard.survey_heights(g.id,
-             int8multirange(reorg_guard.span(reorg_guard.first_height_to_probe(g),
-                                             reorg_guard.max_height()),
-                            reorg_guard.span(g.pending_from, g.pending_to))) s
-    WHERE s.disproved AND NOT (keeps_orphans AND s.superseded);
+    INTO orphaned, of_losers
+    FROM reorg_guard.survey_heights(g.id, owed + multirange(
+             reorg_guard.span(reorg_guard.first_height_to_probe(g), reorg_guard.max_height()))) s
+    WHERE s.due;
 
     IF orphaned IS NOT NULL THEN
         exposure := reorg_guard.assess_exposure(
             g, reorg_guard.exposed_heights(g, orphaned, false), false);
         RETURN QUERY VALUES (exposure.swallowed, 'swallowed'), (exposure.unloaded, 'replaced'),
-                            (reorg_guard.as_heights(strays), 'disproved');
+                            (reorg_guard.as_heights(of_losers), 'disproved');
     END IF;
 END $$;
 

@@ -38,13 +38,19 @@ $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.why_retracting(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN g.last_error IS NULL
+    SELECT CASE WHEN g.last_error IS NULL AND c.retraction = 'off'
+                THEN format('Rows of replaced blocks in %s were to be deleted, and retraction is '
+                            'off. Call reorg_retract(%L); for rows with no hash, first '
+                            'reorg_alter_chain(%2$L, retraction => ''immediate'').', g.tbl, c.name)
+                WHEN g.last_error IS NULL
                 THEN format('Rows of replaced blocks in %s are hidden, and await the sweep. '
                             'Call reorg_retract(%L), or reorg_start_worker().', g.tbl, c.name)
                 ELSE format('Retracting from %s fails: %s. Remove the cause, then call '
                             'reorg_retract(%L).', g.tbl, g.last_error, c.name) END
     FROM reorg_guard.guard g
-    WHERE g.chain_id = c.id AND g.active AND (g.pending_from >= 0 OR g.last_error IS NOT NULL)
+    WHERE g.chain_id = c.id AND g.active
+      AND (g.last_error IS NOT NULL
+           OR EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed))
     ORDER BY g.last_error IS NULL, g.id LIMIT 1
 $$;
 

@@ -63,16 +63,19 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
       AND (h.status = 'c' AND h.height <= branch.base OR h.key = ANY (branch.keys))
 $$;
 
--- The chunks that hold a branch's rows where the table does not. A block that left
--- more than once was archived each time, so only its last stay counts. Where a loader
--- has been over it since, its last stay may have had no rows at all.
+-- The archive's chunks that hold a branch's rows, where the table does not have them.
+--
+-- A block can be loaded, retracted and loaded again, and is archived each time that it goes.
+-- Taking every copy would double its rows, so we take those of its latest removal: one reorg,
+-- or one pass of a rewind or a sweep. If its loader has been over the block since then and
+-- wrote no row, the block has none, and we take no copy.
 CREATE OR REPLACE FUNCTION reorg_guard.chunks_of_branch(g reorg_guard.guard,
     branch reorg_guard.branch, from_height bigint)
 RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
     WITH on_branch AS MATERIALIZED (
         SELECT a.id, a.height, a.key, a.images IS NULL AS purged,
                CASE WHEN a.cause = 'r' OR a.reorg_id IS NULL THEN -a.pass
-                    ELSE a.reorg_id END AS stay
+                    ELSE a.reorg_id END AS removal
         FROM reorg_guard.archive a
         WHERE a.guard_id = g.id AND a.height BETWEEN from_height AND branch.top
           AND (reorg_guard.height_on(branch, g.chain_id, a.key) = a.height
@@ -87,19 +90,18 @@ RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
               WHERE b.loader_id = g.loader_id AND b.advanced_at > a.retracted_at
                 AND a.height BETWEEN b.from_height AND b.to_height
                 AND reorg_guard.height_on(branch, g.chain_id, b.to_key) IS NOT NULL))),
-    -- Rows of a superseded block that await the sweep are part of its last stay.
+    -- Rows that still await the sweep complete what their reorg has already archived.
     live AS (
-        SELECT s.height, max(h.reorg_id) FILTER (WHERE s.superseded) AS stay
+        SELECT s.height, max(s.reorg_id) FILTER (WHERE s.superseded) AS removal
         FROM reorg_guard.survey(g.id, ARRAY(SELECT DISTINCT height FROM on_branch ORDER BY 1)) s
-        LEFT JOIN reorg_guard.header h ON (h.chain_id, h.key) = (g.chain_id, s.key)
         WHERE CASE WHEN s.height > branch.base THEN s.key = ANY (branch.keys)
                    ELSE NOT s.disproved END
         GROUP BY s.height)
     SELECT c.id, c.key, bool_or(c.purged) OVER (PARTITION BY height)
-    FROM (SELECT *, first_value(stay) OVER (PARTITION BY height ORDER BY id DESC) AS last_stay
+    FROM (SELECT *, first_value(removal) OVER (PARTITION BY height ORDER BY id DESC) AS latest
           FROM on_branch) c
     LEFT JOIN live USING (height)
-    WHERE c.stay = CASE WHEN live.height IS NULL THEN c.last_stay ELSE live.stay END
+    WHERE c.removal = CASE WHEN live.height IS NULL THEN c.latest ELSE live.removal END
 $$;
 
 -- Put back the archived rows of the canonical blocks in a range that have none.

@@ -44,23 +44,20 @@ BEGIN
 END $$;
 
 -- Each cascade from a table to a guarded one. keys_sql locks the rows that meet the
--- condition and gives their keys; probe_sql finds another row that refers to one of them.
+-- condition and gives their keys; join_sql matches a key x.v with a row t of the child.
 CREATE OR REPLACE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
-RETURNS TABLE (name text, child oid, keys_sql text, probe_sql text) LANGUAGE plpgsql STABLE AS $$
+RETURNS TABLE (name text, child oid, guarded oid, keys_sql text, join_sql text)
+LANGUAGE plpgsql STABLE AS $$
 #variable_conflict use_variable
 BEGIN
     RETURN QUERY
-        SELECT k.conname::text COLLATE "default", k.conrelid,
+        SELECT k.conname::text COLLATE "default", k.conrelid, g.tbl::oid,
                reorg_guard.references_json(k.confrelid, k.confkey, 't.', format(
                    '(SELECT * FROM %s WHERE %s %s %s) t WHERE true', tbl, condition,
                    CASE WHEN k.confrelid <> tbl THEN format('AND tableoid = ANY (%L)', ARRAY(
                        SELECT m::oid FROM reorg_guard.members(k.confrelid) m)) END,
                    CASE WHEN NOT reorg_guard.is_distributed(tbl) THEN 'FOR UPDATE' END)),
-               format('SELECT ''found'' FROM doomed, jsonb_array_elements(doomed.keys) x (v) '
-                      'JOIN (SELECT * FROM %s WHERE (%s) IS NOT TRUE) t ON %s LIMIT 1',
-                      k.conrelid::regclass,
-                      CASE g.tbl WHEN tbl THEN condition ELSE 'false' END,
-                      reorg_guard.matching_sql(k, NULL, 't.'))
+               reorg_guard.matching_sql(k, NULL, 't.')
         FROM pg_constraint k, LATERAL (SELECT * FROM reorg_guard.guards_over(k.conrelid) LIMIT 1) g
         WHERE k.confdeltype = 'c' AND k.conparentid = 0
           AND k.confrelid IN (SELECT reorg_guard.members(tbl));

@@ -4,10 +4,6 @@
 -- A hole is filled when the table has rows of the canonical block there. One whose
 -- reason is 'swallowed' is not: some rows may have been lost to an orphan's key.
 
-CREATE OR REPLACE FUNCTION reorg_guard.as_heights(heights bigint[]) RETURNS int8multirange
-    LANGUAGE sql IMMUTABLE
-    RETURN (SELECT coalesce(range_agg(reorg_guard.span(h, h)), '{}') FROM unnest(heights) h);
-
 CREATE OR REPLACE FUNCTION reorg_guard.survey_heights(guard_id bigint, heights int8multirange)
 RETURNS SETOF reorg_guard.row_group LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -89,6 +85,7 @@ RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 DECLARE
     within_height boolean := bool_and(k.within_height)
         FROM reorg_guard.risky_keys(g.tbl, g.height_column, g.hash_column) k WHERE g.kind = 'r';
+    owed int8multirange := reorg_guard.suspect_heights(g.id, only_owed => true);
 BEGIN
     IF within_height IS NULL THEN
         RETURN '{}';
@@ -100,7 +97,7 @@ BEGIN
                                JOIN reorg_guard.event e ON e.id = h.reorg_id
                                WHERE h.chain_id = g.chain_id AND h.status <> 'c'
                                  AND h.height = orphan)),
-                CASE WHEN for_good OR orphan BETWEEN g.pending_from AND g.pending_to
+                CASE WHEN for_good OR orphan <@ owed
                      THEN reorg_guard.max_height()
                      ELSE least(orphan + reorg_guard.sweep_depth(), reorg_guard.max_height())
                 END)), '{}')
@@ -162,14 +159,14 @@ RETURNS void LANGUAGE sql AS $$
     FROM reorg_guard.guard g, reorg_guard.as_heights(ARRAY[height]) heights WHERE g.id = guard_id
 $$;
 
--- The sweep found disproved rows at these heights. A deferred reorg listed its own.
-CREATE OR REPLACE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[], mixed boolean)
+-- Wrong rows were found at these heights. No reorg has listed those that are "unlisted".
+CREATE OR REPLACE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[],
+    unlisted bigint[], mixed boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
 BEGIN
-    PERFORM reorg_guard.note_disproved(g, reorg_guard.as_heights(swept)
-        - multirange(reorg_guard.span(g.pending_from, g.pending_to)));
+    PERFORM reorg_guard.note_disproved(g, reorg_guard.as_heights(unlisted));
     PERFORM reorg_guard.note_exposure(g, reorg_guard.exposed_heights(g, swept, false), swept,
                                       mixed);
 END $$;

@@ -26,6 +26,7 @@ DECLARE
     key_name name := conname FROM pg_constraint WHERE conrelid = g.tbl AND contype = 'p';
     put_back text;
     updates text;
+    restored bigint;
 BEGIN
     SELECT format('INSERT INTO %s AS t (%s) OVERRIDING SYSTEM VALUE '
                   'SELECT %s FROM earliest u WHERE u.existed',
@@ -37,7 +38,7 @@ BEGIN
     WHERE attrelid = g.tbl AND attnum > 0 AND NOT attisdropped AND attgenerated = '';
 
     IF updates IS NOT NULL AND reorg_guard.can_undo_in_place(g.tbl) THEN
-        PERFORM reorg_guard.run_as_owner(g.tbl, format(
+        restored := reorg_guard.run_as_owner(g.tbl, format(
             'WITH earliest AS MATERIALIZED (%s), '
             'gone AS (DELETE FROM %s t USING earliest u WHERE NOT u.existed AND %s) '
             '%s ON CONFLICT ON CONSTRAINT %I DO UPDATE SET %s',
@@ -46,8 +47,20 @@ BEGIN
         PERFORM reorg_guard.run_as_owner(g.tbl, format(
             'DELETE FROM %s t WHERE EXISTS (SELECT FROM %s WHERE %s)',
             g.tbl, reorg_guard.images_sql(g, quote_literal(batches)), equality));
-        PERFORM reorg_guard.run_as_owner(g.tbl,
-                                         format('WITH earliest AS (%s) %s', earliest, put_back));
+        restored := reorg_guard.run_as_owner(
+            g.tbl, format('WITH earliest AS (%s) %s', earliest, put_back));
+    END IF;
+
+    -- Only a BEFORE ROW trigger that fires on a replica can have kept a row as it was.
+    IF EXISTS (SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_trigger ON tgrelid = m
+               WHERE tgenabled IN ('A', 'R') AND tgtype & 3 = 3) THEN
+        IF reorg_guard.run_as_owner(g.tbl, format(
+               'SELECT FROM (%s) u WHERE u.existed OR EXISTS (SELECT FROM %s t WHERE %s)',
+               earliest, g.tbl, equality)) <> restored THEN
+            RAISE triggered_action_exception USING
+                MESSAGE = format('a trigger on %s kept rows from being undone', g.tbl),
+                HINT = 'Make it return the row, or enable it without ALWAYS or REPLICA.';
+        END IF;
     END IF;
 EXCEPTION WHEN integrity_constraint_violation OR data_exception THEN
     RAISE USING ERRCODE = SQLSTATE,

@@ -16,8 +16,8 @@ GRANT USAGE ON SCHEMA reorg_guard TO PUBLIC;
 -- The tip is not kept here: updating one row for every header would make a long
 -- transaction quadratic.
 CREATE TABLE reorg_guard.chain (
-    id                 bigserial PRIMARY KEY,
-    name               text COLLATE "C" NOT NULL UNIQUE,
+    id                 bigserial CONSTRAINT chain_by_id PRIMARY KEY,
+    name               text COLLATE "C" NOT NULL CONSTRAINT chain_by_name UNIQUE,
     lag                int NOT NULL,
     retraction         text NOT NULL,
     fork_choice        text NOT NULL,
@@ -57,7 +57,6 @@ CREATE TABLE reorg_guard.header (
     reorg_id      bigint,               -- the reorg that last superseded it
     peak_tip      bigint,               -- highest tip it has been under, if since lowered
     prior_key     bytea,                -- the canonical header below it at that reorg
-    stand_in      boolean NOT NULL,     -- known only from rows that retraction 'off' keeps
     PRIMARY KEY (chain_id, key)
 );
 CREATE UNIQUE INDEX header_canonical ON reorg_guard.header (chain_id, height)
@@ -86,12 +85,10 @@ CREATE INDEX event_chain ON reorg_guard.event (chain_id, id);
 
 -- One row for each table and chain. It outlives unguarding, because the archive does.
 CREATE TABLE reorg_guard.guard (
-    id                bigserial PRIMARY KEY,
+    id                bigserial CONSTRAINT guard_by_id PRIMARY KEY,
     chain_id          bigint NOT NULL,
     verified_height   bigint NOT NULL DEFAULT -1,
     released_height   bigint NOT NULL DEFAULT -1,   -- when it was last verified
-    pending_from      bigint NOT NULL DEFAULT -1,   -- heights with deletes outstanding
-    pending_to        bigint NOT NULL DEFAULT -1,
     undo_height       bigint NOT NULL DEFAULT -1,   -- lowest position undo can reach
     loader_id         bigint,
     tbl               regclass,                     -- NULL once dropped
@@ -99,7 +96,6 @@ CREATE TABLE reorg_guard.guard (
     active            boolean NOT NULL DEFAULT true,
     kind              "char" NOT NULL,              -- rows, headers, mutable state
     restore           boolean NOT NULL DEFAULT false,
-    pending_by_height boolean NOT NULL DEFAULT false,   -- they include NULL hashes
     height_column     text,
     hash_column       text,
     chain_column      text,
@@ -110,7 +106,8 @@ CREATE TABLE reorg_guard.guard (
     last_error        text,
     view_name         text NOT NULL,
     undo_blocks       int,
-    undo_batch        bigint                        -- the undo log starts after this batch
+    undo_batch        bigint,                       -- the undo log starts after this batch
+    suspect_span      bigint NOT NULL DEFAULT 0     -- the length of its longest suspect range
 );
 CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
 
@@ -118,6 +115,20 @@ CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
 -- from another database must not meet a new guard with the same.
 SELECT setval('reorg_guard.guard_id_seq',
               (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
+
+-- Heights at which a table is known to hold wrong rows. See src/catalog/suspect.h.
+CREATE TABLE reorg_guard.suspect (
+    guard_id    bigint NOT NULL,
+    from_height bigint NOT NULL,
+    id          bigserial,
+    to_height   bigint NOT NULL,
+    reorg_id    bigint,
+    released    boolean NOT NULL,
+    owed        boolean NOT NULL,
+    key         bytea,
+    PRIMARY KEY (guard_id, from_height, id)
+);
+CREATE INDEX suspect_owed ON reorg_guard.suspect (guard_id, from_height) WHERE owed;
 
 -- Heights that a table may lack. reorg_missing() subtracts what has arrived since.
 CREATE TABLE reorg_guard.hole (

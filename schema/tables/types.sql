@@ -1,10 +1,13 @@
 
 -- The types of rows that functions return. Fields are only ever added, at the end.
 
--- A block may come in several groups.
+-- Rows of one block, and their fate. A block may come in several groups.
 CREATE TYPE reorg_guard.row_group AS (
     height bigint, key bytea, rows bigint,
-    proven boolean, disproved boolean, superseded boolean, released boolean
+    proven boolean, disproved boolean, superseded boolean, released boolean,
+    tally text,         -- 'held', 'orphaned' or NULL
+    due boolean,        -- a sweep will take it, once it is deep
+    reorg_id bigint     -- that replaced its block
 );
 
 CREATE TYPE @extschema@.reorg_outcome AS (

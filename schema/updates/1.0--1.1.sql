@@ -2,3 +2,123 @@
 -- From 1.0 to 1.1: the changes to tables, types and arguments.
 
 ALTER TABLE reorg_guard.chain ADD is_current boolean NOT NULL DEFAULT true;
+
+-- The C code reads columns by number, so tables that lose a column are made anew. With new
+-- names for these indexes, a session that still has 1.0's library fails and misreads nothing.
+ALTER INDEX reorg_guard.chain_pkey RENAME TO chain_by_id;
+ALTER INDEX reorg_guard.chain_name_key RENAME TO chain_by_name;
+
+ALTER TABLE reorg_guard.guard RENAME TO old_guard;
+ALTER SEQUENCE reorg_guard.guard_id_seq RENAME TO old_guard_id_seq;
+ALTER TABLE reorg_guard.header RENAME TO old_header;
+ALTER TABLE reorg_guard.old_header DROP CONSTRAINT header_pkey;
+DROP INDEX reorg_guard.guard_chain, reorg_guard.header_canonical, reorg_guard.header_rival,
+    reorg_guard.header_child, reorg_guard.header_waiting;
+
+CREATE TABLE reorg_guard.header (
+    chain_id      bigint NOT NULL,
+    height        bigint NOT NULL,
+    parent_height bigint,
+    seen_at       timestamptz NOT NULL,
+    block_time    timestamptz,
+    status        "char" NOT NULL,
+    released      boolean NOT NULL,
+    key           bytea NOT NULL,
+    parent_key    bytea,
+    hash          text NOT NULL,
+    parent_hash   text,
+    work          numeric,
+    arrival       bigint,
+    waiting_count bigint,
+    reorg_id      bigint,
+    peak_tip      bigint,
+    prior_key     bytea,
+    PRIMARY KEY (chain_id, key)
+);
+INSERT INTO reorg_guard.header
+SELECT chain_id, height, parent_height, seen_at, block_time, status, released, key, parent_key,
+       hash, parent_hash, work, arrival, waiting_count, reorg_id, peak_tip, prior_key
+FROM reorg_guard.old_header WHERE NOT stand_in ORDER BY chain_id, height;
+CREATE UNIQUE INDEX header_canonical ON reorg_guard.header (chain_id, height)
+    WHERE status = 'c';
+CREATE INDEX header_rival ON reorg_guard.header (chain_id, height) WHERE status <> 'c';
+CREATE INDEX header_child ON reorg_guard.header (chain_id, parent_key) WHERE status <> 'c';
+CREATE INDEX header_waiting ON reorg_guard.header (chain_id, arrival) WHERE status = 'w';
+
+CREATE TABLE reorg_guard.guard (
+    id                bigserial CONSTRAINT guard_by_id PRIMARY KEY,
+    chain_id          bigint NOT NULL,
+    verified_height   bigint NOT NULL DEFAULT -1,
+    released_height   bigint NOT NULL DEFAULT -1,
+    undo_height       bigint NOT NULL DEFAULT -1,
+    loader_id         bigint,
+    tbl               regclass,
+    view              regclass,
+    active            boolean NOT NULL DEFAULT true,
+    kind              "char" NOT NULL,
+    restore           boolean NOT NULL DEFAULT false,
+    height_column     text,
+    hash_column       text,
+    chain_column      text,
+    chain_value       text,
+    parent_column     text,
+    work_column       text,
+    time_column       text,
+    last_error        text,
+    view_name         text NOT NULL,
+    undo_blocks       int,
+    undo_batch        bigint,
+    suspect_span      bigint NOT NULL DEFAULT 0
+);
+INSERT INTO reorg_guard.guard
+SELECT id, chain_id, verified_height, released_height, undo_height, loader_id, tbl, view, active,
+       kind, restore, height_column, hash_column, chain_column, chain_value, parent_column,
+       work_column, time_column, last_error, view_name, undo_blocks, undo_batch
+FROM reorg_guard.old_guard;
+CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
+SELECT setval('reorg_guard.guard_id_seq', last_value) FROM reorg_guard.old_guard_id_seq;
+
+CREATE TABLE reorg_guard.suspect (
+    guard_id    bigint NOT NULL,
+    from_height bigint NOT NULL,
+    id          bigserial,
+    to_height   bigint NOT NULL,
+    reorg_id    bigint,
+    released    boolean NOT NULL,
+    owed        boolean NOT NULL,
+    key         bytea,
+    PRIMARY KEY (guard_id, from_height, id)
+);
+CREATE INDEX suspect_owed ON reorg_guard.suspect (guard_id, from_height) WHERE owed;
+
+INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, reorg_id, released, owed, key)
+SELECT id, pending_from, pending_to, NULL, false, true,
+       CASE WHEN pending_by_height THEN ''::bytea END
+FROM reorg_guard.old_guard WHERE pending_from >= 0 AND tbl IS NOT NULL
+UNION ALL
+SELECT g.id, h.height, h.height, h.reorg_id, h.released, false, h.key
+FROM reorg_guard.old_header h JOIN reorg_guard.old_guard g USING (chain_id)
+WHERE h.stand_in AND h.status = 'x' AND g.kind = 'r' AND g.tbl IS NOT NULL
+
+-- With retraction off, 1.0 lost track of some rows that it verified. Until a sweep has
+-- looked again, all of them are suspect.
+UNION ALL
+SELECT g.id, 0, g.verified_height, NULL, false, false, NULL
+FROM reorg_guard.old_guard g JOIN reorg_guard.chain c ON c.id = g.chain_id
+WHERE g.active AND g.verified_height >= 0
+  AND (c.retraction = 'off'
+       OR c.id IN (SELECT chain_id FROM reorg_guard.old_header WHERE stand_in));
+
+UPDATE reorg_guard.guard g SET suspect_span = s.longest
+FROM (SELECT guard_id, max(to_height - from_height + 1) AS longest
+      FROM reorg_guard.suspect GROUP BY guard_id) s
+WHERE s.guard_id = g.id;
+
+ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.old_guard;
+ALTER EXTENSION reorg_guard DROP SEQUENCE reorg_guard.old_guard_id_seq;
+ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.old_header;
+DROP TABLE reorg_guard.old_guard, reorg_guard.old_header;
+ANALYZE reorg_guard.header;
+
+ALTER TYPE reorg_guard.row_group ADD ATTRIBUTE tally text, ADD ATTRIBUTE due boolean,
+    ADD ATTRIBUTE reorg_id bigint;

@@ -54,6 +54,7 @@ DECLARE
     step constant int := 20000;
     oldest_kept bigint;
     horizon bigint;
+    suspect int8multirange;
     pruned bigint;
 BEGIN
     IF tip < greatest(c.keep_blocks, c.next_prune_height) THEN
@@ -62,7 +63,11 @@ BEGIN
     SELECT height INTO oldest_kept FROM reorg_guard.header WHERE chain_id = c.id AND status = 'c'
     ORDER BY height DESC OFFSET c.keep_blocks - 1 LIMIT 1;
     horizon := least(coalesce(oldest_kept, 0), reorg_guard.lowest_needed(c));
+    suspect := coalesce(range_agg(reorg_guard.span(s.from_height, s.to_height)), '{}')
+               FROM reorg_guard.suspect s JOIN reorg_guard.guard g ON g.id = s.guard_id
+               WHERE g.chain_id = c.id;
 
+    -- A header stays while it may be what disproves a row.
     DELETE FROM reorg_guard.header WHERE ctid = ANY (ARRAY(
         SELECT h.ctid FROM reorg_guard.header h
         WHERE h.chain_id = c.id AND h.status = 'c' AND h.height < horizon AND NOT EXISTS (
@@ -70,6 +75,7 @@ BEGIN
             WHERE rival.chain_id = c.id AND rival.status <> 'c'
               AND rival.height BETWEEN coalesce(h.parent_height + 1, h.height) AND h.height
             OFFSET 0)
+          AND NOT suspect && reorg_guard.span(coalesce(h.parent_height + 1, h.height), h.height)
         ORDER BY h.height LIMIT step));
     GET DIAGNOSTICS pruned = ROW_COUNT;
 

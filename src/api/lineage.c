@@ -87,7 +87,7 @@ refuse_checkpoint_if_followed(const Chain *chain, const Header *header)
 
 	if (header->parent.key != NULL || header->height == 0 || !chain_is_followed(chain))
 		return;
-	recorded = recorded_header(chain, header->hash.key);
+	recorded = header_by_key(chain, header->hash.key);
 	if (recorded == NULL || recorded->status != STATUS_CANONICAL)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -132,7 +132,7 @@ reorg_set_head(PG_FUNCTION_ARGS)
 	Header *head;
 
 	check_expected_head(chain, hash_arg(fcinfo, 2, "expected_head"));
-	head = recorded_header(chain, hash.key);
+	head = header_by_key(chain, hash.key);
 	if (head == NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_UNDEFINED_OBJECT),
@@ -178,7 +178,7 @@ Datum
 reorg_accept(PG_FUNCTION_ARGS)
 {
 	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
-	Header *head = recorded_header(chain, chain->halted_key);
+	Header *head = header_by_key(chain, chain->halted_key);
 	Decision *decision;
 
 	if (head == NULL && chain->waiting)
@@ -230,7 +230,7 @@ Datum
 reorg_confirmations(PG_FUNCTION_ARGS)
 {
 	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), GetActiveSnapshot());
-	Judge *judge = judge_create(chain);
+	Judge *judge = judge_create(chain, NULL, JUST_READING);
 	const Verdict *verdict;
 	int64 height;
 
@@ -242,9 +242,9 @@ reorg_confirmations(PG_FUNCTION_ARGS)
 	verdict = judge_row(
 		judge, height,
 		row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), arg_base_type(fcinfo, 2)));
-	if (verdict->disproved)
+	if (verdict_is_disproved(verdict))
 		PG_RETURN_INT64(-1);
-	if (!verdict->proven)
+	if (verdict->evidence.standing != STANDING_CANONICAL)
 		PG_RETURN_NULL();
 	PG_RETURN_INT64(judge_tip(judge) - height + 1);
 }

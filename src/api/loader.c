@@ -83,10 +83,10 @@ reorg_rewind(PG_FUNCTION_ARGS)
 	char *name = name_arg(fcinfo, 1, "loader");
 	int64 height = height_arg(fcinfo, 2, "height");
 	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
-	Rewind *rewind;
+	RetractionPlan *plan;
 
 	prevent_reentry();
-	rewind = rewind_for_repair(chain, name, height);
-	tables_retract(rewind, NULL);
-	PG_RETURN_INT64(loader_in(rewind->loaders, chain, name)->position);
+	plan = plan_repair(chain, name, height);
+	apply_plan(plan, NULL);
+	PG_RETURN_INT64(loader_in(plan->loaders, chain, name)->position);
 }

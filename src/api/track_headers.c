@@ -19,7 +19,8 @@
 #include "catalog/guard_relation.h"
 #include "lineage/record.h"
 #include "lineage/work.h"
-#include "retract/losers.h"
+#include "retract/dependents.h"
+#include "retract/holes.h"
 #include "verdict/survey.h"
 
 /* A count of seconds this large would be past the year 5000: it is milliseconds. */
@@ -182,7 +183,7 @@ note_occupant(const RowGroup *group, void *arg)
 {
 	Occupants *found = arg;
 
-	if (keys_equal(group->verdict->key, found->header->hash.key))
+	if (keys_equal(spelling_key(group->spelling), found->header->hash.key))
 		found->itself = true;
 	else
 		found->others = true;
@@ -193,7 +194,8 @@ occupants(const Guard *guard, const Header *header)
 {
 	Occupants found = {header};
 
-	survey(guard, height_range(header->height, header->height), note_occupant, &found);
+	survey(guard, height_range(header->height, header->height), JUST_READING, note_occupant,
+		   &found);
 	return found;
 }
 
@@ -217,7 +219,7 @@ is_behind_follower(const Guard *guard, const Header *header)
 
 	if (rival == NULL || keys_equal(rival->hash.key, header->hash.key))
 		return false;
-	return recorded_header(chain, header->hash.key) != NULL ||
+	return header_by_key(chain, header->hash.key) != NULL ||
 		   !occupants(guard, rival).itself || !is_level(guard);
 }
 
@@ -256,8 +258,7 @@ keep_out(const Guard *guard, const Header *header)
 	ereport(NOTICE,
 			(errmsg("block %s is recorded but not inserted: another is at height %lld",
 					header->hash.text, (long long) header->height)));
-	private_run("SELECT reorg_guard.note_kept_out($1, $2)",
-				SQL_ARGS(int64_arg(guard->id), int64_arg(header->height)), NULL, NULL);
+	note_kept_out(guard, header->height);
 }
 
 /* False if its row is not to be inserted. */

@@ -30,24 +30,38 @@ set_constraints(const char *names, const char *mode)
 }
 
 static char *
-deferrable_constraints(Oid relid, bool only_deferred)
+deferrable_constraints(List *relids, bool only_deferred)
 {
-	return private_string("SELECT reorg_guard.deferrable_constraints($1, $2)",
-						  SQL_ARGS(oid_arg(relid), bool_arg(only_deferred)));
+	char *all = NULL;
+	ListCell *cell;
+
+	foreach (cell, relids)
+	{
+		char *names =
+			may_have_triggers(lfirst_oid(cell))
+				? private_string(
+					  "SELECT reorg_guard.deferrable_constraints($1, $2)",
+					  SQL_ARGS(oid_arg(lfirst_oid(cell)), bool_arg(only_deferred)))
+				: NULL;
+
+		if (names != NULL)
+			all = all ? psprintf("%s, %s", all, names) : names;
+	}
+	return all;
 }
 
 /*
- * A check deferred to commit would run as whoever commits, so PostgreSQL refuses
- * to queue one; we make them immediate meanwhile.
+ * The statement writes to these tables, which have one owner. A check deferred to commit
+ * would run as whoever commits, so PostgreSQL refuses to queue one; we make them immediate
+ * meanwhile.
  */
 uint64
-write_as_owner(Oid relid, const char *sql, const SqlArg *args, RowCallback callback,
+write_as_owner(List *relids, const char *sql, const SqlArg *args, RowCallback callback,
 			   void *arg)
 {
-	char *deferrable =
-		may_have_triggers(relid) ? deferrable_constraints(relid, false) : NULL;
-	char *deferred = deferrable ? deferrable_constraints(relid, true) : NULL;
-	Identity caller = become_table_owner(relid);
+	char *deferrable = deferrable_constraints(relids, false);
+	char *deferred = deferrable ? deferrable_constraints(relids, true) : NULL;
+	Identity caller = become_table_owner(linitial_oid(relids));
 	uint64 rows;
 
 	set_constraints(deferrable, "IMMEDIATE");
@@ -73,8 +87,9 @@ SQL_FUNCTION(reorg_guard_run_as_owner);
 Datum
 reorg_guard_run_as_owner(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_INT64((int64) write_as_owner(
-		PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)), NO_SQL_ARGS, NULL, NULL));
+	PG_RETURN_INT64((int64) write_as_owner(list_make1_oid(PG_GETARG_OID(0)),
+										   text_to_cstring(PG_GETARG_TEXT_PP(1)),
+										   NO_SQL_ARGS, NULL, NULL));
 }
 
 SQL_FUNCTION(reorg_guard_read_as_owner);

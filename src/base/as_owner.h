@@ -8,7 +8,7 @@
 #include "base/query.h"
 
 extern bool may_have_triggers(Oid relid);
-extern uint64 write_as_owner(Oid relid, const char *sql, const SqlArg *args,
+extern uint64 write_as_owner(List *relids, const char *sql, const SqlArg *args,
 							 RowCallback callback, void *arg);
 extern char *string_as_owner(Oid relid, const char *sql, const SqlArg *args,
 							 QueryMode mode);

@@ -13,8 +13,8 @@
 #define TAG_HEX 0
 #define TAG_VERBATIM 1
 
-/* Solana gives its genesis block a parent of 32 ones. */
-#define SOLANA_NO_PARENT_BYTES 16
+/* Zeros in Solana's base58 are 32 ones, which read as hex. */
+#define SOLANA_ZERO_BYTES 16
 
 /* The value of each hex digit plus one, and 0 for any other byte. */
 static const unsigned char digit_table[256] = {
@@ -105,10 +105,11 @@ text_is_empty_hash(const char *hash, size_t length)
 	return length == prefix_length(hash, length);
 }
 
+/* Is it all zeros, which chains write where there is no block? */
 bool
-key_is_no_parent(const char *key, size_t length)
+key_is_placeholder(const char *key, size_t length)
 {
-	if (key[0] != TAG_HEX || (length != 1 && length != 1 + SOLANA_NO_PARENT_BYTES))
+	if (key[0] != TAG_HEX || (length != 1 && length != 1 + SOLANA_ZERO_BYTES))
 		return false;
 	for (size_t at = 1; at < length; at++)
 		if (key[at] != 0x11)

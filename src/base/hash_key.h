@@ -17,6 +17,6 @@ extern size_t key_from_text(const char *hash, size_t length, char *key);
 extern size_t key_from_bytes(const char *hash, size_t length, char *key);
 extern bool bytes_spell_hex(const char *hash, size_t length);
 extern bool text_is_empty_hash(const char *hash, size_t length);
-extern bool key_is_no_parent(const char *key, size_t length);
+extern bool key_is_placeholder(const char *key, size_t length);
 
 #endif

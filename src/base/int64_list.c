@@ -20,6 +20,14 @@ int64s_append(Int64List *list, int64 value)
 	list->items[list->count++] = value;
 }
 
+/* Append a value unless it is the last one already. */
+void
+int64s_append_new(Int64List *ascending, int64 value)
+{
+	if (ascending->count == 0 || ascending->items[ascending->count - 1] != value)
+		int64s_append(ascending, value);
+}
+
 /* NULL elements are left out. */
 Int64List
 int64s_from_array(Datum array)

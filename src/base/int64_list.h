@@ -13,6 +13,7 @@ typedef struct Int64List
 } Int64List;
 
 extern void int64s_append(Int64List *list, int64 value);
+extern void int64s_append_new(Int64List *ascending, int64 value);
 extern Int64List int64s_from_array(Datum array);
 
 #endif

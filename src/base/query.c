@@ -10,13 +10,12 @@
 #include "access/xact.h"
 #include "executor/spi.h"
 #include "utils/array.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "base/identity.h"
 #include "base/query.h"
-
-#define MAX_SQL_ARGS 8
 
 SqlArg
 int64s_arg(Int64List list)
@@ -28,6 +27,25 @@ int64s_arg(Int64List list)
 	return pointer_arg(INT8ARRAYOID,
 					   construct_array(values, list.count, INT8OID, sizeof(int64),
 									   FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+}
+
+SqlArg
+built_array_arg(ArrayBuildState *array)
+{
+	return (SqlArg){get_array_type(array->element_type),
+					makeArrayResult(array, CurrentMemoryContext), false};
+}
+
+/* Add an argument, and return its name in the statement. */
+char *
+sql_param(SqlParams *params, SqlArg arg)
+{
+	Size size = (params->count + 2) * sizeof(SqlArg);
+
+	params->args = params->args ? repalloc(params->args, size) : palloc(size);
+	params->args[params->count++] = arg;
+	params->args[params->count] = *NO_SQL_ARGS;
+	return psprintf("$%d", params->count);
 }
 
 typedef struct CallbackReceiver
@@ -59,19 +77,23 @@ query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callb
 	CallbackReceiver receiver = {*None_Receiver, callback, arg, NULL};
 	SPIExecuteOptions options = {.read_only = mode != QUERY_WRITE,
 								 .dest = &receiver.receiver};
-	Oid types[MAX_SQL_ARGS];
+	Oid *types;
 	SPIPlanPtr plan;
 	int nargs = 0;
 	int status;
 	uint64 processed;
 
 	SPI_connect();
-	for (; OidIsValid(args[nargs].type); nargs++)
-		types[nargs] = args[nargs].type;
+	while (OidIsValid(args[nargs].type))
+		nargs++;
+	types = palloc(nargs * sizeof(Oid));
 	options.params = nargs > 0 ? makeParamList(nargs) : NULL; /* Citus needs NULL */
 	for (int i = 0; i < nargs; i++)
+	{
+		types[i] = args[i].type;
 		options.params->params[i] = (ParamExternData){args[i].value, args[i].isnull,
 													  PARAM_FLAG_CONST, args[i].type};
+	}
 	if (callback != NULL)
 	{
 		receiver.receiver.receiveSlot = receive_row;
@@ -167,4 +189,14 @@ push_snapshot_before_triggers(void)
 
 	PushCopiedSnapshot(GetLatestSnapshot());
 	GetActiveSnapshot()->curcid = statement + 1;
+}
+
+char *
+qualified_name(Oid relid)
+{
+	char *name = get_rel_name(relid);
+
+	if (name == NULL)
+		return pstrdup("(dropped)");
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
 }

@@ -6,6 +6,7 @@
 #define REORG_BASE_QUERY_H
 
 #include "catalog/pg_type.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 
 #include "base/int64_list.h"
@@ -52,6 +53,16 @@ string_arg(const char *value)
 }
 
 extern SqlArg int64s_arg(Int64List list);
+extern SqlArg built_array_arg(ArrayBuildState *array);
+
+/* Arguments that are gathered as their statement is built. */
+typedef struct SqlParams
+{
+	SqlArg *args;
+	int count;
+} SqlParams;
+
+extern char *sql_param(SqlParams *params, SqlArg arg);
 
 /* Called in a memory context that is reset for each row. */
 typedef void (*RowCallback)(TupleTableSlot *row, void *arg);
@@ -71,6 +82,7 @@ extern void private_run(const char *sql, const SqlArg *args, RowCallback callbac
 extern char *private_string(const char *sql, const SqlArg *args);
 extern int64 private_int64(const char *sql, const SqlArg *args);
 
+extern char *qualified_name(Oid relid);
 extern void push_snapshot_before_triggers(void);
 
 #endif

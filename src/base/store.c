@@ -18,6 +18,7 @@
 #include "catalog/namespace.h"
 #include "commands/sequence.h"
 #include "executor/executor.h"
+#include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -39,13 +40,14 @@ struct StoreWriter
 typedef struct ObjectInfo
 {
 	const char *name;
-	StoreObject table; /* of an index */
+	StoreObject table;		 /* of an index */
+	const char *name_in_1_0; /* if it had another */
 } ObjectInfo;
 
 static const ObjectInfo objects[STORE_OBJECTS] = {
 	[CHAIN_TABLE] = {"chain"},
-	[CHAIN_BY_ID] = {"chain_pkey", CHAIN_TABLE},
-	[CHAIN_BY_NAME] = {"chain_name_key", CHAIN_TABLE},
+	[CHAIN_BY_ID] = {"chain_by_id", CHAIN_TABLE, "chain_pkey"},
+	[CHAIN_BY_NAME] = {"chain_by_name", CHAIN_TABLE, "chain_name_key"},
 	[HEADER_TABLE] = {"header"},
 	[HEADER_BY_KEY] = {"header_pkey", HEADER_TABLE},
 	[HEADER_CANONICAL] = {"header_canonical", HEADER_TABLE},
@@ -57,8 +59,11 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[EVENT_BY_CHAIN] = {"event_chain", EVENT_TABLE},
 	[EVENT_SEQUENCE] = {"event_id_seq"},
 	[GUARD_TABLE] = {"guard"},
-	[GUARD_BY_ID] = {"guard_pkey", GUARD_TABLE},
+	[GUARD_BY_ID] = {"guard_by_id", GUARD_TABLE, "guard_pkey"},
 	[GUARD_BY_CHAIN] = {"guard_chain", GUARD_TABLE},
+	[SUSPECT_TABLE] = {"suspect"},
+	[SUSPECT_BY_HEIGHT] = {"suspect_pkey", SUSPECT_TABLE},
+	[SUSPECT_OWED] = {"suspect_owed", SUSPECT_TABLE},
 	[HOLE_TABLE] = {"hole"},
 	[HOLE_SEQUENCE] = {"hole_id_seq"},
 	[LAYOUT_TABLE] = {"layout"},
@@ -101,15 +106,17 @@ Oid
 store_oid(StoreObject object)
 {
 	Oid oid = object_oids[object];
+	const char *name = objects[object].name;
 
 	if (OidIsValid(oid))
 		return oid;
 
-	oid = get_relname_relid(objects[object].name, get_namespace_oid(PRIVATE_SCHEMA, false));
+	if (objects[object].name_in_1_0 != NULL && schema_is_1_0())
+		name = objects[object].name_in_1_0;
+	oid = get_relname_relid(name, get_namespace_oid(PRIVATE_SCHEMA, false));
 	if (!OidIsValid(oid))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
-						errmsg("relation \"%s.%s\" does not exist", PRIVATE_SCHEMA,
-							   objects[object].name),
+						errmsg("relation \"%s.%s\" does not exist", PRIVATE_SCHEMA, name),
 						errhint("Objects in that schema must not be renamed.")));
 	object_oids[object] = oid;
 	return oid;
@@ -246,6 +253,18 @@ scan_end(StoreScan *scan)
 	table_close(scan->table, NoLock);
 }
 
+/* For a table of 1.0 whose columns have moved since. */
+int
+column_named(const StoreScan *scan, const char *name)
+{
+	int number = SPI_fnumber(RelationGetDescr(scan->table), name);
+
+	if (number <= 0)
+		elog(ERROR, "\"%s\" has no column \"%s\"", RelationGetRelationName(scan->table),
+			 name);
+	return number - 1;
+}
+
 char *
 column_string(const StoreScan *scan, int column)
 {
@@ -370,12 +389,6 @@ writer_update(StoreWriter *writer, ItemPointer tid, const StoreRow *row)
 {
 	fetch_old_row(writer, tid);
 	return write_row(writer, row, writer->old_row);
-}
-
-void
-writer_delete(StoreWriter *writer, ItemPointer tid)
-{
-	simple_table_tuple_delete(writer->target->ri_RelationDesc, tid, SnapshotAny);
 }
 
 /* Close a writer, and make its rows visible to LATEST. */

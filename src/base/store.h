@@ -38,6 +38,9 @@ typedef enum StoreObject
 	GUARD_TABLE,
 	GUARD_BY_ID,
 	GUARD_BY_CHAIN,
+	SUSPECT_TABLE,
+	SUSPECT_BY_HEIGHT,
+	SUSPECT_OWED,
 	HOLE_TABLE,
 	HOLE_SEQUENCE,
 	LAYOUT_TABLE,
@@ -100,6 +103,7 @@ extern bool scan_next_entry(StoreScan *scan, AttrNumber column, int64 *value);
 extern bool scan_fetch(StoreScan *scan, ItemPointer tid);
 extern void scan_end(StoreScan *scan);
 
+extern int column_named(const StoreScan *scan, const char *name);
 extern char *column_string(const StoreScan *scan, int column);
 extern void *column_copy(const StoreScan *scan, int column);
 
@@ -109,10 +113,11 @@ column_datum(const StoreScan *scan, int column)
 	return scan->slot->tts_values[column];
 }
 
+/* So too is a column that only an update will add. */
 static inline bool
 column_is_null(const StoreScan *scan, int column)
 {
-	return scan->slot->tts_isnull[column];
+	return column >= scan->slot->tts_nvalid || scan->slot->tts_isnull[column];
 }
 
 static inline int64
@@ -137,7 +142,6 @@ extern StoreWriter *writer_open(StoreObject table);
 extern ItemPointerData writer_insert(StoreWriter *writer, const StoreRow *row);
 extern ItemPointerData writer_update(StoreWriter *writer, ItemPointer tid,
 									 const StoreRow *row);
-extern void writer_delete(StoreWriter *writer, ItemPointer tid);
 extern void writer_close(StoreWriter *writer);
 
 extern ItemPointerData store_insert(StoreObject table, const StoreRow *row);

@@ -28,6 +28,13 @@ key_copy(const bytea *key, MemoryContext context)
 	return memcpy(MemoryContextAlloc(context, VARSIZE(key)), key, VARSIZE(key));
 }
 
+/* The key of no hash at all. */
+bytea *
+empty_key(void)
+{
+	return cstring_to_text("");
+}
+
 bool
 is_height_type(Oid type)
 {
@@ -92,7 +99,7 @@ row_spelling(Datum value, bool isnull, Oid type)
 	return spelling;
 }
 
-/* NULL if the row has no hash, or an empty one. */
+/* NULL if there is no hash, or an empty one. */
 bytea *
 spelling_key(Spelling spelling)
 {
@@ -112,6 +119,21 @@ spelling_key(Spelling spelling)
 		length = key_from_text(spelling.data, spelling.length, VARDATA(key));
 	SET_VARSIZE(key, VARHDRSZ + length);
 	return key;
+}
+
+static bool
+names_no_block(const bytea *key)
+{
+	return key == NULL || key_is_placeholder(VARDATA(key), VARSIZE(key) - VARHDRSZ);
+}
+
+/* NULL if the row has no hash. Some nodes send zeros for one. */
+bytea *
+row_key(Spelling spelling)
+{
+	bytea *key = spelling_key(spelling);
+
+	return names_no_block(key) ? NULL : key;
 }
 
 Spelling
@@ -159,10 +181,7 @@ hash_from_datum(Datum value, Oid type, const char *what)
 BlockHash
 hash_or_absent(BlockHash parent)
 {
-	if (parent.key == NULL ||
-		key_is_no_parent(VARDATA(parent.key), VARSIZE(parent.key) - VARHDRSZ))
-		return (BlockHash){NULL, NULL};
-	return parent;
+	return names_no_block(parent.key) ? (BlockHash){NULL, NULL} : parent;
 }
 
 Oid
@@ -242,9 +261,8 @@ Datum
 reorg_guard_hash_key(PG_FUNCTION_ARGS)
 {
 	Oid type = arg_base_type(fcinfo, 0);
-	bytea *key = is_hash_type(type)
-					 ? spelling_key(row_spelling(PG_GETARG_DATUM(0), false, type))
-					 : NULL;
+	bytea *key =
+		is_hash_type(type) ? row_key(row_spelling(PG_GETARG_DATUM(0), false, type)) : NULL;
 
 	if (key == NULL)
 		PG_RETURN_NULL();

@@ -28,6 +28,7 @@ typedef struct Spelling
 
 extern bool keys_equal(const bytea *a, const bytea *b);
 extern bytea *key_copy(const bytea *key, MemoryContext context);
+extern bytea *empty_key(void);
 extern BlockHash hash_from_datum(Datum value, Oid type, const char *what);
 extern BlockHash hash_or_absent(BlockHash parent);
 extern BlockHash hash_arg(FunctionCallInfo fcinfo, int arg, const char *what);
@@ -44,6 +45,7 @@ extern Spelling row_spelling(Datum value, bool isnull, Oid type);
 extern Spelling spelling_copy(Spelling spelling);
 extern char *spelling_text(Spelling spelling);
 extern bytea *spelling_key(Spelling spelling);
+extern bytea *row_key(Spelling spelling);
 extern Oid arg_base_type(FunctionCallInfo fcinfo, int arg);
 
 static inline bool

@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/query.h"
+#include "base/version.h"
 #include "catalog/guard.h"
 #include "catalog/layout.h"
 
@@ -22,8 +23,6 @@ enum
 	COL_CHAIN_ID,
 	COL_VERIFIED_HEIGHT,
 	COL_RELEASED_HEIGHT,
-	COL_PENDING_FROM,
-	COL_PENDING_TO,
 	COL_UNDO_HEIGHT,
 	COL_LOADER_ID,
 	COL_TABLE,
@@ -31,7 +30,6 @@ enum
 	COL_ACTIVE,
 	COL_KIND,
 	COL_RESTORE,
-	COL_PENDING_BY_HEIGHT,
 	COL_HEIGHT_COLUMN,
 	COL_HASH_COLUMN,
 	COL_CHAIN_COLUMN,
@@ -39,8 +37,21 @@ enum
 	COL_PARENT_COLUMN,
 	COL_WORK_COLUMN,
 	COL_TIME_COLUMN,
-	COL_LAST_ERROR
+	COL_LAST_ERROR,
+	COL_VIEW_NAME,
+	COL_UNDO_BLOCKS,
+	COL_UNDO_BATCH,
+	COL_SUSPECT_SPAN
 };
+
+/* 1.0 had two more columns before undo_height, and a third before height_column. */
+static int
+place(int column)
+{
+	if (likely(!schema_is_1_0()))
+		return column;
+	return column + (column >= COL_HEIGHT_COLUMN ? 3 : column >= COL_UNDO_HEIGHT ? 2 : 0);
+}
 
 static Oid
 column_oid(const StoreScan *scan, int column)
@@ -54,28 +65,27 @@ guard_from_row(const StoreScan *scan)
 {
 	Guard *guard = palloc0(sizeof(Guard));
 
-	guard->id = column_int64(scan, COL_ID);
-	guard->chain_id = column_int64(scan, COL_CHAIN_ID);
-	guard->verified_height = column_int64(scan, COL_VERIFIED_HEIGHT);
-	guard->released_height = column_int64(scan, COL_RELEASED_HEIGHT);
-	guard->pending_from = column_int64(scan, COL_PENDING_FROM);
-	guard->pending_to = column_int64(scan, COL_PENDING_TO);
-	guard->undo_height = column_int64(scan, COL_UNDO_HEIGHT);
-	guard->loader_id = column_int64(scan, COL_LOADER_ID);
-	guard->relid = column_oid(scan, COL_TABLE);
-	guard->view = column_oid(scan, COL_VIEW);
-	guard->active = column_bool(scan, COL_ACTIVE);
-	guard->kind = DatumGetChar(column_datum(scan, COL_KIND));
-	guard->restore = column_bool(scan, COL_RESTORE);
-	guard->pending_by_height = column_bool(scan, COL_PENDING_BY_HEIGHT);
-	guard->height_column = column_string(scan, COL_HEIGHT_COLUMN);
-	guard->hash_column = column_string(scan, COL_HASH_COLUMN);
-	guard->chain_column = column_string(scan, COL_CHAIN_COLUMN);
-	guard->chain_value = column_string(scan, COL_CHAIN_VALUE);
-	guard->parent_column = column_string(scan, COL_PARENT_COLUMN);
-	guard->work_column = column_string(scan, COL_WORK_COLUMN);
-	guard->time_column = column_string(scan, COL_TIME_COLUMN);
-	guard->last_error = column_string(scan, COL_LAST_ERROR);
+	guard->id = column_int64(scan, place(COL_ID));
+	guard->chain_id = column_int64(scan, place(COL_CHAIN_ID));
+	guard->verified_height = column_int64(scan, place(COL_VERIFIED_HEIGHT));
+	guard->released_height = column_int64(scan, place(COL_RELEASED_HEIGHT));
+	guard->undo_height = column_int64(scan, place(COL_UNDO_HEIGHT));
+	guard->loader_id = column_int64(scan, place(COL_LOADER_ID));
+	guard->relid = column_oid(scan, place(COL_TABLE));
+	guard->view = column_oid(scan, place(COL_VIEW));
+	guard->active = column_bool(scan, place(COL_ACTIVE));
+	guard->kind = DatumGetChar(column_datum(scan, place(COL_KIND)));
+	guard->restore = column_bool(scan, place(COL_RESTORE));
+	guard->height_column = column_string(scan, place(COL_HEIGHT_COLUMN));
+	guard->hash_column = column_string(scan, place(COL_HASH_COLUMN));
+	guard->chain_column = column_string(scan, place(COL_CHAIN_COLUMN));
+	guard->chain_value = column_string(scan, place(COL_CHAIN_VALUE));
+	guard->parent_column = column_string(scan, place(COL_PARENT_COLUMN));
+	guard->work_column = column_string(scan, place(COL_WORK_COLUMN));
+	guard->time_column = column_string(scan, place(COL_TIME_COLUMN));
+	guard->last_error = column_string(scan, place(COL_LAST_ERROR));
+	guard->suspect_span =
+		schema_is_1_0() ? MAX_HEIGHT : column_int64(scan, COL_SUSPECT_SPAN);
 	return guard;
 }
 
@@ -166,26 +176,19 @@ guard_list(Chain *chain)
 char *
 guard_table_name(const Guard *guard)
 {
-	char *name = get_rel_name(guard->relid);
-
-	if (name == NULL)
-		return pstrdup("(dropped)");
-	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(guard->relid)),
-									  name);
+	return qualified_name(guard->relid);
 }
 
 /* In SQL, because the event triggers update the same row without the chain's lock. */
 void
 guard_save(const Guard *guard)
 {
-	private_run("UPDATE reorg_guard.guard SET verified_height = $2, pending_from = $3,"
-				" pending_to = $4, pending_by_height = $5, last_error = $6, "
-				"released_height = $7 WHERE id = $1",
-				SQL_ARGS(int64_arg(guard->id), int64_arg(guard->verified_height),
-						 int64_arg(guard->pending_from), int64_arg(guard->pending_to),
-						 bool_arg(guard->pending_by_height), string_arg(guard->last_error),
-						 int64_arg(guard->released_height)),
-				NULL, NULL);
+	private_run(
+		"UPDATE reorg_guard.guard"
+		" SET verified_height = $2, released_height = $3, last_error = $4 WHERE id = $1",
+		SQL_ARGS(int64_arg(guard->id), int64_arg(guard->verified_height),
+				 int64_arg(guard->released_height), string_arg(guard->last_error)),
+		NULL, NULL);
 }
 
 /* Lineage has changed above this height, so the sweep must look there again. */
@@ -215,8 +218,8 @@ guards_require_fresh(Oid relid)
 
 	scan_begin(&scan, GUARD_BY_ID, now);
 	while (scan_next(&scan, ForwardScanDirection))
-		if (column_oid(&scan, COL_TABLE) == relid)
-			layouts_visit(guard_read(column_int64(&scan, COL_ID), LATEST)->id);
+		if (column_oid(&scan, place(COL_TABLE)) == relid)
+			layouts_visit(guard_read(column_int64(&scan, place(COL_ID)), LATEST)->id);
 	scan_end(&scan);
 	UnregisterSnapshot(now);
 }

@@ -29,11 +29,14 @@ typedef struct Guard
 	bool active;
 	GuardKind kind;
 	bool restore;
-	int64 verified_height;
-	int64 released_height; /* when it was verified; no reorg since is below both */
-	int64 pending_from;
-	int64 pending_to;
-	bool pending_by_height;
+	int64 verified_height; /* the sweep has seen every row up to here */
+
+	/*
+	 * The chain's released height at that sweep. A reorg that lowers the chain's lowers
+	 * verified_height as far, so the lower of these two is always released.
+	 */
+	int64 released_height;
+	int64 suspect_span; /* the length of its longest suspect range; 0 if it has none */
 	int64 undo_height;
 	char *height_column;
 	char *hash_column; /* NULL in a hashless table */
@@ -44,10 +47,9 @@ typedef struct Guard
 	char *time_column;
 	char *last_error;
 
-	/* Set by find_parents(). */
-	List *parents;		  /* guards that its foreign keys lead to */
-	List *direct_parents; /* those with no other table in between */
-	bool refers_to_itself;
+	/* Set by guards_in_delete_order(). */
+	List *parents; /* the other guards that its foreign keys lead to */
+	List *cycle;   /* the guards, itself too, on a path of them that leads back to it */
 } Guard;
 
 extern Guard *guard_read(int64 id, Snapshot snapshot);

@@ -8,12 +8,13 @@
 #include "access/table.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_trigger.h"
 #include "commands/extension.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "base/query.h"
 #include "base/values.h"
@@ -165,21 +166,6 @@ guard_is_cheap_to_probe(const Guard *guard)
 	return pages <= SMALL_TABLE_PAGES;
 }
 
-/* Can one of its rows have no hash? */
-bool
-guard_may_lack_hash(const Guard *guard)
-{
-	HeapTuple tuple =
-		guard->hash_column ? SearchSysCacheAttName(guard->relid, guard->hash_column) : NULL;
-	bool nullable;
-
-	if (!HeapTupleIsValid(tuple))
-		return true;
-	nullable = !((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
-	ReleaseSysCache(tuple);
-	return nullable;
-}
-
 SQL_FUNCTION(reorg_guard_chain_filter);
 
 /* reorg_guard.chain_filter(guard_id): the condition that picks the chain's rows. */
@@ -199,4 +185,40 @@ reorg_guard_cheap_to_probe(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL(
 		guard_is_cheap_to_probe(guard_read(PG_GETARG_INT64(0), GetActiveSnapshot())));
+}
+
+static bool
+has_delete_trigger(Relation catalog, Oid relid)
+{
+	bool found = false;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 1, &key);
+	while (!found && HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(tuple);
+
+		found = TRIGGER_FOR_DELETE(trigger->tgtype) && !OidIsValid(trigger->tgconstrrelid);
+	}
+	systable_endscan(scan);
+	return found;
+}
+
+/* Can a user's code, here or on a shard, keep a row that we delete? This locks no table. */
+bool
+guard_can_resist_delete(const Guard *guard)
+{
+	List *members = find_all_inheritors(guard->relid, NoLock, NULL);
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	bool found = may_be_remote(guard->relid);
+	ListCell *cell;
+
+	foreach (cell, members)
+		found = found || has_delete_trigger(catalog, lfirst_oid(cell));
+	table_close(catalog, AccessShareLock);
+	return found;
 }

@@ -24,6 +24,6 @@ extern Oid guard_column_type(const Guard *guard, const char *column,
 							 bool (*is_usable)(Oid type));
 extern GuardSql guard_sql(const Guard *guard);
 extern bool guard_is_cheap_to_probe(const Guard *guard);
-extern bool guard_may_lack_hash(const Guard *guard);
+extern bool guard_can_resist_delete(const Guard *guard);
 
 #endif

@@ -32,8 +32,7 @@ enum
 	COL_WAITING_COUNT,
 	COL_REORG_ID,
 	COL_PEAK_TIP,
-	COL_PRIOR_KEY,
-	COL_STAND_IN
+	COL_PRIOR_KEY
 };
 
 Header *
@@ -133,7 +132,6 @@ header_from_row(const StoreScan *scan)
 	header->parent_height = scanned_parent_height(scan);
 	header->work = column_copy(scan, COL_WORK);
 	header->released = scanned_released(scan);
-	header->stand_in = column_bool(scan, COL_STAND_IN);
 	header->arrival = column_int64(scan, COL_ARRIVAL);
 	header->waiting_count = column_int64(scan, COL_WAITING_COUNT);
 	header->reorg_id = column_int64(scan, COL_REORG_ID);
@@ -184,15 +182,6 @@ header_by_key(const Chain *chain, const bytea *key)
 	scan_chain(&scan, chain, HEADER_BY_KEY);
 	scan_where_key(&scan, 2, key);
 	return first_and_end(&scan, ForwardScanDirection);
-}
-
-/* As header_by_key(), except that a stand-in does not count. */
-Header *
-recorded_header(const Chain *chain, const bytea *key)
-{
-	Header *header = header_by_key(chain, key);
-
-	return header != NULL && !header->stand_in ? header : NULL;
 }
 
 /* NULL if that version of the row has been replaced. */
@@ -414,7 +403,6 @@ write_header(StoreWriter *writer, const Chain *chain, Header *header, HeaderStat
 		row_set(&row, COL_BLOCK_TIME, TimestampTzGetDatum(header->time));
 	row_set(&row, COL_STATUS, CharGetDatum(status));
 	row_set(&row, COL_RELEASED, BoolGetDatum(header->released));
-	row_set(&row, COL_STAND_IN, BoolGetDatum(header->stand_in));
 	row_set_pointer(&row, COL_KEY, header->hash.key);
 	row_set_pointer(&row, COL_PARENT_KEY, header->parent.key);
 	row_set_string(&row, COL_HASH, header->hash.text);
@@ -451,15 +439,6 @@ headers_append(const Chain *chain, int64 tip, List *headers)
 		write_header(writer, chain, header, STATUS_CANONICAL);
 		tip = header->height;
 	}
-	writer_close(writer);
-}
-
-void
-header_delete(Header *header)
-{
-	StoreWriter *writer = writer_open(HEADER_TABLE);
-
-	writer_delete(writer, &header->tid);
 	writer_close(writer);
 }
 

@@ -35,8 +35,7 @@ typedef struct Header
 	bool has_time;
 	TimestampTz time;
 	bool released;
-	bool stand_in; /* not recorded, but rows name it */
-	bool late;	   /* not stored: its source is known to be behind the tip */
+	bool late; /* not stored: its source is known to be behind the tip */
 	int64 arrival;
 	int64 waiting_count;
 	int64 reorg_id;
@@ -49,7 +48,6 @@ extern void header_free(Header *header);
 extern Numeric header_work(const Header *header);
 
 extern Header *header_by_key(const Chain *chain, const bytea *key);
-extern Header *recorded_header(const Chain *chain, const bytea *key);
 extern Header *header_by_tid(const Chain *chain, ItemPointer tid);
 extern Header *canonical_tip(const Chain *chain);
 extern Header *canonical_at(const Chain *chain, int64 height);
@@ -76,7 +74,6 @@ extern bool scanned_released(const StoreScan *scan);
 
 extern void header_insert(const Chain *chain, Header *header, HeaderStatus status);
 extern void headers_append(const Chain *chain, int64 tip, List *headers);
-extern void header_delete(Header *header);
 extern void header_fill_parent(Header *header, BlockHash parent);
 extern void header_link(Header *header, int64 parent_height);
 extern void header_touch(const Chain *chain, Header *header);

@@ -70,7 +70,7 @@ take_conflict(Step *step, List *headers)
 	/* A loader may have recorded something newer than this answer. */
 	if (tip_moved_since_asking(step))
 		return STEP_POLL_NOW;
-	if (recorded_header(step->chain, lowest->parent.key) != NULL)
+	if (header_by_key(step->chain, lowest->parent.key) != NULL)
 		return lock_unmoved(step) ? record_downwards(step, headers) : STEP_POLL_NOW;
 
 	/* Before walking back, see that the walk would end. */

@@ -32,7 +32,7 @@ return_to_head(Step *step)
 
 	if (tip_moved_since_asking(step) || !lock_unmoved(step))
 		return STEP_POLL_NOW;
-	head = recorded_header(step->chain, step->follower->status.head->hash.key);
+	head = header_by_key(step->chain, step->follower->status.head->hash.key);
 	return follow_outcome(
 		step, record_head(step->chain, head,
 						  step->chain->heaviest ? INTENT_OFFER : INTENT_INSIST));
@@ -57,7 +57,7 @@ take_standing_of_tip(Step *step)
 {
 	Follower *follower = step->follower;
 	Header *head = follower->status.head;
-	Header *recorded = recorded_header(step->chain, head->hash.key);
+	Header *recorded = header_by_key(step->chain, head->hash.key);
 	bool returning = recorded != NULL && recorded->status == STATUS_SUPERSEDED;
 
 	if (keys_equal(follower->node.key_at_height, step->tip->hash.key))

@@ -167,7 +167,7 @@ take_status(Step *step)
 	if (head->height > step->tip->height + 1)
 		return ask_heights(step, STEP_CATCH_UP, step->tip->height + 1, head->height);
 
-	recorded = recorded_header(step->chain, head->hash.key);
+	recorded = header_by_key(step->chain, head->hash.key);
 	if (head->height <= step->tip->height)
 	{
 		if (recorded != NULL && recorded->status == STATUS_SUPERSEDED)

@@ -74,7 +74,7 @@ tip_moved_since_asking(const Step *step)
 bool
 header_is_canonical(const Chain *chain, const Header *header)
 {
-	Header *recorded = recorded_header(chain, header->hash.key);
+	Header *recorded = header_by_key(chain, header->hash.key);
 
 	return recorded != NULL && recorded->status == STATUS_CANONICAL;
 }
@@ -84,7 +84,8 @@ header_is_disproved(const Chain *chain, const Header *header)
 {
 	Spelling spelling = {header->hash.text, (int) strlen(header->hash.text), false};
 
-	return judge_row(judge_create(chain), header->height, spelling)->disproved;
+	return verdict_is_disproved(
+		judge_row(judge_create(chain, NULL, JUST_READING), header->height, spelling));
 }
 
 /* A mark never moves back, so it is ignored if it is not of the head's chain. */

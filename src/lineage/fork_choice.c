@@ -23,7 +23,7 @@ trace_branch(const Chain *chain, Decision *decision)
 	{
 		Header *parent = keys_equal(header->parent.key, decision->old_tip->hash.key)
 							 ? decision->old_tip
-							 : recorded_header(chain, header->parent.key);
+							 : header_by_key(chain, header->parent.key);
 
 		if (chain->heaviest)
 			add_work(&work, header);

@@ -6,6 +6,7 @@
 
 #include "base/identity.h"
 #include "catalog/event.h"
+#include "catalog/suspect.h"
 #include "catalog/worker_state.h"
 #include "lineage/record.h"
 #include "lineage/walk.h"
@@ -42,7 +43,7 @@ orphans_linger(Chain *chain)
 	ListCell *cell;
 
 	foreach (cell, guards)
-		if (((Guard *) lfirst(cell))->pending_from != NO_HEIGHT)
+		if (suspects_owed(lfirst(cell)) != NIL)
 			return true;
 	return chain->retraction == RETRACT_OFF;
 }
@@ -151,8 +152,8 @@ clear_halt_if_taken(Chain *chain)
 static void
 restore_returning(Chain *chain, const Decision *decision, const Header *offered)
 {
-	tables_restore(chain, decision->fork_height + 1, decision->head->height,
-				   offered ? offered->hash.key : NULL);
+	restore_returned(chain, decision->fork_height + 1, decision->head->height,
+					 offered ? offered->hash.key : NULL);
 }
 
 static int64
@@ -191,14 +192,14 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 		.released_before = chain_released(chain, tip_height(chain)),
 		.exact = decision->exact,
 	};
-	Rewind *rewind = rewind_for_reorg(chain, &reorg);
+	RetractionPlan *plan = plan_reorg(chain, &reorg);
 	int64 peak;
 
-	if (rewind->outrun != NULL)
+	if (plan->outrun != NULL)
 	{
 		if (intent == INTENT_ACCEPT)
-			rewind_refuse(rewind);
-		decision->halt_reason = psprintf("it outruns the undo log of %s", rewind->outrun);
+			plan_refuse(plan);
+		decision->halt_reason = psprintf("it outruns the undo log of %s", plan->outrun);
 		return false;
 	}
 
@@ -216,7 +217,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	chain_save(chain);
 
 	record_event(chain, decision, &reorg, peak);
-	tables_retract(rewind, &reorg);
+	apply_plan(plan, &reorg);
 	if (reorg.returning)
 		restore_returning(chain, decision, offered);
 	worker_wake_at_commit();
@@ -242,7 +243,7 @@ carry_out_addition(Chain *chain, Decision *decision, const Header *offered)
 
 	/* Nothing is proven in a gap, so orphans that it will cover must go now. */
 	if (decision->outcome == OUTCOME_EXTENDED && !decision->linked)
-		sweep_pending(chain, decision->fork_height + 1);
+		sweep_owed(chain, decision->fork_height + 1);
 	returning = adopt_branch(chain, decision);
 
 	if (decision->outcome == OUTCOME_BACKFILLED && decision->fork == NULL)
@@ -464,12 +465,6 @@ record_header(Chain *chain, Header *header)
 
 	if (keys_equal(header->hash.key, header->parent.key))
 		check_parent_height(header, header);
-	if (recorded != NULL && recorded->stand_in)
-	{
-		header->released = recorded->released;
-		header_delete(recorded);
-		recorded = NULL;
-	}
 	if (recorded != NULL)
 		check_same_block(recorded, header);
 
@@ -487,7 +482,7 @@ record_header(Chain *chain, Header *header)
 
 	if (recorded->parent.key == NULL && header->parent.key != NULL)
 	{
-		parent = recorded_header(chain, header->parent.key);
+		parent = header_by_key(chain, header->parent.key);
 		if (parent != NULL)
 			check_parent_height(header, parent);
 		header_fill_parent(recorded, header->parent);

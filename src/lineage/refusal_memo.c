@@ -118,16 +118,16 @@ repeat_refusal(const Chain *chain, Decision *decision)
 		refusal->heaviest != chain->heaviest || refusal->max_depth != chain->max_depth)
 		return false;
 
-	parent = recorded_header(chain, head->parent.key);
-	decision->root = recorded_header(chain, refusal->root_key);
-	tip_then = recorded_header(chain, refusal->tip_key);
+	parent = header_by_key(chain, head->parent.key);
+	decision->root = header_by_key(chain, refusal->root_key);
+	tip_then = header_by_key(chain, refusal->tip_key);
 	if (parent == NULL || decision->root == NULL || is_canonical(decision->root) ||
 		!is_canonical(tip_then))
 		return false;
 	check_parent_height(head, parent);
 
 	if (refusal->outcome == OUTCOME_WAITING)
-		holds = recorded_header(chain, decision->root->parent.key) == NULL;
+		holds = header_by_key(chain, decision->root->parent.key) == NULL;
 	else if (refusal->outcome == OUTCOME_HALTED)
 		holds = keys_equal(chain->halted_key, parent->hash.key);
 	else

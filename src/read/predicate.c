@@ -4,8 +4,8 @@
  *
  * reorg_guard.shows() reads lineage through the snapshot of the query that calls
  * it, and keeps what it read for that one execution. Below verified_height the
- * sweep has seen every row, so only a height with a rival header needs its
- * hashes compared; everywhere else the height alone decides.
+ * sweep has seen every row, so only a height with a rival header or in a suspect
+ * range needs its hashes compared; everywhere else the height alone decides.
  */
 #include "postgres.h"
 
@@ -13,6 +13,7 @@
 #include "utils/snapmgr.h"
 
 #include "catalog/guard.h"
+#include "catalog/suspect.h"
 #include "verdict/judge.h"
 #include "verdict/page_cache.h"
 
@@ -34,7 +35,6 @@ typedef struct ViewState
 
 	Guard *guard;
 	Judge *judge;
-	int64 released;
 	int64 bound;   /* no row above it is shown */
 	int64 settled; /* both released and verified */
 	PageCache pages;
@@ -78,11 +78,12 @@ load_chain(ViewState *state)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(state));
 	Chain *chain = guard_load_chain(state->guard, GetActiveSnapshot());
+	int64 released;
 
-	state->judge = judge_create(chain);
-	state->released = chain_released(chain, judge_tip(state->judge));
-	state->bound = view_bound(chain, state->released);
-	state->settled = Min(state->released, state->guard->verified_height);
+	state->judge = judge_create(chain, state->guard, JUST_READING);
+	released = chain_released(chain, judge_tip(state->judge));
+	state->bound = view_bound(chain, released);
+	state->settled = Min(released, state->guard->verified_height);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -96,6 +97,12 @@ get_state(FunctionCallInfo fcinfo)
 	return state;
 }
 
+static void
+mark_contested(ContestedPage *page, int64 height)
+{
+	page->contested[height % PAGE_HEIGHTS / 64] |= UINT64CONST(1) << (height % 64);
+}
+
 /*
  * Index entries are taken without looking at their rows. A stale one only
  * means that a height's hashes are compared when they need not be.
@@ -105,6 +112,9 @@ load_page(ViewState *state, int64 number)
 {
 	Chain chain = {.id = state->guard->chain_id, .snapshot = GetActiveSnapshot()};
 	int64 first = number * PAGE_HEIGHTS;
+	int64 last = first + PAGE_HEIGHTS - 1;
+	List *suspects = suspects_between(state->guard, chain.snapshot, first, last);
+	ListCell *cell;
 	StoreScan scan;
 	int64 height;
 	ContestedPage *page;
@@ -113,10 +123,18 @@ load_page(ViewState *state, int64 number)
 	page = page_cache_claim(&state->pages, number);
 	memset(page->contested, 0, sizeof(page->contested));
 
-	lineage_scan(&scan, &chain, HEADER_RIVAL, first, first + PAGE_HEIGHTS - 1);
+	lineage_scan(&scan, &chain, HEADER_RIVAL, first, last);
 	while (scan_next_entry(&scan, 2, &height))
-		page->contested[(height - first) / 64] |= UINT64CONST(1) << (height % 64);
+		mark_contested(page, height);
 	scan_end(&scan);
+	foreach (cell, suspects)
+	{
+		const Suspect *suspect = lfirst(cell);
+
+		for (height = Max(first, suspect->from_height);
+			 height <= Min(last, suspect->to_height); height++)
+			mark_contested(page, height);
+	}
 
 	page->cached.number = number;
 	return page;
@@ -148,24 +166,13 @@ judge_args(ViewState *state, int64 height, FunctionCallInfo fcinfo)
 static pg_noinline bool
 shows_by_hash(ViewState *state, int64 height, FunctionCallInfo fcinfo)
 {
-	const Guard *guard = state->guard;
-	const Verdict *verdict;
-
 	if (state->judge == NULL)
 	{
 		load_chain(state);
 		if (height <= state->settled && !is_contested(state, height))
 			return true;
 	}
-	if (height > state->bound)
-		return false;
-	verdict = judge_args(state, height, fcinfo);
-	if (verdict->released && guard->chain->retraction == RETRACT_OFF)
-		return true;
-	if (verdict->key == NULL && guard->pending_by_height && height >= guard->pending_from &&
-		height <= guard->pending_to)
-		return false;
-	return height <= state->released && !verdict->disproved;
+	return height <= state->bound && judge_args(state, height, fcinfo)->fate.shown;
 }
 
 static inline int64
@@ -199,7 +206,8 @@ reorg_guard_disproved(PG_FUNCTION_ARGS)
 {
 	ViewState *state = get_state(fcinfo);
 
-	PG_RETURN_BOOL(judge_args(state, height_of_row(state, fcinfo), fcinfo)->disproved);
+	PG_RETURN_BOOL(
+		verdict_is_disproved(judge_args(state, height_of_row(state, fcinfo), fcinfo)));
 }
 
 SQL_FUNCTION(reorg_guard_view_bound);

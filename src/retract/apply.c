@@ -12,44 +12,23 @@
 #include "miscadmin.h"
 
 #include "base/attempt.h"
-#include "catalog/guard_relation.h"
 #include "retract/apply.h"
+#include "retract/dependents.h"
+#include "retract/holes.h"
+#include "retract/marks.h"
 #include "retract/order.h"
-#include "retract/retract.h"
 #include "state/capture.h"
 #include "state/undo.h"
 
-/* The columns of reorg_guard.hole. */
-enum
-{
-	HOLE_GUARD_ID,
-	HOLE_ID,
-	HOLE_FROM_HEIGHT,
-	HOLE_TO_HEIGHT,
-	HOLE_REASON
-};
-
+/* The tables of one group, which go in one statement. */
 typedef struct Job
 {
-	Guard *guard;
+	const RetractionPlan *plan;
 	const Reorg *reorg;
-	int64 highest; /* of the rows retracted */
+	List *targets;
+	OccasionKind occasion; /* for those that are not rewound */
+	List *selections;	   /* what was found in each, even if the delete then failed */
 } Job;
-
-static void
-add_hole(const Guard *guard, int64 from, int64 to, const char *reason)
-{
-	StoreRow row = {0};
-
-	if (from > to)
-		return;
-	row_set_int64(&row, HOLE_GUARD_ID, guard->id);
-	row_set_int64(&row, HOLE_ID, store_nextval(HOLE_SEQUENCE));
-	row_set_int64(&row, HOLE_FROM_HEIGHT, from);
-	row_set_int64(&row, HOLE_TO_HEIGHT, to);
-	row_set_string(&row, HOLE_REASON, reason);
-	store_insert(HOLE_TABLE, &row);
-}
 
 void
 note_failure(Guard *guard, const ErrorData *error)
@@ -65,148 +44,165 @@ note_failure(Guard *guard, const ErrorData *error)
 	guard->last_error = error->message;
 }
 
-/* Over checkpoints, all that is not proven to be of the new branch is suspect. */
-static bool
-is_replaced(const RowGroup *group, const void *arg)
+static Selection *
+select_rows(const Job *job, const Target *target)
 {
-	const Reorg *reorg = arg;
-	const Verdict *verdict = group->verdict;
+	const Reorg *reorg = job->reorg;
+	Occasion occasion = {job->occasion, reorg, NO_HEIGHT};
+	Heights replaced = height_range(0, NO_HEIGHT);
 
-	if (verdict->key == NULL || verdict_is_superseded(verdict))
-		return true;
-	return !reorg->exact && !verdict->proven && group->height <= reorg->old_height;
+	if (target->rewind_from != NO_REWIND)
+		return all_rows(target->guard, height_range(target->rewind_from, MAX_HEIGHT),
+						(Occasion){OCCASION_REWIND, reorg, NO_HEIGHT});
+	if (reorg == NULL || target->loader != NULL)
+		return find_rows(target->guard, replaced, occasion);
+
+	replaced = height_range(reorg->fork_height + 1, reorg->ceiling);
+	return (target->guard->hash_column ? find_rows : all_rows)(target->guard, replaced,
+															   occasion);
 }
 
 static void
-retract_chosen(Job *job, Chooser choose)
+warn_of_spared_without_hash(const Selection *selection)
 {
-	Guard *guard = job->guard;
-	bool keeps_rows = guard->chain->retraction == RETRACT_OFF;
-	Occasion occasion = {.reorg = job->reorg};
-	Doomed doomed =
-		find_doomed(guard, height_range(job->reorg->fork_height + 1, job->reorg->ceiling),
-					choose, job->reorg);
+	ListCell *cell;
 
-	if (doomed.blocks == NIL)
-		return;
-	job->highest = doomed.heights.items[doomed.heights.count - 1];
-	if (keeps_rows && doomed.has_hashless)
+	foreach (cell, selection->blocks)
+	{
+		const FoundBlock *block = lfirst(cell);
+
+		if (block->has_hash || block->fate.action != ACTION_SPARE)
+			continue;
 		ereport(
 			WARNING,
 			(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 			 errmsg("%s has rows of replaced blocks with no hash, and retraction is off",
-					guard_table_name(guard)),
+					guard_table_name(selection->guard)),
 			 errdetail("The view cannot tell them from their replacements."),
 			 errhint("Delete the rows with no hash above height %lld.",
-					 (long long) job->reorg->fork_height)));
-	if (keeps_rows)
-		remember_doomed(guard, doomed, job->reorg);
-	else
-		retract_doomed(guard, doomed, &occasion);
-
-	/* Rows of the new branch have shared the table with orphans, or will. */
-	if (doomed.spared_any || (doomed.mixed && guard->restore) || keeps_rows)
-		private_run("SELECT reorg_guard.note_swallowed($1, $2)",
-					SQL_ARGS(int64_arg(guard->id), int64s_arg(doomed.heights)), NULL, NULL);
+					 (long long) selection->occasion.reorg->fork_height)));
+		return;
+	}
 }
 
 static void
-retract_replaced(void *arg)
+retract_targets(void *arg)
 {
 	Job *job = arg;
-	Occasion occasion = {.reorg = job->reorg};
+	ListCell *target;
+	ListCell *selection;
 
-	if (job->guard->hash_column != NULL)
-		retract_chosen(job, is_replaced);
-	else
-		job->highest = retract_heights(job->guard, job->reorg->fork_height + 1,
-									   job->reorg->ceiling, &occasion);
+	job->selections = NIL;
+	foreach (target, job->targets)
+		job->selections = lappend(job->selections, select_rows(job, lfirst(target)));
+	retract_group(job->plan->guards, job->selections);
+
+	forboth (target, job->targets, selection, job->selections)
+	{
+		((Target *) lfirst(target))->highest = ((Selection *) lfirst(selection))->highest;
+		warn_of_spared_without_hash(lfirst(selection));
+	}
 }
 
-static void
-retract_rows_without_hash(void *arg)
-{
-	retract_chosen(arg, has_no_hash);
-}
-
-/* Leave a table to the sweep, except for rows that it could not tell from new ones. */
+/* Leave a group to the sweep, except for rows that it could not tell from new ones. */
 static void
 defer(Job *job)
 {
-	Guard *guard = job->guard;
-	int64 from = job->reorg->fork_height + 1;
+	bool failed;
+	ListCell *cell;
 
-	if (guard_may_lack_hash(guard) && attempt(retract_rows_without_hash, job) != NULL)
-		guard->pending_by_height = true;
-	guard->pending_from =
-		guard->pending_from == NO_HEIGHT ? from : Min(guard->pending_from, from);
-	guard->pending_to = Max(guard->pending_to, job->reorg->old_height);
-	guard_save(guard);
+	job->occasion = OCCASION_DEFERRAL;
+	failed = attempt(retract_targets, job) != NULL;
+	foreach (cell, job->targets)
+	{
+		bool was_read = foreach_current_index(cell) < list_length(job->selections);
+
+		mark_owed(((Target *) lfirst(cell))->guard, job->reorg, !was_read);
+		if (failed && was_read)
+			mark_rows(list_nth(job->selections, foreach_current_index(cell)), true);
+	}
 }
 
-/* Deleting from it would fail too, or cascade past the archive. */
+/* Deleting from the group would fail too, or cascade past the archive. */
 static bool
-child_has_failed(const Rewind *rewind, const Target *target)
+child_has_failed(const Job *job)
 {
 	ListCell *cell;
 
-	foreach (cell, rewind->targets)
+	foreach (cell, job->plan->targets)
 	{
 		Target *other = lfirst(cell);
 
-		if (other->failed && refers_to(other->guard, target->guard))
+		if (other->failed &&
+			refers_to_group(other->guard, ((Target *) linitial(job->targets))->guard))
 			return true;
 	}
 	return false;
 }
 
-static void
-retract_unowned(const Rewind *rewind, Target *target, const Reorg *reorg)
+static bool
+try_to_retract(Job *job)
 {
-	Guard *guard = target->guard;
-	Job job = {guard, reorg, NO_HEIGHT};
-	RetractionMode mode = rewind->chain->retraction;
-	ErrorData *error;
+	bool failed = child_has_failed(job);
+	ErrorData *error = failed ? NULL : attempt(retract_targets, job);
+	ListCell *cell;
 
-	if (mode == RETRACT_OFF)
+	failed |= error != NULL;
+	foreach (cell, job->targets)
 	{
-		if ((error = attempt(retract_replaced, &job)) != NULL)
-			note_failure(guard, error);
-	}
-	else if (target->forced || !reorg->exact)
-		retract_replaced(&job);
-	else if (mode == RETRACT_DEFERRED && !(guard->restore && reorg->returning))
-		defer(&job);
-	else
-	{
-		target->failed = child_has_failed(rewind, target);
-		if (!target->failed && (error = attempt(retract_replaced, &job)) != NULL)
+		Target *target = lfirst(cell);
+
+		target->failed = failed;
+		if (error != NULL)
 		{
-			target->failed = true;
-			note_failure(guard, error);
+			note_failure(target->guard, error);
+			guard_save(target->guard);
 		}
-		if (target->failed)
-			defer(&job);
 	}
-
-	add_hole(
-		guard, reorg->fork_height + 1,
-		Min(Max(Max(reorg->old_height, reorg->new_height), job.highest), reorg->ceiling),
-		"replaced");
+	return !failed;
 }
 
 static void
-rewind_rows(const Target *target, const Reorg *reorg)
+add_holes(const Target *target, const Reorg *reorg)
 {
-	Occasion occasion = {.reorg = reorg, .by_height = true};
-	int64 highest =
-		retract_heights(target->guard, target->rewind_from, MAX_HEIGHT, &occasion);
+	int64 top =
+		Max(target->highest, reorg ? Max(reorg->old_height, reorg->new_height) : NO_HEIGHT);
 
-	if (target->loader == NULL)
-		add_hole(
-			target->guard, target->rewind_from,
-			Max(highest, reorg ? Max(reorg->old_height, reorg->new_height) : NO_HEIGHT),
-			"rewound");
+	if (target->loader != NULL)
+		return;
+	if (target->rewind_from != NO_REWIND)
+		add_hole(target->guard, target->rewind_from, top, "rewound");
+	else if (reorg != NULL)
+		add_hole(target->guard, reorg->fork_height + 1, Min(top, reorg->ceiling),
+				 "replaced");
+}
+
+static void
+retract_tables(const RetractionPlan *plan, const Reorg *reorg, List *targets)
+{
+	Job job = {plan, reorg, targets, OCCASION_REORG};
+	RetractionMode mode = plan->chain->retraction;
+
+	/* In a gap, nothing could hide the rows that stayed. */
+	bool must_succeed = reorg == NULL || (!reorg->exact && mode != RETRACT_OFF);
+	bool may_defer = mode == RETRACT_DEFERRED;
+	ListCell *cell;
+
+	foreach (cell, targets)
+	{
+		const Target *target = lfirst(cell);
+
+		must_succeed |=
+			target->forced || target->loader != NULL || target->rewind_from != NO_REWIND;
+		may_defer &= !(target->guard->restore && reorg != NULL && reorg->returning);
+	}
+
+	if (must_succeed)
+		retract_targets(&job);
+	else if (may_defer || !try_to_retract(&job))
+		defer(&job);
+	foreach (cell, targets)
+		add_holes(lfirst(cell), reorg);
 }
 
 static void
@@ -228,62 +224,61 @@ rewinds_state(const Target *target)
 
 /* True if a trigger wrote to a state table after one had been undone. */
 static bool
-retract_each_table(Rewind *rewind, const Reorg *reorg)
+retract_each_table(RetractionPlan *plan, const Reorg *reorg)
 {
 	bool any_undone = false;
 	bool disturbed = false;
-	ListCell *cell;
+	List *left = list_copy(plan->targets);
 
-	foreach (cell, rewind->targets)
+	while (left != NIL)
 	{
-		Target *target = lfirst(cell);
+		Target *first = linitial(left);
+		int count = list_length(guard_group(first->guard));
 		uint64 captured = capture_count();
 
-		if (rewinds_state(target))
+		if (rewinds_state(first))
 		{
-			rewind_state(target);
+			rewind_state(first);
 			any_undone = true;
-			continue;
 		}
-		if (target->rewind_from != NO_REWIND)
-			rewind_rows(target, reorg);
-		else if (target->loader == NULL && reorg != NULL)
-			retract_unowned(rewind, target, reorg);
-		disturbed |= any_undone && capture_count() != captured;
+		else if (first->guard->kind != GUARD_STATE)
+		{
+			retract_tables(plan, reorg, list_truncate(list_copy(left), count));
+			disturbed |= any_undone && capture_count() != captured;
+		}
+		left = list_copy_tail(left, count);
 	}
 	return disturbed;
 }
 
 /* Carry out a plan. "reorg" is NULL for a repair. */
 void
-tables_retract(Rewind *rewind, const Reorg *reorg)
+apply_plan(RetractionPlan *plan, const Reorg *reorg)
 {
 	ListCell *cell;
 	bool disturbed;
 
-	if (rewind->outrun != NULL)
-		rewind_refuse(rewind);
+	if (plan->outrun != NULL)
+		plan_refuse(plan);
 
-	foreach (cell, rewind->loaders)
+	foreach (cell, plan->loaders)
 	{
 		Loader *loader = lfirst(cell);
 
-		if (loader->target < loader->position && loader_has_state(rewind, loader))
+		if (loader->target < loader->position && loader_has_state(plan, loader))
 		{
 			loader->undo_batch = batch_for_undo(loader);
 			capture_open_batch(loader->id, loader->undo_batch, true);
 		}
 	}
-	foreach (cell, rewind->targets)
-		if (reorg != NULL)
-			guards_unverify(list_make1(((Target *) lfirst(cell))->guard),
-							reorg->fork_height);
+	if (reorg != NULL)
+		guards_unverify(plan->guards, reorg->fork_height);
 
-	disturbed = retract_each_table(rewind, reorg);
-	foreach (cell, rewind->targets)
+	disturbed = retract_each_table(plan, reorg);
+	foreach (cell, plan->targets)
 		if (disturbed && rewinds_state(lfirst(cell)))
 			rewind_state(lfirst(cell));
-	foreach (cell, rewind->targets)
+	foreach (cell, plan->targets)
 	{
 		Target *target = lfirst(cell);
 
@@ -292,7 +287,7 @@ tables_retract(Rewind *rewind, const Reorg *reorg)
 						reorg ? reorg->id : NO_REORG);
 	}
 
-	foreach (cell, rewind->loaders)
+	foreach (cell, plan->loaders)
 	{
 		Loader *loader = lfirst(cell);
 

@@ -8,7 +8,7 @@
 #include "catalog/event.h"
 #include "retract/plan.h"
 
-extern void tables_retract(Rewind *rewind, const Reorg *reorg);
+extern void apply_plan(RetractionPlan *plan, const Reorg *reorg);
 extern void note_failure(Guard *guard, const ErrorData *error);
 
 #endif

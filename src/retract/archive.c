@@ -40,13 +40,6 @@ enum
 	COL_IMAGES
 };
 
-typedef enum Cause
-{
-	CAUSE_CORRECTED = 'c',
-	CAUSE_DISCARDED = 'd',
-	CAUSE_REWOUND = 'r'
-} Cause;
-
 typedef struct Chunk
 {
 	int64 height;
@@ -63,7 +56,7 @@ typedef struct ChunksAtHeight
 struct Archiver
 {
 	const Guard *guard;
-	const Occasion *occasion;
+	Occasion occasion;
 	MemoryContext context;
 	int64 highest;
 
@@ -85,7 +78,7 @@ struct Archiver
 };
 
 Archiver *
-archiver_create(const Guard *guard, const Occasion *occasion)
+archiver_create(const Guard *guard, Occasion occasion)
 {
 	Archiver *self = palloc0(sizeof(Archiver));
 
@@ -117,7 +110,7 @@ start(Archiver *self, TupleDesc desc)
 	MemoryContext caller = MemoryContextSwitchTo(self->context);
 
 	self->encoder = encoder_create(self->guard, desc);
-	self->judge = judge_create(self->guard->chain);
+	self->judge = judge_create(self->guard->chain, self->guard, self->occasion);
 	self->pass = store_nextval(PASS_SEQUENCE);
 	self->time = GetCurrentTimestamp();
 	self->height_index = find_column(desc, self->guard->height_column, &self->height_type);
@@ -127,51 +120,33 @@ start(Archiver *self, TupleDesc desc)
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-set_cause(StoreRow *row, Cause cause, int64 reorg_id, const Header *anchor, int64 height)
-{
-	row_set(row, COL_CAUSE, CharGetDatum(cause));
-	row_set_optional(row, COL_REORG_ID, reorg_id);
-	if (anchor == NULL)
-		return;
-	row_set_pointer(row, COL_ANCHOR_KEY, anchor->hash.key);
-	if (cause != CAUSE_REWOUND)
-		row_set_int64(row, COL_BURIAL, anchor->peak_tip - height);
-}
-
-/* Say why a chunk's rows went, and which branch they were on. */
+/* Say why a chunk's rows went, and name a header of the branch that they were on. */
 static void
 describe_chunk(Archiver *self, const Chunk *chunk, StoreRow *row)
 {
 	const Chain *chain = self->guard->chain;
-	const Reorg *reorg = self->occasion->reorg;
-	int64 reorg_id = reorg ? reorg->id : NO_REORG;
-	int64 height = chunk->height;
-	const Verdict *verdict;
-	const Header *anchor;
-	bool replaced;
+	const Verdict *verdict = judge_row(self->judge, chunk->height, chunk->spelling);
+	const Header *on_branch = NULL;
 
-	verdict = judge_row(self->judge, height, chunk->spelling);
 	row_set_pointer(row, COL_KEY, verdict->key);
-	replaced = reorg != NULL && height > reorg->fork_height && height <= reorg->ceiling &&
-			   !(verdict->proven && verdict->key != NULL);
-
-	/* Over a gap, a block superseded long ago may have been back until now. */
-	if (verdict_is_superseded(verdict) &&
-		(!replaced || reorg->exact || verdict->rival->reorg_id == reorg_id))
-		set_cause(row, verdict->released ? CAUSE_CORRECTED : CAUSE_DISCARDED,
-				  verdict->rival->reorg_id, verdict->rival, height);
-	else if (replaced)
+	row_set(row, COL_CAUSE, CharGetDatum(verdict->fate.cause));
+	if (verdict->fate.cause == CAUSE_REWOUND)
 	{
-		anchor = superseded_at_or_above(chain, height, reorg_id);
-		set_cause(row, height <= reorg->released_before ? CAUSE_CORRECTED : CAUSE_DISCARDED,
-				  reorg_id, anchor, height);
+		row_set_optional(row, COL_REORG_ID,
+						 self->occasion.reorg ? self->occasion.reorg->id : NO_REORG);
+		on_branch = canonical_at_or_above(chain, chunk->height);
 	}
-	else if (self->occasion->by_height && !verdict->disproved)
-		set_cause(row, CAUSE_REWOUND, reorg_id, canonical_at_or_above(chain, height),
-				  height);
-	else
-		set_cause(row, CAUSE_DISCARDED, NO_REORG, NULL, height);
+	else if (verdict->reorg_id != NO_REORG &&
+			 (verdict->fate.replaced_now || verdict_is_disproved(verdict)))
+	{
+		row_set_int64(row, COL_REORG_ID, verdict->reorg_id);
+		on_branch = verdict->rival != NULL && verdict->rival->reorg_id == verdict->reorg_id
+						? verdict->rival
+						: superseded_at_or_above(chain, chunk->height, verdict->reorg_id);
+		if (on_branch != NULL)
+			row_set_int64(row, COL_BURIAL, on_branch->peak_tip - chunk->height);
+	}
+	row_set_pointer(row, COL_ANCHOR_KEY, on_branch ? on_branch->hash.key : NULL);
 }
 
 static void

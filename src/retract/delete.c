@@ -1,50 +1,142 @@
 /*
  * delete.c
- *	  One DELETE whose rows all reach the archive.
+ *	  Delete selected rows, so that all of them reach the archive.
  *
- * It fails rather than take more than its condition says, through a cascade, or
- * less, through a trigger or an old snapshot.
+ * Each DELETE returns its rows to the archiver, so what is archived is exactly what was
+ * deleted. Its conditions are constants: a height range, and where other rows must stay,
+ * the hashes as a survey found them spelled. That uses an index on the height, and reaches
+ * a shard as one statement. It fails rather than take more than that, through a cascade,
+ * or less, through a trigger or an old snapshot.
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "access/xact.h"
+#include "executor/tuptable.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
+#include "utils/memutils.h"
+#include "utils/typcache.h"
 
 #include "base/as_owner.h"
+#include "base/identity.h"
+#include "retract/archive.h"
 #include "retract/delete.h"
 
-static bool
-delete_can_be_vetoed(Oid relid)
-{
-	Relation table = table_open(relid, NoLock);
-	bool found = table->trigdesc != NULL && table->trigdesc->trig_delete_before_row;
+#define BLOCKS_PER_DELETE 20000
 
-	table_close(table, NoLock);
-	return found;
+/* One table's share of a statement. */
+typedef struct Part
+{
+	Selection *selection;
+	GuardSql sql;
+	char *condition;
+	Archiver *archiver;
+	TupleTableSlot *slot; /* for its rows, if the statement has several parts */
+} Part;
+
+typedef struct Statement
+{
+	List *parts;
+	SqlParams params;
+} Statement;
+
+static Int64List
+heights_of(List *ascending_blocks)
+{
+	Int64List heights = {0};
+	ListCell *cell;
+
+	foreach (cell, ascending_blocks)
+		int64s_append_new(&heights, ((FoundBlock *) lfirst(cell))->height);
+	return heights;
+}
+
+/* Matches each of these blocks' hashes at each of their heights. */
+static char *
+any_of_blocks(const GuardSql *sql, List *blocks, SqlParams *params)
+{
+	Oid type = sql->hash_type == VARCHAROID ? TEXTOID : sql->hash_type;
+	char *heights = height_condition(sql, height_list(heights_of(blocks)), params);
+	ArrayBuildState *hashes = initArrayResult(type, CurrentMemoryContext, false);
+	Spelling last = {0};
+	ListCell *cell;
+
+	foreach (cell, blocks)
+	{
+		Spelling hash = ((FoundBlock *) lfirst(cell))->spelling;
+
+		if (!spellings_equal(hash, last))
+			accumArrayResult(
+				hashes, PointerGetDatum(cstring_to_text_with_len(hash.data, hash.length)),
+				false, type, NULL);
+		last = hash;
+	}
+	if (last.data == NULL)
+		return psprintf("%s AND %s IS NULL", heights, sql->hash);
+	return psprintf("%s AND %s OPERATOR(pg_catalog.=) ANY (%s)", heights, sql->hash,
+					sql_param(params, built_array_arg(hashes)));
+}
+
+/* Other heights may have right rows that are spelled the same. */
+static bool
+is_ambiguous(const FoundBlock *block)
+{
+	return !block->has_hash || block->misplaced;
+}
+
+static bool
+may_share_term(const FoundBlock *a, const FoundBlock *b)
+{
+	return is_ambiguous(a) || is_ambiguous(b) ? spellings_equal(a->spelling, b->spelling)
+											  : true;
+}
+
+static char *
+blocks_condition(const GuardSql *sql, List *blocks, SqlParams *params)
+{
+	List *terms = NIL;
+	StringInfoData condition;
+	ListCell *cell;
+
+	foreach (cell, blocks)
+	{
+		int term = 0;
+
+		while (term < list_length(terms) &&
+			   !may_share_term(linitial((List *) list_nth(terms, term)), lfirst(cell)))
+			term++;
+		if (term == list_length(terms))
+			terms = lappend(terms, NIL);
+		lfirst(list_nth_cell(terms, term)) = lappend(list_nth(terms, term), lfirst(cell));
+	}
+
+	initStringInfo(&condition);
+	foreach (cell, terms)
+		appendStringInfo(&condition, "%s%s", condition.len > 0 ? " OR " : "(",
+						 any_of_blocks(sql, lfirst(cell), params));
+	appendStringInfoChar(&condition, ')');
+	return condition.data;
 }
 
 static void
-check_none_left(const Deletion *self)
+add_part(Statement *statement, Selection *selection, List *blocks)
 {
-	Oid relid = self->guard->relid;
-	char *probe =
-		psprintf("SELECT 'found' FROM %s WHERE %s LIMIT 1", self->table, self->condition);
+	Part *part = palloc0(sizeof(Part));
 
-	if (delete_can_be_vetoed(relid) &&
-		string_as_owner(relid, probe, self->args, QUERY_WRITE))
-		ereport(ERROR,
-				(errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
-				 errmsg("a trigger on %s kept rows that must be retracted", self->table),
-				 errhint("Make its BEFORE DELETE trigger return OLD.")));
-	if (IsolationUsesXactSnapshot() &&
-		string_as_owner(relid, probe, self->args, QUERY_READ_LATEST))
-		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-						errmsg("could not serialize access to the rows of %s", self->table),
-						errdetail("Rows that must be retracted were written after this "
-								  "transaction took its snapshot."),
-						errhint("Retry the transaction.")));
+	part->selection = selection;
+	part->sql = guard_sql(selection->guard);
+	part->condition =
+		selection->whole
+			? height_condition(&part->sql, selection->heights, &statement->params)
+			: blocks_condition(&part->sql, blocks, &statement->params);
+	part->archiver = archiver_create(selection->guard, selection->occasion);
+	statement->parts = lappend(statement->parts, part);
+}
+
+static Oid
+table_of(const Part *part)
+{
+	return part->selection->guard->relid;
 }
 
 /* The columns of reorg_guard.cascades(). */
@@ -52,27 +144,45 @@ enum
 {
 	CASCADE_NAME,
 	CASCADE_CHILD,
+	CASCADE_GUARDED,
 	CASCADE_KEYS_SQL,
-	CASCADE_PROBE_SQL
+	CASCADE_JOIN_SQL
 };
 
-/* Guarded children have been through their own retraction, so what is left must stay. */
+typedef struct CascadeCheck
+{
+	const Statement *statement;
+	const Part *parent;
+} CascadeCheck;
+
+/* Children have been through their own retraction, so all but this statement's rows must
+ * stay. */
 static void
 check_cascade(TupleTableSlot *cascade, void *arg)
 {
-	const Deletion *deletion = arg;
+	const CascadeCheck *check = arg;
+	const SqlArg *args = check->statement->params.args;
 	const Datum *columns = cascade->tts_values;
 	Oid child = DatumGetObjectId(columns[CASCADE_CHILD]);
-	char *keys = string_as_owner(deletion->guard->relid,
-								 TextDatumGetCString(columns[CASCADE_KEYS_SQL]),
-								 deletion->args, QUERY_WRITE);
+	char *keys =
+		string_as_owner(table_of(check->parent),
+						TextDatumGetCString(columns[CASCADE_KEYS_SQL]), args, QUERY_WRITE);
+	char *going = "false";
+	ListCell *cell;
 
-	if (keys != NULL &&
-		string_as_owner(child,
-						psprintf("WITH doomed (keys) AS (SELECT %s::jsonb) %s",
-								 quote_literal_cstr(keys),
-								 TextDatumGetCString(columns[CASCADE_PROBE_SQL])),
-						deletion->args, QUERY_READ_LATEST) != NULL)
+	if (keys == NULL)
+		return;
+	foreach (cell, check->statement->parts)
+		if (table_of(lfirst(cell)) == DatumGetObjectId(columns[CASCADE_GUARDED]))
+			going = psprintf("%s OR %s", going, ((Part *) lfirst(cell))->condition);
+
+	if (string_as_owner(
+			child,
+			psprintf("SELECT 'found' FROM jsonb_array_elements(%s) x (v)"
+					 " JOIN (SELECT * FROM %s WHERE (%s) IS NOT TRUE) t ON %s LIMIT 1",
+					 quote_literal_cstr(keys), qualified_name(child), going,
+					 TextDatumGetCString(columns[CASCADE_JOIN_SQL])),
+			args, QUERY_READ_LATEST) != NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
 				 errmsg("foreign key \"%s\" would cascade to rows of \"%s\" that must stay",
@@ -80,22 +190,179 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 				 errhint("Delete those rows, or make them refer to a row that stays.")));
 }
 
-/* An action for attempt(). */
-void
-deletion_run(void *deletion)
+static void
+check_none_left(const Part *part, const SqlArg *args)
 {
-	Deletion *self = deletion;
-	Oid relid = self->guard->relid;
-	Archiver *archiver = archiver_create(self->guard, self->occasion);
+	const char *table = part->sql.table;
+	char *probe =
+		psprintf("SELECT 'found' FROM %s WHERE %s LIMIT 1", table, part->condition);
 
-	if (may_have_triggers(relid))
-		private_run("SELECT * FROM reorg_guard.cascades($1, $2)",
-					SQL_ARGS(oid_arg(relid), string_arg(self->condition)), check_cascade,
-					self);
-	write_as_owner(
-		relid,
-		psprintf("DELETE FROM %s WHERE %s RETURNING *", self->table, self->condition),
-		self->args, archive_row, archiver);
-	check_none_left(self);
-	self->highest = archiver_finish(archiver);
+	if (guard_can_resist_delete(part->selection->guard) &&
+		string_as_owner(table_of(part), probe, args, QUERY_WRITE))
+		ereport(ERROR, (errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
+						errmsg("a trigger on %s kept rows that must be retracted", table),
+						errhint("Make its BEFORE DELETE trigger return OLD.")));
+	if (IsolationUsesXactSnapshot() &&
+		string_as_owner(table_of(part), probe, args, QUERY_READ_LATEST))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("could not serialize access to the rows of %s", table),
+						errdetail("Rows that must be retracted were written after this "
+								  "transaction took its snapshot."),
+						errhint("Retry the transaction.")));
+}
+
+/* Foreign keys are checked when it ends. Each part's rows come in a column of their own. */
+static char *
+joint_statement(List *parts)
+{
+	char *deletes = NULL;
+	char *joins = NULL;
+	ListCell *cell;
+
+	foreach (cell, parts)
+	{
+		Part *part = lfirst(cell);
+		int n = foreach_current_index(cell);
+
+		deletes =
+			psprintf("%s part%d AS (DELETE FROM %s t WHERE %s RETURNING coalesce(t.*))",
+					 deletes ? psprintf("%s,", deletes) : "WITH", n, part->sql.table,
+					 part->condition);
+		joins = joins ? psprintf("%s FULL JOIN part%d ON false", joins, n) : "part0";
+		part->slot = MakeSingleTupleTableSlot(
+			lookup_rowtype_tupdesc_copy(get_rel_type_id(table_of(part)), -1),
+			&TTSOpsVirtual);
+	}
+	return psprintf("%s SELECT * FROM %s", deletes, joins);
+}
+
+static void
+archive_joint_row(TupleTableSlot *row, void *parts)
+{
+	ListCell *cell;
+
+	foreach (cell, (List *) parts)
+	{
+		Part *part = lfirst(cell);
+
+		if (row->tts_isnull[foreach_current_index(cell)])
+			continue;
+		ExecStoreHeapTupleDatum(row->tts_values[foreach_current_index(cell)], part->slot);
+		archive_row(part->slot, part->archiver);
+	}
+}
+
+static void
+run_statement(const Statement *statement)
+{
+	const SqlArg *args = statement->params.args;
+	Part *first = linitial(statement->parts);
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach (cell, statement->parts)
+	{
+		CascadeCheck check = {statement, lfirst(cell)};
+
+		tables = list_append_unique_oid(tables, table_of(check.parent));
+		if (may_have_triggers(table_of(check.parent)))
+			private_run("SELECT * FROM reorg_guard.cascades($1, $2)",
+						SQL_ARGS(oid_arg(table_of(check.parent)),
+								 string_arg(check.parent->condition)),
+						check_cascade, &check);
+	}
+
+	if (list_length(statement->parts) > 1)
+		write_as_owner(tables, joint_statement(statement->parts), args, archive_joint_row,
+					   statement->parts);
+	else
+		write_as_owner(tables,
+					   psprintf("DELETE FROM %s WHERE %s RETURNING *", first->sql.table,
+								first->condition),
+					   args, archive_row, first->archiver);
+
+	foreach (cell, statement->parts)
+	{
+		Part *part = lfirst(cell);
+		int64 highest = archiver_finish(part->archiver);
+
+		check_none_left(part, args);
+		part->selection->highest = Max(part->selection->highest, highest);
+	}
+}
+
+static void
+delete_blocks(Selection *selection, List *blocks)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "reorg_guard delete", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Statement statement = {0};
+
+	add_part(&statement, selection, blocks);
+	run_statement(&statement);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
+/* In statements of a bounded size. Highest first, since rows refer to earlier ones. */
+static void
+delete_alone(Selection *selection)
+{
+	if (selection->whole)
+		delete_blocks(selection, NIL);
+	for (int end = list_length(selection->blocks); end > 0; end -= BLOCKS_PER_DELETE)
+	{
+		List *together = NIL;
+
+		for (int i = Max(0, end - BLOCKS_PER_DELETE); i < end; i++)
+		{
+			FoundBlock *block = list_nth(selection->blocks, i);
+
+			/* Each would be a term of its own, and there may be any number. */
+			if (block->misplaced)
+				delete_blocks(selection, list_make1(block));
+			else
+				together = lappend(together, block);
+		}
+		if (together != NIL)
+			delete_blocks(selection, together);
+		list_free(together);
+	}
+}
+
+/* A statement has one user, and no owner's triggers may run as another. */
+static bool
+have_one_owner(List *selections)
+{
+	Oid owner = relation_owner(((Selection *) linitial(selections))->guard->relid);
+	ListCell *cell;
+
+	foreach (cell, selections)
+		if (relation_owner(((Selection *) lfirst(cell))->guard->relid) != owner)
+			return false;
+	return true;
+}
+
+/* Several selections go in one statement, so their rows may refer to one another. */
+void
+delete_rows(List *selections)
+{
+	Statement statement = {0};
+	List *filled = NIL;
+	ListCell *cell;
+
+	foreach (cell, selections)
+		if (!selection_is_empty(lfirst(cell)))
+			filled = lappend(filled, lfirst(cell));
+
+	if (list_length(filled) > 1 && have_one_owner(filled))
+	{
+		foreach (cell, filled)
+			add_part(&statement, lfirst(cell), ((Selection *) lfirst(cell))->blocks);
+		run_statement(&statement);
+	}
+	else
+		foreach (cell, filled)
+			delete_alone(lfirst(cell));
 }

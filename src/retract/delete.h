@@ -1,23 +1,12 @@
 /*
  * delete.h
- *	  One DELETE whose rows all reach the archive.
+ *	  Delete selected rows, so that all of them reach the archive.
  */
 #ifndef REORG_RETRACT_DELETE_H
 #define REORG_RETRACT_DELETE_H
 
-#include "base/query.h"
-#include "retract/archive.h"
+#include "retract/find.h"
 
-typedef struct Deletion
-{
-	const Guard *guard;
-	const Occasion *occasion;
-	const char *table;
-	const char *condition;
-	const SqlArg *args;
-	int64 highest; /* set to that of the rows deleted, or NO_HEIGHT */
-} Deletion;
-
-extern void deletion_run(void *deletion);
+extern void delete_rows(List *selections);
 
 #endif

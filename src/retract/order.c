@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_constraint.h"
@@ -65,12 +64,11 @@ guard_covering(Oid relid, List *guards)
 }
 
 /* A cascade reaches a table through any that are not guarded, so look past those. */
-void
+static void
 find_parents(Guard *guard, List *guards)
 {
 	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
 	List *reached = referenced_tables(catalog, guard->relid, false);
-	int direct = list_length(reached);
 
 	for (int i = 0; i < list_length(reached); i++)
 	{
@@ -81,11 +79,9 @@ find_parents(Guard *guard, List *guards)
 			reached =
 				list_concat_unique_oid(reached, referenced_tables(catalog, relid, true));
 		else if (parent == guard)
-			guard->refers_to_itself = true;
+			guard->cycle = list_make1(guard);
 		else
 			guard->parents = list_append_unique_ptr(guard->parents, parent);
-		if (i == direct - 1)
-			guard->direct_parents = list_copy(guard->parents);
 	}
 	table_close(catalog, AccessShareLock);
 }
@@ -96,29 +92,72 @@ refers_to(const Guard *child, const Guard *parent)
 	return list_member_ptr(child->parents, parent);
 }
 
+/* State tables are on no cycle: an undo does not check foreign keys row by row. */
+static List *
+ancestors_of(Guard *guard)
+{
+	List *reached = list_make1(guard);
+	ListCell *cell;
+
+	for (int i = 0; i < list_length(reached) && guard->kind != GUARD_STATE; i++)
+		foreach (cell, ((Guard *) list_nth(reached, i))->parents)
+			if (((Guard *) lfirst(cell))->kind != GUARD_STATE)
+				reached = list_append_unique_ptr(reached, lfirst(cell));
+	return reached;
+}
+
+static void
+find_cycle(Guard *guard)
+{
+	List *ancestors = ancestors_of(guard);
+	List *cycle = NIL;
+	ListCell *cell;
+
+	foreach (cell, ancestors)
+		if (list_member_ptr(ancestors_of(lfirst(cell)), guard))
+			cycle = lappend(cycle, lfirst(cell));
+	if (list_length(cycle) > 1)
+		guard->cycle = cycle;
+}
+
+/* The guards whose rows must go in one statement with this one's, itself included. */
+List *
+guard_group(Guard *guard)
+{
+	return guard->cycle != NIL ? guard->cycle : list_make1(guard);
+}
+
+/* Does it refer to the parent's group, from outside? */
+bool
+refers_to_group(const Guard *child, Guard *parent)
+{
+	ListCell *cell;
+
+	if (child == parent || list_member_ptr(parent->cycle, child))
+		return false;
+	foreach (cell, child->parents)
+		if (lfirst(cell) == parent || list_member_ptr(parent->cycle, lfirst(cell)))
+			return true;
+	return false;
+}
+
 static bool
-has_child_among(const Guard *guard, List *guards, bool even_far)
+has_child_among(Guard *guard, List *guards)
 {
 	ListCell *cell;
 
 	foreach (cell, guards)
-	{
-		Guard *child = lfirst(cell);
-
-		if (list_member_ptr(even_far ? child->parents : child->direct_parents, guard))
+		if (refers_to_group(lfirst(cell), guard))
 			return true;
-	}
 	return false;
 }
 
 /*
- * State tables go as late as they can, so that what other tables' DELETE
- * triggers write to them is undone with the rest. They also break a cycle of
- * foreign keys, since an undo does not check them row by row. NULL if there
- * is only a cycle left.
+ * State tables go as late as they can, so that what other tables' DELETE triggers
+ * write to them is undone with the rest. If nothing is free to go, one is in the way.
  */
 static Guard *
-next_to_delete(List *left, bool even_far)
+next_to_delete(List *left)
 {
 	Guard *free_state = NULL;
 	Guard *any_state = NULL;
@@ -127,17 +166,19 @@ next_to_delete(List *left, bool even_far)
 	foreach (cell, left)
 	{
 		Guard *guard = lfirst(cell);
-		bool is_free = !has_child_among(guard, left, even_far);
+		bool is_free = !has_child_among(guard, left);
 
 		if (guard->kind != GUARD_STATE && is_free)
 			return guard;
 		if (guard->kind == GUARD_STATE)
 			*(is_free ? &free_state : &any_state) = guard;
 	}
-	return free_state || even_far ? free_state : any_state;
+	if (any_state == NULL && free_state == NULL)
+		elog(ERROR, "could not order the guarded tables");
+	return free_state ? free_state : any_state;
 }
 
-/* A chain's guards, children before their parents. */
+/* A chain's guards, children before their parents, and those of a cycle side by side. */
 List *
 guards_in_delete_order(Chain *chain)
 {
@@ -145,18 +186,17 @@ guards_in_delete_order(Chain *chain)
 	List *ordered = NIL;
 	ListCell *cell;
 
-	if (list_length(left) < 2)
-		return left;
 	foreach (cell, left)
 		find_parents(lfirst(cell), left);
+	foreach (cell, left)
+		find_cycle(lfirst(cell));
 	while (left != NIL)
 	{
-		Guard *next = next_to_delete(left, true);
+		List *group = guard_group(next_to_delete(left));
 
-		if (next == NULL)
-			next = next_to_delete(left, false);
-		ordered = lappend(ordered, next ? next : linitial(left));
-		left = list_delete_ptr(left, llast(ordered));
+		ordered = list_concat(ordered, group);
+		foreach (cell, group)
+			left = list_delete_ptr(left, lfirst(cell));
 	}
 	return ordered;
 }

@@ -7,8 +7,9 @@
 
 #include "catalog/guard.h"
 
-extern void find_parents(Guard *guard, List *guards);
 extern bool refers_to(const Guard *child, const Guard *parent);
+extern List *guard_group(Guard *guard);
+extern bool refers_to_group(const Guard *child, Guard *parent);
 extern List *guards_in_delete_order(Chain *chain);
 
 #endif

@@ -17,21 +17,23 @@ typedef struct Target
 	Loader *loader;	   /* NULL unless the table is owned */
 	int64 rewind_from; /* every row from this height goes, or NO_REWIND */
 	bool forced;	   /* it refers to a table whose rows cannot wait */
-	bool failed;
+	bool failed;	   /* its delete did, or a child's */
+	int64 highest;	   /* of its rows that went, or NO_HEIGHT */
 } Target;
 
-typedef struct Rewind
+typedef struct RetractionPlan
 {
 	Chain *chain;
 	List *loaders;
-	List *targets; /* children before parents */
+	List *guards;  /* in delete order */
+	List *targets; /* one for each of them */
 	char *outrun;  /* a state table that cannot go back that far, or NULL */
-} Rewind;
+} RetractionPlan;
 
-extern Rewind *rewind_for_reorg(Chain *chain, const Reorg *reorg);
-extern Rewind *rewind_for_repair(Chain *chain, const char *loader, int64 height);
-extern Rewind *rewind_for_sweep(Chain *chain, int64 loader_id, int64 height);
-extern void rewind_refuse(const Rewind *rewind);
-extern bool loader_has_state(const Rewind *rewind, const Loader *loader);
+extern RetractionPlan *plan_reorg(Chain *chain, const Reorg *reorg);
+extern RetractionPlan *plan_repair(Chain *chain, const char *loader, int64 height);
+extern RetractionPlan *plan_sweep(Chain *chain, int64 loader_id, int64 height);
+extern void plan_refuse(const RetractionPlan *plan);
+extern bool loader_has_state(const RetractionPlan *plan, const Loader *loader);
 
 #endif

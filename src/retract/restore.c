@@ -5,9 +5,9 @@
 #include "postgres.h"
 
 #include "base/attempt.h"
+#include "base/query.h"
 #include "retract/order.h"
 #include "retract/restore.h"
-#include "state/undo.h"
 
 typedef struct Restoration
 {
@@ -30,7 +30,7 @@ restore_table(void *arg)
 
 /* Bring back the rows of returning blocks, parents first, where that was asked for. */
 void
-tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted)
+restore_returned(Chain *chain, int64 from, int64 to, const bytea *being_inserted)
 {
 	List *guards = guards_in_delete_order(chain);
 

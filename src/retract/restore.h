@@ -7,6 +7,7 @@
 
 #include "catalog/chain.h"
 
-extern void tables_restore(Chain *chain, int64 from, int64 to, const bytea *being_inserted);
+extern void restore_returned(Chain *chain, int64 from, int64 to,
+							 const bytea *being_inserted);
 
 #endif

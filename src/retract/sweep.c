@@ -12,15 +12,19 @@
 #include "base/attempt.h"
 #include "base/identity.h"
 #include "catalog/guard_relation.h"
+#include "catalog/suspect.h"
 #include "retract/apply.h"
-#include "retract/losers.h"
+#include "retract/dependents.h"
+#include "retract/marks.h"
 #include "retract/order.h"
-#include "retract/retract.h"
 #include "retract/sweep.h"
 
 /* What one background step takes on, to keep the chain's lock short. */
 #define HEADERS_PER_STEP 1000
 #define OLD_HEIGHTS_PER_PASS 64
+
+/* Past this many heights, one range over them all is cheaper than their list. */
+#define LONGEST_HEIGHT_LIST 100000
 
 typedef struct Sweep
 {
@@ -37,78 +41,46 @@ typedef struct Job
 {
 	Sweep *sweep;
 	Guard *guard;
-	int64 deep;
 	int64 verified; /* when it succeeds */
 } Job;
 
-static bool
-is_pending(const Guard *guard, int64 height)
+static Selection *
+sweep_heights(List *guards, Guard *guard, Heights heights)
 {
-	return height >= guard->pending_from && height <= guard->pending_to;
+	Selection *found =
+		find_rows(guard, heights, (Occasion){OCCASION_SWEEP, NULL, NO_HEIGHT});
+
+	retract_found(guards, found);
+	return found;
 }
 
-static bool
-is_sweepable(const RowGroup *group, const void *arg)
-{
-	const Job *job = arg;
-	const Verdict *verdict = group->verdict;
-
-	if (job->guard->chain->retraction == RETRACT_OFF)
-		return verdict->disproved && !verdict_is_superseded(verdict);
-	if (verdict->key == NULL && job->guard->pending_by_height &&
-		is_pending(job->guard, group->height))
-		return true;
-	return verdict_is_superseded(verdict) ||
-		   (verdict->disproved && group->height <= job->deep);
-}
-
+/* The suspects ascend by their first height. */
 static void
-remove_doomed(const Job *job, Doomed doomed)
+sweep_suspects(List *guards, Guard *guard, List *suspects)
 {
-	Guard *guard = job->guard;
-	Occasion occasion = {0};
-
-	if (guard->kind == GUARD_HEADERS)
-		retract_rows_of_losers(guard, doomed);
-	if (guard->loader_id != NO_LOADER)
-		tables_retract(
-			rewind_for_sweep(guard->chain, guard->loader_id, doomed.heights.items[0]),
-			NULL);
-
-	if (guard->chain->retraction == RETRACT_OFF)
-		remember_doomed(guard, doomed, NULL);
-	else
-		retract_doomed(guard, doomed, &occasion);
-
-	if (guard->loader_id == NO_LOADER)
-		note_swept(guard, doomed);
-}
-
-/* NOLINTBEGIN(misc-no-recursion): bounded by the guards that precede this one */
-static void
-sweep_heights(const Job *job, Heights heights)
-{
-	Doomed doomed = find_doomed(job->guard, heights, is_sweepable, job);
+	Int64List listed = {0};
+	int64 highest = NO_HEIGHT;
 	ListCell *cell;
 
-	if (doomed.blocks == NIL)
+	if (suspects == NIL)
 		return;
-
-	/* Rows that refer to these may be in later blocks, which are not due yet. */
-	foreach (cell, job->sweep->guards)
+	foreach (cell, suspects)
 	{
-		Job child = {job->sweep, lfirst(cell), doomed.has_strays ? MAX_HEIGHT : job->deep};
-		Heights span = height_list(doomed.heights);
+		const Suspect *suspect = lfirst(cell);
 
-		if (child.guard == job->guard)
-			break;
-		if (child.guard->kind != GUARD_STATE && refers_to(child.guard, job->guard))
-			sweep_heights(&child, height_range(span.from, Max(span.to + SWEEP_DEPTH,
-															  job->guard->pending_to)));
+		for (int64 height = Max(suspect->from_height, highest + 1);
+			 height <= suspect->to_height && listed.count < LONGEST_HEIGHT_LIST; height++)
+			int64s_append(&listed, height);
+		highest = Max(highest, suspect->to_height);
 	}
-	remove_doomed(job, doomed);
+	narrow_marks(
+		suspects,
+		sweep_heights(
+			guards, guard,
+			listed.count < LONGEST_HEIGHT_LIST
+				? height_list(listed)
+				: height_range(((Suspect *) linitial(suspects))->from_height, highest)));
 }
-/* NOLINTEND(misc-no-recursion) */
 
 static Int64List
 contested_heights(const Chain *chain)
@@ -118,8 +90,7 @@ contested_heights(const Chain *chain)
 
 	lineage_scan(&scan, chain, HEADER_RIVAL, 0, MAX_HEIGHT);
 	while (scan_next(&scan, ForwardScanDirection))
-		if (heights.count == 0 || heights.items[heights.count - 1] != scanned_height(&scan))
-			int64s_append(&heights, scanned_height(&scan));
+		int64s_append_new(&heights, scanned_height(&scan));
 	scan_end(&scan);
 	return heights;
 }
@@ -137,8 +108,7 @@ rivals_to_visit(const Job *job)
 		return all;
 	slice = (int) (GetCurrentTimestamp() % slices);
 	for (int i = 0; i < all.count; i++)
-		if (i / OLD_HEIGHTS_PER_PASS == slice || all.items[i] > job->sweep->deep ||
-			is_pending(job->guard, all.items[i]))
+		if (i / OLD_HEIGHTS_PER_PASS == slice || all.items[i] > job->sweep->deep)
 			int64s_append(&chosen, all.items[i]);
 	return chosen;
 }
@@ -175,18 +145,21 @@ sweep_table(void *arg)
 	Guard *guard = job->guard;
 	bool in_steps = !job->sweep->thorough && guard_is_cheap_to_probe(guard);
 	Heights window = next_window(job, in_steps);
-	bool owed = guard->pending_from != NO_HEIGHT || guard->last_error != NULL;
+	List *guards = job->sweep->guards;
+	List *suspects = job->sweep->thorough ? suspects_between(guard, LATEST, 0, MAX_HEIGHT)
+										  : suspects_owed(guard);
+	bool owed = suspects != NIL || guard->last_error != NULL;
 
 	/* Without an index every look is a full scan, so look only when there is reason. */
 	if (!job->sweep->thorough && !in_steps && !owed &&
 		job->sweep->deep - guard->verified_height < SWEEP_DEPTH)
 		return;
 
-	if (guard->pending_by_height)
-		sweep_heights(job, height_range(guard->pending_from, guard->pending_to));
-	if ((job->sweep->first || owed) && guard->chain->retraction != RETRACT_OFF)
-		sweep_heights(job, height_list(rivals_to_visit(job)));
-	sweep_heights(job, window);
+	sweep_suspects(guards, guard, suspects);
+	if ((job->sweep->first || guard->last_error != NULL) &&
+		guard->chain->retraction != RETRACT_OFF)
+		sweep_heights(guards, guard, height_list(rivals_to_visit(job)));
+	sweep_heights(guards, guard, window);
 
 	job->verified = Max(guard->verified_height, window.to);
 	job->sweep->more |= job->verified < job->sweep->deep;
@@ -195,25 +168,24 @@ sweep_table(void *arg)
 static void
 sweep_guard(Sweep *sweep, Guard *guard)
 {
-	Job job = {sweep, guard, sweep->deep, guard->verified_height};
+	Job job = {sweep, guard, guard->verified_height};
 	char *old_error = guard->last_error;
+	int64 old_span = guard->suspect_span;
 	ErrorData *error = attempt(sweep_table, &job);
 
 	if (error != NULL)
 	{
+		guard->suspect_span = old_span;
 		note_failure(guard, error);
 		if (old_error == NULL || strcmp(old_error, guard->last_error) != 0)
 			guard_save(guard);
 		return;
 	}
-	if (job.verified == guard->verified_height && guard->pending_from == NO_HEIGHT &&
-		old_error == NULL)
+	if (job.verified == guard->verified_height && old_error == NULL)
 		return;
 
 	guard->verified_height = job.verified;
 	guard->released_height = chain_released(sweep->chain, tip_height(sweep->chain));
-	guard->pending_from = guard->pending_to = NO_HEIGHT;
-	guard->pending_by_height = false;
 	guard->last_error = NULL;
 	guard_save(guard);
 }
@@ -226,7 +198,7 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 
 	prevent_reentry();
 	sweep.guards = guards_in_delete_order(chain);
-	sweep.deep = Max(tip_height(chain) - SWEEP_DEPTH, NO_HEIGHT);
+	sweep.deep = sweep_horizon(tip_height(chain));
 	if (sweep.guards != NIL)
 		sweep.rivals = contested_heights(chain);
 
@@ -248,27 +220,34 @@ sweep_step(Chain *chain, bool first)
 	return sweep_chain(chain, false, first);
 }
 
+static List *
+owed_from(const Guard *guard, int64 from)
+{
+	List *suspects = suspects_owed(guard);
+	ListCell *cell;
+
+	foreach (cell, suspects)
+		if (((Suspect *) lfirst(cell))->to_height < from)
+			suspects = foreach_delete_current(suspects, cell);
+	return suspects;
+}
+
 /* Do the deletes that reorgs left from this height up. A failure is the caller's. */
 void
-sweep_pending(Chain *chain, int64 from)
+sweep_owed(Chain *chain, int64 from)
 {
 	List *guards = guard_list(chain);
-	Sweep sweep = {.chain = chain};
 	bool any = false;
 	ListCell *cell;
 
 	foreach (cell, guards)
-		any |= ((Guard *) lfirst(cell))->pending_to >= Max(from, 0);
+		any |= owed_from(lfirst(cell), from) != NIL;
 	if (!any || chain->retraction == RETRACT_OFF)
 		return;
 
-	sweep.guards = guards_in_delete_order(chain);
-	foreach (cell, sweep.guards)
-	{
-		Job job = {&sweep, lfirst(cell), NO_HEIGHT};
-
-		sweep_heights(&job, height_range(from, job.guard->pending_to));
-	}
+	guards = guards_in_delete_order(chain);
+	foreach (cell, guards)
+		sweep_suspects(guards, lfirst(cell), owed_from(lfirst(cell), from));
 }
 
 SQL_FUNCTION(reorg_guard_sweep);

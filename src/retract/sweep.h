@@ -8,6 +8,6 @@
 #include "catalog/chain.h"
 
 extern bool sweep_step(Chain *chain, bool first);
-extern void sweep_pending(Chain *chain, int64 from);
+extern void sweep_owed(Chain *chain, int64 from);
 
 #endif

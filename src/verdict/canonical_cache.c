@@ -33,14 +33,14 @@ typedef struct Entry
 	char key[SHORT_KEY_BYTES]; /* or the key's offset in long_keys */
 } Entry;
 
-typedef struct ProofPage
+typedef struct CanonicalPage
 {
 	CachedPage cached;
 	StringInfoData long_keys;
 	Entry entries[PAGE_HEIGHTS];
-} ProofPage;
+} CanonicalPage;
 
-struct Proofs
+struct CanonicalCache
 {
 	const Chain *chain;
 	int64 tip;
@@ -52,26 +52,26 @@ struct Proofs
 	int64 highest_jump;
 };
 
-Proofs *
-proofs_create(const Chain *chain, int64 tip)
+CanonicalCache *
+canonical_cache_create(const Chain *chain, int64 tip)
 {
 	MemoryContext context = AllocSetContextCreate(
-		CurrentMemoryContext, "reorg_guard proofs", ALLOCSET_DEFAULT_SIZES);
-	Proofs *self = MemoryContextAlloc(context, sizeof(Proofs));
+		CurrentMemoryContext, "reorg_guard canonical blocks", ALLOCSET_DEFAULT_SIZES);
+	CanonicalCache *self = MemoryContextAlloc(context, sizeof(CanonicalCache));
 
-	*self = (Proofs){chain, tip, page_cache_make(context, sizeof(ProofPage))};
+	*self = (CanonicalCache){chain, tip, page_cache_make(context, sizeof(CanonicalPage))};
 	return self;
 }
 
 void
-proofs_free(Proofs *proofs)
+canonical_cache_free(CanonicalCache *self)
 {
-	MemoryContextDelete(proofs->pages.context);
+	MemoryContextDelete(self->pages.context);
 }
 
 /* Has a reader that jumps about asked for so many heights that it will want them all? */
 static bool
-jumps_are_dense(Proofs *self, int64 height)
+jumps_are_dense(CanonicalCache *self, int64 height)
 {
 	int64 pages;
 
@@ -84,7 +84,7 @@ jumps_are_dense(Proofs *self, int64 height)
 
 /* Choose the heights to load along with this one, all on its page. */
 static void
-plan_run(Proofs *self, int64 height)
+plan_run(CanonicalCache *self, int64 height)
 {
 	int64 first = height - height % PAGE_HEIGHTS;
 	int64 length = 2 * (self->run_to - self->run_from + 1);
@@ -106,10 +106,10 @@ plan_run(Proofs *self, int64 height)
 	self->run_to = Min(height + above, Min(first + PAGE_HEIGHTS - 1, self->tip));
 }
 
-static ProofPage *
-empty_page(Proofs *self, int64 number)
+static CanonicalPage *
+empty_page(CanonicalCache *self, int64 number)
 {
-	ProofPage *page = page_cache_claim(&self->pages, number);
+	CanonicalPage *page = page_cache_claim(&self->pages, number);
 
 	page->long_keys.len = 0;
 	memset(page->entries, 0, sizeof(page->entries));
@@ -118,7 +118,7 @@ empty_page(Proofs *self, int64 number)
 }
 
 static void
-keep_key(const Proofs *self, ProofPage *page, Entry *entry, const bytea *key)
+keep_key(const CanonicalCache *self, CanonicalPage *page, Entry *entry, const bytea *key)
 {
 	entry->key_length = VARSIZE_ANY_EXHDR(key);
 	if (entry->key_length <= SHORT_KEY_BYTES)
@@ -138,7 +138,7 @@ keep_key(const Proofs *self, ProofPage *page, Entry *entry, const bytea *key)
 }
 
 static const char *
-kept_key(const ProofPage *page, const Entry *entry)
+kept_key(const CanonicalPage *page, const Entry *entry)
 {
 	int offset;
 
@@ -150,7 +150,7 @@ kept_key(const ProofPage *page, const Entry *entry)
 
 /* Fill the run from "height" with the headers up to "limit". Returns where it stopped. */
 static int64
-fill_entries(const Proofs *self, ProofPage *page, int64 height, int64 limit)
+fill_entries(const CanonicalCache *self, CanonicalPage *page, int64 height, int64 limit)
 {
 	StoreScan scan;
 
@@ -177,8 +177,8 @@ fill_entries(const Proofs *self, ProofPage *page, int64 height, int64 limit)
 	return height;
 }
 
-static pg_noinline ProofPage *
-load_run(Proofs *self, ProofPage *page, int64 height)
+static pg_noinline CanonicalPage *
+load_run(CanonicalCache *self, CanonicalPage *page, int64 height)
 {
 	plan_run(self, height);
 	if (page == NULL)
@@ -194,19 +194,19 @@ load_run(Proofs *self, ProofPage *page, int64 height)
 	return page;
 }
 
-Proof
-proof_at(Proofs *proofs, int64 height)
+CanonicalBlock
+canonical_block_at(CanonicalCache *self, int64 height)
 {
-	ProofPage *page;
+	CanonicalPage *page;
 	const Entry *entry;
 
-	if (height > proofs->tip)
-		return (Proof){0};
-	page = page_cache_find(&proofs->pages, height / PAGE_HEIGHTS);
+	if (height > self->tip)
+		return (CanonicalBlock){0};
+	page = page_cache_find(&self->pages, height / PAGE_HEIGHTS);
 	if (page == NULL || !page->entries[height % PAGE_HEIGHTS].loaded)
-		page = load_run(proofs, page, height);
+		page = load_run(self, page, height);
 
 	entry = &page->entries[height % PAGE_HEIGHTS];
-	return (Proof){kept_key(page, entry), entry->key_length, entry->skipped,
-				   entry->released};
+	return (CanonicalBlock){kept_key(page, entry), entry->key_length, entry->skipped,
+							entry->released};
 }

@@ -8,18 +8,18 @@
 #include "catalog/header.h"
 
 /* All zero in a gap, and above the tip. */
-typedef struct Proof
+typedef struct CanonicalBlock
 {
 	const char *key; /* of the canonical header, until the next call; or NULL */
 	int key_length;
 	bool skipped;
 	bool released;
-} Proof;
+} CanonicalBlock;
 
-typedef struct Proofs Proofs;
+typedef struct CanonicalCache CanonicalCache;
 
-extern Proofs *proofs_create(const Chain *chain, int64 tip);
-extern Proof proof_at(Proofs *proofs, int64 height);
-extern void proofs_free(Proofs *proofs);
+extern CanonicalCache *canonical_cache_create(const Chain *chain, int64 tip);
+extern CanonicalBlock canonical_block_at(CanonicalCache *self, int64 height);
+extern void canonical_cache_free(CanonicalCache *self);
 
 #endif

@@ -47,17 +47,20 @@ height_list(Int64List ascending)
 	return heights;
 }
 
-/* Takes from, to and the list as $1, $2 and $3. */
 char *
-height_condition(const GuardSql *sql, Heights heights)
+height_condition(const GuardSql *sql, Heights heights, SqlParams *params)
 {
+	char *from = sql_param(params, int64_arg(heights.from));
+	char *to = sql_param(params, int64_arg(heights.to));
+
 	if (heights.from == UNUSABLE_HEIGHT)
 		return psprintf("%s AND %s IS NULL", sql->chain_filter, sql->height);
 	return psprintf(
-		"%s AND %s OPERATOR(pg_catalog.>=) $1 AND %s OPERATOR(pg_catalog.<=) $2%s",
-		sql->chain_filter, sql->height, sql->height,
+		"%s AND %s OPERATOR(pg_catalog.>=) %s AND %s OPERATOR(pg_catalog.<=) %s%s",
+		sql->chain_filter, sql->height, from, sql->height, to,
 		heights.only.count > 0
-			? psprintf(" AND %s OPERATOR(pg_catalog.=) ANY ($3)", sql->height)
+			? psprintf(" AND %s OPERATOR(pg_catalog.=) ANY (%s)", sql->height,
+					   sql_param(params, int64s_arg(heights.only)))
 			: "");
 }
 
@@ -100,16 +103,18 @@ receive(TupleTableSlot *row, void *arg)
 
 /* The callback runs as the table's owner, in the caller's memory context. */
 void
-survey(const Guard *guard, Heights heights, GroupCallback callback, void *arg)
+survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback callback,
+	   void *arg)
 {
 	Survey self = {.callback = callback, .arg = arg, .group.height = NO_HEIGHT};
+	SqlParams params = {0};
 	Identity caller;
 	char *query;
 
 	if (heights.from > heights.to)
 		return;
 	self.sql = guard_sql(guard);
-	self.judge = judge_create(guard->chain);
+	self.judge = judge_create(guard->chain, guard, occasion);
 	self.caller_context = CurrentMemoryContext;
 	self.group_context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard survey",
 											   ALLOCSET_SMALL_SIZES);
@@ -117,14 +122,13 @@ survey(const Guard *guard, Heights heights, GroupCallback callback, void *arg)
 	/* Counting runs here beats a hash aggregate, unless rows must travel to us. */
 	query = psprintf("SELECT %s, %s%s FROM %s WHERE %s%s", self.sql.height, self.sql.hash,
 					 self.sql.remote ? ", pg_catalog.count(*)" : "", self.sql.table,
-					 height_condition(&self.sql, heights),
+					 height_condition(&self.sql, heights, &params),
 					 self.sql.remote ? " GROUP BY 1, 2" : "");
 
 	caller = become_table_owner(guard->relid);
-	query_run(
-		query,
-		SQL_ARGS(int64_arg(heights.from), int64_arg(heights.to), int64s_arg(heights.only)),
-		guard->chain->snapshot == LATEST ? QUERY_READ_LATEST : QUERY_READ, receive, &self);
+	query_run(query, params.args,
+			  guard->chain->snapshot == LATEST ? QUERY_READ_LATEST : QUERY_READ, receive,
+			  &self);
 	finish_group(&self);
 	resume_identity(caller);
 
@@ -143,7 +147,7 @@ has_rows(const Guard *guard, Heights heights)
 {
 	bool found = false;
 
-	survey(guard, heights, note_row, &found);
+	survey(guard, heights, JUST_READING, note_row, &found);
 	return found;
 }
 
@@ -156,7 +160,10 @@ enum
 	COL_PROVEN,
 	COL_DISPROVED,
 	COL_SUPERSEDED,
-	COL_RELEASED
+	COL_RELEASED,
+	COL_TALLY,
+	COL_DUE,
+	COL_REORG_ID
 };
 
 typedef struct Report
@@ -189,10 +196,12 @@ report_group(const RowGroup *group, void *arg)
 {
 	Report *report = arg;
 	const Verdict *verdict = group->verdict;
+	Standing standing = verdict->evidence.standing;
+	Tally tally = verdict->fate.tally;
 
 	if (report->auditing)
 		report_progress(report, group);
-	if (!report->auditing || !verdict->proven)
+	if (!report->auditing || standing != STANDING_CANONICAL)
 	{
 		StoreRow row = {0};
 
@@ -200,10 +209,14 @@ report_group(const RowGroup *group, void *arg)
 			row_set_int64(&row, COL_HEIGHT, group->height);
 		row_set_pointer(&row, COL_KEY, verdict->key);
 		row_set_int64(&row, COL_ROWS, group->rows);
-		row_set(&row, COL_PROVEN, BoolGetDatum(verdict->proven));
-		row_set(&row, COL_DISPROVED, BoolGetDatum(verdict->disproved));
-		row_set(&row, COL_SUPERSEDED, BoolGetDatum(verdict_is_superseded(verdict)));
-		row_set(&row, COL_RELEASED, BoolGetDatum(verdict->released));
+		row_set(&row, COL_PROVEN, BoolGetDatum(standing == STANDING_CANONICAL));
+		row_set(&row, COL_DISPROVED, BoolGetDatum(is_disproved(standing)));
+		row_set(&row, COL_SUPERSEDED, BoolGetDatum(standing == STANDING_SUPERSEDED));
+		row_set(&row, COL_RELEASED, BoolGetDatum(verdict->evidence.was_released));
+		if (tally != TALLY_NONE)
+			row_set_string(&row, COL_TALLY, tally == TALLY_HELD ? "held" : "orphaned");
+		row_set(&row, COL_DUE, BoolGetDatum(verdict->fate.action != ACTION_LEAVE));
+		row_set_optional(&row, COL_REORG_ID, verdict->reorg_id);
 		result_add(report->result, &row);
 	}
 }
@@ -229,6 +242,7 @@ reorg_guard_survey(PG_FUNCTION_ARGS)
 			heights = height_range(PG_GETARG_INT64(1), PG_GETARG_INT64(2));
 		report.auditing = PG_GETARG_BOOL(3);
 	}
-	survey(guard, heights, report_group, &report);
+	survey(guard, heights, (Occasion){OCCASION_SWEEP, NULL, MAX_HEIGHT}, report_group,
+		   &report);
 	return (Datum) 0;
 }

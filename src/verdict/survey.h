@@ -30,8 +30,9 @@ typedef void (*GroupCallback)(const RowGroup *group, void *arg);
 
 extern Heights height_range(int64 from, int64 to);
 extern Heights height_list(Int64List ascending);
-extern char *height_condition(const GuardSql *sql, Heights heights);
-extern void survey(const Guard *guard, Heights heights, GroupCallback callback, void *arg);
+extern char *height_condition(const GuardSql *sql, Heights heights, SqlParams *params);
+extern void survey(const Guard *guard, Heights heights, Occasion occasion,
+				   GroupCallback callback, void *arg);
 extern bool has_rows(const Guard *guard, Heights heights);
 
 #endif

@@ -38,7 +38,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	(void) bytes_spell_hex(hash, size);
 	(void) text_is_empty_hash(hash, size);
-	(void) key_is_no_parent(key, key_from_text(hash, size, key));
+	(void) key_is_placeholder(key, key_from_text(hash, size, key));
 
 	length = key_from_bytes(hash, size, key);
 	check_spelling("%02x", data, size, key, length);

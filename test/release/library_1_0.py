@@ -10,6 +10,7 @@ import pytest
 from support.cluster import ROOT, Cluster
 
 COMMIT = "fbd267d"
+OLD, NEW = "reorg_guard", "$libdir/reorg_guard"
 
 
 def source_of_1_0():
@@ -39,22 +40,18 @@ class ClusterOn10(Cluster):
     def create_1_0_database(self, name):
         db = self.create_database(name, extension=False)
         db("CREATE EXTENSION reorg_guard VERSION '1.0'")
-        self._use_library(db, "reorg_guard")
+        self.use_library(db, OLD)
         db.reconnect()
         self._on_1_0.append(db)
         return db
 
-    def install_new_library(self):
-        """Sessions that are open go on with the old one."""
-        for db in self._on_1_0:
-            self._use_library(db, "$libdir/reorg_guard")
-
     def restart_with_new_library(self):
-        self.install_new_library()
+        for db in self._on_1_0:
+            self.use_library(db, NEW)
         self.restart(dynamic_library_path="$libdir")
         for db in self._on_1_0:
             db.reconnect()
 
     @staticmethod
-    def _use_library(db, path):
+    def use_library(db, path):
         db("UPDATE pg_proc SET probin = %s WHERE probin ~ 'reorg_guard$'", path)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from release.library_1_0 import ClusterOn10, source_of_1_0
+from release.library_1_0 import NEW, OLD, ClusterOn10, source_of_1_0
 from support import sample
 from support.cluster import ROOT, Cluster
 from support.database import fails_with, wait_until
@@ -172,6 +172,46 @@ def test_a_dump_of_1_0_is_restored_in_two_steps(old, never_updated):
         db(UPDATE)
         assert_same_but_for_additions(seen_by_users(db), before)
         assert sample.carry_on(db) == never_updated
+
+
+def test_wrong_rows_that_1_0_kept_are_still_known(old):
+    old("""SELECT reorg_add_chain('kept', retraction => 'off'); SELECT reorg_add_chain('stuck');
+           CREATE TABLE kept (height int, block_hash text); CREATE TABLE stuck (LIKE kept);
+           SELECT reorg_guard_table('kept', 'kept'), reorg_guard_table('stuck', 'stuck');
+           INSERT INTO kept VALUES (3, 'a3'), (20, 'ff'), (21, 'ff');
+           INSERT INTO stuck VALUES (1, NULL), (2, NULL);
+           CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
+           CREATE TRIGGER refuse BEFORE DELETE ON stuck FOR EACH ROW EXECUTE FUNCTION refuse()""")
+    for height, hash in (1, "a1"), (5, "a5"), (5, "b5"):
+        old.record(height, hash, None, chain="kept")
+    old.grow("b", 2, 600, parent="a1", chain="kept")
+    old("SELECT reorg_retract('kept')")
+    old.grow("a", 1, 2, chain="stuck")
+    old.record(2, "b2", "a1", chain="stuck")
+
+    old.cluster.restart_with_new_library()
+    assert old.column("SELECT height FROM kept_final") == [3, 21], "1.0's sweep uncovered 21"
+    assert old.column("SELECT height FROM stuck_final") == [1]
+    old(UPDATE)
+    for _ in range(2):
+        assert old.column("SELECT height FROM kept_final") == [3]
+        assert old.column("SELECT height FROM stuck_final") == [1]
+        assert old.column("SELECT orphaned FROM reorg_row_counts('kept')") == [1]
+        old("DROP TRIGGER IF EXISTS refuse ON stuck; SELECT reorg_retract()")
+    assert old("SELECT from_height, to_height FROM reorg_guard.suspect ORDER BY 1") == [
+        (3, 3), (20, 21)]
+
+
+def test_a_session_with_the_old_library_misreads_nothing(old):
+    fill(old)
+    old("TABLE logs_final")
+    old.cluster.use_library(old, NEW)
+    old.another()(UPDATE)
+    old.cluster.use_library(old, OLD)
+    for statement in ["TABLE logs_final", "SELECT reorg_record_block('c', 13, 'c13', 'c12')",
+                      "SELECT reorg_advance('c', 'main', 12, 12, 'c12')"]:
+        with fails_with("42P01", "does not exist"):
+            old(statement)
 
 
 def test_until_the_update_every_change_is_refused(old):

@@ -96,3 +96,50 @@ def test_cycle_through_another_table_leaves_the_order_alone(db):
            SELECT reorg_guard_table('child', 'c', loader => 'l')""")
     db.grow("a", 1, 2)
     assert db.record(2, "b2", "a1").outcome == "reorg" and db("TABLE parent") == []
+
+
+def guard_cycle(db, retraction, key="", loaders=(None, None, None)):
+    """Rows 1 and 2 of each of three tables refer to those of the next."""
+    db(f"SELECT reorg_add_chain('c', retraction => '{retraction}'), reorg_add_loader('c', 'l', 3)")
+    for table in "xyz":
+        db(f"""CREATE TABLE {table} ({COLUMNS}, gone int, refers int);
+               ALTER TABLE {table} DROP gone;
+               INSERT INTO {table} VALUES (1, 1, 'a1', 1), (2, 2, 'a2', 2)""")
+    for table, parent in zip("xyz", "yzx"):
+        db(f"ALTER TABLE {table} ADD FOREIGN KEY (refers) REFERENCES {parent} {key}")
+    for table, loader in zip("xyz", loaders):
+        db("SELECT reorg_guard_table(%s, 'c', loader => %s)", table, loader)
+    db.grow("a", 1, 2)
+
+
+@pytest.mark.parametrize("key", ["", "ON DELETE RESTRICT", CASCADE, "ON DELETE SET NULL",
+                                 "DEFERRABLE INITIALLY DEFERRED"])
+@pytest.mark.parametrize("retraction, loaders", [
+    ("immediate", [None] * 3), ("deferred", [None] * 3), ("deferred", [None, "l", None]),
+    ("immediate", ["l"] * 3)])
+def test_cycle_is_retracted_and_archived_exactly(db, key, retraction, loaders):
+    guard_cycle(db, retraction, key, loaders)
+    db.record(2, "b2", "a1")
+    db("SELECT reorg_retract()")
+    for table in "xyz":
+        assert db(f"TABLE {table}") == [(1, 1, "a1", 1)]
+        assert db(f"SELECT * FROM reorg_retracted(NULL::{table})") == [(2, 2, "a2", 2)]
+    assert db.column("SELECT corrected FROM reorg_row_counts()") == [1, 1, 1]
+    assert db.value("SELECT count(*) FROM reorg_missing()") == loaders.count(None)
+    assert db.status().last_error is None
+
+
+def test_row_that_never_won_does_not_hold_up_a_cycle(db):
+    guard_cycle(db, "immediate")
+    db("INSERT INTO y VALUES (3, 3, 'a3', 2)")
+    db.record(2, "b2", "a1")
+    assert db.column("SELECT id FROM y") == [1]
+    assert db.value("SELECT max(to_height) FROM reorg_missing() WHERE tbl = 'y'::regclass") == 3
+
+
+def test_cycle_does_not_take_a_right_row(db):
+    guard_cycle(db, "immediate", CASCADE)
+    db("UPDATE x SET refers = 2")
+    db.record(2, "b2", "a1")
+    assert [len(db(f"TABLE {table}")) for table in "xyz"] == [2, 2, 2]
+    assert db.status().state == "retracting" and "would cascade" in db.status().last_error

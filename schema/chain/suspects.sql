@@ -1,0 +1,65 @@
+
+-- Suspect ranges: the heights at which a table is known to hold wrong rows.
+-- The writers hold the chain's lock, and return the guard's new suspect_span.
+
+CREATE OR REPLACE FUNCTION reorg_guard.add_suspects(guard_id bigint, heights int8multirange,
+    owed boolean, key bytea DEFAULT NULL, reorg_id bigint DEFAULT NULL,
+    released boolean DEFAULT false)
+RETURNS bigint LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    longest bigint := max(upper(r) - lower(r)) FROM unnest(heights) r;
+BEGIN
+    INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, reorg_id, released, owed,
+                                     key)
+    SELECT guard_id, lower(r), upper(r) - 1, reorg_id, released, owed, key FROM unnest(heights) r;
+    UPDATE reorg_guard.guard SET suspect_span = longest
+    WHERE id = guard_id AND suspect_span < longest;
+    RETURN suspect_span FROM reorg_guard.guard WHERE id = guard_id;
+END $$;
+
+-- The sweep has been over the ranges "visited", and found a row at each of "heights" that still
+-- needs the range in "needed". It has done what deletes it can, so only rows with no hash that
+-- retraction 'off' made it leave are still owed.
+CREATE OR REPLACE FUNCTION reorg_guard.narrow_suspects(guard_id bigint, visited bigint[],
+    needed bigint[], heights bigint[])
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    longest bigint;
+BEGIN
+    WITH narrowed AS MATERIALIZED (
+        SELECT s.*, coalesce(found.heights, '{}') AS kept, (s.owed AND s.key = '') IS TRUE AS owes
+        FROM reorg_guard.suspect s JOIN unnest(visited) v (id) USING (id)
+        LEFT JOIN (SELECT id, reorg_guard.as_heights(array_agg(height)) AS heights
+                   FROM unnest($3, $4) f (id, height) GROUP BY id) found USING (id)
+        WHERE s.guard_id = $1),
+    changed AS (
+        DELETE FROM reorg_guard.suspect s USING narrowed n
+        WHERE (s.guard_id, s.from_height, s.id) = (n.guard_id, n.from_height, n.id)
+          AND (n.kept, n.owes) <> (multirange(reorg_guard.span(s.from_height, s.to_height)), s.owed)
+        RETURNING n.*)
+    INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, reorg_id, released, owed,
+                                     key)
+    SELECT $1, lower(r), upper(r) - 1, c.reorg_id, c.released, c.owes, c.key
+    FROM changed c, unnest(c.kept) r;
+
+    longest := coalesce(max(to_height - from_height + 1), 0) FROM reorg_guard.suspect s
+               WHERE s.guard_id = $1;
+    UPDATE reorg_guard.guard SET suspect_span = longest WHERE id = $1 AND suspect_span <> longest;
+    RETURN longest;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.suspect_heights(guard_id bigint,
+    only_owed boolean DEFAULT false)
+RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
+    FROM reorg_guard.suspect s WHERE s.guard_id = $1 AND (s.owed OR NOT only_owed);
+END $$;
+
+-- Where a table may have rows of blocks that lost or were replaced.
+CREATE OR REPLACE FUNCTION reorg_guard.contested_heights(g reorg_guard.guard)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.as_heights(array_agg(height)) + reorg_guard.suspect_heights(g.id)
+    FROM reorg_guard.header WHERE chain_id = g.chain_id AND status <> 'c'
+$$;

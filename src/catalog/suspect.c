@@ -1,0 +1,110 @@
+/*
+ * suspect.c
+ *	  The heights at which a guarded table is known to hold wrong rows.
+ *
+ * Rows stay after their time if their delete is deferred or fails, or retraction is off.
+ * The view compares hashes in these ranges even below verified_height, and a range
+ * lasts until its rows are gone. schema/chain/suspects.sql writes them.
+ */
+#include "postgres.h"
+
+#include "base/version.h"
+#include "catalog/header.h"
+#include "catalog/suspect.h"
+
+enum
+{
+	COL_GUARD_ID,
+	COL_FROM_HEIGHT,
+	COL_ID,
+	COL_TO_HEIGHT,
+	COL_REORG_ID,
+	COL_RELEASED,
+	COL_OWED,
+	COL_KEY
+};
+
+/* Ends the scan. */
+static List *
+collect(StoreScan *scan, int64 from)
+{
+	List *suspects = NIL;
+
+	while (scan_next(scan, ForwardScanDirection))
+	{
+		Suspect *suspect;
+
+		if (column_int64(scan, COL_TO_HEIGHT) < from)
+			continue;
+		suspect = palloc(sizeof(Suspect));
+		*suspect = (Suspect){
+			.id = column_int64(scan, COL_ID),
+			.from_height = column_int64(scan, COL_FROM_HEIGHT),
+			.to_height = column_int64(scan, COL_TO_HEIGHT),
+			.owed = column_bool(scan, COL_OWED),
+			.key = column_copy(scan, COL_KEY),
+			.reorg_id = column_int64(scan, COL_REORG_ID),
+			.released = column_bool(scan, COL_RELEASED),
+		};
+		suspects = lappend(suspects, suspect);
+	}
+	scan_end(scan);
+	return suspects;
+}
+
+/* Until its update, a database of 1.0 has one range, in the guard's row. */
+static List *
+suspects_in_1_0(const Guard *guard, Snapshot snapshot, int64 from, int64 to)
+{
+	Suspect *suspect = palloc(sizeof(Suspect));
+	bool hides_rows = false;
+	StoreScan scan;
+
+	scan_begin(&scan, GUARD_BY_ID, snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
+	if (scan_next(&scan, ForwardScanDirection))
+	{
+		*suspect = (Suspect){
+			.from_height = column_int64(&scan, column_named(&scan, "pending_from")),
+			.to_height = column_int64(&scan, column_named(&scan, "pending_to")),
+			.owed = true,
+			.key = empty_key(),
+			.reorg_id = NO_REORG,
+		};
+		hides_rows = column_bool(&scan, column_named(&scan, "pending_by_height")) &&
+					 suspect->from_height <= to && suspect->to_height >= from;
+	}
+	scan_end(&scan);
+	return hides_rows ? list_make1(suspect) : NIL;
+}
+
+/* The ranges that have any of these heights, by their first. */
+List *
+suspects_between(const Guard *guard, Snapshot snapshot, int64 from, int64 to)
+{
+	StoreScan scan;
+
+	if (guard->suspect_span == 0)
+		return NIL;
+	if (schema_is_1_0())
+		return suspects_in_1_0(guard, snapshot, from, to);
+
+	scan_begin(&scan, SUSPECT_BY_HEIGHT, snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
+	scan_where(&scan, 2, BTGreaterStrategyNumber, from - guard->suspect_span);
+	scan_where(&scan, 2, BTLessEqualStrategyNumber, to);
+	return collect(&scan, from);
+}
+
+/* By their first height. */
+List *
+suspects_owed(const Guard *guard)
+{
+	StoreScan scan;
+
+	if (guard->suspect_span == 0)
+		return NIL;
+	scan_begin(&scan, SUSPECT_OWED, guard->chain->snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
+	return collect(&scan, 0);
+}
