@@ -52,3 +52,18 @@ SELECT reorg_set_finality('rollup', safe => 4223);
 SELECT rows_of('rolled_final');
 SELECT send('rollup', 'b4224', 'a4223');
 SELECT rows_of('rolled_final'), corrected, discarded, breached FROM reorg_events WHERE chain = 'rollup';
+
+-- A mark far above the tip does no lasting harm: undo is kept, and an admin can lower it.
+SELECT reorg_add_chain('slip'), reorg_add_loader('slip', 'l', 6), grow('slip', 'a', 1, 5);
+CREATE TABLE slip_total (id int PRIMARY KEY, total int);
+SELECT reorg_guard_state_table('slip_total', 'slip', 'l');
+SELECT reorg_set_finality('slip', safe => 1700000000, finalized => 1700000000), grow('slip', 'a', 6, 6);
+BEGIN;
+SELECT reorg_set_finality('slip', finalized => 1700000012), reorg_advance('slip', 'l', 6, 6, 'a6');
+INSERT INTO slip_total VALUES (1, 1);
+COMMIT;
+SELECT send('slip', 'b6', 'a5');
+SELECT reorg_lower_finality('slip', safe => 4, finalized => 3), send('slip', 'b6', 'a5');
+SELECT state, safe_height, finalized_height, (SELECT count(*) FROM slip_total)
+FROM reorg_status WHERE chain = 'slip';
+SELECT error_of($$SELECT reorg_lower_finality('slip', finalized => -1)$$);

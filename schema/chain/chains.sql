@@ -126,7 +126,7 @@ BEGIN
     UPDATE reorg_guard.chain
     SET acknowledged_reorg = (SELECT coalesce(max(id), 0) FROM reorg_guard.event
                               WHERE chain_id = seen),
-        halted_key = NULL, halted_reason = NULL
+        halted_key = NULL, halted_reason = NULL, halted_cause = NULL
     WHERE id = seen;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_acknowledge IS

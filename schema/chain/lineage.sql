@@ -29,6 +29,23 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_set_finality(chain text, safe bigin
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_set_finality IS 'raise the safe and finalized heights';
 
+CREATE OR REPLACE FUNCTION @extschema@.reorg_lower_finality(chain text, safe bigint DEFAULT NULL,
+    finalized bigint DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lowered bigint := reorg_guard.lock_chain(chain);
+BEGIN
+    PERFORM reorg_guard.checked_height(coalesce(safe, 0), 'safe'),
+            reorg_guard.checked_height(coalesce(finalized, 0), 'finalized');
+    UPDATE reorg_guard.chain
+    SET released_floor = reorg_guard.released_height(id), safe_height = least(safe_height, safe),
+        finalized_height = least(finalized_height, finalized),
+        finalized_recorded = least(finalized_recorded, finalized)
+    WHERE id = lowered;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_lower_finality IS
+    'take back a safe or finalized height that was given by mistake';
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_confirmations(chain text, height bigint, hash text)
     RETURNS bigint LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME';
 CREATE OR REPLACE FUNCTION @extschema@.reorg_confirmations(chain text, height bigint, hash bytea)

@@ -10,7 +10,7 @@ DECLARE
         reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
-        reorg_schedule, reorg_unschedule, reorg_unfollow}';
+        reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality}';
 BEGIN
     PERFORM reorg_guard.check_choice(level, 'level', 'loader', 'admin', 'follow');
     RETURN CASE level WHEN 'loader' THEN loader WHEN 'admin' THEN loader || admin

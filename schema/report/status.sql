@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.why_halted(c reorg_guard.chain) RETURNS t
 LANGUAGE sql STABLE AS $$
     SELECT format('The branch ending at %s (height %s) was refused: %s. %s, or keep the present '
                   'one with reorg_acknowledge(%L).', h.hash, h.height, c.halted_reason,
-                  format(CASE WHEN c.halted_reason LIKE 'it outruns%'
+                  format(CASE WHEN c.halted_cause = 'u'
                               THEN 'Unguard that table to take it with reorg_accept(%L)'
                               ELSE 'Take it with reorg_accept(%L)' END, c.name), c.name)
     FROM reorg_guard.header h WHERE (h.chain_id, h.key) = (c.id, c.halted_key)

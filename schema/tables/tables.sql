@@ -36,7 +36,9 @@ CREATE TABLE reorg_guard.chain (
     acknowledged_reorg bigint NOT NULL DEFAULT 0,
     pruned_blocks      bigint NOT NULL DEFAULT 0,
     next_prune_height  bigint NOT NULL DEFAULT 0,
-    is_current         boolean NOT NULL             -- see finish/old_dumps.sql
+    is_current         boolean NOT NULL,            -- see finish/old_dumps.sql
+    finalized_recorded bigint NOT NULL DEFAULT -1,  -- the highest mark that was not above the tip
+    halted_cause       "char"                       -- see HaltCause in src/catalog/chain.h
 );
 
 CREATE TABLE reorg_guard.header (

@@ -1,7 +1,11 @@
 
 -- From 1.0 to 1.1: the changes to tables, types and arguments.
 
-ALTER TABLE reorg_guard.chain ADD is_current boolean NOT NULL DEFAULT true;
+ALTER TABLE reorg_guard.chain ADD is_current boolean NOT NULL DEFAULT true,
+    ADD finalized_recorded bigint NOT NULL DEFAULT -1, ADD halted_cause "char";
+UPDATE reorg_guard.chain
+SET halted_cause = CASE split_part(halted_reason, ' ', 2) WHEN 'has' THEN 'a' WHEN 'forks' THEN 'f'
+                        WHEN 'replaces' THEN 'd' WHEN 'outruns' THEN 'u' END;
 
 -- The C code reads columns by number, so tables that lose a column are made anew. With new
 -- names for these indexes, a session that still has 1.0's library fails and misreads nothing.

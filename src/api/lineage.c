@@ -219,8 +219,9 @@ reorg_set_finality(PG_FUNCTION_ARGS)
 {
 	int64 safe = PG_ARGISNULL(1) ? NO_HEIGHT : height_arg(fcinfo, 1, "safe");
 	int64 finalized = PG_ARGISNULL(2) ? NO_HEIGHT : height_arg(fcinfo, 2, "finalized");
+	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
 
-	chain_raise_finality(chain_lock(name_arg(fcinfo, 0, "chain")), safe, finalized);
+	chain_raise_finality(chain, safe, finalized, tip_height(chain));
 	PG_RETURN_VOID();
 }
 

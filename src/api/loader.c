@@ -58,7 +58,7 @@ reorg_advance(PG_FUNCTION_ARGS)
 							  end ? "not canonical at that height" : "not recorded"));
 
 	batch.logged =
-		to > chain->finalized_height || to > chain_released(chain, tip_height(chain));
+		to > chain->finalized_recorded || to > chain_released(chain, tip_height(chain));
 	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
 					   batch.logged);
 	PG_RETURN_INT64(to + 1);

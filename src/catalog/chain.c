@@ -34,7 +34,15 @@ enum
 	COL_WAITING,
 	COL_HALTED_KEY,
 	COL_HALTED_REASON,
-	COL_BACKFILLED_BELOW
+	COL_BACKFILLED_BELOW,
+	COL_KEEP_BLOCKS,
+	COL_STALE_AFTER,
+	COL_ACKNOWLEDGED_REORG,
+	COL_PRUNED_BLOCKS,
+	COL_NEXT_PRUNE_HEIGHT,
+	COL_IS_CURRENT,
+	COL_FINALIZED_RECORDED,
+	COL_HALTED_CAUSE
 };
 
 /*
@@ -102,9 +110,12 @@ chain_from_row(const StoreScan *scan, Snapshot snapshot)
 	chain->released_peak = column_int64(scan, COL_RELEASED_PEAK);
 	chain->safe_height = column_int64(scan, COL_SAFE_HEIGHT);
 	chain->finalized_height = column_int64(scan, COL_FINALIZED_HEIGHT);
+	chain->finalized_recorded = column_int64(scan, COL_FINALIZED_RECORDED);
 	chain->waiting = column_bool(scan, COL_WAITING);
 	chain->halted_key = column_copy(scan, COL_HALTED_KEY);
-	chain->halted_reason = column_string(scan, COL_HALTED_REASON);
+	chain->halt.reason = column_string(scan, COL_HALTED_REASON);
+	if (!column_is_null(scan, COL_HALTED_CAUSE))
+		chain->halt.cause = DatumGetChar(column_datum(scan, COL_HALTED_CAUSE));
 	chain->backfilled_below = column_int64(scan, COL_BACKFILLED_BELOW);
 	return chain;
 }
@@ -248,7 +259,10 @@ chain_save(Chain *chain)
 	row_set_int64(&row, COL_FINALIZED_HEIGHT, chain->finalized_height);
 	row_set(&row, COL_WAITING, BoolGetDatum(chain->waiting));
 	row_set_pointer(&row, COL_HALTED_KEY, chain->halted_key);
-	row_set_string(&row, COL_HALTED_REASON, chain->halted_reason);
+	row_set_string(&row, COL_HALTED_REASON, chain->halt.reason);
+	row_set(&row, COL_HALTED_CAUSE, CharGetDatum(chain->halt.cause));
+	row.isnull[COL_HALTED_CAUSE] = chain->halt.cause == HALT_NONE;
+	row_set_int64(&row, COL_FINALIZED_RECORDED, chain->finalized_recorded);
 	row_set_int64(&row, COL_BACKFILLED_BELOW, chain->backfilled_below);
 	chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
 	chain->held->tid = chain->tid;
@@ -280,13 +294,21 @@ chain_is_followed(const Chain *chain)
 	return found;
 }
 
+/*
+ * A mark above the tip is kept, as a loader of history needs. But it may be a mistake, and
+ * names no block that we know, so nothing that is lost for good may rest on it.
+ */
 void
-chain_raise_finality(Chain *chain, int64 safe, int64 finalized)
+chain_raise_finality(Chain *chain, int64 safe, int64 finalized, int64 tip_height)
 {
-	if (safe <= chain->safe_height && finalized <= chain->finalized_height)
+	int64 recorded = finalized <= tip_height ? finalized : NO_HEIGHT;
+
+	if (safe <= chain->safe_height && finalized <= chain->finalized_height &&
+		recorded <= chain->finalized_recorded)
 		return;
 	chain->safe_height = Max(chain->safe_height, safe);
 	chain->finalized_height = Max(chain->finalized_height, finalized);
+	chain->finalized_recorded = Max(chain->finalized_recorded, recorded);
 	chain_save(chain);
 }
 

@@ -21,6 +21,23 @@ typedef enum ReleaseOn
 	RELEASE_ON_FINALIZED
 } ReleaseOn;
 
+/* These letters are stored. */
+typedef enum HaltCause
+{
+	HALT_NONE = 0,
+	HALT_NO_ANCESTOR = 'a',
+	HALT_FINALIZED = 'f',
+	HALT_MAX_DEPTH = 'd',
+	HALT_UNDO_LOG = 'u'
+} HaltCause;
+
+/* Why a branch was refused. */
+typedef struct Halt
+{
+	HaltCause cause;
+	const char *reason;
+} Halt;
+
 /* What this transaction remembers of a chain that it has locked. */
 typedef struct HeldChain
 {
@@ -48,9 +65,10 @@ typedef struct Chain
 	int64 released_peak;
 	int64 safe_height;
 	int64 finalized_height;
+	int64 finalized_recorded; /* the highest of those marks that was not above the tip */
 	bool waiting;
 	bytea *halted_key;
-	char *halted_reason;
+	Halt halt;
 	int64 backfilled_below;
 } Chain;
 
@@ -63,6 +81,7 @@ extern Chain *chain_lock_by_id(int64 id);
 extern void chain_save(Chain *chain);
 extern int64 chain_released(const Chain *chain, int64 tip_height);
 extern bool chain_is_followed(const Chain *chain);
-extern void chain_raise_finality(Chain *chain, int64 safe, int64 finalized);
+extern void chain_raise_finality(Chain *chain, int64 safe, int64 finalized,
+								 int64 tip_height);
 
 #endif

@@ -117,5 +117,5 @@ confirm_up_to(Step *step, int64 height)
 	}
 	if ((safe > step->chain->safe_height || finalized > step->chain->finalized_height) &&
 		(step->chain->held != NULL || lock_unmoved(step)))
-		chain_raise_finality(step->chain, safe, finalized);
+		chain_raise_finality(step->chain, safe, finalized, height);
 }

@@ -55,7 +55,7 @@ typedef struct Decision
 	bool lacks_work;  /* some header of either branch has none */
 	bool in_backfill; /* they end at a gap: old_tip is their top, and all above stays */
 
-	const char *halt_reason;
+	Halt halt;
 	int64 reorg_id; /* set when the decision is carried out */
 } Decision;
 

@@ -156,19 +156,21 @@ measure_removal(const Chain *chain, Decision *decision, Intent intent)
 	return work;
 }
 
-static const char *
+static Halt
 reason_to_halt(const Chain *chain, const Decision *decision)
 {
 	if (decision->fork == NULL)
-		return "it has no common ancestor with the recorded chain";
+		return (Halt){HALT_NO_ANCESTOR,
+					  "it has no common ancestor with the recorded chain"};
 	if (crosses_mark(decision, chain->finalized_height))
-		return psprintf("it forks at %lld, below the finalized block %lld",
-						(long long) decision->fork_height,
-						(long long) chain->finalized_height);
+		return (Halt){HALT_FINALIZED,
+					  psprintf("it forks at %lld, below the finalized block %lld",
+							   (long long) decision->fork_height,
+							   (long long) chain->finalized_height)};
 	if (chain->max_depth >= 0 && decision->depth > chain->max_depth)
-		return psprintf("it replaces %d blocks, and max_depth is %d", decision->depth,
-						chain->max_depth);
-	return NULL;
+		return (Halt){HALT_MAX_DEPTH, psprintf("it replaces %d blocks, and max_depth is %d",
+											   decision->depth, chain->max_depth)};
+	return (Halt){HALT_NONE};
 }
 
 /*
@@ -207,8 +209,8 @@ settle_conflict(const Chain *chain, Decision *decision, Numeric branch_work, Int
 							 work_minus(removed_work, branch_work));
 
 	if (intent != INTENT_ACCEPT)
-		decision->halt_reason = reason_to_halt(chain, decision);
-	if (decision->halt_reason != NULL)
+		decision->halt = reason_to_halt(chain, decision);
+	if (decision->halt.cause != HALT_NONE)
 		return refuse_branch(chain, decision, OUTCOME_HALTED, NULL);
 
 	decision->outcome = OUTCOME_REORG;

@@ -135,6 +135,7 @@ lower_release(Chain *chain, const Decision *decision, const Reorg *reorg)
 		chain->safe_height = reorg->fork_height;
 	if (crosses_mark(decision, chain->finalized_height))
 		chain->finalized_height = reorg->fork_height;
+	chain->finalized_recorded = Min(chain->finalized_recorded, chain->finalized_height);
 }
 
 static void
@@ -145,7 +146,7 @@ clear_halt_if_taken(Chain *chain)
 	if (refused != NULL && refused->status == STATUS_CANONICAL)
 	{
 		chain->halted_key = NULL;
-		chain->halted_reason = NULL;
+		chain->halt = (Halt){HALT_NONE};
 	}
 }
 
@@ -199,7 +200,8 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	{
 		if (intent == INTENT_ACCEPT)
 			plan_refuse(plan);
-		decision->halt_reason = psprintf("it outruns the undo log of %s", plan->outrun);
+		decision->halt =
+			(Halt){HALT_UNDO_LOG, psprintf("it outruns the undo log of %s", plan->outrun)};
 		return false;
 	}
 
@@ -294,10 +296,10 @@ static void
 halt(Chain *chain, const Decision *decision)
 {
 	if (keys_equal(chain->halted_key, decision->head->hash.key) &&
-		strcmp(chain->halted_reason, decision->halt_reason) == 0)
+		strcmp(chain->halt.reason, decision->halt.reason) == 0)
 		return;
 	chain->halted_key = decision->head->hash.key;
-	chain->halted_reason = pstrdup(decision->halt_reason);
+	chain->halt = decision->halt;
 	chain_save(chain);
 }
 

@@ -141,7 +141,7 @@ repeat_refusal(const Chain *chain, Decision *decision)
 
 	if (refusal->outcome == OUTCOME_HALTED)
 		decision->depth = depth_with_growth(chain, refusal->depth, tip_then);
-	decision->halt_reason = chain->halted_reason;
+	decision->halt = chain->halt;
 	refuse_branch(chain, decision, refusal->outcome, deficit);
 	return true;
 }

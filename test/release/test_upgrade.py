@@ -146,6 +146,20 @@ def test_an_update_keeps_the_data_and_goes_on_working(old, never_updated):
     assert sample.carry_on(old) == never_updated
 
 
+def test_a_new_routine_goes_to_the_roles_that_had_its_level(old):
+    old("CREATE ROLE boss; CREATE ROLE etl; SELECT reorg_grant('boss', 'admin');"
+        "SELECT reorg_grant('etl', 'loader')")
+    old.cluster.restart_with_new_library()
+    old(UPDATE)
+    fresh = old.cluster.create_database("fresh")
+    fresh("SELECT reorg_grant('boss', 'admin'); SELECT reorg_grant('etl', 'loader')")
+    rights = """SELECT role, oid::regprocedure::text FROM unnest('{boss, etl}'::name[]) role, pg_proc
+                WHERE proname ~ '^reorg_' AND has_function_privilege(role, oid, 'EXECUTE')
+                ORDER BY 1, 2"""
+    assert old(rights) == fresh(rights)
+    assert ("boss", "reorg_lower_finality(text,bigint,bigint)") in old(rights)
+
+
 def test_a_dump_after_an_update_has_the_users_grants(old):
     fill(old)
     old.cluster.restart_with_new_library()

@@ -24,6 +24,7 @@ ADMIN_CALLS = [
     "SELECT reorg_add_chain('d')",
     "SELECT reorg_alter_chain('d', lag => 3)",
     "SELECT reorg_acknowledge('d')",
+    "SELECT reorg_lower_finality('d', 0, 0)",
     "SELECT reorg_unfollow('d')",
     "SELECT reorg_drop_chain('d')",
     "SELECT reorg_drop_loader('c', 'other')",
