@@ -20,13 +20,7 @@ BEGIN
     IF loader IS NOT NULL THEN
         g.loader_id := reorg_guard.lock_loader(chain, loader);
     END IF;
-
-    g.view_name := coalesce(view_name::text,
-                            (SELECT relname || '_final' FROM pg_class WHERE oid = tbl));
-    IF octet_length(g.view_name) > 63 THEN
-        RAISE name_too_long USING MESSAGE = format('view name "%s" is too long', g.view_name),
-            HINT = 'Choose one of at most 63 bytes with view_name.';
-    END IF;
+    g.view_name := reorg_guard.checked_view_name(tbl, view_name);
     RETURN g;
 END $$;
 

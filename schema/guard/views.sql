@@ -106,6 +106,27 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Owning a table gives a right to the name <table>_final. Any other takes CREATE on its schema.
+CREATE OR REPLACE FUNCTION reorg_guard.checked_view_name(tbl regclass, wanted text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    t pg_class := c FROM pg_class c WHERE c.oid = tbl;
+    name text := coalesce(wanted, t.relname || '_final');
+BEGIN
+    IF octet_length(name) > 63 THEN
+        RAISE name_too_long USING MESSAGE = format('view name "%s" is too long', name),
+            HINT = 'Choose one of at most 63 bytes with view_name.';
+    ELSIF name <> t.relname || '_final'
+          AND NOT has_schema_privilege(reorg_guard.caller(), t.relnamespace, 'CREATE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('permission denied for schema %s', t.relnamespace::regnamespace),
+            DETAIL = format('Making view "%s" there needs CREATE.', name),
+            HINT = format('GRANT CREATE ON SCHEMA %s TO %s;', t.relnamespace::regnamespace,
+                          reorg_guard.caller());
+    END IF;
+    RETURN name;
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.create_view(tbl regclass, name text) RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE

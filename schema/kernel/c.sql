@@ -12,6 +12,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.checked_key(hash "any") RETURNS bytea
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_key';
 CREATE OR REPLACE FUNCTION reorg_guard.checked_height(height bigint, what text) RETURNS bigint
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_height';
+CREATE OR REPLACE FUNCTION reorg_guard.caller() RETURNS regrole
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_caller';
 CREATE OR REPLACE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_chain_id';
 CREATE OR REPLACE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint

@@ -57,6 +57,9 @@ lock_table_arg(FunctionCallInfo fcinfo)
 	return PG_GETARG_OID(0);
 }
 
+/* Whoever called the gate that we are in. */
+static Oid gate_caller = InvalidOid;
+
 /*
  * Call reorg_guard.f() on behalf of reorg_f(), as the extension's owner. SECURITY
  * DEFINER would do that too, but leaves no way to learn who is calling.
@@ -67,6 +70,7 @@ call_private_twin(FunctionCallInfo fcinfo)
 	FmgrInfo *gate = fcinfo->flinfo;
 	char *name = get_func_name(gate->fn_oid) + strlen("reorg_");
 	Identity caller = become_extension_owner();
+	Oid outer_caller = gate_caller;
 	FmgrInfo twin;
 	Oid *types;
 	int nargs;
@@ -79,6 +83,7 @@ call_private_twin(FunctionCallInfo fcinfo)
 	twin.fn_expr = gate->fn_expr;
 
 	fcinfo->flinfo = &twin;
+	gate_caller = caller.user;
 	PG_TRY();
 	{
 		result = FunctionCallInvoke(fcinfo);
@@ -86,6 +91,7 @@ call_private_twin(FunctionCallInfo fcinfo)
 	PG_FINALLY();
 	{
 		fcinfo->flinfo = gate;
+		gate_caller = outer_caller;
 	}
 	PG_END_TRY();
 
@@ -114,4 +120,15 @@ reorg_guard_reader_gate(PG_FUNCTION_ARGS)
 {
 	require_reader(lock_table_arg(fcinfo), InvalidOid);
 	return call_private_twin(fcinfo);
+}
+
+SQL_FUNCTION(reorg_guard_caller);
+
+/* reorg_guard.caller(): on whose behalf a private twin runs. */
+Datum
+reorg_guard_caller(PG_FUNCTION_ARGS)
+{
+	if (!OidIsValid(gate_caller))
+		elog(ERROR, "not called through a gate");
+	PG_RETURN_OID(gate_caller);
 }

@@ -375,3 +375,21 @@ def test_pending_trigger_does_not_run_as_a_guarded_tables_owner(db, owner, witne
         owner("INSERT INTO app.mine VALUES (1)")
         owner.record(3, "b3", "a2")
     assert witnesses() == set()
+
+
+@pytest.mark.parametrize("guard", ["reorg_guard_table('app.u', 'c'",
+                                   "reorg_track_headers('app.u', 'c'",
+                                   "reorg_guard_state_table('app.u', 'c', 'l'"])
+def test_naming_a_view_takes_create_on_its_schema(db, owner, guard):
+    role = new_role(db, "loader")
+    db("CREATE TABLE app.u (height int PRIMARY KEY, block_hash text);"
+       f"ALTER TABLE app.u OWNER TO {role.user}")
+    named = f"SELECT {guard}, view_name => 'payouts')"
+    with fails_with(DENIED, "schema app") as caught:
+        role(named)
+    assert db.value("SELECT to_regclass('app.payouts')") is None
+
+    assert role.value(f"SELECT {guard})") == "app.u_final"
+    role("SELECT reorg_unguard_table('app.u')")
+    db(caught.value.diag.message_hint)
+    assert role.value(named) == "app.payouts"
