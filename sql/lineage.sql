@@ -100,3 +100,12 @@ SELECT brief(reorg_accept('accepted')), send('accepted', 'c11', 'a10');
 SELECT reorg_add_chain('sparse'), grow('sparse', 'a', 1, 2), send('sparse', 'a9', 'a2'),
        send('sparse', 'b10', 'a1');
 SELECT lag FROM reorg_recommend_lag('sparse');
+
+-- Text and bytea hashes can be mixed in one call.
+SELECT reorg_add_chain('mixed'), send('mixed', 'a1', 'a0');
+SELECT outcome FROM reorg_record_block('mixed', 2, '\xa2'::bytea, '0xA1'::text);
+SELECT outcome FROM reorg_record_block('mixed', 3, '0xa3'::varchar, '\xa2'::bytea, 1, now(), 'a2');
+SELECT outcome FROM reorg_record_block('mixed', 4, '\xa4'::bytea, NULL, expected_head => 'a3'::text);
+SELECT outcome FROM reorg_set_head('mixed', 'a3'::text, '\xa4'::bytea);
+SELECT error_of($$SELECT reorg_set_head('mixed', '\xa2'::bytea, 'a4'::text)$$);
+SELECT error_of($$SELECT reorg_record_block('mixed', 4, 164, 'a3')$$);

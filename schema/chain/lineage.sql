@@ -9,6 +9,11 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_record_block(chain text, height big
     parent_hash bytea, work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
     expected_head bytea DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
+-- This overload, like reorg_set_head()'s, is chosen only if text and bytea are mixed.
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_block(chain text, height bigint, hash "any",
+    parent_hash "any", work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
+    expected_head "any" DEFAULT NULL::text)
+    RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
 SELECT reorg_guard.describe('reorg_record_block',
     'record a header, and retract the rows of any blocks that it replaces');
 
@@ -17,6 +22,8 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_set_head(chain text, hash text,
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
 CREATE OR REPLACE FUNCTION @extschema@.reorg_set_head(chain text, hash bytea,
     expected_head bytea DEFAULT NULL)
+    RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE FUNCTION @extschema@.reorg_set_head(chain text, hash "any", expected_head "any")
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';
 SELECT reorg_guard.describe('reorg_set_head', 'make a recorded block the head');
 

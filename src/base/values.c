@@ -197,9 +197,20 @@ arg_base_type(FunctionCallInfo fcinfo, int arg)
 BlockHash
 hash_arg(FunctionCallInfo fcinfo, int arg, const char *what)
 {
+	Oid type;
+
 	if (PG_ARGISNULL(arg))
 		return (BlockHash){NULL, NULL};
-	return hash_from_datum(PG_GETARG_DATUM(arg), arg_base_type(fcinfo, arg), what);
+	type = arg_base_type(fcinfo, arg);
+
+	/* A literal, given for an argument of any type. */
+	if (type == UNKNOWNOID)
+		return hash_from_datum(CStringGetTextDatum(PG_GETARG_CSTRING(arg)), TEXTOID, what);
+	if (!is_hash_type(type))
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("%s has type %s", what, format_type_be(type)),
+						errhint("Pass a hash as text or bytea.")));
+	return hash_from_datum(PG_GETARG_DATUM(arg), type, what);
 }
 
 void
