@@ -62,7 +62,8 @@ $(UPDATE_SQL): $(call schema_files,updates/prepare updates/1.0--$(EXTVERSION) \
 	cat $^ > $@
 
 reorg_replay: $(wildcard $(HERE)tools/replay/*.[ch])
-	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) -o $@
+	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) \
+		-lcsv -licuuc -licui18n -o $@
 
 # A build outside the source tree starts without its folders.
 $(OBJS): $(filter %.h,$(SOURCES)) | $(dir $(OBJS))

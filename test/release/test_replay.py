@@ -49,6 +49,13 @@ SAME_FILE = {
     "windows": SAMPLE.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": SAMPLE.replace("\n", "\r").encode(),
     "unicode text": SAMPLE.replace(",", "\t").encode("utf-16"),
+    "utf-16 with no mark": SAMPLE.encode("utf-16-le"),
+    "big-endian": SAMPLE.encode("utf-16-be"),
+    "long utf-16": ("\U0001F517" * 9000 + "\n" + SAMPLE).encode("utf-16"),
+    "latin-1 title": ("Bl\xf6cke\n" + SAMPLE).encode("latin-1"),
+    "quotes in text": ('"Blocks" of May\n' + SAMPLE.replace("chain,", "chain,note,").replace(
+        "\nc,", '\nc,"2" or 3",')).encode(),
+    "end of file mark": SAMPLE.encode() + b"\x1a",
     "semicolons": ("sep=;\n" + SAMPLE.replace(",", ";")).encode(),
     "title and empty rows": ("Headers, 2024\n,,\n" + SAMPLE + ",,,,,\n\n").encode(),
     "quoted": ('"' + SAMPLE.strip().replace(",", '", "').replace("\n", '"\n"') + '"').encode(),

@@ -32,8 +32,7 @@ static const char *const column_names[HEADER_FIELDS][6] = {
 __attribute__((format(printf, 2, 3))) static bool
 fail(HeaderFile *headers, const char *format, ...)
 {
-	int used =
-		snprintf(headers->error, HEADER_ERROR_BYTES, "line %ld: ", headers->csv.line);
+	int used = snprintf(headers->error, HEADER_ERROR_BYTES, "line %ld: ", headers->line);
 	va_list args;
 
 	va_start(args, format);
@@ -62,33 +61,33 @@ field_named(const char *title)
 }
 
 static int
-count_known_titles(const CsvReader *csv)
+count_known_titles(const Record *record)
 {
 	int count = 0;
 
-	for (int i = 0; i < csv->nfields; i++)
-		count += field_named(csv->fields[i]) != HEADER_FIELDS;
+	for (int i = 0; i < record->nfields; i++)
+		count += field_named(record->fields[i]) != HEADER_FIELDS;
 	return count;
 }
 
 static bool
 map_columns(HeaderFile *headers)
 {
-	CsvReader *csv = &headers->csv;
+	const Record *record = headers->record;
 
-	csv->separator = csv->record_separator;
-	headers->ncolumns = csv->nfields;
+	records_keep_separator(&headers->reader);
+	headers->ncolumns = record->nfields;
 	for (int field = 0; field < HEADER_FIELDS; field++)
 		headers->columns[field] = -1;
-	for (int i = 0; i < csv->nfields; i++)
+	for (int i = 0; i < record->nfields; i++)
 	{
-		HeaderField field = field_named(csv->fields[i]);
+		HeaderField field = field_named(record->fields[i]);
 
 		if (field == HEADER_FIELDS)
 			continue;
 		if (headers->columns[field] >= 0)
 			return fail(headers, "columns \"%s\" and \"%s\" could both be %s; rename one",
-						csv->fields[headers->columns[field]], csv->fields[i],
+						record->fields[headers->columns[field]], record->fields[i],
 						column_names[field][0]);
 		headers->columns[field] = i;
 	}
@@ -98,20 +97,29 @@ map_columns(HeaderFile *headers)
 	return true;
 }
 
+/* False at the end of the file, or with "error" set. */
+static bool
+next_record(HeaderFile *headers)
+{
+	headers->record = records_next(&headers->reader);
+	headers->line = headers->record ? headers->record->line : headers->reader.error_line;
+	if (headers->reader.error != NULL)
+		return fail(headers, "%s", headers->reader.error);
+	return headers->record != NULL;
+}
+
 /* Find the line that names the columns. Titles may stand above it. */
 bool
 header_file_open(HeaderFile *headers, FILE *file)
 {
-	CsvReader *csv = &headers->csv;
-
 	headers->error[0] = '\0';
-	csv_open(csv, file);
-	while (csv_next(csv) && csv->line <= MAX_TITLE_LINES)
-		if (count_known_titles(csv) >= 2)
+	records_open(&headers->reader, file);
+	while (next_record(headers) && headers->line <= MAX_TITLE_LINES)
+		if (count_known_titles(headers->record) >= 2)
 			return map_columns(headers);
-	if (csv->error != NULL)
-		return fail(headers, "%s", csv->error);
-	csv->line = 1;
+	if (headers->error[0] != '\0')
+		return false;
+	headers->line = 1;
 	return fail(headers, "no line names the columns height, hash and parent_hash");
 }
 
@@ -240,8 +248,9 @@ read_value(HeaderFile *headers, HeaderField field)
 {
 	const char *name = column_names[field][0];
 	int column = headers->columns[field];
-	char *value =
-		column >= 0 && column < headers->csv.nfields ? headers->csv.fields[column] : "";
+	char *value = column >= 0 && column < headers->record->nfields
+					  ? headers->record->fields[column]
+					  : "";
 
 	if (field != FIELD_CHAIN && *value != '\0')
 		value = without_text_mark(value);
@@ -266,10 +275,10 @@ read_value(HeaderFile *headers, HeaderField field)
 static bool
 check_field_count(HeaderFile *headers)
 {
-	const CsvReader *csv = &headers->csv;
-	int count = csv->nfields;
+	const Record *record = headers->record;
+	int count = record->nfields;
 
-	while (count > headers->ncolumns && *csv->fields[count - 1] == '\0')
+	while (count > headers->ncolumns && *record->fields[count - 1] == '\0')
 		count--;
 
 	/* Trailing empty fields may be left out, but a line cut short must not pass. */
@@ -284,16 +293,17 @@ check_field_count(HeaderFile *headers)
 bool
 header_file_next(HeaderFile *headers)
 {
-	CsvReader *csv = &headers->csv;
+	const Record *record;
 
 	/* Files that were joined repeat their first line. */
 	do
 	{
-		if (!csv_next(csv))
-			return csv->error != NULL && fail(headers, "%s", csv->error);
-	} while (csv->fields[0][0] == '#' ||
-			 (headers->columns[FIELD_HASH] < csv->nfields &&
-			  field_named(csv->fields[headers->columns[FIELD_HASH]]) == FIELD_HASH));
+		if (!next_record(headers))
+			return false;
+		record = headers->record;
+	} while (record->fields[0][0] == '#' ||
+			 (headers->columns[FIELD_HASH] < record->nfields &&
+			  field_named(record->fields[headers->columns[FIELD_HASH]]) == FIELD_HASH));
 
 	if (!check_field_count(headers))
 		return false;

@@ -5,7 +5,7 @@
 #ifndef REORG_HEADER_FILE_H
 #define REORG_HEADER_FILE_H
 
-#include "csv.h"
+#include "records.h"
 
 #define HEADER_ERROR_BYTES 400
 #define NUMBER_BYTES 160
@@ -24,7 +24,9 @@ typedef enum HeaderField
 
 typedef struct HeaderFile
 {
-	CsvReader csv;
+	RecordReader reader;
+	Record *record;
+	long line;					/* of that record, or of the error */
 	int columns[HEADER_FIELDS]; /* -1 for one that the file lacks */
 	int ncolumns;
 

@@ -87,7 +87,7 @@ checked(PGresult *result)
 		PQresultStatus(result) == PGRES_COMMAND_OK)
 		return result;
 	if (headers.values[FIELD_HASH] != NULL)
-		(void) snprintf(place, sizeof(place), "line %ld: ", headers.csv.line);
+		(void) snprintf(place, sizeof(place), "line %ld: ", headers.line);
 	die("%s: %s%s%s%s", replay.path, place,
 		message ? message : PQerrorMessage(replay.connection), hint ? "\nHint: " : "",
 		hint ? hint : "");
@@ -189,7 +189,7 @@ show_progress(void)
 	(void) fprintf(stderr, "\r%ld headers", replay.headers);
 	if (replay.file_bytes > 0)
 		(void) fprintf(stderr, " (%ld%%)",
-					   100 * headers.csv.bytes_read / replay.file_bytes);
+					   100 * headers.reader.text.bytes_read / replay.file_bytes);
 }
 
 static void
@@ -305,7 +305,7 @@ open_file(void)
 	if (headers.columns[FIELD_CHAIN] < 0 && replay.chain == NULL)
 		die("%s: line %ld: there is no column \"chain\"\nHint: Name the chain with "
 			"--chain.",
-			replay.path, headers.csv.line);
+			replay.path, headers.line);
 }
 
 int
