@@ -96,7 +96,7 @@ static int64
 supersede_losers(Chain *chain, Decision *decision, const Reorg *reorg)
 {
 	StoreWriter *writer = writer_open(HEADER_TABLE);
-	int64 peak = reorg->old_height;
+	int64 highest_tip = reorg->old_height;
 	StoreScan scan;
 	Header *header;
 	Header *prior;
@@ -111,7 +111,7 @@ supersede_losers(Chain *chain, Decision *decision, const Reorg *reorg)
 		below = prior ? prior : decision->fork;
 
 		header->released |= header->height <= reorg->released_before;
-		header->peak_tip = peak = Max(peak, header->peak_tip);
+		header->peak_tip = highest_tip = Max(highest_tip, header->peak_tip);
 		header->reorg_id = reorg->id;
 		header_supersede(writer, header, below ? below->hash.key : NULL);
 		header_free(header);
@@ -119,9 +119,10 @@ supersede_losers(Chain *chain, Decision *decision, const Reorg *reorg)
 	scan_end(&scan);
 	writer_close(writer);
 
-	if (decision->fork != NULL && peak > Max(reorg->new_height, decision->fork->peak_tip))
-		header_set_peak(decision->fork, peak);
-	return peak;
+	if (decision->fork != NULL &&
+		highest_tip > Max(reorg->new_height, decision->fork->peak_tip))
+		header_set_peak(decision->fork, highest_tip);
+	return highest_tip;
 }
 
 static void
@@ -194,7 +195,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 		.exact = decision->exact,
 	};
 	RetractionPlan *plan = plan_reorg(chain, &reorg);
-	int64 peak;
+	int64 highest_tip;
 
 	if (plan->outrun != NULL)
 	{
@@ -206,7 +207,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	}
 
 	reorg.id = decision->reorg_id = store_nextval(EVENT_SEQUENCE);
-	peak = supersede_losers(chain, decision, &reorg);
+	highest_tip = supersede_losers(chain, decision, &reorg);
 	reorg.returning = adopt_branch(chain, decision);
 
 	if (!decision->in_backfill)
@@ -218,7 +219,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	clear_halt_if_taken(chain);
 	chain_save(chain);
 
-	record_event(chain, decision, &reorg, peak);
+	record_event(chain, decision, &reorg, highest_tip);
 	apply_plan(plan, &reorg);
 	if (reorg.returning)
 		restore_returning(chain, decision, offered);

@@ -153,7 +153,8 @@ def test_a_new_routine_goes_to_the_roles_that_had_its_level(old):
     old(UPDATE)
     fresh = old.cluster.create_database("fresh")
     fresh("SELECT reorg_grant('boss', 'admin'); SELECT reorg_grant('etl', 'loader')")
-    rights = """SELECT role, oid::regprocedure::text FROM unnest('{boss, etl}'::name[]) role, pg_proc
+    rights = """SELECT role, oid::regprocedure::text
+                FROM unnest('{boss, etl}'::name[]) role, pg_proc
                 WHERE proname ~ '^reorg_' AND has_function_privilege(role, oid, 'EXECUTE')
                 ORDER BY 1, 2"""
     assert old(rights) == fresh(rights)
