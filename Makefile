@@ -10,11 +10,12 @@ C_LAYERS = base catalog verdict image read state retract lineage api node follow
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,suspects chains lineage loaders follow) \
+	$(addprefix chain/,suspects holes chains lineage loaders follow) \
 	$(addprefix guard/,lookup state_query predicate_sql views preflight guards layouts ddl) \
 	$(addprefix retract/,foreign_keys undo holes archive) \
+	$(addprefix whole/,tickets missing repair) \
 	$(addprefix upkeep/,sweep prune schedule) \
-	$(addprefix report/,missing as_of counts status lag audit manifest metrics) \
+	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)
 

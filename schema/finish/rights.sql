@@ -7,7 +7,8 @@ DECLARE
     loader constant text[] := '{reorg_record_block, reorg_set_head, reorg_set_finality,
         reorg_add_loader, reorg_advance, reorg_rewind, reorg_retract, reorg_maintain,
         reorg_dismiss, reorg_restore, reorg_guard_table, reorg_track_headers,
-        reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view}';
+        reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view, reorg_confirm,
+        reorg_evict, reorg_repairable, reorg_clear}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality}';

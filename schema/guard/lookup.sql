@@ -60,3 +60,17 @@ CREATE OR REPLACE FUNCTION reorg_guard.refuse_truncate(g reorg_guard.guard, memb
     LANGUAGE sql
     RETURN reorg_guard.add_trigger(g, member, 'truncate', 'BEFORE TRUNCATE', 'STATEMENT',
                                    'capture');
+
+-- The guards of tables that must all be on one chain. With no chain, the first table's.
+CREATE OR REPLACE FUNCTION reorg_guard.guards_of(tables regclass[], chain text)
+RETURNS SETOF reorg_guard.guard
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.check_value(tables, 'tables', cardinality(tables) > 0
+                                    AND NOT EXISTS (SELECT FROM unnest(tables) t WHERE t IS NULL),
+                                    'one table or more, as in ARRAY[''logs'']::regclass[]');
+    chain := reorg_guard.chain_name(
+        (reorg_guard.guard_of((SELECT t FROM unnest(tables) t LIMIT 1), chain)).chain_id);
+    RETURN QUERY SELECT g.* FROM (SELECT DISTINCT t FROM unnest(tables) t) distinct_tables,
+                                 reorg_guard.guard_of(t, chain) g ORDER BY g.id;
+END $$;

@@ -5,20 +5,6 @@ CREATE OR REPLACE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard)
     RETURNS text LANGUAGE sql IMMUTABLE
     RETURN coalesce(quote_ident(g.hash_column), 'NULL::pg_catalog.text');
 
--- Heights that parent links skip, of those given.
-CREATE OR REPLACE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
-RETURNS int8multirange LANGUAGE sql STABLE AS $$
-    SELECT coalesce(range_agg(int8range(h.parent_height + 1, h.height)), '{}') * heights
-    FROM unnest(heights) r, LATERAL (
-        SELECT * FROM reorg_guard.header h
-        WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= lower(r) AND h.height < upper(r)
-        UNION ALL
-        (SELECT * FROM reorg_guard.header h
-         WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= upper(r)
-         ORDER BY h.height LIMIT 1)) h
-    WHERE h.parent_height < h.height - 1
-$$;
-
 -- This is the view's half of src/verdict/fate.c again, and tests hold it to that.
 --
 -- The workers of a Citus cluster cannot read lineage. So for a distributed table

@@ -41,11 +41,14 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'warning',
            format('unique key %s (%s) lacks the block hash, so an orphan can swallow its '
                   'replacement', k.index, k.columns),
-           format('CREATE UNIQUE INDEX ON %s (%s, %I); %s;', i.indrelid::regclass, k.columns,
-                  g.hash_column,
+           format(E'CREATE UNIQUE INDEX ON %s (%s, %I); %s;\n'
+                  '-- A loader that names the old key, as in ON CONFLICT (%5$s), then fails. If it '
+                  'cannot be changed, keep the key and run reorg_repair.',
+                  i.indrelid::regclass, k.columns, g.hash_column,
                   CASE WHEN c.oid IS NULL THEN format('DROP INDEX %s', k.index)
                        ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', i.indrelid::regclass,
-                                   c.conname) END)
+                                   c.conname) END,
+                  translate(k.columns, E'\n\r', '  '))
     FROM reorg_guard.risky_keys(g.tbl, g.height_column, g.hash_column) k
     JOIN pg_index i ON i.indexrelid = k.index
     LEFT JOIN pg_constraint c ON (c.conindid, c.conrelid) = (k.index, i.indrelid)

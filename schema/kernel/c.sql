@@ -34,12 +34,17 @@ CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS tex
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
 CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
+CREATE OR REPLACE FUNCTION reorg_guard.has_other_writers(tbl regclass) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_has_other_writers';
 CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
     locking boolean DEFAULT false)
     RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_as_owner';
 CREATE OR REPLACE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
+CREATE OR REPLACE FUNCTION reorg_guard.height_bounds(guard_id bigint, member regclass,
+    from_height bigint DEFAULT 0, to_height bigint DEFAULT NULL, OUT low bigint, OUT high bigint)
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_height_bounds';
 CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
     auditing boolean DEFAULT false)
     RETURNS SETOF reorg_guard.row_group
@@ -55,6 +60,12 @@ CREATE OR REPLACE FUNCTION reorg_guard.outside_extension(statement text) RETURNS
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_outside_extension';
 CREATE OR REPLACE FUNCTION reorg_guard.sweep(chain text, from_height bigint) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_sweep';
+CREATE OR REPLACE FUNCTION reorg_guard.clear_range(chain text, guard_ids bigint[],
+    from_height bigint, to_height bigint) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_clear_range';
+CREATE OR REPLACE FUNCTION reorg_guard.evict_heights(chain text, guard_id bigint,
+    ascending_heights bigint[]) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_evict_heights';
 CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
 CREATE OR REPLACE FUNCTION reorg_guard.worker_state(chain_id bigint, OUT pid int,

@@ -139,6 +139,8 @@ CREATE TABLE reorg_guard.hole (
     from_height bigint NOT NULL,
     to_height   bigint,                 -- NULL: up to the tip, wherever it goes
     reason      text NOT NULL,
+    noted       bigint NOT NULL,        -- its id, or that of the hole that it is a part of
+    noted_at    timestamptz NOT NULL,
     PRIMARY KEY (guard_id, id)
 );
 

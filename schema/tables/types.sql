@@ -7,7 +7,8 @@ CREATE TYPE reorg_guard.row_group AS (
     proven boolean, disproved boolean, superseded boolean, released boolean,
     tally text,         -- 'held', 'orphaned' or NULL
     due boolean,        -- a sweep will take it, once it is deep
-    reorg_id bigint     -- that replaced its block
+    reorg_id bigint,    -- that replaced its block
+    losing boolean      -- its block is recorded, and has never won
 );
 
 CREATE TYPE @extschema@.reorg_outcome AS (
@@ -26,13 +27,16 @@ CREATE TYPE @extschema@.reorg_finding AS (severity text, problem text, fix text)
 COMMENT ON TYPE @extschema@.reorg_finding IS 'a row of reorg_check_table()';
 
 CREATE TYPE @extschema@.reorg_missing_range AS (
-    chain text, tbl regclass, from_height bigint, to_height bigint, reason text
+    chain text, tbl regclass, from_height bigint, to_height bigint, reason text, ticket bigint
 );
 COMMENT ON TYPE @extschema@.reorg_missing_range IS 'a row of reorg_missing()';
 
 -- The branch that ends at a block: the height up to which it is canonical, its own
 -- height, and its headers in between.
 CREATE TYPE reorg_guard.branch AS (base bigint, top bigint, keys bytea[]);
+
+CREATE TYPE @extschema@.reorg_range AS (from_height bigint, to_height bigint);
+COMMENT ON TYPE @extschema@.reorg_range IS 'a row of reorg_repairable()';
 
 CREATE TYPE @extschema@.reorg_retraction AS (
     chain text, tbl regclass, corrected bigint, discarded bigint

@@ -125,4 +125,12 @@ DROP TABLE reorg_guard.old_guard, reorg_guard.old_header;
 ANALYZE reorg_guard.header;
 
 ALTER TYPE reorg_guard.row_group ADD ATTRIBUTE tally text, ADD ATTRIBUTE due boolean,
-    ADD ATTRIBUTE reorg_id bigint;
+    ADD ATTRIBUTE reorg_id bigint, ADD ATTRIBUTE losing boolean;
+
+ALTER TABLE reorg_guard.hole ADD noted bigint, ADD noted_at timestamptz;
+UPDATE reorg_guard.hole SET noted = id, noted_at = now();
+ALTER TABLE reorg_guard.hole ALTER noted SET NOT NULL, ALTER noted_at SET NOT NULL;
+ALTER TYPE @extschema@.reorg_missing_range ADD ATTRIBUTE ticket bigint;
+
+CREATE TYPE @extschema@.reorg_range AS (from_height bigint, to_height bigint);
+COMMENT ON TYPE @extschema@.reorg_range IS 'a row of reorg_repairable()';

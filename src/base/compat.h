@@ -34,9 +34,11 @@
 #endif
 
 #if PG_VERSION_NUM >= 170000
+#define process_of_virtual_xid(vxid) ProcNumberGetProc((vxid).procNumber)
 #define make_json_lexer(text, length, encoding) \
 	makeJsonLexContextCstringLen(NULL, text, length, encoding, false)
 #else
+#define process_of_virtual_xid(vxid) BackendIdGetProc((vxid).backendId)
 #define make_json_lexer(text, length, encoding) \
 	makeJsonLexContextCstringLen(text, length, encoding, false)
 #endif

@@ -42,3 +42,12 @@ int64s_from_array(Datum array)
 			int64s_append(&list, DatumGetInt64(value));
 	return list;
 }
+
+bool
+int64s_contain(Int64List list, int64 value)
+{
+	for (int i = 0; i < list.count; i++)
+		if (list.items[i] == value)
+			return true;
+	return false;
+}

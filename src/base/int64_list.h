@@ -15,5 +15,6 @@ typedef struct Int64List
 extern void int64s_append(Int64List *list, int64 value);
 extern void int64s_append_new(Int64List *ascending, int64 value);
 extern Int64List int64s_from_array(Datum array);
+extern bool int64s_contain(Int64List list, int64 value);
 
 #endif

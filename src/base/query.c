@@ -200,3 +200,10 @@ qualified_name(Oid relid)
 		return pstrdup("(dropped)");
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
 }
+
+/* It changes whenever a transaction that wrote something ends, in any database. */
+uint64
+transactions_ended(void)
+{
+	return GetLatestSnapshot()->snapXactCompletionCount;
+}

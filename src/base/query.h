@@ -83,6 +83,7 @@ extern char *private_string(const char *sql, const SqlArg *args);
 extern int64 private_int64(const char *sql, const SqlArg *args);
 
 extern char *qualified_name(Oid relid);
+extern uint64 transactions_ended(void);
 extern void push_snapshot_before_triggers(void);
 
 #endif

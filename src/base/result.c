@@ -1,9 +1,10 @@
 /*
  * result.c
- *	  Return a set of rows from a function.
+ *	  Return rows from a function.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/tuplestore.h"
@@ -41,4 +42,18 @@ result_add(ReturnSetInfo *result, StoreRow *row)
 	for (int i = 0; i < result->setDesc->natts; i++)
 		row->isnull[i] |= !row->isset[i];
 	tuplestore_putvalues(result->setResult, result->setDesc, row->values, row->isnull);
+}
+
+/* For a function that returns one row. Columns that are not set are NULL. */
+Datum
+result_row(FunctionCallInfo fcinfo, StoreRow *row)
+{
+	TupleDesc desc;
+
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	for (int i = 0; i < desc->natts; i++)
+		row->isnull[i] |= !row->isset[i];
+	return HeapTupleGetDatum(
+		heap_form_tuple(BlessTupleDesc(desc), row->values, row->isnull));
 }

@@ -1,6 +1,6 @@
 /*
  * result.h
- *	  Return a set of rows from a function.
+ *	  Return rows from a function.
  */
 #ifndef REORG_BASE_RESULT_H
 #define REORG_BASE_RESULT_H
@@ -9,5 +9,6 @@
 
 extern ReturnSetInfo *result_begin(FunctionCallInfo fcinfo);
 extern void result_add(ReturnSetInfo *result, StoreRow *row);
+extern Datum result_row(FunctionCallInfo fcinfo, StoreRow *row);
 
 #endif

@@ -173,6 +173,19 @@ guard_list(Chain *chain)
 	return guards;
 }
 
+Guard *
+guard_among(List *guards, int64 id)
+{
+	ListCell *cell;
+
+	foreach (cell, guards)
+		if (((Guard *) lfirst(cell))->id == id)
+			return lfirst(cell);
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("the table was unguarded while this statement waited"),
+					errhint("Retry the transaction.")));
+}
+
 char *
 guard_table_name(const Guard *guard)
 {

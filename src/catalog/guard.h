@@ -57,6 +57,7 @@ extern Chain *guard_load_chain(Guard *guard, Snapshot snapshot);
 extern Guard *guard_by_id(int64 id, Snapshot snapshot);
 extern Guard *guard_of_trigger(const TriggerData *trigger, GuardKind kind);
 extern List *guard_list(Chain *chain);
+extern Guard *guard_among(List *guards, int64 id);
 extern char *guard_table_name(const Guard *guard);
 extern void guard_save(const Guard *guard);
 extern void guards_unverify(List *guards, int64 height);

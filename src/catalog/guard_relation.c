@@ -10,8 +10,12 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "commands/extension.h"
+#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "storage/sinvaladt.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -221,4 +225,49 @@ guard_can_resist_delete(const Guard *guard)
 		found = found || has_delete_trigger(catalog, lfirst_oid(cell));
 	table_close(catalog, AccessShareLock);
 	return found;
+}
+
+/* Autovacuum's lock conflicts too. A prepared transaction has no process. */
+static bool
+any_writes_rows(const VirtualTransactionId *holders, int count)
+{
+	for (int i = 0; i < count; i++)
+	{
+		PGPROC *process = process_of_virtual_xid(holders[i]);
+
+		if (process == NULL || !(process->statusFlags & PROC_IS_AUTOVACUUM))
+			return true;
+	}
+	return false;
+}
+
+/* Is another transaction that has written to this table still open? */
+bool
+has_other_writers(Oid relid)
+{
+	List *members = find_all_inheritors(relid, NoLock, NULL);
+	int count = 0;
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		LOCKTAG tag;
+		VirtualTransactionId *holders;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+		holders = GetLockConflicts(&tag, ShareLock, &count);
+		if (count > 0 && any_writes_rows(holders, count))
+			return true;
+		pfree(holders);
+	}
+	return false;
+}
+
+SQL_FUNCTION(reorg_guard_has_other_writers);
+
+/* reorg_guard.has_other_writers(tbl) */
+Datum
+reorg_guard_has_other_writers(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(has_other_writers(PG_GETARG_OID(0)));
 }

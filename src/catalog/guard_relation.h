@@ -25,5 +25,6 @@ extern Oid guard_column_type(const Guard *guard, const char *column,
 extern GuardSql guard_sql(const Guard *guard);
 extern bool guard_is_cheap_to_probe(const Guard *guard);
 extern bool guard_can_resist_delete(const Guard *guard);
+extern bool has_other_writers(Oid relid);
 
 #endif

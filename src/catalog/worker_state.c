@@ -8,9 +8,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/xact.h"
-#include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
@@ -20,6 +18,7 @@
 #include "utils/timestamp.h"
 
 #include "base/attempt.h"
+#include "base/result.h"
 #include "base/store.h"
 #include "catalog/worker_state.h"
 
@@ -362,10 +361,7 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 	WorkerSlot worker = {0};
 	PollSlot poll = {0};
 	StoreRow row = {0};
-	TupleDesc desc;
 
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
 	if (try_attach())
 	{
 		worker = read_slot(MyDatabaseId);
@@ -374,7 +370,6 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 		SpinLockRelease(&shared->mutex);
 	}
 
-	memset(row.isnull, true, sizeof(row.isnull));
 	if (worker.pid != 0)
 		row_set(&row, COL_PID, Int32GetDatum(worker.pid));
 	if (worker.last_pass != 0)
@@ -386,6 +381,5 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 		row_set_int64(&row, COL_NODE_HEIGHT, poll.node_height);
 		row_set(&row, COL_LAST_POLL, TimestampTzGetDatum(poll.time));
 	}
-	PG_RETURN_DATUM(
-		HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), row.values, row.isnull)));
+	return result_row(fcinfo, &row);
 }

@@ -52,7 +52,7 @@ select_rows(const Job *job, const Target *target)
 	Heights replaced = height_range(0, NO_HEIGHT);
 
 	if (target->rewind_from != NO_REWIND)
-		return all_rows(target->guard, height_range(target->rewind_from, MAX_HEIGHT),
+		return all_rows(target->guard, height_range(target->rewind_from, target->rewind_to),
 						(Occasion){OCCASION_REWIND, reorg, NO_HEIGHT});
 	if (reorg == NULL || target->loader != NULL)
 		return find_rows(target->guard, replaced, occasion);

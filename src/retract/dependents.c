@@ -223,23 +223,17 @@ retract_found(List *guards, Selection *found)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-/* A loser's own row may still win, and so is left to the sweep unless it is in the way. */
+/* Take the rows at these heights whose blocks have not won, without waiting until they are
+ * deep. */
 void
-make_way_for_winner(const Guard *headers, int64 height, bool blocks_collide)
+evict_losers(const Guard *guard, Heights heights, bool with_own_rows)
 {
-	List *guards = guards_in_delete_order(headers->chain);
-	ListCell *cell;
+	List *guards = guards_in_delete_order(guard->chain);
+	Selection *losers = find_rows(guard_among(guards, guard->id), heights,
+								  (Occasion){OCCASION_IN_THE_WAY, NULL, NO_HEIGHT});
 
-	foreach (cell, guards)
-	{
-		Selection *losers;
-
-		if (((Guard *) lfirst(cell))->id != headers->id)
-			continue;
-		losers = find_rows(lfirst(cell), height_range(height, height),
-						   (Occasion){OCCASION_IN_THE_WAY, NULL, NO_HEIGHT});
+	if (guard->kind == GUARD_HEADERS)
 		take_rows_of_losers(guards, losers);
-		if (blocks_collide)
-			retract_found(guards, losers);
-	}
+	if (with_own_rows)
+		retract_found(guards, losers);
 }

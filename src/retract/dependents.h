@@ -11,6 +11,6 @@
 extern void retract_group(List *guards, List *selections);
 extern void retract_found(List *guards, Selection *found);
 
-extern void make_way_for_winner(const Guard *headers, int64 height, bool blocks_collide);
+extern void evict_losers(const Guard *guard, Heights heights, bool with_own_rows);
 
 #endif

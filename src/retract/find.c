@@ -109,6 +109,7 @@ find_rows(Guard *guard, Heights heights, Occasion occasion)
 
 	search.by_height = hash_create("reorg_guard found blocks", 16, &control,
 								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	selection->ended_before = transactions_ended();
 	survey(guard, heights, occasion, consider, &search);
 	hash_destroy(search.by_height);
 

@@ -31,6 +31,7 @@ typedef struct Selection
 	int64 highest_loser;	/* of a block that was never canonical, or NO_HEIGHT */
 	bool mixed;				/* they may be of more than one branch */
 	bool left_any;			/* other rows were seen */
+	uint64 ended_before;	/* transactions_ended() when they were looked for */
 	Int64List marks;		/* the suspect range of each of those that still needs it, */
 	Int64List mark_heights; /* and its height */
 

@@ -16,7 +16,9 @@ enum
 	HOLE_ID,
 	HOLE_FROM_HEIGHT,
 	HOLE_TO_HEIGHT,
-	HOLE_REASON
+	HOLE_REASON,
+	HOLE_NOTED,
+	HOLE_NOTED_AT
 };
 
 void
@@ -28,6 +30,8 @@ add_hole(const Guard *guard, int64 from, int64 to, const char *reason)
 		return;
 	row_set_int64(&row, HOLE_GUARD_ID, guard->id);
 	row_set_int64(&row, HOLE_ID, store_nextval(HOLE_SEQUENCE));
+	row_set(&row, HOLE_NOTED, row.values[HOLE_ID]);
+	row_set(&row, HOLE_NOTED_AT, TimestampTzGetDatum(GetCurrentTimestamp()));
 	row_set_int64(&row, HOLE_FROM_HEIGHT, from);
 	row_set_int64(&row, HOLE_TO_HEIGHT, to);
 	row_set_string(&row, HOLE_REASON, reason);
@@ -51,12 +55,16 @@ note_holes(const Selection *selection)
 							 bool_arg(selection->mixed)),
 					NULL, NULL);
 
-	/* The reorg lists its heights. But rows of the new branch have met orphans, or will. */
+	/* The reorg lists its heights. But rows of the new branch may have met orphans, or
+	 * will. */
 	else if (selection->left_any || (selection->mixed && guard->restore) ||
-			 ((FoundBlock *) linitial(selection->blocks))->fate.action == ACTION_SPARE)
-		private_run("SELECT reorg_guard.note_swallowed($1, $2)",
-					SQL_ARGS(int64_arg(guard->id), int64s_arg(selection->found)), NULL,
-					NULL);
+			 ((FoundBlock *) linitial(selection->blocks))->fate.action == ACTION_SPARE ||
+			 has_other_writers(guard->relid) ||
+			 transactions_ended() != selection->ended_before)
+		private_run("SELECT reorg_guard.note_swallowed($1, $2, $3)",
+					SQL_ARGS(int64_arg(guard->id), int64s_arg(selection->found),
+							 bool_arg(selection->mixed || selection->left_any)),
+					NULL, NULL);
 }
 
 /* A losing header was not inserted, and so leaves nothing for the sweep to find. */

@@ -41,7 +41,7 @@ begin_plan(Chain *chain)
 		target->guard = lfirst(cell);
 		target->loader = loader_with_id(plan, target->guard->loader_id);
 		target->rewind_from = NO_REWIND;
-		target->highest = NO_HEIGHT;
+		target->rewind_to = target->highest = NO_HEIGHT;
 		plan->targets = lappend(plan->targets, target);
 	}
 	return plan;
@@ -95,11 +95,26 @@ lower_target(RetractionPlan *plan, Loader *loader, int64 height, bool may_split)
 	loader->target = height;
 }
 
+/* An owned table goes back as far as its loader. True if that moved it. */
+static bool
+follow_loader(Target *target)
+{
+	const Loader *loader = target->loader;
+
+	if (loader == NULL || loader->target >= loader->position ||
+		target->rewind_from == loader->target)
+		return false;
+	target->rewind_from = loader->target;
+	target->rewind_to = MAX_HEIGHT;
+	return true;
+}
+
 /* Rows that refer to rewound rows go with them. True if that moved anything. */
 static bool
 follow_parent(RetractionPlan *plan, Target *child, const Target *parent, int64 fork_height)
 {
 	int64 before = child->rewind_from;
+	int64 was_to = child->rewind_to;
 	bool was_forced = child->forced;
 
 	child->forced |= parent->forced || parent->rewind_from != NO_REWIND;
@@ -109,11 +124,14 @@ follow_parent(RetractionPlan *plan, Target *child, const Target *parent, int64 f
 			lower_target(plan, child->loader,
 						 Max(parent->rewind_from, child->loader->first_height), true);
 		else
+		{
 			child->rewind_from = Min(before, parent->rewind_from);
+			child->rewind_to = Max(was_to, parent->rewind_to);
+		}
 	}
-	if (child->loader != NULL && child->loader->target < child->loader->position)
-		child->rewind_from = child->loader->target;
-	return child->rewind_from != before || child->forced != was_forced;
+	follow_loader(child);
+	return child->rewind_from != before || child->rewind_to != was_to ||
+		   child->forced != was_forced;
 }
 
 static bool
@@ -127,11 +145,7 @@ spread_to_children(RetractionPlan *plan, int64 fork_height)
 	{
 		Target *target = lfirst(outer);
 
-		if (target->loader != NULL && target->loader->target < target->loader->position)
-		{
-			moved |= target->rewind_from != target->loader->target;
-			target->rewind_from = target->loader->target;
-		}
+		moved |= follow_loader(target);
 		foreach (inner, plan->targets)
 			if (refers_to(target->guard, ((Target *) lfirst(inner))->guard))
 				moved |= follow_parent(plan, target, lfirst(inner), fork_height);
@@ -221,6 +235,25 @@ plan_repair(Chain *chain, const char *name, int64 height)
 							   (long long) height),
 						errhint("Its position is %lld.", (long long) loader->position)));
 	lower_target(plan, loader, height, true);
+	return finish_plan(plan, MAX_HEIGHT);
+}
+
+/* Empty a range of heights in these tables, which have no loader. */
+RetractionPlan *
+plan_clearing(Chain *chain, Int64List guard_ids, int64 from, int64 to)
+{
+	RetractionPlan *plan = begin_plan(chain);
+	ListCell *cell;
+
+	foreach (cell, plan->targets)
+	{
+		Target *target = lfirst(cell);
+
+		if (!int64s_contain(guard_ids, target->guard->id))
+			continue;
+		target->rewind_from = from;
+		target->rewind_to = to;
+	}
 	return finish_plan(plan, MAX_HEIGHT);
 }
 

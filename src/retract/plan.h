@@ -16,6 +16,7 @@ typedef struct Target
 	Guard *guard;
 	Loader *loader;	   /* NULL unless the table is owned */
 	int64 rewind_from; /* every row from this height goes, or NO_REWIND */
+	int64 rewind_to;   /* and up to this one */
 	bool forced;	   /* it refers to a table whose rows cannot wait */
 	bool failed;	   /* its delete did, or a child's */
 	int64 highest;	   /* of its rows that went, or NO_HEIGHT */
@@ -33,6 +34,8 @@ typedef struct RetractionPlan
 extern RetractionPlan *plan_reorg(Chain *chain, const Reorg *reorg);
 extern RetractionPlan *plan_repair(Chain *chain, const char *loader, int64 height);
 extern RetractionPlan *plan_sweep(Chain *chain, int64 loader_id, int64 height);
+extern RetractionPlan *plan_clearing(Chain *chain, Int64List guard_ids, int64 from,
+									 int64 to);
 extern void plan_refuse(const RetractionPlan *plan);
 extern bool loader_has_state(const RetractionPlan *plan, const Loader *loader);
 

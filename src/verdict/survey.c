@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_inherits.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -163,7 +164,8 @@ enum
 	COL_RELEASED,
 	COL_TALLY,
 	COL_DUE,
-	COL_REORG_ID
+	COL_REORG_ID,
+	COL_LOSING
 };
 
 typedef struct Report
@@ -217,6 +219,9 @@ report_group(const RowGroup *group, void *arg)
 			row_set_string(&row, COL_TALLY, tally == TALLY_HELD ? "held" : "orphaned");
 		row_set(&row, COL_DUE, BoolGetDatum(verdict->fate.action != ACTION_LEAVE));
 		row_set_optional(&row, COL_REORG_ID, verdict->reorg_id);
+		row_set(&row, COL_LOSING,
+				BoolGetDatum(verdict->rival != NULL &&
+							 verdict->rival->status != STATUS_SUPERSEDED));
 		result_add(report->result, &row);
 	}
 }
@@ -245,4 +250,45 @@ reorg_guard_survey(PG_FUNCTION_ARGS)
 	survey(guard, heights, (Occasion){OCCASION_SWEEP, NULL, MAX_HEIGHT}, report_group,
 		   &report);
 	return (Datum) 0;
+}
+
+static void
+keep_bounds(TupleTableSlot *row, void *arg)
+{
+	StoreRow *bounds = arg;
+
+	for (int i = 0; i < 2; i++)
+		row_set_optional(
+			bounds, i, row->tts_isnull[i] ? NO_HEIGHT : DatumGetInt64(row->tts_values[i]));
+}
+
+SQL_FUNCTION(reorg_guard_height_bounds);
+
+/*
+ * reorg_guard.height_bounds(guard_id, member, from_height, to_height): the lowest and
+ * highest height with a row, in one member of the table or, with NULL, in all.
+ */
+Datum
+reorg_guard_height_bounds(PG_FUNCTION_ARGS)
+{
+	Guard *guard = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
+	Heights heights =
+		height_range(PG_GETARG_INT64(2), PG_ARGISNULL(3) ? MAX_HEIGHT : PG_GETARG_INT64(3));
+	GuardSql sql = guard_sql(guard);
+	SqlParams params = {0};
+	StoreRow bounds = {0};
+	Identity caller;
+	char *query;
+
+	if (!PG_ARGISNULL(1))
+		sql.table = psprintf("%s%s", has_subclass(PG_GETARG_OID(1)) ? "ONLY " : "",
+							 qualified_name(PG_GETARG_OID(1)));
+	query = psprintf("SELECT pg_catalog.min(%s)::pg_catalog.int8, "
+					 "pg_catalog.max(%s)::pg_catalog.int8 FROM %s WHERE %s",
+					 sql.height, sql.height, sql.table,
+					 height_condition(&sql, heights, &params));
+	caller = become_table_owner(guard->relid);
+	query_run(query, params.args, QUERY_READ, keep_bounds, &bounds);
+	resume_identity(caller);
+	return result_row(fcinfo, &bounds);
 }

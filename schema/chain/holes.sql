@@ -1,0 +1,112 @@
+
+-- Holes: the heights at which a table may lack rows. The writers hold the chain's lock.
+
+CREATE OR REPLACE FUNCTION reorg_guard.survey_heights(guard_id bigint, heights int8multirange)
+RETURNS SETOF reorg_guard.row_group LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    long_stretch constant int := 64;
+BEGIN
+    RETURN QUERY
+        SELECT * FROM reorg_guard.survey(guard_id, ARRAY(
+            SELECT generate_series(lower(r), upper(r) - 1) FROM unnest(heights) r
+            WHERE upper(r) - lower(r) < long_stretch ORDER BY 1))
+        UNION ALL
+        SELECT s.* FROM (SELECT r FROM unnest(heights) r
+                         WHERE upper(r) - lower(r) >= long_stretch OFFSET 0) long,
+                        reorg_guard.survey(guard_id, lower(r), upper(r) - 1) s;
+END $$;
+
+-- Heights that parent links skip, of those given.
+CREATE OR REPLACE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(int8range(h.parent_height + 1, h.height)), '{}') * heights
+    FROM unnest(heights) r, LATERAL (
+        SELECT * FROM reorg_guard.header h
+        WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= lower(r) AND h.height < upper(r)
+        UNION ALL
+        (SELECT * FROM reorg_guard.header h
+         WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= upper(r)
+         ORDER BY h.height LIMIT 1)) h
+    WHERE h.parent_height < h.height - 1
+$$;
+
+-- Of these heights, those that have their rows or can have none.
+CREATE OR REPLACE FUNCTION reorg_guard.filled_heights(g reorg_guard.guard, heights int8multirange)
+RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tip bigint := reorg_guard.tip_height(g.chain_id);
+BEGIN
+    IF heights IS NULL OR isempty(heights) THEN
+        RETURN '{}';
+    END IF;
+    RETURN reorg_guard.skipped_heights(g.chain_id, heights) + reorg_guard.as_heights(ARRAY(
+        SELECT DISTINCT s.height FROM reorg_guard.survey_heights(g.id, heights) s
+        WHERE NOT s.disproved AND (s.height <= tip OR s.key IS NULL)));
+END $$;
+
+-- Most holes are filled by any row of the canonical block. With these reasons, a block may have
+-- only some of its rows.
+CREATE OR REPLACE FUNCTION reorg_guard.rows_can_fill(reason text)
+    RETURNS boolean LANGUAGE sql IMMUTABLE
+    RETURN reason NOT IN ('swallowed', 'thinned', 'reloading');
+
+CREATE OR REPLACE FUNCTION reorg_guard.heights_of(h reorg_guard.hole)
+    RETURNS int8range LANGUAGE sql IMMUTABLE
+    RETURN reorg_guard.span(h.from_height, coalesce(h.to_height, reorg_guard.max_height()));
+
+CREATE OR REPLACE FUNCTION reorg_guard.holes(guard_id bigint)
+RETURNS TABLE (heights int8multirange, reason text) LANGUAGE sql STABLE AS $$
+    SELECT range_agg(reorg_guard.heights_of(h)), reason
+    FROM reorg_guard.hole h WHERE guard_id = $1 GROUP BY reason
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.add_holes(g reorg_guard.guard, heights int8multirange,
+    reason text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO reorg_guard.hole (guard_id, id, from_height, to_height, reason, noted, noted_at)
+    SELECT g.id, n, lower(r), nullif(upper(r) - 1, reorg_guard.max_height()), $3, n,
+           clock_timestamp()
+    FROM (SELECT r, nextval('reorg_guard.hole_id_seq') FROM unnest(heights) r) added (r, n);
+END $$;
+
+-- Of holes that rows can fill, or of all.
+CREATE OR REPLACE FUNCTION reorg_guard.remove_holes(guard_id bigint, gone int8multirange,
+    any_reason boolean)
+RETURNS void LANGUAGE sql AS $$
+    WITH touched AS (
+        DELETE FROM reorg_guard.hole h
+        WHERE h.guard_id = $1 AND reorg_guard.heights_of(h) && gone
+          AND (any_reason OR reorg_guard.rows_can_fill(h.reason))
+        RETURNING h.*, multirange(reorg_guard.heights_of(h)) - gone AS rest)
+    INSERT INTO reorg_guard.hole (guard_id, from_height, to_height, reason, noted, noted_at)
+    SELECT $1, lower(r), nullif(upper(r) - 1, reorg_guard.max_height()), reason, noted, noted_at
+    FROM touched, unnest(rest) r
+$$;
+
+-- A hole that grows with the chain ends at this height.
+CREATE OR REPLACE FUNCTION reorg_guard.close_holes(guard_id bigint, height bigint)
+RETURNS void LANGUAGE sql AS $$
+    DELETE FROM reorg_guard.hole WHERE guard_id = $1 AND to_height IS NULL AND from_height > height;
+    UPDATE reorg_guard.hole SET to_height = height WHERE guard_id = $1 AND to_height IS NULL;
+$$;
+
+-- Forget holes that are filled, so that they need not be looked at again. One that lies over a
+-- hole that rows cannot fill stays: it tells reorg_confirm() that the height has changed.
+CREATE OR REPLACE FUNCTION reorg_guard.settle_holes(g reorg_guard.guard)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.remove_holes(g.id, reorg_guard.filled_heights(
+        g, range_agg(r) FILTER (WHERE fillable)
+           - coalesce(range_agg(r) FILTER (WHERE NOT fillable), '{}')), false)
+    FROM reorg_guard.holes(g.id) h, unnest(h.heights) r,
+         reorg_guard.rows_can_fill(h.reason) fillable
+    WHERE g.loader_id IS NULL;
+
+    -- With retraction back on and the orphans gone, nothing is left to swallow rows.
+    PERFORM reorg_guard.close_holes(g.id, reorg_guard.tip_height(c.id)) FROM reorg_guard.chain c
+    WHERE c.id = g.chain_id AND c.retraction <> 'off'
+      AND isempty(reorg_guard.suspect_heights(g.id, only_owed => true));
+EXCEPTION WHEN OTHERS THEN
+    NULL; -- The holes stay listed, and the sweep reports a table that cannot be read.
+END $$;

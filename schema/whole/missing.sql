@@ -1,0 +1,139 @@
+
+-- The heights at which a table may lack rows: its holes, less what has arrived since.
+
+-- Status must stay quick, so of a large table only the newest blocks are read.
+CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT 1 + CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
+                         AND NOT reorg_guard.has_foreign_members(g.tbl)
+                         AND NOT reorg_guard.is_distributed(g.tbl) THEN g.verified_height
+                    ELSE greatest(g.verified_height,
+                                  reorg_guard.tip_height(g.chain_id)
+                                      - reorg_guard.sweep_depth()) END
+    FROM reorg_guard.members(g.tbl) m
+$$;
+
+-- Rows that a sweep will take, and those above the tip of a block that has lost so far. All of
+-- them may hold a key that a right row needs. "probe_from" reads further down than status would.
+CREATE OR REPLACE FUNCTION reorg_guard.wrong_rows(g reorg_guard.guard,
+    probe_from bigint DEFAULT NULL)
+RETURNS SETOF reorg_guard.row_group LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    owed int8multirange := reorg_guard.suspect_heights(g.id, only_owed => true);
+BEGIN
+    IF g.hash_column IS NULL AND isempty(owed)
+       OR probe_from IS NULL AND isempty(owed) AND NOT reorg_guard.cheap_to_probe(g.id) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+        SELECT * FROM reorg_guard.survey_heights(g.id, owed + multirange(reorg_guard.span(
+            least(reorg_guard.first_height_to_probe(g),
+                  greatest(coalesce(probe_from, reorg_guard.max_height()), g.verified_height + 1)),
+            reorg_guard.max_height()))) s
+        WHERE s.due OR s.losing AND s.height > reorg_guard.tip_height(g.chain_id);
+END $$;
+
+-- The holes that the sweep will add for wrong rows that are still in the table.
+CREATE OR REPLACE FUNCTION reorg_guard.coming_holes(g reorg_guard.guard, probe_from bigint)
+RETURNS TABLE (heights int8multirange, reason text) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    wrong bigint[];
+    of_losers bigint[];
+    exposure record;
+BEGIN
+    SELECT array_agg(DISTINCT s.height),
+           array_agg(DISTINCT s.height) FILTER (WHERE s.disproved AND NOT s.superseded)
+    INTO wrong, of_losers FROM reorg_guard.wrong_rows(g, probe_from) s;
+
+    IF wrong IS NOT NULL THEN
+        exposure := reorg_guard.assess_exposure(
+            g, reorg_guard.exposed_heights(g, wrong, false), false);
+        RETURN QUERY VALUES (exposure.swallowed, 'swallowed'), (exposure.unloaded, 'replaced'),
+                            (reorg_guard.as_heights(of_losers), 'disproved');
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.missing_heights(g reorg_guard.guard,
+    probe_from bigint DEFAULT NULL)
+RETURNS TABLE (heights int8range, reason text)
+LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+DECLARE
+    tip bigint := reorg_guard.tip_height(g.chain_id);
+    sets int8multirange[];
+    reasons text[];
+    filled int8multirange := '{}';
+    listed int8multirange := '{}';
+    hole record;
+BEGIN
+    SELECT array_agg(h.heights), array_agg(h.reason) INTO sets, reasons
+    FROM reorg_guard.holes(g.id) h;
+    BEGIN
+        SELECT sets || array_agg(h.heights), reasons || array_agg(h.reason) INTO sets, reasons
+        FROM reorg_guard.guard o, reorg_guard.coming_holes(o, probe_from) h
+        WHERE o.chain_id = g.chain_id AND o.active AND (o.id = g.id OR o.kind = 'h')
+          AND (o.id = g.id OR h.reason = 'disproved');
+        SELECT reorg_guard.filled_heights(g, range_agg(r)) INTO filled
+        FROM unnest(sets, reasons) h (heights, reason), unnest(h.heights) r
+        WHERE reorg_guard.rows_can_fill(h.reason);
+    EXCEPTION WHEN OTHERS THEN
+        -- While a table cannot be read, none of its holes counts as filled. That will do for a
+        -- list, but not for a caller that needs to know that there are no more.
+        IF probe_from IS NOT NULL THEN
+            RAISE;
+        END IF;
+    END;
+
+    FOR hole IN
+        SELECT h.reason, range_agg(CASE
+                   WHEN upper(r) <= reorg_guard.max_height() THEN r
+                   ELSE reorg_guard.span(lower(r), tip) END) AS heights
+        FROM unnest(sets, reasons) h (heights, reason), unnest(h.heights) r
+        GROUP BY h.reason ORDER BY reorg_guard.rows_can_fill(h.reason), h.reason DESC
+    LOOP
+        reason := hole.reason;
+        hole.heights := hole.heights - listed
+                        - CASE WHEN reorg_guard.rows_can_fill(reason) THEN filled ELSE '{}' END;
+        listed := listed + hole.heights;
+        RETURN QUERY SELECT unnest(hole.heights), reason;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_missing(chain text DEFAULT NULL)
+RETURNS SETOF @extschema@.reorg_missing_range
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM reorg_guard.check_chain(chain);
+    RETURN QUERY
+        WITH chains AS MATERIALIZED (
+            SELECT c.id, c.name, reorg_guard.ticket(c.id) FROM reorg_guard.chain c
+            WHERE c.name = coalesce(chain, c.name)),
+        unowned AS MATERIALIZED (
+            SELECT c.name, c.ticket, g FROM chains c JOIN reorg_guard.guard g ON g.chain_id = c.id
+            WHERE g.active AND g.loader_id IS NULL)
+        SELECT name::text COLLATE "default", (g).tbl, lower(m.heights), upper(m.heights) - 1,
+               m.reason, ticket
+        FROM unowned, reorg_guard.missing_heights(g) m
+        ORDER BY name, (g).tbl::text, 3;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_missing IS
+    'heights at which a table without a named loader may lack rows';
+
+-- The highest height from one to the other with a row that is not disproved, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.highest_right_row(g reorg_guard.guard, from_height bigint,
+    to_height bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stride bigint := 1;
+    highest bigint;
+BEGIN
+    WHILE highest IS NULL LOOP
+        to_height := (reorg_guard.height_bounds(g.id, NULL, from_height, to_height)).high;
+        EXIT WHEN to_height IS NULL;
+        highest := max(s.height) FROM reorg_guard.survey(
+                       g.id, greatest(to_height - stride + 1, from_height), to_height) s
+                   WHERE NOT s.disproved;
+        to_height := to_height - stride;
+        stride := least(2 * stride, reorg_guard.sweep_depth());
+    END LOOP;
+    RETURN highest;
+END $$;
