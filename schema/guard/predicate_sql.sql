@@ -58,15 +58,11 @@ BEGIN
         FROM keys);
 END $$;
 
--- Where rows with no hash are hidden, because some of them were replaced.
+-- Where rows with no hash are hidden, because some of them are waiting to be deleted.
 CREATE OR REPLACE FUNCTION reorg_guard.hidden_without_hash(guard_id bigint) RETURNS int8multirange
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(range_agg(r) FILTER (WHERE NOT (s.released AND c.retraction = 'off')), '{}')
-         + coalesce(range_agg(r), '{}') * reorg_guard.suspect_heights($1, only_owed => true)
-    FROM reorg_guard.suspect s CROSS JOIN reorg_guard.span(s.from_height, s.to_height) r
-    JOIN reorg_guard.guard g ON g.id = s.guard_id
-    JOIN reorg_guard.chain c ON c.id = g.chain_id
-    WHERE s.guard_id = $1 AND s.key = ''
+    SELECT coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
+    FROM reorg_guard.suspect WHERE guard_id = $1 AND key = '' AND owed
 $$;
 
 -- A query for one shard is sent to it whole, except for subqueries over a local table.

@@ -112,13 +112,16 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Wrong rows were found at these heights. No reorg has listed those that are "unlisted".
+-- Rows with no hash may have been right ones, so other rows beside them prove nothing.
 CREATE OR REPLACE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[],
-    unlisted bigint[], mixed boolean)
+    unlisted bigint[], without_hash bigint[], mixed boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
 BEGIN
     PERFORM reorg_guard.note_disproved(g, reorg_guard.as_heights(unlisted));
+    PERFORM reorg_guard.add_holes(
+        g, reorg_guard.filled_heights(g, reorg_guard.as_heights(without_hash)), 'thinned');
     PERFORM reorg_guard.note_exposure(g, reorg_guard.exposed_heights(g, swept, false), swept,
                                       mixed);
 END $$;

@@ -331,6 +331,15 @@ delete_alone(Selection *selection)
 	}
 }
 
+void
+delete_in_turn(List *selections)
+{
+	ListCell *cell;
+
+	foreach (cell, selections)
+		delete_alone(lfirst(cell));
+}
+
 /* A statement has one user, and no owner's triggers may run as another. */
 static bool
 have_one_owner(List *selections)
@@ -363,6 +372,5 @@ delete_rows(List *selections)
 		run_statement(&statement);
 	}
 	else
-		foreach (cell, filled)
-			delete_alone(lfirst(cell));
+		delete_in_turn(filled);
 }

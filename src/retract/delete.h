@@ -8,5 +8,6 @@
 #include "retract/find.h"
 
 extern void delete_rows(List *selections);
+extern void delete_in_turn(List *selections);
 
 #endif

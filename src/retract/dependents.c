@@ -104,6 +104,14 @@ delete_past_foreign_keys(List *guards, List *selections)
 	error = attempt(delete_selections, selections);
 	if (error == NULL)
 		return selections;
+
+	/* A trigger has changed a row of the same statement. The rows may form no cycle. */
+	if (error->sqlerrcode == ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION &&
+		list_length(selections) > 1)
+	{
+		delete_in_turn(selections);
+		return selections;
+	}
 	if (error->sqlerrcode != ERRCODE_FOREIGN_KEY_VIOLATION)
 		ReThrowError(error);
 
@@ -189,6 +197,7 @@ retract_found(List *guards, Selection *found)
 {
 	List *selections = list_make1(found);
 	Occasion occasion = found->occasion;
+	List *others;
 	ListCell *cell;
 
 	if (selection_is_empty(found))
@@ -202,9 +211,10 @@ retract_found(List *guards, Selection *found)
 	{
 		if (found->highest_loser != NO_HEIGHT)
 			occasion.deep = Max(occasion.deep, found->highest_loser + SWEEP_DEPTH);
-		selections = take_dependents(guards, selections, occasion);
-		if (selections == NIL)
-			selections = list_make1(found);
+		others = take_dependents(guards, selections, occasion);
+		foreach (cell, others)
+			if (((Selection *) lfirst(cell))->guard != found->guard)
+				selections = lappend(selections, lfirst(cell));
 	}
 
 	foreach (cell, selections)

@@ -47,7 +47,7 @@ consider(const RowGroup *group, void *arg)
 	BlocksAtHeight *entry;
 	bool found;
 
-	if (verdict->fate.needs_mark && verdict->evidence.marked)
+	if (verdict->fate.needs_mark && verdict->suspect_id != NO_SUSPECT)
 	{
 		int64s_append(&selection->marks, verdict->suspect_id);
 		int64s_append(&selection->mark_heights, group->height);

@@ -38,6 +38,18 @@ add_hole(const Guard *guard, int64 from, int64 to, const char *reason)
 	store_insert(HOLE_TABLE, &row);
 }
 
+static Int64List
+heights_without_hash(const Selection *selection)
+{
+	Int64List heights = {0};
+	ListCell *cell;
+
+	foreach (cell, selection->blocks)
+		if (!((FoundBlock *) lfirst(cell))->has_hash)
+			int64s_append_new(&heights, ((FoundBlock *) lfirst(cell))->height);
+	return heights;
+}
+
 /* After a selection's rows have been deleted or spared. */
 void
 note_holes(const Selection *selection)
@@ -49,9 +61,10 @@ note_holes(const Selection *selection)
 		return;
 
 	if (kind != OCCASION_REORG && kind != OCCASION_DEFERRAL)
-		private_run("SELECT reorg_guard.note_swept($1, $2, $3, $4)",
+		private_run("SELECT reorg_guard.note_swept($1, $2, $3, $4, $5)",
 					SQL_ARGS(int64_arg(guard->id), int64s_arg(selection->found),
 							 int64s_arg(heights_to_refill(selection, REFILL_HOLE)),
+							 int64s_arg(heights_without_hash(selection)),
 							 bool_arg(selection->mixed)),
 					NULL, NULL);
 

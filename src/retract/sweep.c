@@ -54,12 +54,13 @@ sweep_heights(List *guards, Guard *guard, Heights heights)
 	return found;
 }
 
-/* The suspects ascend by their first height. */
+/* Sweep suspect ranges, which ascend by their first height, from a height up. */
 static void
-sweep_suspects(List *guards, Guard *guard, List *suspects)
+sweep_suspects(List *guards, Guard *guard, List *suspects, int64 from)
 {
 	Int64List listed = {0};
-	int64 highest = NO_HEIGHT;
+	List *swept_whole = NIL;
+	int64 highest = from - 1;
 	ListCell *cell;
 
 	if (suspects == NIL)
@@ -72,14 +73,13 @@ sweep_suspects(List *guards, Guard *guard, List *suspects)
 			 height <= suspect->to_height && listed.count < LONGEST_HEIGHT_LIST; height++)
 			int64s_append(&listed, height);
 		highest = Max(highest, suspect->to_height);
+		if (suspect->from_height >= from)
+			swept_whole = lappend(swept_whole, lfirst(cell));
 	}
-	narrow_marks(
-		suspects,
-		sweep_heights(
-			guards, guard,
-			listed.count < LONGEST_HEIGHT_LIST
-				? height_list(listed)
-				: height_range(((Suspect *) linitial(suspects))->from_height, highest)));
+	narrow_marks(swept_whole, sweep_heights(guards, guard,
+											listed.count < LONGEST_HEIGHT_LIST
+												? height_list(listed)
+												: height_range(listed.items[0], highest)));
 }
 
 static Int64List
@@ -155,7 +155,7 @@ sweep_table(void *arg)
 		job->sweep->deep - guard->verified_height < SWEEP_DEPTH)
 		return;
 
-	sweep_suspects(guards, guard, suspects);
+	sweep_suspects(guards, guard, suspects, 0);
 	if ((job->sweep->first || guard->last_error != NULL) &&
 		guard->chain->retraction != RETRACT_OFF)
 		sweep_heights(guards, guard, height_list(rivals_to_visit(job)));
@@ -247,7 +247,7 @@ sweep_owed(Chain *chain, int64 from)
 
 	guards = guards_in_delete_order(chain);
 	foreach (cell, guards)
-		sweep_suspects(guards, lfirst(cell), owed_from(lfirst(cell), from));
+		sweep_suspects(guards, lfirst(cell), owed_from(lfirst(cell), from), from);
 }
 
 SQL_FUNCTION(reorg_guard_sweep);

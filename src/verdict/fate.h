@@ -11,7 +11,8 @@ typedef enum Standing
 {
 	STANDING_CANONICAL, /* of the canonical block; so is a row with no hash at its height */
 	STANDING_UNKNOWN,	/* below the oldest header, in a gap, or above the tip */
-	STANDING_IN_GAP,	/* its block was replaced, but may have come back in this gap */
+	STANDING_IN_GAP, /* its block was replaced, but nothing can tell it from what followed
+					  */
 	STANDING_DISPROVED, /* and its block was never canonical */
 	STANDING_SUPERSEDED /* disproved, and its block was replaced */
 } Standing;

@@ -137,24 +137,31 @@ consult_suspects(Judge *judge, int64 height, Verdict *verdict)
 		const Suspect *suspect = lfirst(cell);
 
 		row->owed |= suspect->owed;
-		if (keys_equal(suspect->key, key) &&
-			(naming == NULL || suspect->owed || !suspect->released))
+		if (keys_equal(suspect->key, key) && (naming == NULL || suspect->owed))
 			naming = suspect;
-		else if (suspect->key == NULL && row->standing == STANDING_DISPROVED)
+		else if (suspect->key == NULL && row->standing == STANDING_DISPROVED &&
+				 !row->marked)
+		{
 			verdict->suspect_id = suspect->id;
+			row->marked = !suspect->owed;
+		}
 	}
-	if (naming != NULL)
-	{
-		verdict->suspect_id = naming->id;
-		row->was_released |= naming->released;
-		if (!row->recorded)
-			note_replacement(verdict, naming->reorg_id);
+	if (naming == NULL)
+		return;
 
-		/* No hash can show that it came back. */
-		if (!row->has_hash)
-			row->standing = STANDING_SUPERSEDED;
+	verdict->suspect_id = naming->id;
+	row->marked = true;
+	row->was_released |= naming->released;
+	if (!row->recorded)
+		note_replacement(verdict, naming->reorg_id);
+
+	/* A row with no hash may as well be the replacement, so only an owed delete hides it.
+	 */
+	if (!row->has_hash)
+	{
+		row->owed = naming->owed;
+		row->standing = naming->owed ? STANDING_SUPERSEDED : STANDING_IN_GAP;
 	}
-	row->marked = verdict->suspect_id != NO_SUSPECT;
 }
 
 /* Did lineage disprove this row until the reorg, by the header that it has just replaced?

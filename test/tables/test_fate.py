@@ -33,7 +33,7 @@ read        superseded none   off above_tip recorded was_released | shown orphan
 read        superseded none   off released recorded              |
 read        canonical  none   off recorded was_released          | shown
 read        in_gap     none   off released recorded              | shown orphaned
-read        superseded none   off no_hash was_released marked    | shown orphaned mark
+read        in_gap     none   off no_hash released marked        | shown orphaned mark
 read        superseded none   off no_hash was_released marked owed | orphaned mark
 
 reorg       superseded linked recorded was_released              | orphaned delete corrected

@@ -143,3 +143,29 @@ def test_cycle_does_not_take_a_right_row(db):
     db.record(2, "b2", "a1")
     assert [len(db(f"TABLE {table}")) for table in "xyz"] == [2, 2, 2]
     assert db.status().state == "retracting" and "would cascade" in db.status().last_error
+
+
+def test_trigger_that_changes_another_table_of_a_cycle(db):
+    db(f"""CREATE TABLE x ({COLUMNS}, n int, refers int);
+           CREATE TABLE y ({COLUMNS}, refers int REFERENCES x);
+           ALTER TABLE x ADD FOREIGN KEY (refers) REFERENCES y;
+           INSERT INTO x VALUES (2, 2, 'a2', 1); INSERT INTO y VALUES (2, 2, 'a2', 2);
+           CREATE FUNCTION uncount() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN UPDATE x SET n = n - 1 WHERE id = OLD.refers; RETURN OLD; END';
+           CREATE TRIGGER uncount BEFORE DELETE ON y FOR EACH ROW EXECUTE FUNCTION uncount();
+           SELECT reorg_add_chain('c');
+           SELECT reorg_guard_table('y', 'c'); SELECT reorg_guard_table('x', 'c')""")
+    db.grow("a", 1, 2)
+    db.record(2, "b2", "a1")
+    assert db("TABLE x") == db("TABLE y") == [] and db.status().last_error is None
+
+
+def test_sweep_of_a_table_that_refers_to_itself_keeps_a_block_that_may_win(db):
+    db(f"""CREATE TABLE t ({COLUMNS}, refers int REFERENCES t);
+           INSERT INTO t VALUES (1, 44, 'ff'), (2, 300, 'b300');
+           SELECT reorg_add_chain('c', fork_choice => 'heaviest');
+           SELECT reorg_guard_table('t', 'c')""")
+    db.grow("a", 1, 300)
+    db.record(300, "b300", "a299")
+    db("SELECT reorg_retract()")
+    assert db.column("SELECT id FROM t") == [2]

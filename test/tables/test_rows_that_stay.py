@@ -83,9 +83,37 @@ def test_orphan_with_no_hash_is_counted_while_retraction_is_off(db):
     db("INSERT INTO t VALUES (2, NULL, 'released'), (3, NULL, 'held')")
     db.grow("b", 2, 5, parent="a1")
     db("SELECT reorg_dismiss('t', 0, 5), reorg_acknowledge('c'); SELECT reorg_retract()")
-    assert shown(db) == ["released"] and db.status().state == "orphaned"
+    assert shown(db) == ["held", "released"] and db.status().state == "orphaned"
     db("DELETE FROM t; SELECT reorg_retract(); INSERT INTO t VALUES (3, NULL, 'right')")
     assert shown(db) == ["right"] and db.status().state == "ok"
+
+
+@pytest.mark.parametrize("retraction", ["off", "immediate"])
+def test_replacement_with_no_hash_is_not_lost_unseen(db, retraction):
+    guard(db, retraction, 2)
+    db(f"INSERT INTO t VALUES (2, NULL, 'old'); {REFUSE}")
+    db.record(2, "b2", "a1")
+    db("DROP TRIGGER refuse ON t; DELETE FROM t;"
+       "INSERT INTO t VALUES (2, NULL, 'new'), (2, 'b2', 'other'); CALL reorg_maintain()")
+    assert ("new" in shown(db)) == (retraction == "off") and db.status().state != "ok"
+    db("SELECT reorg_alter_chain('c', retraction => 'immediate'); SELECT reorg_retract()")
+    assert stored(db) == ["other"] and missing(db) == [2]
+
+
+def test_wrong_row_among_deferred_deletes_is_listed_with_retraction_off(db):
+    guard(db, "deferred", 3)
+    db.grow("b", 2, 300, parent="a1")
+    db("SELECT reorg_dismiss('t', 0, 300); INSERT INTO t VALUES (3, 'ff', 'x')")
+    db("SELECT reorg_alter_chain('c', retraction => 'off'); SELECT reorg_retract()")
+    assert shown(db) == [] and missing(db) == [3]
+
+
+def test_failing_delete_below_a_new_gap_does_not_refuse_its_checkpoint(db):
+    guard(db, "immediate", 5)
+    db(f"INSERT INTO t VALUES (2, 'a2', 'x'); {REFUSE}")
+    db.grow("b", 2, 3, parent="a1")
+    assert db.record(20, "b20", None).outcome == "extended"
+    assert shown(db) == [] and db.status().state == "retracting"
 
 
 def test_released_rows_of_a_gap_stay_when_it_is_backfilled(db):
