@@ -10,10 +10,11 @@ C_LAYERS = base catalog verdict image read state retract lineage api node follow
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,suspects holes chains lineage loaders follow) \
-	$(addprefix guard/,lookup state_query predicate_sql views preflight guards layouts ddl) \
+	$(addprefix chain/,suspects chains lineage loaders cut_height holes follow) \
+	$(addprefix guard/,lookup state_query predicate_sql views triggers names damage losses) \
+	$(addprefix guard/,preflight guards layouts ddl) \
 	$(addprefix retract/,foreign_keys undo holes archive) \
-	$(addprefix whole/,tickets missing repair) \
+	$(addprefix whole/,tickets missing repair settle cuts move) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)

@@ -112,3 +112,14 @@ BEGIN
         EXECUTE format('COMMENT ON FUNCTION %s IS %L', overload, comment);
     END LOOP;
 END $$;
+
+-- The block that a height belongs to, or that a link over it starts from. NULL in a gap.
+CREATE OR REPLACE FUNCTION reorg_guard.hash_at(chain_id bigint, height bigint) RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(CASE WHEN h.height = $2 THEN h.hash END, parent.hash)
+    FROM reorg_guard.header h
+    LEFT JOIN reorg_guard.header parent
+           ON (parent.chain_id, parent.key) = (h.chain_id, h.parent_key) AND h.parent_height <= $2
+    WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= $2
+    ORDER BY h.height LIMIT 1
+$$;

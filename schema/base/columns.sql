@@ -26,6 +26,12 @@ RETURNS text LANGUAGE sql STABLE AS $$
     WHERE NOT (writable_only AND generated)
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.column_types(tbl regclass, width int)
+    RETURNS text[] LANGUAGE sql STABLE
+    RETURN ARRAY(SELECT concat_ws(' ', atttypid, atttypmod, attcollation) FROM pg_attribute
+                 WHERE attrelid = tbl AND attnum > 0 AND NOT attisdropped
+                 ORDER BY attnum LIMIT width);
+
 CREATE OR REPLACE FUNCTION reorg_guard.number_types() RETURNS text[] LANGUAGE sql IMMUTABLE
     RETURN '{smallint, integer, bigint, numeric}'::text[];
 CREATE OR REPLACE FUNCTION reorg_guard.hash_types() RETURNS text[] LANGUAGE sql IMMUTABLE

@@ -109,6 +109,7 @@ BEGIN
     END IF;
     PERFORM @extschema@.reorg_drop_loader(chain, name)
     FROM reorg_guard.loader WHERE chain_id = dropped ORDER BY name;
+    DELETE FROM reorg_guard.cut WHERE chain_id = dropped;
     DELETE FROM reorg_guard.follower WHERE chain_id = dropped;
     DELETE FROM reorg_guard.header WHERE chain_id = dropped;
     DELETE FROM reorg_guard.event WHERE chain_id = dropped;

@@ -68,6 +68,14 @@ BEGIN
     SELECT g.id, n, lower(r), nullif(upper(r) - 1, reorg_guard.max_height()), $3, n,
            clock_timestamp()
     FROM (SELECT r, nextval('reorg_guard.hole_id_seq') FROM unnest(heights) r) added (r, n);
+
+    IF FOUND AND EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
+        IF reorg_guard.rows_can_fill(reason) AND g.loader_id IS NULL THEN
+            heights := heights - reorg_guard.filled_heights(g, heights);
+        END IF;
+        PERFORM reorg_guard.lower_cuts(g.chain_id, ARRAY[g.id], ARRAY[lower(heights) - 1],
+                                       format('missing rows in %s', g.tbl));
+    END IF;
 END $$;
 
 -- Of holes that rows can fill, or of all.

@@ -6,9 +6,10 @@ CREATE EVENT TRIGGER reorg_guard_after_type_change ON ddl_command_end
 CREATE EVENT TRIGGER reorg_guard_before_rewrite ON table_rewrite
     EXECUTE FUNCTION reorg_guard.before_rewrite();
 CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
-    -- Each ALTER here can rename a table's column.
+    -- Each of these can rename a table's column, give a table a name, or replace a view.
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
-                 'ALTER TYPE', 'CREATE TABLE')
+                 'ALTER TYPE', 'ALTER SCHEMA', 'CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO',
+                 'CREATE FOREIGN TABLE', 'CREATE VIEW')
     EXECUTE FUNCTION reorg_guard.after_ddl();
 CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
 ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;

@@ -8,7 +8,8 @@ DECLARE
         reorg_add_loader, reorg_advance, reorg_rewind, reorg_retract, reorg_maintain,
         reorg_dismiss, reorg_restore, reorg_guard_table, reorg_track_headers,
         reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view, reorg_confirm,
-        reorg_evict, reorg_repairable, reorg_clear}';
+        reorg_evict, reorg_repairable, reorg_clear, reorg_add_cut, reorg_alter_cut,
+        reorg_drop_cut, reorg_settle, reorg_move_guard}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality}';
@@ -56,15 +57,15 @@ DECLARE
     -- Private, but called by views, triggers and the functions above with the user's
     -- rights. Each shows only what is public, or checks for SELECT on the table.
     called_as_user constant name[] := '{shows, disproved, view_bound, checked_heights,
-        shown_hashes, hidden_without_hash,
-        hash_key, checked_key, checked_height, checked_range, max_height, chain_id,
-        check_chain, require, check_value, released_height, verified_height, head_moved_at,
-        health, bad_states, worker_state, capture, track_header, undo_images, archived_rows,
-        table_of_type, reorg_retracted_query, reorg_as_of_query, reorg_live_counts, may_read,
-        reorg_lag_evidence, block_interval, base_type, columns, column_list, number_types,
-        find_column, height_column, placement, row_digest, block_digest, content_sql,
-        place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics, table_metrics,
-        wrap, report_lags, job_name, require_cron}';
+        shown_hashes, hidden_without_hash, hash_key, checked_key, checked_height, checked_range,
+        max_height, chain_id, check_chain, require, check_value, released_height, verified_height,
+        head_moved_at, health, bad_states, worker_state, capture, track_header, undo_images,
+        archived_rows, table_of_type, reorg_retracted_query, reorg_as_of_query, reorg_live_counts,
+        may_read, reorg_lag_evidence, block_interval, base_type, columns, column_list,
+        number_types, find_column, height_column, placement, row_digest, block_digest,
+        content_sql, place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics,
+        table_metrics, wrap, report_lags, job_name, require_cron, hash_at, cut_height, within_cut,
+        cut_shows, cut_checked_heights, cut_hashes}';
     statement text;
     member pg_class;
 BEGIN

@@ -36,5 +36,7 @@ BEGIN
     END LOOP;
 END $$;
 
+SELECT reorg_guard.start_sighting(g) FROM reorg_guard.guard g WHERE g.active;
+
 DROP TABLE reorg_guard.old_member;
 SELECT reorg_guard.wake_worker();

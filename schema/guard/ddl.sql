@@ -35,6 +35,41 @@ RETURNS void LANGUAGE sql AS $$
     WHERE i.inhrelid = child
 $$;
 
+-- A restore may not have brought the guard's names yet.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_name(g reorg_guard.guard)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.add_name(g)
+    WHERE g.active AND EXISTS (SELECT FROM reorg_guard.table_name WHERE guard_id = g.id)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.warn_of_taken_names(tbl regclass)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard;
+BEGIN
+    FOR g IN SELECT o.* FROM reorg_guard.taken_name n
+             JOIN reorg_guard.guard o ON o.id = n.guard_id
+             JOIN reorg_guard.chain c ON c.id = o.chain_id WHERE n.bearer = $1
+    LOOP
+        RAISE WARNING USING ERRCODE = 'object_not_in_prerequisite_state',
+            MESSAGE = format('%s has taken the name of a guarded table, and is not guarded', tbl),
+            HINT = (SELECT fix FROM reorg_guard.name_damage(g) WHERE subject = tbl::text);
+        PERFORM reorg_guard.note_damage(g);
+    END LOOP;
+END $$;
+
+-- Without their table the images cannot be read. The counts stay, and so does what the table
+-- held and which loader owned it: another may take its name.
+CREATE OR REPLACE FUNCTION reorg_guard.forget_table(g reorg_guard.guard)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.retire_guard(g.id);
+    UPDATE reorg_guard.archive SET images = NULL WHERE guard_id = g.id AND images IS NOT NULL;
+    DELETE FROM reorg_guard.layout WHERE guard_id = g.id;
+    DELETE FROM reorg_guard.hole WHERE guard_id = g.id;
+    DELETE FROM reorg_guard.suspect WHERE guard_id = g.id;
+    UPDATE reorg_guard.guard SET tbl = NULL, loader_id = g.loader_id WHERE id = g.id;
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.after_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -48,7 +83,11 @@ BEGIN
         PERFORM reorg_guard.cover_new_partitions(command.objid,
                                                  command.command_tag = 'CREATE TABLE');
         PERFORM reorg_guard.refuse_inheritance(command.objid);
-        CONTINUE WHEN command.command_tag = 'CREATE TABLE';
+        PERFORM reorg_guard.warn_of_taken_names(command.objid);
+        PERFORM reorg_guard.note_damage(o) FROM reorg_guard.generated_view v
+        JOIN reorg_guard.guard o ON o.id = v.guard_id
+        WHERE v.view = command.objid AND command.command_tag = 'CREATE VIEW';
+        CONTINUE WHEN command.command_tag NOT LIKE 'ALTER %';
         PERFORM reorg_guard.require_fresh_snapshot(command.objid);
 
         -- A change to a parent reaches its partitions without a command of theirs.
@@ -60,17 +99,25 @@ BEGIN
                 WHERE (attrelid, attnum) = (command.objid, command.objsubid);
             END IF;
             PERFORM reorg_guard.note_added_columns(g);
-            IF g.view IS NOT NULL THEN
-                PERFORM reorg_guard.secure_view(g.tbl, g.view);
-            END IF;
+            PERFORM reorg_guard.secure_view(g.tbl, view) FROM reorg_guard.generated_view
+            WHERE guard_id = g.id AND view IS NOT NULL;
+            PERFORM reorg_guard.follow_name(g);
         END LOOP;
+        PERFORM reorg_guard.note_damage(o) FROM reorg_guard.guards_over(command.objid) o;
     END LOOP;
+
+    IF TG_TAG = 'ALTER SCHEMA' THEN
+        PERFORM reorg_guard.follow_name(o) FROM reorg_guard.guard o;
+        PERFORM reorg_guard.warn_of_taken_names(c.oid)
+        FROM pg_event_trigger_ddl_commands() s JOIN pg_class c ON c.relnamespace = s.objid;
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.after_drop() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped record;
+    damaged regclass[];
     g reorg_guard.guard;
 BEGIN
     PERFORM reorg_guard.require_fresh_snapshot(objid) FROM pg_event_trigger_dropped_objects()
@@ -80,24 +127,20 @@ BEGIN
     WHERE d.classid = 'pg_class'::regclass AND d.objsubid > 0;
 
     FOR dropped IN
-        SELECT d.objid, d.objsubid, d.address_names, o AS guard
-        FROM pg_event_trigger_dropped_objects() d
-        JOIN reorg_guard.guard o ON d.objid IN (o.tbl::oid, o.view::oid)
-        WHERE d.classid = 'pg_class'::regclass
+        SELECT v.tbl, v.cut, d.address_names FROM pg_event_trigger_dropped_objects() d
+        JOIN reorg_guard.generated_view v ON v.view = d.objid WHERE d.classid = 'pg_class'::regclass
+    LOOP
+        PERFORM reorg_guard.register_view(dropped.tbl, dropped.cut, NULL, dropped.address_names[2]);
+        damaged := damaged || dropped.tbl;
+    END LOOP;
+
+    FOR dropped IN
+        SELECT d.objsubid, d.address_names, o AS guard FROM pg_event_trigger_dropped_objects() d
+        JOIN reorg_guard.guard o ON o.tbl = d.objid WHERE d.classid = 'pg_class'::regclass
     LOOP
         g := dropped.guard;
-        IF dropped.objid = g.view::oid THEN
-            UPDATE reorg_guard.guard SET view = NULL, view_name = dropped.address_names[2]
-            WHERE id = g.id;
-        ELSIF dropped.objsubid = 0 THEN
-            -- Without their table the images cannot be read. The counts stay.
-            PERFORM reorg_guard.retire_guard(g.id);
-            UPDATE reorg_guard.archive SET images = NULL
-            WHERE guard_id = g.id AND images IS NOT NULL;
-            DELETE FROM reorg_guard.layout WHERE guard_id = g.id;
-            DELETE FROM reorg_guard.hole WHERE guard_id = g.id;
-            DELETE FROM reorg_guard.suspect WHERE guard_id = g.id;
-            UPDATE reorg_guard.guard SET tbl = NULL WHERE id = g.id;
+        IF dropped.objsubid = 0 THEN
+            PERFORM reorg_guard.forget_table(g);
         ELSIF g.active AND dropped.address_names[3] = ANY (reorg_guard.named_columns(g)) THEN
             RAISE dependent_objects_still_exist USING
                 MESSAGE = format('cannot drop column "%s" of %s, because reorg_guard reads it',
@@ -107,4 +150,9 @@ BEGIN
             PERFORM reorg_guard.replace_in_layouts(g.id, dropped.address_names[3], NULL);
         END IF;
     END LOOP;
+
+    PERFORM reorg_guard.note_damage(o, after_drop => true) FROM reorg_guard.guard o
+    WHERE o.active AND (o.tbl = ANY (damaged) OR o.id::text IN (
+        SELECT substring(address_names[3] FROM '^reorg_guard_[a-z]+_(\d+)$')
+        FROM pg_event_trigger_dropped_objects() WHERE object_type = 'trigger'));
 END $$;

@@ -112,6 +112,10 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.store_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- What was seen of its rows holds only if they are picked out as before.
+    DELETE FROM reorg_guard.sighting s USING reorg_guard.guard o
+    WHERE s.guard_id = o.id AND (o.tbl, o.chain_id) = (g.tbl, g.chain_id)
+      AND (o.height_column, o.chain_value) IS DISTINCT FROM (g.height_column, g.chain_value);
     DELETE FROM reorg_guard.guard
     WHERE tbl = g.tbl AND chain_id = g.chain_id AND (kind = 's') = (g.kind = 's')
     RETURNING id, suspect_span INTO g.id, g.suspect_span;
@@ -151,7 +155,10 @@ BEGIN
     IF g.loader_id IS NOT NULL THEN
         PERFORM reorg_guard.adopt_owned_rows(g);
     END IF;
+    PERFORM reorg_guard.succeed_namesake(g);
+    PERFORM reorg_guard.take_name(g), reorg_guard.start_sighting(g);
     g.view := reorg_guard.build_view(g.tbl);
+    PERFORM reorg_guard.add_triggers(g);
 
     FOR finding IN SELECT * FROM reorg_guard.findings(g, reorg_guard.chain_name(g.chain_id)) LOOP
         RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
@@ -203,11 +210,6 @@ BEGIN
                                              reorg_guard.number_types());
     g.time_column := reorg_guard.time_column(tbl, time_column);
     g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value));
-
-    PERFORM reorg_guard.add_trigger(g, tbl, 'track', 'BEFORE INSERT',
-        'ROW' || CASE WHEN g.chain_column IS NULL THEN ''
-                      ELSE format(' WHEN (NEW.%s)', reorg_guard.chain_filter(g.id)) END,
-        'track_header');
     IF g.parent_column IS NULL THEN
         RAISE NOTICE USING
             MESSAGE = format('%s has no parent hash, so its blocks are checkpoints', tbl),
@@ -226,15 +228,10 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain t
 COMMENT ON FUNCTION @extschema@.reorg_track_headers IS
     'guard a table of blocks, and record lineage from what is inserted into it';
 
-CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
-    undo_blocks int, view_name name)
-RETURNS regclass LANGUAGE plpgsql AS $$
-DECLARE
-    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
-    changes constant text := 'AFTER INSERT OR UPDATE OR DELETE';
+CREATE OR REPLACE FUNCTION reorg_guard.check_capturable(tbl regclass)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    PERFORM reorg_guard.require(loader, 'loader'), reorg_guard.key_sql(tbl),
-            reorg_guard.check_value(undo_blocks, 'undo_blocks', undo_blocks >= 0, '0 or more');
+    PERFORM reorg_guard.key_sql(tbl);
     IF reorg_guard.has_foreign_members(tbl) OR reorg_guard.is_distributed(tbl)
        OR (SELECT relkind = 'r' AND count(*) > 1 FROM pg_class, reorg_guard.members(tbl)
            WHERE oid = tbl GROUP BY relkind) THEN
@@ -242,16 +239,21 @@ BEGIN
             MESSAGE = format('cannot capture every change to %s', tbl),
             HINT = 'A state table must be an ordinary or partitioned table on this server.';
     END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
+    undo_blocks int, view_name name)
+RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
+BEGIN
+    PERFORM reorg_guard.require(loader, 'loader'), reorg_guard.check_capturable(tbl),
+            reorg_guard.check_value(undo_blocks, 'undo_blocks', undo_blocks >= 0, '0 or more');
 
     g.undo_blocks := undo_blocks;
     g.undo_height := position FROM reorg_guard.loader_position WHERE id = g.loader_id;
     g.undo_batch := nextval('reorg_guard.batch_id_seq');
-    g := reorg_guard.install_guard(g);
-
-    PERFORM reorg_guard.add_trigger(g, tbl, 'capture', changes, 'ROW', 'capture'),
-            reorg_guard.add_trigger(g, tbl, 'flush', changes, 'STATEMENT', 'capture');
-    PERFORM reorg_guard.refuse_truncate(g, m) FROM reorg_guard.members(tbl) m;
-    RETURN g.view;
+    RETURN (reorg_guard.install_guard(g)).view;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
@@ -263,26 +265,10 @@ COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
 -- The archive stays, and so do the holes: guarding again does not fill them.
 CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.undo WHERE guard_id = $1;
+    DELETE FROM reorg_guard.cut_table WHERE guard_id = $1;
+    DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
 $$;
-
--- Drop those of our triggers on a table that belong to no active guard.
-CREATE OR REPLACE FUNCTION reorg_guard.drop_idle_triggers(tbl regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    statement text;
-BEGIN
-    FOR statement IN
-        SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
-        WHERE tgfoid IN ('reorg_guard.capture'::regproc, 'reorg_guard.track_header'::regproc)
-          AND tgrelid IN (SELECT reorg_guard.members(tbl)) AND tgparentid = 0
-          AND NOT EXISTS (SELECT FROM reorg_guard.guard g
-                          WHERE g.active
-                            AND tgargs = convert_to(g.id::text, 'UTF8') || decode('00', 'hex'))
-    LOOP
-        EXECUTE statement;
-    END LOOP;
-END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.unguard_table(tbl regclass, chain text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -292,17 +278,22 @@ DECLARE
                            ORDER BY g.chain_id);
     g reorg_guard.guard;
 BEGIN
+    -- A table that only bears the name of a guarded one is declared to be another.
+    IF reorg_guard.give_up_name(tbl, chain) AND chains = '{}' THEN
+        RETURN;
+    END IF;
+
     FOREACH chain IN ARRAY coalesce(nullif(chains, '{}'), ARRAY[chain]) LOOP
         g := reorg_guard.lock_guard(tbl, chain);
+        PERFORM reorg_guard.fail(
+            '2BP01', format('cannot unguard %s while cut "%s" uses it', tbl, k.name),
+            format('Take it out with reorg_alter_cut(), or call reorg_drop_cut(%L, %L).',
+                   reorg_guard.chain_name(k.chain_id), k.name))
+        FROM reorg_guard.cuts_using(g.id) k;
         PERFORM reorg_guard.retire_guard(g.id);
+        UPDATE reorg_guard.table_name SET watched = false WHERE guard_id = g.id;
     END LOOP;
-    PERFORM reorg_guard.drop_idle_triggers(tbl);
-
-    IF EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = g.tbl AND o.active) THEN
-        PERFORM reorg_guard.build_view(tbl);
-    ELSIF g.view IS NOT NULL THEN
-        EXECUTE format('DROP VIEW %s', g.view);
-    END IF;
+    PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, g.view);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_unguard_table(tbl regclass, chain text DEFAULT NULL)
@@ -317,16 +308,21 @@ DECLARE
         SELECT min(reorg_guard.chain_name(o.chain_id)) FROM reorg_guard.guard o
         WHERE o.tbl = refresh_view.tbl AND o.active)));
 BEGIN
-    IF g.kind = 's' THEN
-        PERFORM reorg_guard.refuse_truncate(g, m) FROM reorg_guard.members(tbl) m;
-    END IF;
-    RETURN reorg_guard.build_view(tbl);
+    g.view := reorg_guard.build_view(tbl);
+    PERFORM reorg_guard.build_view(tbl, cut)
+    FROM (SELECT DISTINCT cut FROM reorg_guard.generated_view v WHERE v.tbl = $1) c
+    WHERE cut IS NOT NULL;
+    PERFORM reorg_guard.add_triggers(o) FROM reorg_guard.guard o
+    WHERE CASE WHEN o.tbl = $1 AND o.active
+               THEN EXISTS (SELECT FROM reorg_guard.failed_triggers(o)) END;
+    PERFORM reorg_guard.note_damage(o) FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
+    RETURN g.view;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_refresh_view(tbl regclass, chain text DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_refresh_view IS
-    'bring a guarded table''s view up to date with its columns, and copy its grants again';
+    'bring a guarded table''s views and triggers up to date, and copy its grants again';
 
 CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
     SELECT c.name AS chain, g.tbl, g.view,

@@ -1,5 +1,5 @@
 
--- Finding a table's guard, and giving the table our triggers.
+-- Finding a table's guard.
 
 -- A table's guard. The chain may be left out unless several share the table.
 CREATE OR REPLACE FUNCTION reorg_guard.guard_of(tbl regclass, chain text) RETURNS reorg_guard.guard
@@ -42,25 +42,6 @@ LANGUAGE sql STABLE AS $$
     WHERE g.active AND (g.tbl = $1 OR g.tbl IN (SELECT pg_partition_ancestors($1)))
 $$;
 
--- It fires under session_replication_role = replica too, which bulk loaders set.
-CREATE OR REPLACE FUNCTION reorg_guard.add_trigger(g reorg_guard.guard, tbl regclass, purpose text,
-    event text, level text, function text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    name text := format('reorg_guard_%s_%s', purpose, g.id);
-BEGIN
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s '
-                   'EXECUTE FUNCTION reorg_guard.%I(%s)', name, event, tbl, level, function, g.id);
-    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tbl, name);
-END $$;
-
--- Partitions do not inherit a TRUNCATE trigger.
-CREATE OR REPLACE FUNCTION reorg_guard.refuse_truncate(g reorg_guard.guard, member regclass)
-    RETURNS void
-    LANGUAGE sql
-    RETURN reorg_guard.add_trigger(g, member, 'truncate', 'BEFORE TRUNCATE', 'STATEMENT',
-                                   'capture');
-
 -- The guards of tables that must all be on one chain. With no chain, the first table's.
 CREATE OR REPLACE FUNCTION reorg_guard.guards_of(tables regclass[], chain text)
 RETURNS SETOF reorg_guard.guard
@@ -74,3 +55,11 @@ BEGIN
     RETURN QUERY SELECT g.* FROM (SELECT DISTINCT t FROM unnest(tables) t) distinct_tables,
                                  reorg_guard.guard_of(t, chain) g ORDER BY g.id;
 END $$;
+
+-- For a private twin whose gate has not checked this table.
+CREATE OR REPLACE FUNCTION reorg_guard.require_owner(tbl regclass)
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail('42501', format('must be owner of table %s', tbl),
+                            'Run this as the table''s owner, or as a member of that role.')
+    FROM pg_class WHERE oid = tbl AND NOT pg_has_role(reorg_guard.caller(), relowner, 'USAGE')
+$$;

@@ -1,34 +1,67 @@
 
--- The view of each guarded table.
+-- The views of each guarded table: <table>_final, and one for each of its cuts. Chains that
+-- share a table share its views, and so do their cuts of one name.
 
-CREATE OR REPLACE FUNCTION reorg_guard.view_query(tbl regclass, width int DEFAULT NULL) RETURNS text
+-- "cut" is NULL for <table>_final.
+CREATE OR REPLACE VIEW reorg_guard.generated_view AS
+    SELECT id AS guard_id, tbl, NULL::text COLLATE "C" AS cut, NULL::bigint AS cut_id, view,
+           view_name
+    FROM reorg_guard.guard WHERE active
+    UNION ALL
+    SELECT g.id, g.tbl, k.name, k.id, t.view, t.view_name
+    FROM reorg_guard.cut_table t
+    JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id;
+
+-- Below its loader's position an owned table has only right rows, unless it keeps losing headers.
+CREATE OR REPLACE FUNCTION reorg_guard.view_condition(g reorg_guard.guard, cut_id bigint)
+RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN reorg_guard.is_distributed(g.tbl) THEN
+            CASE WHEN by_height
+                 THEN format('%I BETWEEN 0 AND (SELECT %s %s)', g.height_column,
+                             reorg_guard.bound_sql(g.id, cut_id), reorg_guard.on_coordinator())
+                 ELSE reorg_guard.plain_condition(g, cut_id) END
+        WHEN by_height THEN format('reorg_guard.within_cut(%s, %I)', cut_id, g.height_column)
+        WHEN cut_id IS NOT NULL THEN format('reorg_guard.cut_shows(%s, %I, %s, %s)', cut_id,
+                                            g.height_column, reorg_guard.hash_sql(g), g.id)
+        ELSE format('reorg_guard.shows(%s, %I, %s)', g.id, g.height_column, reorg_guard.hash_sql(g))
+        END
+    FROM (SELECT cut_id IS NOT NULL AND g.loader_id IS NOT NULL AND g.kind = 'r') t (by_height)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.view_query(tbl regclass, cut text, width int DEFAULT NULL)
+RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    guards reorg_guard.guard[] := ARRAY(SELECT g FROM reorg_guard.guard g
-                                        WHERE g.tbl = view_query.tbl AND g.active ORDER BY g.id);
     distributed boolean := reorg_guard.is_distributed(tbl);
-    condition text;
+    chains record;
 BEGIN
-    IF (guards[1]).kind = 's' THEN
-        RETURN reorg_guard.state_query(guards[1], 'NULL', width);
-    END IF;
+    SELECT (array_agg(g))[1] AS g, min(v.cut_id) AS cut_id,
+           string_agg(reorg_guard.bound_sql(g.id, v.cut_id), ', ' ORDER BY g.id) AS bounds,
+           string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
+                                reorg_guard.view_condition(g, v.cut_id)), ' OR ' ORDER BY g.id)
+               FILTER (WHERE g.kind <> 's') AS condition
+    INTO chains FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
+    WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2;
 
-    SELECT string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
-                                CASE WHEN distributed THEN reorg_guard.plain_condition(g)
-                                     ELSE format('reorg_guard.shows(%s, %I, %s)', g.id,
-                                                 g.height_column, reorg_guard.hash_sql(g)) END),
-                      ' OR ')
-    INTO condition FROM unnest(guards) g;
+    IF (chains.g).kind = 's' AND cut IS NULL THEN
+        RETURN reorg_guard.state_query(chains.g, 'NULL', width);
+    ELSIF (chains.g).kind = 's' THEN
+        RETURN format('SELECT * FROM (%s) t WHERE %s >= 0',
+                      reorg_guard.state_query(chains.g, 'NULL, ' || chains.cut_id, width),
+                      chains.bounds);
+    END IF;
 
     -- A subquery's value is sent to the shards; a function call is not.
     IF distributed OR reorg_guard.has_foreign_members(tbl) THEN
-        SELECT format('%I <= (SELECT greatest(%s) %s) AND (%s)', min(g.height_column),
-                      string_agg(format('reorg_guard.view_bound(%s)', g.id), ', '),
-                      CASE WHEN distributed THEN reorg_guard.on_coordinator() END, condition)
-        INTO condition FROM unnest(guards) g;
+        chains.condition := format('%I <= (SELECT greatest(%s) %s) AND (%s)',
+                                   (chains.g).height_column, chains.bounds,
+                                   CASE WHEN distributed THEN reorg_guard.on_coordinator() END,
+                                   chains.condition);
     END IF;
     RETURN format('SELECT %s FROM %s WHERE %s', reorg_guard.column_list(tbl, width => width), tbl,
-                  condition);
+                  chains.condition);
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.role_sql(role oid) RETURNS text LANGUAGE sql STABLE
@@ -50,7 +83,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.copy_grants(tbl regclass, view regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.copy_grants(source regclass, view regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     statement text;
@@ -59,10 +92,11 @@ BEGIN
         SELECT format('GRANT SELECT %s ON %s TO %s %s', acls.columns, view,
                       reorg_guard.role_sql(a.grantee),
                       CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
-        FROM (SELECT relacl, '' FROM pg_class WHERE oid = tbl
+        FROM (SELECT relacl, '' FROM pg_class WHERE oid = source
               UNION ALL
               SELECT attacl, format('(%I)', attname) FROM pg_attribute
-              WHERE attrelid = tbl AND attnum > 0 AND NOT attisdropped) acls (acl, columns),
+              WHERE attrelid = source AND attnum > 0 AND NOT attisdropped
+                AND attname IN (SELECT name FROM reorg_guard.columns(view))) acls (acl, columns),
              aclexplode(acls.acl) a
         WHERE a.privilege_type = 'SELECT'
     LOOP
@@ -107,7 +141,8 @@ BEGIN
 END $$;
 
 -- Owning a table gives a right to the name <table>_final. Any other takes CREATE on its schema.
-CREATE OR REPLACE FUNCTION reorg_guard.checked_view_name(tbl regclass, wanted text) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.checked_view_name(tbl regclass, wanted text,
+    named_with text DEFAULT 'view_name') RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     t pg_class := c FROM pg_class c WHERE c.oid = tbl;
@@ -115,7 +150,7 @@ DECLARE
 BEGIN
     IF octet_length(name) > 63 THEN
         RAISE name_too_long USING MESSAGE = format('view name "%s" is too long', name),
-            HINT = 'Choose one of at most 63 bytes with view_name.';
+            HINT = format('Choose one of at most 63 bytes with %s.', named_with);
     ELSIF name <> t.relname || '_final'
           AND NOT has_schema_privilege(reorg_guard.caller(), t.relnamespace, 'CREATE') THEN
         RAISE insufficient_privilege USING
@@ -127,30 +162,43 @@ BEGIN
     RETURN name;
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.create_view(tbl regclass, name text) RETURNS regclass
+-- Does its query still read this table, through a function of ours?
+CREATE OR REPLACE FUNCTION reorg_guard.view_reads(view regclass, tbl regclass)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT coalesce(bool_or((d.refclassid, d.refobjid) = ('pg_class'::regclass, tbl))
+                    AND bool_or(p.pronamespace = 'reorg_guard'::regnamespace), false)
+    FROM pg_rewrite r JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+    LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (d.refclassid, d.refobjid)
+    WHERE r.ev_class = view
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.create_view(tbl regclass, cut text, name text, query text)
+RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
-    mark constant text := 'released rows, kept by reorg_guard';
+    mark constant text := CASE WHEN cut IS NULL THEN 'released rows, kept by reorg_guard'
+                               ELSE 'the rows of a cut, kept by reorg_guard' END;
     qualified text := format('%s.%I', relnamespace::regnamespace, name) FROM pg_class
         WHERE oid = tbl;
+    existing regclass := to_regclass(qualified);
 BEGIN
-    -- A schema-only restore brings a table's view without its guard.
-    IF to_regclass(qualified) IS NOT NULL AND NOT EXISTS (
-        SELECT FROM pg_rewrite r
-        JOIN pg_depend d ON (d.classid, d.objid, d.refobjid) = (r.tableoid, r.oid, tbl)
-        WHERE r.ev_class = to_regclass(qualified)
-          AND obj_description(r.ev_class, 'pg_class') = mark) THEN
-        RAISE duplicate_table USING MESSAGE = format('relation %s already exists', qualified),
-            HINT = 'Rename it, or choose another name for the view with view_name.';
-    END IF;
-    IF to_regclass(qualified) IS NOT NULL THEN
-        EXECUTE format('CREATE OR REPLACE VIEW %s AS %s', qualified, reorg_guard.view_query(tbl));
+    IF existing IS NULL THEN
+        EXECUTE format('CREATE VIEW %s AS %s', qualified, query);
+        EXECUTE format('COMMENT ON VIEW %s IS %L', qualified, mark);
+        PERFORM reorg_guard.revoke_defaults(qualified::regclass);
         RETURN qualified::regclass;
     END IF;
-    EXECUTE format('CREATE VIEW %s AS %s', qualified, reorg_guard.view_query(tbl));
-    EXECUTE format('COMMENT ON VIEW %s IS %L', qualified, mark);
-    PERFORM reorg_guard.revoke_defaults(qualified::regclass);
-    RETURN qualified::regclass;
+
+    -- A schema-only restore brings a table's views without its guard.
+    IF obj_description(existing, 'pg_class') IS DISTINCT FROM mark
+       OR NOT reorg_guard.view_reads(existing, tbl)
+       OR existing IN (SELECT view FROM reorg_guard.generated_view) THEN
+        RAISE duplicate_table USING MESSAGE = format('relation %s already exists', qualified),
+            HINT = 'Rename it, or choose another name for the '
+                   || CASE WHEN cut IS NULL THEN 'view with view_name.' ELSE 'cut.' END;
+    END IF;
+    EXECUTE format('CREATE OR REPLACE VIEW %s AS %s', qualified, query);
+    RETURN existing;
 END $$;
 
 -- CREATE OR REPLACE would reset them.
@@ -158,24 +206,51 @@ CREATE OR REPLACE FUNCTION reorg_guard.view_options(view regclass) RETURNS text 
     RETURN (SELECT 'WITH (' || array_to_string(reloptions, ', ') || ')' FROM pg_class
             WHERE oid = view);
 
--- Make a table's view, or bring it up to date. Runs none of its owner's code.
-CREATE OR REPLACE FUNCTION reorg_guard.build_view(tbl regclass) RETURNS regclass
+-- A NULL view has been dropped, under the name given.
+CREATE OR REPLACE FUNCTION reorg_guard.register_view(tbl regclass, cut text, view regclass,
+    name text DEFAULT NULL)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE reorg_guard.guard g SET view = $3, view_name = coalesce($4, g.view_name)
+    WHERE g.tbl = $1 AND g.active AND $2 IS NULL AND g.view IS DISTINCT FROM $3;
+    UPDATE reorg_guard.cut_table t SET view = $3, view_name = coalesce($4, t.view_name)
+    FROM reorg_guard.generated_view v
+    WHERE (v.guard_id, v.cut_id) = (t.guard_id, t.cut_id) AND v.tbl = $1 AND v.cut = $2
+      AND t.view IS DISTINCT FROM $3;
+$$;
+
+-- Make one of a table's views, or bring it up to date. Runs none of its owner's code.
+CREATE OR REPLACE FUNCTION reorg_guard.build_view(tbl regclass, cut text DEFAULT NULL)
+RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
-    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.tbl = build_view.tbl AND o.active
-                           ORDER BY o.id LIMIT 1;
-    built regclass := o.view FROM reorg_guard.guard o
-                      WHERE o.tbl = build_view.tbl AND o.active AND o.view IS NOT NULL LIMIT 1;
+    v reorg_guard.generated_view := o FROM reorg_guard.generated_view o
+        WHERE o.tbl = $1 AND o.cut IS NOT DISTINCT FROM $2
+        ORDER BY o.view IS NULL, o.guard_id LIMIT 1;
+    query text := reorg_guard.view_query(tbl, cut);
 BEGIN
-    IF built IS NULL THEN
-        built := reorg_guard.create_view(tbl, g.view_name);
+    IF v.view IS NULL THEN
+        v.view := reorg_guard.create_view(tbl, cut, v.view_name, query);
     ELSE
-        PERFORM reorg_guard.rename_view_columns(tbl, built);
-        EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', built, reorg_guard.view_options(built),
-                       reorg_guard.view_query(tbl));
+        PERFORM reorg_guard.rename_view_columns(tbl, v.view);
+        EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', v.view,
+                       reorg_guard.view_options(v.view), query);
     END IF;
-    PERFORM reorg_guard.secure_view(tbl, built), reorg_guard.copy_grants(tbl, built);
-    UPDATE reorg_guard.guard o SET view = built
-    WHERE o.tbl = build_view.tbl AND o.active AND o.view IS NULL;
-    RETURN built;
+    PERFORM reorg_guard.secure_view(tbl, v.view), reorg_guard.copy_grants(tbl, v.view);
+    PERFORM reorg_guard.copy_grants(g.view, v.view) FROM reorg_guard.guard g
+    WHERE g.id = v.guard_id AND cut IS NOT NULL;
+    PERFORM reorg_guard.register_view(tbl, cut, v.view);
+    RETURN v.view;
+END $$;
+
+-- After a chain or a cut has let go of a view: drop it, unless another still shares it.
+CREATE OR REPLACE FUNCTION reorg_guard.release_view(tbl regclass, cut text, view regclass)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM reorg_guard.generated_view v
+               WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2) THEN
+        PERFORM reorg_guard.build_view(tbl, cut);
+    ELSIF view IS NOT NULL THEN
+        EXECUTE format('DROP VIEW %s', view);
+    END IF;
 END $$;

@@ -34,6 +34,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS tex
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
 CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
+CREATE OR REPLACE FUNCTION reorg_guard.try_lock(tbl regclass) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_try_lock';
 CREATE OR REPLACE FUNCTION reorg_guard.has_other_writers(tbl regclass) RETURNS boolean
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_has_other_writers';
 CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
@@ -87,6 +89,18 @@ CREATE OR REPLACE FUNCTION reorg_guard.disproved(guard_id bigint, height "any", 
 CREATE OR REPLACE FUNCTION reorg_guard.view_bound(guard_id bigint) RETURNS bigint
     LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_view_bound';
 
+CREATE OR REPLACE FUNCTION reorg_guard.cut_support(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cut_support';
+CREATE OR REPLACE FUNCTION reorg_guard.cut_height(cut_id bigint) RETURNS bigint
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_cut_height';
+CREATE OR REPLACE FUNCTION reorg_guard.within_cut(cut_id bigint, height "any") RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.cut_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_within_cut';
+CREATE OR REPLACE FUNCTION reorg_guard.cut_shows(cut_id bigint, height "any", hash "any",
+    guard_id bigint) RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.cut_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_cut_shows';
+
 CREATE OR REPLACE FUNCTION reorg_guard.track_header() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_track_header';
 
@@ -94,6 +108,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.capture() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_capture';
 CREATE OR REPLACE FUNCTION reorg_guard.undo_images(template anyelement, guard_id bigint,
     batch_ids bigint[])
+    RETURNS TABLE (batch bigint, command bigint, existed boolean, image anyelement)
+    LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'reorg_guard_undo_images';
+CREATE OR REPLACE FUNCTION reorg_guard.undo_images(template anyelement, guard_id bigint,
+    batch_ids bigint[], cut_id bigint)
     RETURNS TABLE (batch bigint, command bigint, existed boolean, image anyelement)
     LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'reorg_guard_undo_images';
 

@@ -140,14 +140,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
     SELECT c.name AS chain, (derived.health).state, (derived.health).reason,
            tip.height AS tip_height, tip.hash AS tip_hash,
            nullif(derived.released, -1) AS released_height,
-           -- None in a gap: rows above the header below it are released too.
-           (SELECT coalesce(CASE WHEN h.height = derived.released THEN h.hash END, parent.hash)
-            FROM reorg_guard.header h
-            LEFT JOIN reorg_guard.header parent
-                   ON (parent.chain_id, parent.key) = (h.chain_id, h.parent_key)
-                  AND h.parent_height <= derived.released
-            WHERE h.chain_id = c.id AND h.status = 'c' AND h.height >= derived.released
-            ORDER BY h.height LIMIT 1) AS released_hash,
+           reorg_guard.hash_at(c.id, derived.released) AS released_hash,
            nullif(reorg_guard.verified_height(c.id), -1) AS verified_height,
            c.lag,
            (SELECT count(*) FROM reorg_guard.event e WHERE e.chain_id = c.id AND e.breached)

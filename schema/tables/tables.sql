@@ -144,6 +144,39 @@ CREATE TABLE reorg_guard.hole (
     PRIMARY KEY (guard_id, id)
 );
 
+-- What upkeep last saw in each table or partition that holds a guard's rows.
+CREATE TABLE reorg_guard.sighting (
+    guard_id   bigint NOT NULL,
+    member     regclass NOT NULL,
+    member_oid oid NOT NULL,            -- not member's after a restore or ALTER's rewrite
+    filenode   oid NOT NULL,
+    bytes      bigint,                  -- NULL until it has been looked at
+    low        bigint,                  -- its lowest and highest height; NULL if it had no row
+    high       bigint,
+    last_chunk bigint NOT NULL,         -- the guard's newest in the archive, and the chain's
+    last_reorg bigint NOT NULL,         -- newest reorg: later ones may explain a loss
+    grew_at    timestamptz NOT NULL,    -- when high last rose
+    PRIMARY KEY (guard_id, member)
+);
+
+-- Every name that a guarded table has had, since a loader may go on writing to it.
+CREATE TABLE reorg_guard.table_name (
+    name        text COLLATE "C" NOT NULL,
+    schema_name text COLLATE "C" NOT NULL,
+    guard_id    bigint NOT NULL,
+    watched     boolean NOT NULL,       -- false once the table is unguarded on purpose
+    PRIMARY KEY (name, schema_name, guard_id)
+);
+CREATE INDEX table_name_guard ON reorg_guard.table_name (guard_id);
+
+-- When DDL broke a guard. Whether it is broken is always read from the catalogs.
+CREATE TABLE reorg_guard.damage (
+    guard_id bigint NOT NULL,
+    problem  text NOT NULL,
+    since    timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, problem)
+);
+
 -- The columns that a run of row images was written with.
 CREATE TABLE reorg_guard.layout (
     guard_id    bigint NOT NULL,
@@ -207,6 +240,33 @@ CREATE TABLE reorg_guard.batch (
     PRIMARY KEY (loader_id, id)
 );
 CREATE INDEX batch_live ON reorg_guard.batch (loader_id, to_height) WHERE NOT undone;
+
+CREATE TABLE reorg_guard.cut (
+    id         bigint CONSTRAINT cut_by_id PRIMARY KEY      -- views name it, as they do a guard
+               DEFAULT nextval('reorg_guard.guard_id_seq'),
+    height     bigint NOT NULL DEFAULT -1,
+    chain_id   bigint NOT NULL,
+    revision   bigint NOT NULL DEFAULT 0,   -- rises with whatever could have lowered it
+    setbacks   bigint NOT NULL DEFAULT 0,
+    moved_at   timestamptz,
+    fell_in    xid8,                        -- the transaction of its last move, if that was down
+    pace_id    bigint,                      -- a guard
+    lag        int,
+    delay      interval,
+    name       text COLLATE "C" NOT NULL,
+    release_on text,
+    hash       text,
+    held_by    text NOT NULL,
+    CONSTRAINT cut_by_name UNIQUE (chain_id, name)
+);
+
+CREATE TABLE reorg_guard.cut_table (
+    guard_id  bigint NOT NULL,
+    cut_id    bigint NOT NULL,
+    view      regclass,                     -- NULL once dropped
+    view_name text NOT NULL,
+    PRIMARY KEY (guard_id, cut_id)
+);
 
 -- What state rows were before a batch changed them.
 CREATE TABLE reorg_guard.undo (

@@ -77,3 +77,14 @@ COMMENT ON TYPE @extschema@.reorg_difference IS 'a row of reorg_reconcile()';
 
 CREATE TYPE @extschema@.reorg_metric AS (name text, labels jsonb, value numeric);
 COMMENT ON TYPE @extschema@.reorg_metric IS 'a row of reorg_metrics()';
+
+-- A problem of a known chain and state.
+CREATE TYPE reorg_guard.trouble AS (
+    subject text, problem text, since timestamptz, detail text, fix text
+);
+
+-- A height that a cut may not pass, and the reason in words.
+CREATE TYPE reorg_guard.bound AS (height bigint, why text);
+
+CREATE TYPE @extschema@.reorg_settlement AS (chain text, cut text, height bigint);
+COMMENT ON TYPE @extschema@.reorg_settlement IS 'a row of reorg_settle()';

@@ -134,3 +134,74 @@ ALTER TYPE @extschema@.reorg_missing_range ADD ATTRIBUTE ticket bigint;
 
 CREATE TYPE @extschema@.reorg_range AS (from_height bigint, to_height bigint);
 COMMENT ON TYPE @extschema@.reorg_range IS 'a row of reorg_repairable()';
+
+CREATE TABLE reorg_guard.sighting (
+    guard_id   bigint NOT NULL,
+    member     regclass NOT NULL,
+    member_oid oid NOT NULL,
+    filenode   oid NOT NULL,
+    bytes      bigint,
+    low        bigint,
+    high       bigint,
+    last_chunk bigint NOT NULL,
+    last_reorg bigint NOT NULL,
+    grew_at    timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, member)
+);
+
+CREATE TABLE reorg_guard.table_name (
+    name        text COLLATE "C" NOT NULL,
+    schema_name text COLLATE "C" NOT NULL,
+    guard_id    bigint NOT NULL,
+    watched     boolean NOT NULL,
+    PRIMARY KEY (name, schema_name, guard_id)
+);
+CREATE INDEX table_name_guard ON reorg_guard.table_name (guard_id);
+
+CREATE TABLE reorg_guard.damage (
+    guard_id bigint NOT NULL,
+    problem  text NOT NULL,
+    since    timestamptz NOT NULL,
+    PRIMARY KEY (guard_id, problem)
+);
+
+CREATE TABLE reorg_guard.cut (
+    id         bigint CONSTRAINT cut_by_id PRIMARY KEY
+               DEFAULT nextval('reorg_guard.guard_id_seq'),
+    height     bigint NOT NULL DEFAULT -1,
+    chain_id   bigint NOT NULL,
+    revision   bigint NOT NULL DEFAULT 0,
+    setbacks   bigint NOT NULL DEFAULT 0,
+    moved_at   timestamptz,
+    fell_in    xid8,
+    pace_id    bigint,
+    lag        int,
+    delay      interval,
+    name       text COLLATE "C" NOT NULL,
+    release_on text,
+    hash       text,
+    held_by    text NOT NULL,
+    CONSTRAINT cut_by_name UNIQUE (chain_id, name)
+);
+
+CREATE TABLE reorg_guard.cut_table (
+    guard_id  bigint NOT NULL,
+    cut_id    bigint NOT NULL,
+    view      regclass,
+    view_name text NOT NULL,
+    PRIMARY KEY (guard_id, cut_id)
+);
+
+INSERT INTO reorg_guard.table_name
+SELECT c.relname, n.nspname, g.id, g.active
+FROM reorg_guard.guard g JOIN pg_class c ON c.oid = g.tbl
+JOIN pg_namespace n ON n.oid = c.relnamespace;
+
+CREATE TYPE reorg_guard.trouble AS (
+    subject text, problem text, since timestamptz, detail text, fix text
+);
+
+CREATE TYPE reorg_guard.bound AS (height bigint, why text);
+
+CREATE TYPE @extschema@.reorg_settlement AS (chain text, cut text, height bigint);
+COMMENT ON TYPE @extschema@.reorg_settlement IS 'a row of reorg_settle()';

@@ -19,11 +19,13 @@ BEGIN
     END IF;
 END $$;
 
--- Undo is kept for undo_blocks, and for every batch that the view still takes back.
+-- Undo is kept for undo_blocks, and for every batch that a view still takes back.
 CREATE OR REPLACE FUNCTION reorg_guard.prune_undo(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    horizon bigint := least(position - 1 - g.undo_blocks, reorg_guard.released_height(g.chain_id))
+    horizon bigint := least(position - 1 - g.undo_blocks, reorg_guard.released_height(g.chain_id),
+                            (SELECT min(k.height) FROM reorg_guard.cut_table t
+                             JOIN reorg_guard.cut k ON k.id = t.cut_id WHERE t.guard_id = g.id))
                       FROM reorg_guard.loader_position WHERE id = g.loader_id;
     last reorg_guard.batch := b FROM reorg_guard.batch b
         WHERE b.loader_id = g.loader_id AND NOT b.undone AND b.to_height <= horizon
@@ -84,7 +86,7 @@ BEGIN
     WHERE l.chain_id = c.id AND b.loader_id = l.id AND b.to_height < horizon AND pruned > 0
       AND NOT (b.undone AND b.to_key IS NOT NULL)
       AND b.id < ALL (SELECT g.undo_batch FROM reorg_guard.guard g
-                      WHERE g.loader_id = l.id AND g.kind = 's');
+                      WHERE g.loader_id = l.id AND g.kind = 's' AND g.active);
 
     -- Counting a million headers is slow, so next time wait for 1% more.
     IF pruned < step AND c.keep_blocks >= 10000 AND horizon = coalesce(oldest_kept, 0) THEN
@@ -106,6 +108,12 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.expire_walks(c, tip);
     FOR g IN SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active LOOP
+        -- It can have been dropped while the event triggers were off.
+        IF NOT EXISTS (SELECT FROM pg_class WHERE oid = g.tbl) THEN
+            PERFORM reorg_guard.forget_table(g);
+            CONTINUE;
+        END IF;
+        PERFORM reorg_guard.note_losses(g);
         IF g.kind = 's' THEN
             PERFORM reorg_guard.prune_undo(g);
         ELSIF EXISTS (SELECT FROM reorg_guard.hole WHERE guard_id = g.id)

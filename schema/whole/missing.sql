@@ -72,6 +72,8 @@ BEGIN
         FROM reorg_guard.guard o, reorg_guard.coming_holes(o, probe_from) h
         WHERE o.chain_id = g.chain_id AND o.active AND (o.id = g.id OR o.kind = 'h')
           AND (o.id = g.id OR h.reason = 'disproved');
+        SELECT sets || array_agg(multirange(l.heights)), reasons || array_agg(l.reason)
+        INTO sets, reasons FROM reorg_guard.fresh_losses(g) l;
         SELECT reorg_guard.filled_heights(g, range_agg(r)) INTO filled
         FROM unnest(sets, reasons) h (heights, reason), unnest(h.heights) r
         WHERE reorg_guard.rows_can_fill(h.reason);
@@ -137,3 +139,19 @@ BEGIN
     END LOOP;
     RETURN highest;
 END $$;
+
+-- The lowest height from which a loader must load its table again, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.lost_from(g reorg_guard.guard)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT min(height) FROM (SELECT from_height FROM reorg_guard.hole WHERE guard_id = g.id
+                             UNION ALL
+                             SELECT lower(heights) FROM reorg_guard.fresh_losses(g)) lost (height)
+    WHERE height < (SELECT position FROM reorg_guard.loader_position WHERE id = g.loader_id)
+$$;
+
+-- The lowest height at which an owned table has rows of a block that is not canonical, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.wrong_from(g reorg_guard.guard,
+    probe_from bigint DEFAULT NULL) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT min(height) FROM reorg_guard.wrong_rows(g, probe_from) WHERE g.kind = 'r' AND due
+$$;

@@ -23,6 +23,7 @@ DECLARE
     g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);
 BEGIN
     SELECT * INTO from_height, to_height FROM reorg_guard.checked_range(from_height, to_height);
+    PERFORM reorg_guard.note_losses(g);
     IF to_height >= reorg_guard.tip_height(g.chain_id) THEN
         PERFORM reorg_guard.close_holes(g.id, to_height);
     END IF;
@@ -116,7 +117,7 @@ BEGIN
     PERFORM reorg_guard.require_unowned(g), reorg_guard.require_retraction(cleared)
     FROM unnest(guards) g;
 
-    PERFORM reorg_guard.evict(g) FROM unnest(guards) g;
+    PERFORM reorg_guard.note_losses(g), reorg_guard.evict(g) FROM unnest(guards) g;
     PERFORM reorg_guard.clear_range(chain, array_agg(g.id), from_height, to_height)
     FROM unnest(guards) g;
 

@@ -9,6 +9,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/identity.h"
+#include "catalog/cut.h"
 #include "catalog/loader.h"
 #include "retract/apply.h"
 #include "state/capture.h"
@@ -22,6 +23,24 @@ refuse_batch(const Loader *loader, int64 from, int64 to, const char *why)
 					errdetail_internal("%s", why),
 					errhint("Roll back, and resume from height %lld.",
 							(long long) loader->position)));
+}
+
+/* A cut may be lower than finality, and reads such a table through its undo log. */
+static bool
+has_state_in_a_cut(Chain *chain, const Loader *loader)
+{
+	List *guards = chain_has_cuts(chain) ? guard_list(chain) : NIL;
+	ListCell *cell;
+
+	foreach (cell, guards)
+	{
+		const Guard *guard = lfirst(cell);
+
+		if (guard->kind == GUARD_STATE && guard->loader_id == loader->id &&
+			guard_is_in_a_cut(guard))
+			return true;
+	}
+	return false;
 }
 
 SQL_FUNCTION(reorg_advance);
@@ -57,8 +76,9 @@ reorg_advance(PG_FUNCTION_ARGS)
 					 psprintf("Block %s is %s.", hash.text,
 							  end ? "not canonical at that height" : "not recorded"));
 
-	batch.logged =
-		to > chain->finalized_recorded || to > chain_released(chain, tip_height(chain));
+	batch.logged = to > chain->finalized_recorded ||
+				   to > chain_released(chain, tip_height(chain)) ||
+				   has_state_in_a_cut(chain, loader);
 	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
 					   batch.logged);
 	PG_RETURN_INT64(to + 1);
@@ -84,9 +104,15 @@ reorg_rewind(PG_FUNCTION_ARGS)
 	int64 height = height_arg(fcinfo, 2, "height");
 	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
 	RetractionPlan *plan;
+	Loader *loader;
 
 	prevent_reentry();
 	plan = plan_repair(chain, name, height);
+	loader = loader_in(plan->loaders, chain, name);
+
+	/* It will load whatever its tables have lost from there up. */
+	private_run("SELECT reorg_guard.forgive_losses($1, $2)",
+				SQL_ARGS(int64_arg(loader->id), int64_arg(loader->target)), NULL, NULL);
 	apply_plan(plan, NULL);
-	PG_RETURN_INT64(loader_in(plan->loaders, chain, name)->position);
+	PG_RETURN_INT64(loader->position);
 }

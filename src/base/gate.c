@@ -132,3 +132,12 @@ reorg_guard_caller(PG_FUNCTION_ARGS)
 		elog(ERROR, "not called through a gate");
 	PG_RETURN_OID(gate_caller);
 }
+
+SQL_FUNCTION(reorg_guard_open_gate);
+
+/* The body of each function that checks the rights of reorg_guard.caller() itself. */
+Datum
+reorg_guard_open_gate(PG_FUNCTION_ARGS)
+{
+	return call_private_twin(fcinfo);
+}

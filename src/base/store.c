@@ -79,6 +79,11 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[BATCH_TABLE] = {"batch"},
 	[BATCH_LIVE] = {"batch_live", BATCH_TABLE},
 	[BATCH_SEQUENCE] = {"batch_id_seq"},
+	[CUT_TABLE] = {"cut"},
+	[CUT_BY_ID] = {"cut_by_id", CUT_TABLE},
+	[CUT_BY_NAME] = {"cut_by_name", CUT_TABLE},
+	[CUT_MEMBER_TABLE] = {"cut_table"},
+	[CUT_MEMBER_BY_GUARD] = {"cut_table_pkey", CUT_MEMBER_TABLE},
 	[UNDO_TABLE] = {"undo"},
 	[UNDO_BY_BATCH] = {"undo_pkey", UNDO_TABLE},
 	[UNDO_SEQUENCE] = {"undo_id_seq"},
@@ -251,6 +256,20 @@ scan_end(StoreScan *scan)
 		UnregisterSnapshot(scan->snapshot);
 	index_close(scan->index, NoLock);
 	table_close(scan->table, NoLock);
+}
+
+/* Has any row this value in the index's first column? */
+bool
+store_has(StoreObject index, int64 value, Snapshot snapshot)
+{
+	StoreScan scan;
+	bool found;
+
+	scan_begin(&scan, index, snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, value);
+	found = scan_next(&scan, ForwardScanDirection);
+	scan_end(&scan);
+	return found;
 }
 
 /* For a table of 1.0 whose columns have moved since. */

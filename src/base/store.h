@@ -56,6 +56,11 @@ typedef enum StoreObject
 	BATCH_TABLE,
 	BATCH_LIVE,
 	BATCH_SEQUENCE,
+	CUT_TABLE,
+	CUT_BY_ID,
+	CUT_BY_NAME,
+	CUT_MEMBER_TABLE,
+	CUT_MEMBER_BY_GUARD,
 	UNDO_TABLE,
 	UNDO_BY_BATCH,
 	UNDO_SEQUENCE,
@@ -102,6 +107,7 @@ extern bool scan_next(StoreScan *scan, ScanDirection direction);
 extern bool scan_next_entry(StoreScan *scan, AttrNumber column, int64 *value);
 extern bool scan_fetch(StoreScan *scan, ItemPointer tid);
 extern void scan_end(StoreScan *scan);
+extern bool store_has(StoreObject index, int64 value, Snapshot snapshot);
 
 extern int column_named(const StoreScan *scan, const char *name);
 extern char *column_string(const StoreScan *scan, int column);

@@ -284,14 +284,7 @@ chain_released(const Chain *chain, int64 tip_height)
 bool
 chain_is_followed(const Chain *chain)
 {
-	StoreScan scan;
-	bool found;
-
-	scan_begin(&scan, FOLLOWER_BY_CHAIN, chain->snapshot);
-	scan_where(&scan, 1, BTEqualStrategyNumber, chain->id);
-	found = scan_next(&scan, ForwardScanDirection);
-	scan_end(&scan);
-	return found;
+	return store_has(FOLLOWER_BY_CHAIN, chain->id, chain->snapshot);
 }
 
 /*

@@ -271,3 +271,19 @@ reorg_guard_has_other_writers(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL(has_other_writers(PG_GETARG_OID(0)));
 }
+
+SQL_FUNCTION(reorg_guard_try_lock);
+
+/* reorg_guard.try_lock(tbl): lock it and its members for reading, unless that would wait.
+ */
+Datum
+reorg_guard_try_lock(PG_FUNCTION_ARGS)
+{
+	List *members = find_all_inheritors(PG_GETARG_OID(0), NoLock, NULL);
+	ListCell *cell;
+
+	foreach (cell, members)
+		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+			PG_RETURN_BOOL(false);
+	PG_RETURN_BOOL(true);
+}

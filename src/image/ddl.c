@@ -21,6 +21,7 @@
 #include "utils/syscache.h"
 
 #include "base/query.h"
+#include "base/version.h"
 #include "catalog/guard.h"
 
 static Node *
@@ -43,6 +44,10 @@ reorg_guard_before_rewrite(PG_FUNCTION_ARGS)
 	if (!IsA(statement, AlterTableStmt))
 		PG_RETURN_VOID();
 
+	if (!schema_is_1_0())
+		private_run(
+			"SELECT reorg_guard.expect_new_file(pg_event_trigger_table_rewrite_oid())",
+			NO_SQL_ARGS, NULL, NULL);
 	foreach (cell, ((AlterTableStmt *) statement)->cmds)
 	{
 		AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);

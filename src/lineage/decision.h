@@ -56,6 +56,7 @@ typedef struct Decision
 	bool in_backfill; /* they end at a gap: old_tip is their top, and all above stays */
 
 	Halt halt;
+	bool repeated;	/* it only lengthens the branch refused last, and its fork is not set */
 	int64 reorg_id; /* set when the decision is carried out */
 } Decision;
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "base/identity.h"
+#include "catalog/cut.h"
 #include "catalog/event.h"
 #include "catalog/suspect.h"
 #include "catalog/worker_state.h"
@@ -296,6 +297,12 @@ keep_waiting(Chain *chain, Header *head)
 static void
 halt(Chain *chain, const Decision *decision)
 {
+	Doubts doubts = {0};
+
+	if (!decision->repeated)
+		doubt_above(&doubts, NULL, decision->fork_height);
+	cuts_lower(chain, doubts, "a halted branch");
+
 	if (keys_equal(chain->halted_key, decision->head->hash.key) &&
 		strcmp(chain->halt.reason, decision->halt.reason) == 0)
 		return;

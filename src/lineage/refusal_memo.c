@@ -142,6 +142,7 @@ repeat_refusal(const Chain *chain, Decision *decision)
 	if (refusal->outcome == OUTCOME_HALTED)
 		decision->depth = depth_with_growth(chain, refusal->depth, tip_then);
 	decision->halt = chain->halt;
+	decision->repeated = true;
 	refuse_branch(chain, decision, refusal->outcome, deficit);
 	return true;
 }

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_am.h"
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/pathnodes.h"
 #include "nodes/supportnodes.h"
@@ -12,15 +13,15 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "verdict/judge.h"
+#include "base/store.h"
 
 /*
- * "height <= view_bound()" as an index condition. It is worth its planning time
+ * "height <= bound()" as an index condition. It is worth its planning time
  * only to a query that wants rows in order, and would otherwise step over all
  * the held ones to find its first.
  */
 static List *
-bound_condition(SupportRequestIndexCondition *request)
+bound_condition(SupportRequestIndexCondition *request, char *bound_name)
 {
 	List *args = castNode(FuncExpr, request->node)->args;
 	Oid column_type = request->index->opcintype[request->indexcol];
@@ -39,7 +40,7 @@ bound_condition(SupportRequestIndexCondition *request)
 		return NIL;
 
 	function =
-		LookupFuncName(list_make2(makeString(PRIVATE_SCHEMA), makeString("view_bound")), 1,
+		LookupFuncName(list_make2(makeString(PRIVATE_SCHEMA), makeString(bound_name)), 1,
 					   &argument_type, false);
 	bound = (Expr *) makeFuncExpr(function, INT8OID, list_make1(linitial(args)), InvalidOid,
 								  InvalidOid, COERCE_EXPLICIT_CALL);
@@ -52,20 +53,33 @@ bound_condition(SupportRequestIndexCondition *request)
 									InvalidOid, InvalidOid));
 }
 
+static Node *
+support(Node *request, char *bound_name)
+{
+	if (IsA(request, SupportRequestSelectivity))
+	{
+		/* All but the last few blocks are shown. */
+		((SupportRequestSelectivity *) request)->selectivity = 1.0;
+		return request;
+	}
+	if (IsA(request, SupportRequestIndexCondition))
+		return (Node *) bound_condition((SupportRequestIndexCondition *) request,
+										bound_name);
+	return NULL;
+}
+
 SQL_FUNCTION(reorg_guard_shows_support);
 
 Datum
 reorg_guard_shows_support(PG_FUNCTION_ARGS)
 {
-	Node *request = (Node *) PG_GETARG_POINTER(0);
+	PG_RETURN_POINTER(support((Node *) PG_GETARG_POINTER(0), "view_bound"));
+}
 
-	if (IsA(request, SupportRequestSelectivity))
-	{
-		/* All but the last few blocks are shown. */
-		((SupportRequestSelectivity *) request)->selectivity = 1.0;
-		PG_RETURN_POINTER(request);
-	}
-	if (IsA(request, SupportRequestIndexCondition))
-		PG_RETURN_POINTER(bound_condition((SupportRequestIndexCondition *) request));
-	PG_RETURN_POINTER(NULL);
+SQL_FUNCTION(reorg_guard_cut_support);
+
+Datum
+reorg_guard_cut_support(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_POINTER(support((Node *) PG_GETARG_POINTER(0), "cut_height"));
 }

@@ -1,6 +1,6 @@
 /*
  * predicate.c
- *	  The condition of a guarded table's view.
+ *	  The conditions of a guarded table's views.
  *
  * reorg_guard.shows() reads lineage through the snapshot of the query that calls
  * it, and keeps what it read for that one execution. Below verified_height the
@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/cut.h"
 #include "catalog/guard.h"
 #include "catalog/suspect.h"
 #include "verdict/judge.h"
@@ -29,14 +30,15 @@ typedef struct ContestedPage
 
 typedef struct ViewState
 {
-	int64 guard_id;
+	int64 id; /* the first argument: a guard's, or a cut's */
+	bool of_cut;
 	Oid height_type;
 	Oid hash_type;
 
 	Guard *guard;
 	Judge *judge;
 	int64 bound;   /* no row above it is shown */
-	int64 settled; /* both released and verified */
+	int64 settled; /* both verified and within the bound */
 	PageCache pages;
 } ViewState;
 
@@ -47,25 +49,35 @@ view_bound(const Chain *chain, int64 released)
 											: released;
 }
 
+/* A cut's functions take the cut first. With a hash, its guard comes last. */
 static pg_noinline ViewState *
-create_state(FunctionCallInfo fcinfo)
+create_state(FunctionCallInfo fcinfo, bool of_cut)
 {
 	MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
 	ViewState *state = palloc0(sizeof(ViewState));
+	bool has_hash = PG_NARGS() > 2;
 
-	require_arg(fcinfo, 0, "guard_id");
-	state->guard_id = PG_GETARG_INT64(0);
+	require_arg(fcinfo, 0, of_cut ? "cut_id" : "guard_id");
+	state->id = PG_GETARG_INT64(0);
+	state->of_cut = of_cut;
 	state->height_type = arg_base_type(fcinfo, 1);
-	state->hash_type = arg_base_type(fcinfo, 2);
+	state->hash_type = has_hash ? arg_base_type(fcinfo, 2) : TEXTOID;
 	if (!is_height_type(state->height_type) || !is_hash_type(state->hash_type))
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("a height must be an integer, and a hash text or bytea")));
 
-	state->guard = guard_read(state->guard_id, GetActiveSnapshot());
-	state->settled = state->guard->active
-						 ? Min(state->guard->released_height, state->guard->verified_height)
-						 : NO_HEIGHT;
-	state->pages = page_cache_make(CurrentMemoryContext, sizeof(ContestedPage));
+	if (of_cut)
+		state->bound = cut_height(state->id, GetActiveSnapshot());
+	if (has_hash)
+	{
+		Guard *guard = guard_read(PG_GETARG_INT64(of_cut ? 3 : 0), GetActiveSnapshot());
+
+		state->guard = guard;
+		state->settled = guard->active ? Min(of_cut ? state->bound : guard->released_height,
+											 guard->verified_height)
+									   : NO_HEIGHT;
+		state->pages = page_cache_make(CurrentMemoryContext, sizeof(ContestedPage));
+	}
 
 	MemoryContextSwitchTo(caller);
 	fcinfo->flinfo->fn_extra = state;
@@ -78,22 +90,25 @@ load_chain(ViewState *state)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(state));
 	Chain *chain = guard_load_chain(state->guard, GetActiveSnapshot());
-	int64 released;
 
 	state->judge = judge_create(chain, state->guard, JUST_READING);
-	released = chain_released(chain, judge_tip(state->judge));
-	state->bound = view_bound(chain, released);
-	state->settled = Min(released, state->guard->verified_height);
+	if (!state->of_cut)
+	{
+		int64 released = chain_released(chain, judge_tip(state->judge));
+
+		state->bound = view_bound(chain, released);
+		state->settled = Min(released, state->guard->verified_height);
+	}
 	MemoryContextSwitchTo(caller);
 }
 
 static inline ViewState *
-get_state(FunctionCallInfo fcinfo)
+get_state(FunctionCallInfo fcinfo, bool of_cut)
 {
 	ViewState *state = fcinfo->flinfo->fn_extra;
 
-	if (unlikely(state == NULL || state->guard_id != PG_GETARG_INT64(0)))
-		return create_state(fcinfo);
+	if (unlikely(state == NULL || state->id != PG_GETARG_INT64(0)))
+		return create_state(fcinfo, of_cut);
 	return state;
 }
 
@@ -190,12 +205,38 @@ SQL_FUNCTION(reorg_guard_shows);
 Datum
 reorg_guard_shows(PG_FUNCTION_ARGS)
 {
-	ViewState *state = get_state(fcinfo);
+	ViewState *state = get_state(fcinfo, false);
 	int64 height = height_of_row(state, fcinfo);
 
 	if (likely(height <= state->settled && !is_contested(state, height)))
 		PG_RETURN_BOOL(true);
 	PG_RETURN_BOOL(shows_by_hash(state, height, fcinfo));
+}
+
+SQL_FUNCTION(reorg_guard_within_cut);
+
+/* reorg_guard.within_cut(cut_id, height) */
+Datum
+reorg_guard_within_cut(PG_FUNCTION_ARGS)
+{
+	ViewState *state = get_state(fcinfo, true);
+
+	PG_RETURN_BOOL(height_of_row(state, fcinfo) <= state->bound);
+}
+
+SQL_FUNCTION(reorg_guard_cut_shows);
+
+/* reorg_guard.cut_shows(cut_id, height, hash, guard_id) */
+Datum
+reorg_guard_cut_shows(PG_FUNCTION_ARGS)
+{
+	ViewState *state = get_state(fcinfo, true);
+	int64 height = height_of_row(state, fcinfo);
+
+	if (likely(height <= state->settled && !is_contested(state, height)))
+		PG_RETURN_BOOL(true);
+	PG_RETURN_BOOL(height <= state->bound &&
+				   !verdict_is_disproved(judge_args(state, height, fcinfo)));
 }
 
 SQL_FUNCTION(reorg_guard_disproved);
@@ -204,7 +245,7 @@ SQL_FUNCTION(reorg_guard_disproved);
 Datum
 reorg_guard_disproved(PG_FUNCTION_ARGS)
 {
-	ViewState *state = get_state(fcinfo);
+	ViewState *state = get_state(fcinfo, false);
 
 	PG_RETURN_BOOL(
 		verdict_is_disproved(judge_args(state, height_of_row(state, fcinfo), fcinfo)));

@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 
 #include "base/attempt.h"
+#include "catalog/cut.h"
 #include "retract/apply.h"
 #include "retract/dependents.h"
 #include "retract/holes.h"
@@ -251,6 +252,24 @@ retract_each_table(RetractionPlan *plan, const Reorg *reorg)
 	return disturbed;
 }
 
+static void
+lower_cuts(const RetractionPlan *plan, const Reorg *reorg)
+{
+	Doubts doubts = {0};
+	ListCell *cell;
+
+	if (reorg != NULL)
+		doubt_above(&doubts, NULL, reorg->fork_height);
+	foreach (cell, plan->targets)
+	{
+		const Target *target = lfirst(cell);
+
+		if (target->rewind_from != NO_REWIND)
+			doubt_above(&doubts, target->guard, target->rewind_from - 1);
+	}
+	cuts_lower(plan->chain, doubts, reorg ? "a reorg" : "a rewind");
+}
+
 /* Carry out a plan. "reorg" is NULL for a repair. */
 void
 apply_plan(RetractionPlan *plan, const Reorg *reorg)
@@ -297,4 +316,5 @@ apply_plan(RetractionPlan *plan, const Reorg *reorg)
 			capture_open_batch(loader->id, NO_BATCH, false);
 		}
 	}
+	lower_cuts(plan, reorg);
 }

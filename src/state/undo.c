@@ -16,6 +16,7 @@
 
 #include "base/identity.h"
 #include "base/result.h"
+#include "catalog/cut.h"
 #include "catalog/loader.h"
 #include "image/image.h"
 #include "state/capture.h"
@@ -117,12 +118,11 @@ return_batch(Reader *reader, RowDecoder *decoder, const Guard *guard, int64 batc
 }
 
 static Int64List
-unreleased_batches(const Guard *guard)
+batches_above(const Guard *guard, int64 height)
 {
-	Loader loader = {.chain = guard->chain, .id = guard->loader_id};
+	Loader loader = {.chain = guard->chain, .id = guard->loader_id, .target = height + 1};
 	Int64List batches = {0};
 
-	loader.target = chain_released(guard->chain, tip_height(guard->chain)) + 1;
 	batches_above_target(&loader, &batches);
 	return batches;
 }
@@ -130,8 +130,9 @@ unreleased_batches(const Guard *guard)
 SQL_FUNCTION(reorg_guard_undo_images);
 
 /*
- * reorg_guard.undo_images(NULL::tbl, guard_id, batch_ids). With NULL it reads the
- * batches that are not released yet, which readers of the view may do too.
+ * reorg_guard.undo_images(NULL::tbl, guard_id, batch_ids [, cut_id]). With NULL it reads
+ * the batches that are not released yet, or above the cut, which readers of that view may
+ * too.
  */
 Datum
 reorg_guard_undo_images(PG_FUNCTION_ARGS)
@@ -139,13 +140,25 @@ reorg_guard_undo_images(PG_FUNCTION_ARGS)
 	Reader reader = {0};
 	RowDecoder *decoder;
 	Int64List batches;
+	Oid view = InvalidOid;
 	Guard *guard;
 
 	require_arg(fcinfo, 1, "guard_id");
 	guard = guard_by_id(PG_GETARG_INT64(1), GetActiveSnapshot());
-	decoder = decoder_create(fcinfo, guard, PG_ARGISNULL(2) ? guard->view : InvalidOid);
-	batches =
-		PG_ARGISNULL(2) ? unreleased_batches(guard) : int64s_from_array(PG_GETARG_DATUM(2));
+	if (!PG_ARGISNULL(2))
+		batches = int64s_from_array(PG_GETARG_DATUM(2));
+	else if (PG_NARGS() > 3 && !PG_ARGISNULL(3))
+	{
+		view = cut_view(PG_GETARG_INT64(3), guard);
+		batches = batches_above(guard, cut_height(PG_GETARG_INT64(3), GetActiveSnapshot()));
+	}
+	else
+	{
+		view = guard->view;
+		batches =
+			batches_above(guard, chain_released(guard->chain, tip_height(guard->chain)));
+	}
+	decoder = decoder_create(fcinfo, guard, view);
 	reader.result = result_begin(fcinfo);
 	reader.row_type = decoder_row_type(decoder);
 

@@ -1,6 +1,6 @@
 /*
  * main.c
- *	  The background worker's main loop: follow nodes, sweep and prune.
+ *	  The background worker's main loop: follow nodes, and do the upkeep.
  *
  * Exiting with 0 ends the worker for good; after anything else the postmaster
  * starts it again. It never waits for the network inside a transaction.
@@ -27,6 +27,7 @@
 #include "node/http.h"
 #include "worker/main.h"
 #include "worker/maintain.h"
+#include "worker/raise_cuts.h"
 
 /* DROP DATABASE waits five seconds for us to notice it. */
 #define LONGEST_SLEEP_MS 1000
@@ -112,10 +113,14 @@ exit_if_unwanted(void)
 }
 
 static void
-follow_between_steps(void)
+work_between_steps(void)
 {
+	MemoryContext caller = CurrentMemoryContext;
+
 	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
 	followers_work();
+	(void) raise_cuts();
 	begin_transaction();
 }
 
@@ -148,7 +153,8 @@ run_pass(MemoryContext context)
 	if (!must_wait_for_update())
 	{
 		followers_reload();
-		maintain(follow_between_steps);
+		cuts_may_have_changed();
+		maintain(work_between_steps);
 	}
 	CommitTransactionCommand();
 	last_pass = GetCurrentTimestamp();
@@ -165,6 +171,7 @@ static void
 work(MemoryContext context)
 {
 	TimestampTz next_poll;
+	TimestampTz next_look;
 
 	CHECK_FOR_INTERRUPTS();
 	if (ConfigReloadPending)
@@ -178,12 +185,13 @@ work(MemoryContext context)
 	if (GetCurrentTimestamp() >= next_pass())
 		run_pass(context);
 	next_poll = followers_work();
+	next_look = raise_cuts();
 
 	pgstat_report_activity(STATE_IDLE, NULL);
 	pgstat_report_stat(false);
 	http_wait(Min(LONGEST_SLEEP_MS,
-				  TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
-												  Min(next_poll, next_pass()))));
+				  TimestampDifferenceMilliseconds(
+					  GetCurrentTimestamp(), Min(Min(next_poll, next_look), next_pass()))));
 }
 
 static void

@@ -2,52 +2,69 @@
  * maintain.c
  *	  One pass of upkeep over every chain, for the worker and the job.
  *
- * A pass sweeps and then prunes each chain, in steps that each hold the chain's
- * lock briefly. One chain's failure does not stop the others.
+ * A pass sweeps each chain, prunes it and settles its cuts, in steps that each
+ * hold the chain's lock briefly. One chain's failure does not stop the others.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "executor/spi.h"
-#include "miscadmin.h"
-#include "utils/guc.h"
-#include "utils/memutils.h"
-#include "utils/snapmgr.h"
-
 #include "base/attempt.h"
 #include "base/identity.h"
 #include "base/query.h"
 #include "base/version.h"
+#include "catalog/cut.h"
 #include "catalog/worker_state.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
 #include "retract/sweep.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
 #include "worker/maintain.h"
 
 /* Loaders queue behind the chain's lock while we wait for a table's. */
 #define TABLE_LOCK_TIMEOUT "1s"
 
+typedef enum Stage
+{
+	SWEEPING,
+	PRUNING,
+	SETTLING,
+	DONE
+} Stage;
+
 typedef struct Step
 {
 	int64 chain_id;
 	bool first;
-	bool pruning;
-	bool done;
+	Stage stage;
 } Step;
 
 static void
 take_step(void *arg)
 {
 	Step *step = arg;
-	Chain *chain = chain_lock_by_id(step->chain_id);
+	Chain *chain = step->stage == SETTLING ? chain_by_id(step->chain_id, LATEST)
+										   : chain_lock_by_id(step->chain_id);
 	int guc_level = NewGUCNestLevel();
 
 	set_local("lock_timeout", TABLE_LOCK_TIMEOUT);
 	if (chain == NULL)
-		step->done = true;
-	else if (!step->pruning)
-		step->pruning = !sweep_step(chain, step->first);
+		step->stage = DONE;
+	else if (step->stage == SWEEPING)
+		step->stage = sweep_step(chain, step->first) ? SWEEPING : PRUNING;
+	else if (step->stage == PRUNING)
+		step->stage = private_int64("SELECT reorg_guard.prune($1)",
+									SQL_ARGS(int64_arg(chain->id))) > 0
+						  ? PRUNING
+						  : SETTLING;
 	else
-		step->done = private_int64("SELECT reorg_guard.prune($1)",
-								   SQL_ARGS(int64_arg(chain->id))) == 0;
+	{
+		if (chain_has_cuts(chain))
+			private_run("SELECT reorg_guard.settle_cuts($1, 'pass')",
+						SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
+		step->stage = DONE;
+	}
 	step->first = false;
 	AtEOXact_GUC(false, guc_level);
 }
@@ -71,7 +88,7 @@ maintain(void (*between_steps)(void))
 		Chain *chain = lfirst(cell);
 		Step step = {.chain_id = chain->id, .first = true};
 
-		while (!step.done)
+		while (step.stage != DONE)
 		{
 			ErrorData *error;
 
@@ -89,8 +106,10 @@ maintain(void (*between_steps)(void))
 				ereport(WARNING,
 						(errcode(error->sqlerrcode), errmsg_internal("%s", last_error)));
 			}
-			step.done |= error != NULL;
+			if (error != NULL)
+				step.stage = DONE;
 			MemoryContextReset(step_context);
+			MemoryContextSwitchTo(step_context);
 			between_steps();
 			MemoryContextSwitchTo(pass_context);
 		}

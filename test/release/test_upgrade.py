@@ -77,7 +77,7 @@ def catalog(db):
 
 
 def fill(db):
-    sample.fill(db)
+    sample.fill(db, cuts=False)
     db(ADDITIONS)
 
 

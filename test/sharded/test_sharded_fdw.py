@@ -172,3 +172,18 @@ def test_a_shard_of_older_heights_is_not_needed(db, shards, loader):
 def test_agrees_with_a_local_copy(db, shards, retraction, hash_type, linked):
     create_sharded(db, shards, hash_type=hash_type)
     check_against_mirror(db, "transfers", retraction, hash_type, linked)
+
+
+@pytest.mark.parametrize("loader", [None, "main"])
+def test_a_cut_sends_its_height_to_the_shards(db, shards, loader):
+    create_sharded(db, shards, loader=loader)
+    db("SELECT reorg_add_cut('c', 'k', '{transfers}')")
+    load_blocks(db, "transfers", "a", 1, 5)
+    if loader:
+        db("SELECT reorg_advance('c', 'main', 1, 5, hash) FROM reorg_blocks WHERE height = 5")
+    assert db.value("SELECT height FROM reorg_settle()") == 4
+    read = "SELECT max(block_number) FROM transfers_k"
+    assert db.value(read) == 4
+    assert all("block_number <=" in statement
+               for statements in statements_during(shards, lambda: db(read))
+               for statement in statements)

@@ -64,6 +64,16 @@ ALTER TABLE transfers ADD COLUMN token text DEFAULT 'native';
 SELECT reorg_refresh_view(tbl) FROM unnest('{transfers, balances, logs}'::regclass[]) tbl;
 """
 
+# Nothing here is in release 1.0. The dropped view is damage to be kept.
+CUTS = """
+SELECT reorg_add_cut('c', 'paid', '{transfers, balances, logs, traces}', lag => 3);
+SELECT reorg_add_cut('c', 'odd one', ARRAY['"Odd Schema"."Shared"']::regclass[], pace => 'blocks');
+SELECT reorg_settle();
+CREATE TABLE viewless (height int PRIMARY KEY);
+SELECT reorg_guard_table('viewless', 'stuck');
+DROP VIEW viewless_final;
+"""
+
 SHARED = '"Odd Schema"."Shared"'
 
 REPORTS = ["reorg_status", "reorg_events", "reorg_blocks", "reorg_tables", "reorg_loaders",
@@ -71,7 +81,8 @@ REPORTS = ["reorg_status", "reorg_events", "reorg_blocks", "reorg_tables", "reor
 
 # These describe the running server, not the data.
 WORKER_COLUMNS = ["worker_pid", "last_pass"]
-TIME_COLUMNS = ["seen_at", "detected_at", "head_moved_at", "advanced_at"]
+TIME_COLUMNS = ["seen_at", "detected_at", "head_moved_at", "advanced_at", "moved_at",
+                "ticket"]
 
 
 def create_roles(db):
@@ -117,7 +128,7 @@ def _fill_other_chains(db):
     db.record(3, "b3", "a2", chain="stuck")
 
 
-def fill(db):
+def fill(db, cuts=True):
     """Among the results are deletes still pending on chain lazy: run no worker here."""
     create_roles(db)
     db(CHAINS)
@@ -126,6 +137,8 @@ def fill(db):
         _fill_main_chain(indexer)
         _fill_other_chains(indexer)
         indexer(ALTERATIONS)
+        if cuts:
+            indexer(CUTS)
 
 
 def _rows(db, source, left_out=()):
@@ -137,10 +150,14 @@ def snapshot(db, times=True):
     """All that a user can see. Leave out times to compare databases filled separately."""
     left_out = WORKER_COLUMNS + ([] if times else TIME_COLUMNS)
     sources = list(REPORTS)
-    for table, view, chain in db("SELECT tbl::text, view::text, chain FROM reorg_tables"):
+    for table, view, chain in db("SELECT tbl::text, view::text, chain FROM reorg_tables"
+                                 " WHERE view IS NOT NULL"):
         sources += [table, view, f"reorg_retracted(NULL::{table}, chain => '{chain}')"]
         if chain == "c":
             sources.append(f"reorg_as_of(NULL::{table}, 'b10', 'c')")
+    if db.value("SELECT to_regclass('logs_paid')"):
+        sources += ["reorg_cuts", "transfers_paid", "balances_paid", "logs_paid", "traces_paid",
+                    '"Odd Schema"."Shared_odd one"']
     seen = {source: _rows(db, source, left_out) for source in sources}
     return seen | {"rights": _rights(db)}
 

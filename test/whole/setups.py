@@ -39,3 +39,25 @@ def heights(db, source="t"):
 def missing(db, table="t"):
     return db.column("SELECT generate_series(from_height, to_height) FROM reorg_missing()"
                      " WHERE tbl = %s::regclass", table)
+
+
+def add_owned_table(db, name="t", loader="l"):
+    db("SELECT reorg_add_loader('c', %s, 1)", loader)
+    add_table(db, name, loader=loader)
+
+
+def add_cut(db, *tables, name="k", settings=""):
+    db(f"SELECT reorg_add_cut('c', %s, %s::regclass[]{settings and ', ' + settings})",
+       name, list(tables or ["t"]))
+
+
+def cut(db, name="k"):
+    return db.one("SELECT * FROM reorg_cuts WHERE cut = %s", name)
+
+
+def settle(db, name="k"):
+    return db.value("SELECT height FROM reorg_settle() WHERE cut = %s", name)
+
+
+def upto(height):
+    return list(range(1, height + 1))

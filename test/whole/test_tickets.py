@@ -73,7 +73,8 @@ def test_bad_input_changes_nothing(db, replaced):
                            ("22004", "confirm('t', 3, 5, NULL)"),
                            ("22023", f"confirm('t', 5, 3, {given})"),
                            ("55000", f"confirm('owned', 3, 5, {given})"),
-                           ("55000", "clear('{t, owned}', 1, 5)"), ("42704", "clear('{t, u}', 1, 5)"),
+                           ("55000", "clear('{t, owned}', 1, 5)"),
+                           ("42704", "clear('{t, u}', 1, 5)"),
                            ("22004", "clear('{t}', 1, NULL)"), ("22023", "clear('{}', 1, 5)")]:
         with fails_with(sqlstate):
             db(f"SELECT reorg_{call}")
@@ -102,7 +103,7 @@ def test_clearing_archives_a_range_and_what_refers_to_it(db):
     for table in "t", "child":
         assert heights(db, table) == [1, 4, 5] and missing(db, table) == [2, 3]
         assert heights(db, f"reorg_retracted(NULL::{table})") == [2, 3]
-        assert db.one("SELECT sum(corrected), sum(discarded) AS n FROM reorg_row_counts()") == (0, 0)
+        assert db.value("SELECT sum(corrected + discarded) FROM reorg_row_counts()") == 0
     load(db, "a", 2, 3)
     assert missing(db) == [2, 3]
     assert confirm(db, 2, 3, given) == 2 and missing(db) == []

@@ -1,0 +1,97 @@
+
+-- A cut's stored height, and lowering it. The writers hold the chain's lock.
+-- whole/settle.sql raises it.
+
+CREATE OR REPLACE FUNCTION reorg_guard.cut_guards(cut_id bigint)
+RETURNS SETOF reorg_guard.guard LANGUAGE sql STABLE AS $$
+    SELECT g.* FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id
+    WHERE t.cut_id = $1 ORDER BY g.id
+$$;
+
+-- As one of its tables, or as its pace.
+CREATE OR REPLACE FUNCTION reorg_guard.cuts_using(guard_id bigint)
+RETURNS SETOF reorg_guard.cut LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.cut
+    WHERE pace_id = $1 OR id IN (SELECT cut_id FROM reorg_guard.cut_table WHERE guard_id = $1)
+    ORDER BY id
+$$;
+
+-- State tables can be read only as of a batch's end that their undo logs reach. This gives the
+-- highest such height up to the one wanted, or -1.
+CREATE OR REPLACE FUNCTION reorg_guard.at_batch_end(cut_id bigint, wanted bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    state record;
+    reached bigint;
+BEGIN
+    SELECT min(loader_id) AS loader_id, max(undo_height) - 1 AS lowest INTO state
+    FROM reorg_guard.cut_guards(cut_id) WHERE kind = 's';
+    IF state.loader_id IS NULL THEN
+        RETURN wanted;
+    END IF;
+
+    SELECT coalesce(min(b.from_height), (SELECT position FROM reorg_guard.loader_position
+                                         WHERE id = state.loader_id)) - 1
+    INTO reached FROM reorg_guard.batch b
+    WHERE b.loader_id = state.loader_id AND NOT b.undone AND b.to_height > wanted
+    HAVING bool_and(b.logged) IS NOT FALSE;
+    RETURN CASE WHEN reached BETWEEN state.lowest AND wanted THEN reached ELSE -1 END;
+END $$;
+
+-- Falls in one transaction are one setback, since nobody can see between them.
+CREATE OR REPLACE FUNCTION reorg_guard.move_cut(k reorg_guard.cut, new_height bigint, why text)
+RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    falls boolean := new_height < k.height;
+BEGIN
+    IF new_height = k.height THEN
+        UPDATE reorg_guard.cut SET held_by = why, revision = revision + 1 WHERE id = k.id;
+        RETURN;
+    END IF;
+    UPDATE reorg_guard.cut
+    SET height = new_height, hash = reorg_guard.hash_at(chain_id, new_height), held_by = why,
+        moved_at = clock_timestamp(), revision = revision + 1,
+        setbacks = setbacks + (falls AND fell_in IS DISTINCT FROM pg_current_xact_id())::int,
+        fell_in = CASE WHEN falls THEN pg_current_xact_id() END
+    WHERE id = k.id;
+    PERFORM pg_notify('reorg_guard_cut', jsonb_build_object(
+        'chain', c.name, 'cut', k.name, 'height', nullif(new_height, -1), 'setback', falls)::text)
+    FROM reorg_guard.chain c WHERE c.id = k.chain_id;
+END $$;
+
+-- What each of these guards shows above its height is in question. A NULL guard stands for all.
+-- A cut that is low enough gets a new revision all the same: a rise may be under way.
+CREATE OR REPLACE FUNCTION reorg_guard.lower_cuts(chain_id bigint, guard_ids bigint[],
+    heights bigint[], why text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    touched record;
+BEGIN
+    FOR touched IN
+        SELECT k, min(doubted.height) AS height
+        FROM reorg_guard.cut k, unnest(guard_ids, heights) doubted (guard_id, height)
+        WHERE k.chain_id = $1 AND (doubted.guard_id IS NULL OR EXISTS (
+            SELECT FROM reorg_guard.cut_table t
+            WHERE (t.guard_id, t.cut_id) = (doubted.guard_id, k.id)))
+        GROUP BY k.id ORDER BY k.id
+    LOOP
+        IF touched.height < (touched.k).height THEN
+            PERFORM reorg_guard.move_cut(
+                touched.k, reorg_guard.at_batch_end((touched.k).id, touched.height), why);
+        ELSE
+            PERFORM reorg_guard.move_cut(touched.k, (touched.k).height, (touched.k).held_by);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE VIEW @extschema@.reorg_cuts AS
+    SELECT c.name AS chain, k.name AS cut,
+           ARRAY(SELECT g.tbl FROM reorg_guard.cut_table t
+                 JOIN reorg_guard.guard g ON g.id = t.guard_id
+                 WHERE t.cut_id = k.id ORDER BY g.id) AS tables,
+           nullif(k.height, -1) AS height, k.hash, k.moved_at, k.setbacks, k.held_by,
+           k.lag, k.release_on, k.delay,
+           (SELECT tbl FROM reorg_guard.guard WHERE id = k.pace_id AND active) AS pace
+    FROM reorg_guard.cut k JOIN reorg_guard.chain c ON c.id = k.chain_id;
+COMMENT ON VIEW @extschema@.reorg_cuts IS 'each cut, its height, and what holds it there';

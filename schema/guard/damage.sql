@@ -1,0 +1,91 @@
+
+-- The ways in which DDL can keep a guard from doing its job.
+
+-- The statement that guards a table as this guard did.
+CREATE OR REPLACE FUNCTION reorg_guard.guarding_sql(g reorg_guard.guard, tbl regclass)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('SELECT %s(%L, %L%s);',
+                  CASE g.kind WHEN 'r' THEN 'reorg_guard_table' WHEN 'h' THEN 'reorg_track_headers'
+                              ELSE 'reorg_guard_state_table' END,
+                  tbl, reorg_guard.chain_name(g.chain_id),
+                  string_agg(format(', %s => %L', key, value), ''))
+    FROM json_each_text(json_build_object(
+        'loader', (SELECT name FROM reorg_guard.loader WHERE id = g.loader_id),
+        'height_column', g.height_column, 'hash_column', g.hash_column,
+        'parent_column', g.parent_column, 'work_column', g.work_column,
+        'time_column', g.time_column, 'chain_column', g.chain_column, 'chain_value', g.chain_value,
+        'restore', nullif(g.restore, false), 'undo_blocks', g.undo_blocks,
+        'view_name', nullif(g.view_name,
+                            (SELECT relname || '_final' FROM pg_class WHERE oid = tbl))))
+    WHERE value IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.name_damage(g reorg_guard.guard)
+RETURNS SETOF reorg_guard.trouble LANGUAGE sql STABLE AS $$
+    SELECT bearer::text, 'name_taken', NULL::timestamptz,
+           format('%s has the name of a guarded table that %s, and is not guarded. Run %s If it '
+                  'is another table altogether, call reorg_unguard_table(%1$L).', bearer,
+                  CASE WHEN g.active THEN format('is now %s', g.tbl) ELSE 'was dropped' END, fix),
+           fix
+    FROM reorg_guard.taken_name, LATERAL (SELECT CASE
+        WHEN g.active THEN format('SELECT reorg_move_guard(%L, %L);', g.tbl, bearer)
+        ELSE reorg_guard.guarding_sql(g, bearer) END) mending (fix)
+    WHERE guard_id = g.id
+$$;
+
+-- Reads only the catalogs. A guard whose table was dropped can have only its name taken.
+CREATE OR REPLACE FUNCTION reorg_guard.damage_to(g reorg_guard.guard)
+RETURNS SETOF reorg_guard.trouble
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    refresh text := format('SELECT reorg_refresh_view(%L);', g.tbl);
+BEGIN
+    RETURN QUERY SELECT * FROM reorg_guard.name_damage(g);
+    IF NOT g.active THEN
+        RETURN;
+    END IF;
+
+    RETURN QUERY
+        SELECT g.tbl::text, CASE WHEN view IS NULL THEN 'view_dropped' ELSE 'view_replaced' END,
+               NULL::timestamptz,
+               format('The view %I of %s %s. Run %s', view_name, g.tbl,
+                      CASE WHEN view IS NULL THEN 'was dropped' ELSE 'has another query' END,
+                      refresh),
+               refresh
+        FROM reorg_guard.generated_view
+        WHERE guard_id = g.id AND (view IS NULL OR NOT reorg_guard.view_reads(view, g.tbl));
+    IF g.kind <> 'r' THEN
+        RETURN QUERY
+            SELECT g.tbl::text, 'trigger_off', NULL::timestamptz,
+                   format('Trigger %I on %s is %s, so %s. Run %s', t.name, t.member,
+                          CASE WHEN t.disabled THEN 'disabled' ELSE 'gone' END,
+                          CASE g.kind WHEN 'h' THEN 'its headers are not recorded'
+                                      ELSE 'its changes cannot be undone' END, refresh),
+                   refresh
+            FROM reorg_guard.failed_triggers(g) t LIMIT 1;
+    END IF;
+END $$;
+
+-- Keep the time at which each kind of damage began. A restore makes triggers last, so one that
+-- is absent counts only if we saw it dropped.
+CREATE OR REPLACE FUNCTION reorg_guard.note_damage(g reorg_guard.guard,
+    after_drop boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    problems text[] := ARRAY(SELECT DISTINCT problem FROM reorg_guard.damage_to(g));
+    mended reorg_guard.damage;
+BEGIN
+    INSERT INTO reorg_guard.damage SELECT g.id, problem, now() FROM unnest(problems) problem
+    WHERE problem <> 'trigger_off' OR after_drop
+       OR EXISTS (SELECT FROM reorg_guard.failed_triggers(g) WHERE disabled)
+    ON CONFLICT DO NOTHING;
+
+    FOR mended IN DELETE FROM reorg_guard.damage
+                  WHERE guard_id = g.id AND problem <> ALL (problems) RETURNING *
+    LOOP
+        -- These batches may have written what the undo log lacks, so a reorg of them must halt.
+        UPDATE reorg_guard.batch SET logged = false
+        WHERE mended.problem = 'trigger_off' AND g.kind = 's' AND loader_id = g.loader_id
+          AND advanced_at >= mended.since AND NOT undone;
+    END LOOP;
+END $$;

@@ -1,0 +1,177 @@
+
+-- Working out how high a cut can be, and moving it there.
+
+CREATE OR REPLACE FUNCTION reorg_guard.lower_bound(INOUT bound reorg_guard.bound, height bigint,
+    why text)
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN height < bound.height THEN ROW(height, why)::reorg_guard.bound ELSE bound END;
+
+-- The lag and the mark.
+CREATE OR REPLACE FUNCTION reorg_guard.release_bound(k reorg_guard.cut, c reorg_guard.chain)
+RETURNS reorg_guard.bound
+LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.lower_bound(
+        (reorg_guard.tip_height(c.id) - coalesce(k.lag, c.lag), 'the lag'),
+        CASE mark WHEN 'safe' THEN greatest(c.safe_height, c.finalized_height)
+                  WHEN 'finalized' THEN c.finalized_height END,
+        format('the %s mark', mark))
+    FROM coalesce(k.release_on, c.release_on) mark
+$$;
+
+-- One below the first block above the cut that is too young, or NULL if none up to "top" is. The
+-- rows of a gap are as young as the header above it.
+CREATE OR REPLACE FUNCTION reorg_guard.delay_bound(k reorg_guard.cut, top bigint)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN h.parent_height IS NOT NULL THEN h.height - 1
+                ELSE (SELECT coalesce(max(height), -1) FROM reorg_guard.header
+                      WHERE chain_id = k.chain_id AND status = 'c' AND height < h.height) END
+    FROM reorg_guard.header h
+    WHERE h.chain_id = k.chain_id AND h.status = 'c' AND h.height > k.height
+      AND h.height <= (SELECT min(height) FROM reorg_guard.header
+                       WHERE chain_id = k.chain_id AND status = 'c' AND height >= top)
+      AND h.seen_at > clock_timestamp() - k.delay
+    ORDER BY h.height LIMIT 1
+$$;
+
+-- How far its loaders have come. With no name, one is taken to have passed every height below
+-- its highest right row, and at least those up to "vouched".
+CREATE OR REPLACE FUNCTION reorg_guard.loader_bound(k reorg_guard.cut, vouched bigint)
+RETURNS reorg_guard.bound
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    bound reorg_guard.bound := (reorg_guard.max_height(), NULL);
+    g reorg_guard.guard;
+BEGIN
+    -- A loader that has loaded nothing makes nothing whole.
+    bound := coalesce((
+        SELECT ROW(reached, format('loader %s', l.name))::reorg_guard.bound
+        FROM reorg_guard.cut_guards(k.id) o
+        JOIN reorg_guard.loader_position l ON l.id = o.loader_id,
+        least(l.position - 1, CASE WHEN l.position <= l.first_height THEN k.height END) reached
+        ORDER BY reached LIMIT 1), bound);
+    FOR g IN SELECT * FROM reorg_guard.guard WHERE id IN (
+        SELECT coalesce((SELECT id FROM reorg_guard.guard WHERE id = k.pace_id AND active), o.id)
+        FROM reorg_guard.cut_guards(k.id) o WHERE o.loader_id IS NULL) ORDER BY id
+    LOOP
+        bound := reorg_guard.lower_bound(bound, coalesce(reorg_guard.highest_right_row(
+            g, vouched + 2, reorg_guard.tip_height(k.chain_id)) - 1, vouched),
+            format('the pace of %s', g.tbl));
+    END LOOP;
+    RETURN bound;
+END $$;
+
+-- One below the first height that a table lacks, or has wrong. What is above "vouched" and not yet
+-- verified must be read to know that. If it is much, and the caller cannot wait, the sweep will.
+CREATE OR REPLACE FUNCTION reorg_guard.hole_bound(k reorg_guard.cut, vouched bigint,
+    patient boolean) RETURNS reorg_guard.bound
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    long_read constant int := 10000;
+    bound reorg_guard.bound := (reorg_guard.max_height(), NULL);
+    g reorg_guard.guard;
+    known bigint;
+    probe_from bigint;
+BEGIN
+    FOR g IN SELECT * FROM reorg_guard.cut_guards(k.id) LOOP
+        known := greatest(vouched, g.verified_height);
+        probe_from := vouched + 1;
+        IF NOT patient AND g.hash_column IS NOT NULL
+           AND reorg_guard.first_height_to_probe(g) - known > long_read THEN
+            bound := reorg_guard.lower_bound(bound, known, format('the sweep of %s', g.tbl));
+            probe_from := reorg_guard.max_height();
+        END IF;
+        bound := reorg_guard.lower_bound(bound, CASE
+            WHEN g.loader_id IS NULL
+            THEN (SELECT min(lower(heights)) FROM reorg_guard.missing_heights(g, probe_from))
+            ELSE least(reorg_guard.lost_from(g), reorg_guard.wrong_from(g, probe_from)) END - 1,
+            format('missing rows in %s', g.tbl));
+    END LOOP;
+    RETURN bound;
+END $$;
+
+-- Why it may not rise at all, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.why_frozen(k reorg_guard.cut, c reorg_guard.chain)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN c.halted_key IS NOT NULL THEN 'a halted branch'
+                WHEN c.waiting THEN 'a waiting header'
+                WHEN NOT EXISTS (SELECT FROM reorg_guard.cut_guards(k.id)) THEN 'having no table'
+                ELSE (SELECT format('the broken guard of %s', g.tbl)
+                      FROM reorg_guard.cut_guards(k.id) g, reorg_guard.damage_to(g) LIMIT 1) END
+$$;
+
+-- Where a cut belongs, by one snapshot. Its tables are known to be loaded up to "vouched". Release
+-- only holds it back; a loader or a hole can lower it. A "quick" look is only for a rise.
+CREATE OR REPLACE FUNCTION reorg_guard.plan_cut(k reorg_guard.cut, vouched bigint, manner text)
+RETURNS reorg_guard.bound
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = k.chain_id;
+    frozen text := reorg_guard.why_frozen(k, c);
+    bound reorg_guard.bound := reorg_guard.release_bound(k, c);
+    other reorg_guard.bound := reorg_guard.loader_bound(k, vouched);
+BEGIN
+    IF frozen IS NOT NULL THEN
+        bound := (k.height, frozen);
+    ELSIF k.delay IS NOT NULL AND least(bound.height, other.height) > k.height THEN
+        bound := reorg_guard.lower_bound(
+            bound, reorg_guard.delay_bound(k, least(bound.height, other.height)), 'the delay');
+    END IF;
+    bound.height := greatest(bound.height, k.height);
+    bound := reorg_guard.lower_bound(bound, other.height, other.why);
+
+    IF manner <> 'quick' OR bound.height > k.height THEN
+        other := reorg_guard.hole_bound(k, vouched, patient => manner = 'thorough');
+        bound := reorg_guard.lower_bound(bound, other.height, other.why);
+    END IF;
+    RETURN reorg_guard.lower_bound(bound, reorg_guard.at_batch_end(k.id, bound.height),
+                                   'the batches of its state tables');
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.try_plan_cut(k reorg_guard.cut, manner text)
+RETURNS reorg_guard.bound
+LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN reorg_guard.plan_cut(k, k.height, manner);
+EXCEPTION WHEN OTHERS THEN
+    RETURN ROW(k.height, 'a table that cannot be read: ' || SQLERRM)::reorg_guard.bound;
+END $$;
+
+-- Planning reads tables, so it is done without the chain's lock. Whatever could make the plan
+-- wrong has raised the cut's revision by the time that we get it.
+CREATE OR REPLACE FUNCTION reorg_guard.settle_cuts(chain_id bigint, manner text)
+RETURNS void LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    plans record;
+    k reorg_guard.cut;
+    planned reorg_guard.bound;
+BEGIN
+    FOR plans IN WITH all_first AS MATERIALIZED (
+                     SELECT o AS k, reorg_guard.try_plan_cut(o, manner) AS bound
+                     FROM reorg_guard.cut o WHERE o.chain_id = $1)
+                 SELECT * FROM all_first a ORDER BY (a.k).id
+    LOOP
+        planned := plans.bound;
+        CONTINUE WHEN (planned.height, planned.why) = ((plans.k).height, (plans.k).held_by);
+        PERFORM reorg_guard.lock_chain(reorg_guard.chain_name(chain_id));
+        k := o FROM reorg_guard.cut o WHERE o.id = (plans.k).id;
+        CONTINUE WHEN k.id IS NULL;
+        IF k.revision <> (plans.k).revision
+           OR (SELECT waiting FROM reorg_guard.chain WHERE id = $1) THEN
+            planned := reorg_guard.try_plan_cut(k, manner);
+        END IF;
+        PERFORM reorg_guard.move_cut(k, planned.height, planned.why);
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_settle(chain text DEFAULT NULL)
+RETURNS SETOF @extschema@.reorg_settlement
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    PERFORM reorg_guard.check_chain(chain);
+    PERFORM reorg_guard.settle_cuts(id, 'thorough')
+    FROM (SELECT id FROM reorg_guard.chain WHERE name = coalesce($1, name) ORDER BY name) chains;
+    RETURN QUERY
+        SELECT k.chain::text COLLATE "default", k.cut::text COLLATE "default", k.height
+        FROM @extschema@.reorg_cuts k WHERE k.chain = coalesce($1, k.chain) ORDER BY k.chain, k.cut;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_settle IS 'move cuts now, and return their heights';
