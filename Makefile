@@ -16,6 +16,7 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix retract/,foreign_keys undo holes archive) \
 	$(addprefix whole/,tickets missing repair settle cuts move) \
 	$(addprefix upkeep/,sweep prune schedule) \
+	$(addprefix health/,sources upkeep lineage tables health) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)

@@ -27,12 +27,28 @@ groups:
           summary: Chain {{ $labels.chain }} has deletes that are pending or failing
           description: The column reason of reorg_status says what to do.
 
+      - alert: ReorgBroken
+        expr: reorg_chain_in_state{state="broken"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Chain {{ $labels.chain }} has a guard that cannot do its job
+          description: The column reason of reorg_status says what to do.
+
       - alert: ReorgMissing
         expr: reorg_chain_in_state{state="missing"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Chain {{ $labels.chain }} has a table that may lack rows
+          description: The column reason of reorg_status says what to do.
+
+      - alert: ReorgOrphaned
+        expr: reorg_chain_in_state{state="orphaned"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Chain {{ $labels.chain }} shows rows of replaced blocks
           description: The column reason of reorg_status says what to do.
 
       - alert: ReorgBreached
@@ -48,10 +64,58 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Chain {{ $labels.chain }} is getting no headers
+          summary: Chain {{ $labels.chain }} is not being kept up to date
           description: The column reason of reorg_status says what to do.
 
-      # A chain shows only its first state, so another can hide a breach.
+      # A chain shows only its first state, so another can hide any of these.
+      - alert: ReorgLoaderStalled
+        expr: reorg_health_problems{problem=~"loader_stalled|header_table_stalled"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Loading has stopped for {{ $labels.subject }} on chain {{ $labels.chain }}
+          description: reorg_health() has the cause and the fix.
+
+      - alert: ReorgWorkerDown
+        expr: reorg_health_problems{problem=~"worker_stopped|worker_stuck"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker looks after chain {{ $labels.chain }}
+          description: reorg_health() has the cause and the fix.
+
+      - alert: ReorgJobDown
+        expr: reorg_health_problems{problem=~"job_failing|job_stopped"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The pg_cron job does not look after chain {{ $labels.chain }}
+          description: reorg_health() has the cause and the fix.
+
+      - alert: ReorgUpkeepFailing
+        expr: reorg_health_problems{problem="upkeep_failing"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Upkeep fails on chain {{ $labels.chain }}
+          description: reorg_health() has the cause and the fix.
+
+      - alert: ReorgNodeNotFollowed
+        expr: reorg_health_problems{problem="node_not_followed"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Chain {{ $labels.chain }} is not level with its node
+          description: reorg_health() has the cause and the fix.
+
+      - alert: ReorgCutSetback
+        expr: increase(reorg_cut_setbacks_total[15m]) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: Cut {{ $labels.cut }} of chain {{ $labels.chain }} took back rows that it had shown
+          description: Check what was built from it. reorg_cuts has its height.
+
       - alert: ReorgRowsCorrected
         expr: increase(reorg_table_corrected_rows_total[15m]) > 0 and on (instance, chain) reorg_lag_blocks > 0
         labels: {severity: warning}

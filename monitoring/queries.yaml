@@ -56,8 +56,27 @@ reorg_table:
     - discarded_rows_total: {usage: COUNTER, description: Rows retracted before their release}
 
 reorg_loader:
-  query: SELECT chain, loader, position FROM reorg_loaders
+  query: SELECT chain, loader, position, behind AS behind_blocks FROM reorg_loaders
   metrics:
     - chain: {usage: LABEL, description: The chain's name}
     - loader: {usage: LABEL, description: The loader's name}
     - position: {usage: GAUGE, description: The next height that it will load}
+    - behind_blocks: {usage: GAUGE, description: Recorded blocks that it has not loaded}
+
+reorg_cut:
+  query: SELECT chain, cut, height, setbacks AS setbacks_total FROM reorg_cuts
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - cut: {usage: LABEL, description: The cut's name}
+    - height: {usage: GAUGE, description: Highest height that its views show}
+    - setbacks_total: {usage: COUNTER, description: Times that it has fallen}
+
+reorg_health:
+  query: |
+    SELECT DISTINCT chain, subject, problem, state, 1 AS problems FROM reorg_health()
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - subject: {usage: LABEL, description: What has the problem}
+    - problem: {usage: LABEL, description: Its code}
+    - state: {usage: LABEL, description: The state that it causes}
+    - problems: {usage: GAUGE, description: 1 for each problem that holds now}

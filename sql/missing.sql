@@ -12,7 +12,7 @@ SELECT reorg_guard_table('events', 'by_height'), grow('by_height', 'a', 1, 5);
 CALL put('events', 'x@a3', 'y@a5');
 SELECT grow('by_height', 'b', 3, 5, 'a2');
 SELECT * FROM missing WHERE chain = 'by_height';
-SELECT state, reason FROM reorg_status WHERE chain = 'by_height';
+SELECT state, regexp_replace(reason, '\d{6,}', 'TICKET') FROM reorg_status WHERE chain = 'by_height';
 
 -- A height leaves the list when its rows arrive, a link skips it, or it is dismissed.
 CALL put('events', 'x@b3');

@@ -3,7 +3,7 @@
 
 CREATE OR REPLACE FUNCTION reorg_guard.follow(chain text, url text, protocol text,
     start_height bigint, poll interval, http_headers text[], cookie_file text, ca_file text,
-    timeout interval, batch_size int, use_finality boolean)
+    timeout interval, batch_size int, use_finality boolean, patience interval)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -32,16 +32,18 @@ BEGIN
                                 'from 10 ms to 1 hour'),
         reorg_guard.check_value(batch_size, 'batch_size', batch_size BETWEEN 1 AND 10000,
                                 'from 1 to 10000'),
+        reorg_guard.check_value(patience, 'patience', patience > '0', 'a positive interval'),
         reorg_guard.require(use_finality, 'use_finality');
 
     -- A new URL must serve the network that the old one did.
     DELETE FROM reorg_guard.follower f WHERE f.chain_id = followed RETURNING f.network INTO network;
     INSERT INTO reorg_guard.follower (chain_id, protocol, url, http_headers, cookie_file, ca_file,
                                       start_height, poll, timeout, batch_size, use_finality,
-                                      network)
+                                      network, patience)
     VALUES (followed, protocol, url, coalesce(http_headers, '{}'), cookie_file, ca_file,
             start_height, make_interval(secs => extract(epoch FROM poll)),
-            make_interval(secs => extract(epoch FROM timeout)), batch_size, use_finality, network);
+            make_interval(secs => extract(epoch FROM timeout)), batch_size, use_finality, network,
+            patience);
     PERFORM reorg_guard.wake_worker();
 
     IF (reorg_guard.worker_state(followed)).pid IS NULL THEN
@@ -53,7 +55,8 @@ END $$;
 CREATE OR REPLACE FUNCTION @extschema@.reorg_follow(chain text, url text,
     protocol text DEFAULT 'evm', start_height bigint DEFAULT NULL, poll interval DEFAULT '1 s',
     http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
-    timeout interval DEFAULT '10 s', batch_size int DEFAULT 100, use_finality boolean DEFAULT true)
+    timeout interval DEFAULT '10 s', batch_size int DEFAULT 100, use_finality boolean DEFAULT true,
+    patience interval DEFAULT '1 min')
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_follow IS
     'have the worker record a chain''s headers from a node''s JSON-RPC endpoint';

@@ -21,6 +21,21 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_add_loader IS
     'name a loader, whose position reorgs will move back';
 
+CREATE OR REPLACE FUNCTION @extschema@.reorg_alter_loader(chain text, loader text,
+    stale_after interval)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    altered bigint;
+BEGIN
+    PERFORM reorg_guard.check_value(stale_after, 'stale_after', stale_after > '0',
+                                    'a positive interval, or NULL for the chain''s')
+    WHERE stale_after IS NOT NULL;
+    altered := reorg_guard.lock_loader(chain, loader);
+    UPDATE reorg_guard.loader SET stale_after = $3 WHERE id = altered;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_alter_loader IS
+    'say how long a loader may be behind without advancing; NULL is the chain''s stale_after';
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_loader(chain text, loader text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -64,6 +79,6 @@ CREATE OR REPLACE VIEW @extschema@.reorg_loaders AS
     SELECT c.name AS chain, l.name AS loader, l.position, l.start_height,
            (SELECT greatest(max(h.height) + 1 - l.position, 0) FROM reorg_guard.header h
             WHERE h.chain_id = c.id AND h.status = 'c') AS behind,
-           l.advanced_at
+           l.advanced_at, l.stale_after
     FROM reorg_guard.loader_position l JOIN reorg_guard.chain c ON c.id = l.chain_id;
 COMMENT ON VIEW @extschema@.reorg_loaders IS 'each loader and the next height it will load';

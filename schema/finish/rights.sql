@@ -9,7 +9,7 @@ DECLARE
         reorg_dismiss, reorg_restore, reorg_guard_table, reorg_track_headers,
         reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view, reorg_confirm,
         reorg_evict, reorg_repairable, reorg_clear, reorg_add_cut, reorg_alter_cut,
-        reorg_drop_cut, reorg_settle, reorg_move_guard}';
+        reorg_drop_cut, reorg_settle, reorg_move_guard, reorg_alter_loader}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality}';
@@ -52,7 +52,7 @@ DECLARE
     open_to_all constant name[] := '{reorg_confirmations, reorg_depth_histogram, reorg_resume,
         reorg_check_table, reorg_missing, reorg_retracted, reorg_as_of, reorg_row_counts,
         reorg_lag_table, reorg_recommend_lag, reorg_audit, reorg_manifest, reorg_reconcile,
-        reorg_metrics, reorg_report}';
+        reorg_metrics, reorg_report, reorg_health}';
 
     -- Private, but called by views, triggers and the functions above with the user's
     -- rights. Each shows only what is public, or checks for SELECT on the table.
@@ -97,7 +97,7 @@ BEGIN
     LOOP
         PERFORM reorg_guard.revoke_defaults(member.oid);
         IF member.relkind <> 'v' THEN
-            PERFORM pg_extension_config_dump(member.oid, '');
+            PERFORM pg_extension_config_dump(member.oid, '') WHERE member.relname <> 'upkeep';
         ELSIF member.relnamespace <> 'reorg_guard'::regnamespace THEN
             EXECUTE format('GRANT SELECT ON %s TO PUBLIC', member.oid::regclass);
         END IF;

@@ -59,9 +59,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         UNION ALL
         SELECT * FROM reorg_guard.table_metrics()
         UNION ALL
-        SELECT 'reorg_loader_position', jsonb_build_object('chain', chain, 'loader', loader),
-               position
-        FROM @extschema@.reorg_loaders) metrics
+        SELECT m.name, jsonb_build_object('chain', chain, 'loader', loader), m.value
+        FROM @extschema@.reorg_loaders, LATERAL (VALUES
+            ('reorg_loader_position', position), ('reorg_loader_behind_blocks', behind)
+        ) m (name, value)
+        UNION ALL
+        SELECT m.name, jsonb_build_object('chain', chain, 'cut', cut), m.value
+        FROM @extschema@.reorg_cuts, LATERAL (VALUES
+            ('reorg_cut_height', height), ('reorg_cut_setbacks_total', setbacks)) m (name, value)
+        UNION ALL
+        SELECT 'reorg_health_problems', jsonb_build_object(
+                   'chain', chain, 'subject', subject, 'problem', problem, 'state', state), 1
+        FROM @extschema@.reorg_health() GROUP BY chain, subject, problem, state) metrics
     WHERE value IS NOT NULL
     ORDER BY name COLLATE "C", labels - 'le', (labels ->> 'le')::float8
 $$;

@@ -225,6 +225,8 @@ CREATE TABLE reorg_guard.loader (
     first_height bigint NOT NULL,       -- lowest height that its tables cover
     base_height  bigint NOT NULL,
     name         text COLLATE "C" NOT NULL,
+    added_at     timestamptz NOT NULL DEFAULT now(),
+    stale_after  interval,              -- NULL: the chain's
     UNIQUE (chain_id, name)
 );
 
@@ -285,6 +287,13 @@ CREATE TABLE reorg_guard.undo (
 ALTER TABLE reorg_guard.archive ALTER images SET STORAGE EXTERNAL;
 ALTER TABLE reorg_guard.undo ALTER images SET STORAGE EXTERNAL;
 
+-- The upkeep that has run in this database, and is expected to go on. A dump leaves it out.
+CREATE TABLE reorg_guard.upkeep (
+    kind    text PRIMARY KEY,           -- 'worker' or 'job'
+    seen_at timestamptz NOT NULL,       -- the worker's first pass, or the job's last
+    every   interval                    -- between the job's last two
+);
+
 -- Holds secrets. No view shows url or http_headers.
 CREATE TABLE reorg_guard.follower (
     chain_id     bigint PRIMARY KEY,
@@ -301,5 +310,6 @@ CREATE TABLE reorg_guard.follower (
     use_finality boolean NOT NULL,
     backfilled   boolean NOT NULL DEFAULT false,    -- lineage has reached start_height
     network      text,                              -- what the node said it serves
-    last_error   text
+    last_error   text,
+    patience     interval NOT NULL DEFAULT '1 min'
 );

@@ -88,3 +88,8 @@ CREATE TYPE reorg_guard.bound AS (height bigint, why text);
 
 CREATE TYPE @extschema@.reorg_settlement AS (chain text, cut text, height bigint);
 COMMENT ON TYPE @extschema@.reorg_settlement IS 'a row of reorg_settle()';
+
+CREATE TYPE @extschema@.reorg_problem AS (
+    chain text, subject text, problem text, state text, since timestamptz, detail text, fix text
+);
+COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';

@@ -205,3 +205,22 @@ CREATE TYPE reorg_guard.bound AS (height bigint, why text);
 
 CREATE TYPE @extschema@.reorg_settlement AS (chain text, cut text, height bigint);
 COMMENT ON TYPE @extschema@.reorg_settlement IS 'a row of reorg_settle()';
+
+CREATE TABLE reorg_guard.upkeep (
+    kind    text PRIMARY KEY,
+    seen_at timestamptz NOT NULL,
+    every   interval
+);
+
+CREATE TYPE @extschema@.reorg_problem AS (
+    chain text, subject text, problem text, state text, since timestamptz, detail text, fix text
+);
+COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';
+
+DROP VIEW reorg_guard.loader_position;
+ALTER TABLE reorg_guard.loader ADD added_at timestamptz NOT NULL DEFAULT now(),
+    ADD stale_after interval;
+ALTER TABLE reorg_guard.follower ADD patience interval NOT NULL DEFAULT '1 min';
+
+-- It gains an argument. finish/update.sql gives the new one this one's grants.
+DROP FUNCTION @extschema@.reorg_follow;

@@ -73,3 +73,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_unschedule IS
     'remove the pg_cron job, and say whether there was one';
+
+-- The worker's row never changes, so that an idle one writes nothing.
+CREATE OR REPLACE FUNCTION reorg_guard.note_upkeep(kind text) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO reorg_guard.upkeep AS u SELECT $1, now()
+    WHERE $1 = 'job' OR NOT EXISTS (SELECT FROM reorg_guard.upkeep WHERE kind = $1)
+    ON CONFLICT (kind) DO UPDATE SET seen_at = now(), every = now() - u.seen_at
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.job_is_overdue(u reorg_guard.upkeep)
+    RETURNS boolean LANGUAGE sql
+    RETURN u.kind = 'job' AND clock_timestamp() - u.seen_at > 2 * u.every + interval '1 min';

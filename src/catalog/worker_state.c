@@ -3,8 +3,7 @@
  *	  What a database's worker shares with its backends.
  *
  * Heartbeats are kept here and not in a table, so that an idle worker writes no
- * WAL. The few kilobytes come from the server's spare shared memory, which is why
- * no preloading is needed. If none is left, everything but the worker still works.
+ * WAL. If no shared memory is left, everything but the worker still works.
  */
 #include "postgres.h"
 
@@ -13,15 +12,15 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
-#include "storage/lwlock.h"
-#include "storage/shmem.h"
+#include "storage/spin.h"
 #include "utils/timestamp.h"
 
-#include "base/attempt.h"
 #include "base/result.h"
+#include "base/shared.h"
 #include "base/store.h"
 #include "catalog/worker_state.h"
 
+#define SHARED_NAME "reorg_guard"
 #define MAX_DATABASES 32
 #define MAX_FOLLOWED_CHAINS 256
 #define ERROR_BYTES 200
@@ -58,26 +57,18 @@ static WorkerSlot *my_slot = NULL;
 static bool wake_at_commit = false;
 
 static void
-attach(void *unused)
+attach(void)
 {
-	SharedState *state;
-	bool found;
-
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	state = ShmemInitStruct("reorg_guard", sizeof(SharedState), &found);
-	if (!found)
-	{
-		memset(state, 0, sizeof(SharedState));
-		SpinLockInit(&state->mutex);
-	}
-	LWLockRelease(AddinShmemInitLock);
-	shared = state;
+	if (shared == NULL)
+		shared = shared_attach(SHARED_NAME, sizeof(SharedState));
 }
 
 static bool
 try_attach(void)
 {
-	return shared != NULL || attempt(attach, NULL) == NULL;
+	if (shared == NULL)
+		shared = shared_try_attach(SHARED_NAME, sizeof(SharedState));
+	return shared != NULL;
 }
 
 /* The caller holds the mutex. */
@@ -145,7 +136,7 @@ worker_claim(Oid database)
 {
 	WorkerSlot *slot;
 
-	attach(NULL);
+	attach();
 	SpinLockAcquire(&shared->mutex);
 	slot = find_or_add_slot(database);
 	if (slot != NULL && slot->pid == 0 && !slot->forbidden && slot->phase == WORKER_ABSENT)
@@ -259,8 +250,7 @@ worker_pid(Oid database, WorkerPhase *phase)
 {
 	WorkerSlot slot;
 
-	if (shared == NULL)
-		attach(NULL);
+	attach();
 	slot = read_slot(database);
 	*phase = slot.phase;
 	return slot.pid;
@@ -287,8 +277,7 @@ worker_forbid(void)
 	WorkerSlot *slot;
 	int pid = 0;
 
-	if (shared == NULL)
-		attach(NULL);
+	attach();
 	SpinLockAcquire(&shared->mutex);
 	if ((slot = find_slot(MyDatabaseId)) != NULL)
 	{

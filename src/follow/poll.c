@@ -11,6 +11,7 @@
 
 #include "utils/memutils.h"
 
+#include "catalog/pulse.h"
 #include "catalog/worker_state.h"
 #include "follow/backfill.h"
 #include "follow/conflict.h"
@@ -230,6 +231,13 @@ follow_take_answer(Follower *follower, Chain *chain, const char **problem)
 
 	if (tip != NULL && step.tip != NULL && !keys_equal(tip->hash.key, step.tip->hash.key))
 		follower->doubt = DOUBT_NONE;
+
+	/* A node that lags will do for as long as something else moves the tip. */
+	if (result != STEP_FAILED && tip != NULL &&
+		header_is_canonical(step.chain, follower->status.head) &&
+		(step.problem == NULL || (follower->tip_key_before != NULL &&
+								  !keys_equal(follower->tip_key_before, tip->hash.key))))
+		pulse_beat(follower->chain_id);
 
 	/* Older headers are fetched in the pauses, when there is nothing newer. */
 	if (result == STEP_LEVEL && step.problem == NULL && tip != NULL &&

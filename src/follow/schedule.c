@@ -13,6 +13,7 @@
 
 #include "base/query.h"
 #include "base/version.h"
+#include "catalog/pulse.h"
 #include "follow/poll.h"
 #include "follow/schedule.h"
 
@@ -98,6 +99,7 @@ add_follower(const StoreScan *scan)
 	node_open(&follower->node, protocol_by_name(column_string(scan, COL_PROTOCOL)),
 			  &follower->endpoint, DatumGetInt32(column_datum(scan, COL_BATCH_SIZE)));
 
+	pulse_begin(follower->chain_id, follower->revision);
 	MemoryContextSetParent(context, TopMemoryContext);
 	MemoryContextSwitchTo(TopMemoryContext);
 	followers = lappend(followers, follower);

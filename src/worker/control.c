@@ -21,6 +21,8 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/query.h"
+#include "base/version.h"
 #include "catalog/worker_state.h"
 #include "worker/main.h"
 
@@ -118,6 +120,18 @@ reorg_start_worker(PG_FUNCTION_ARGS)
 	PG_RETURN_INT32(pid);
 }
 
+void
+worker_revive(void)
+{
+	WorkerPhase phase;
+
+	if (worker_pid(MyDatabaseId, &phase) != 0)
+		return;
+	worker_allow(MyDatabaseId);
+	if (start_worker(MyDatabaseId, InvalidTransactionId, WORKER_STARTING) < 0)
+		report_no_room(WARNING);
+}
+
 SQL_FUNCTION(reorg_stop_worker);
 
 /* A cancel, because the postmaster restarts a worker that SIGTERM ends. */
@@ -133,6 +147,9 @@ reorg_stop_worker(PG_FUNCTION_ARGS)
 			(void) kill(pid, SIGINT);
 		pause_briefly();
 	}
+	if (!XactReadOnly && !schema_is_1_0())
+		private_run("DELETE FROM reorg_guard.upkeep WHERE kind = 'worker'", NO_SQL_ARGS,
+					NULL, NULL);
 	PG_RETURN_BOOL(pid != 0);
 }
 

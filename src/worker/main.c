@@ -22,6 +22,7 @@
 #include "utils/timestamp.h"
 
 #include "base/version.h"
+#include "catalog/pulse.h"
 #include "catalog/worker_state.h"
 #include "follow/schedule.h"
 #include "node/http.h"
@@ -119,6 +120,7 @@ work_between_steps(void)
 
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(caller);
+	pulse_beat(WHOLE_DATABASE);
 	followers_work();
 	(void) raise_cuts();
 	begin_transaction();
@@ -153,6 +155,7 @@ run_pass(MemoryContext context)
 	if (!must_wait_for_update())
 	{
 		followers_reload();
+		note_upkeep("worker");
 		cuts_may_have_changed();
 		maintain(work_between_steps);
 	}
@@ -180,6 +183,7 @@ work(MemoryContext context)
 		ProcessConfigFile(PGC_SIGHUP);
 	}
 	exit_if_unwanted();
+	pulse_beat(WHOLE_DATABASE);
 
 	pass_is_owed |= worker_was_woken();
 	if (GetCurrentTimestamp() >= next_pass())
@@ -209,7 +213,10 @@ recover_from_error(MemoryContext context)
 	RESUME_INTERRUPTS();
 	MemoryContextSwitchTo(context);
 	if (!followers_abandon_step(error) && !worker_must_stop())
+	{
 		worker_note_error(error->message);
+		pulse_note_upkeep(WHOLE_DATABASE, true);
+	}
 }
 
 void
@@ -224,7 +231,13 @@ reorg_guard_worker_main(Datum database)
 	pqsignal(SIGTERM, die);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	BackgroundWorkerUnblockSignals();
+
+	/* A worker that fails to connect is not restarted, so wait out a slow copy of the
+	 * database. */
+	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
+	pulse_require();
+	pulse_beat(WHOLE_DATABASE);
 	worker_set_phase(WORKER_STARTING);
 
 	begin_transaction();

@@ -7,6 +7,7 @@
 
 extern void worker_define_settings(void);
 extern void launcher_register(void);
+extern void worker_revive(void);
 extern PGDLLEXPORT void reorg_guard_launcher_main(Datum arg);
 extern PGDLLEXPORT void reorg_guard_worker_main(Datum database);
 

@@ -8,18 +8,22 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
 #include "base/attempt.h"
 #include "base/identity.h"
 #include "base/query.h"
 #include "base/version.h"
 #include "catalog/cut.h"
+#include "catalog/pulse.h"
 #include "catalog/worker_state.h"
-#include "executor/spi.h"
-#include "miscadmin.h"
 #include "retract/sweep.h"
-#include "utils/guc.h"
-#include "utils/memutils.h"
-#include "utils/snapmgr.h"
+#include "worker/main.h"
 #include "worker/maintain.h"
 
 /* Loaders queue behind the chain's lock while we wait for a table's. */
@@ -105,7 +109,10 @@ maintain(void (*between_steps)(void))
 									  error->message);
 				ereport(WARNING,
 						(errcode(error->sqlerrcode), errmsg_internal("%s", last_error)));
+				pulse_note_upkeep(chain->id, true);
 			}
+			if (error == NULL && step.stage == DONE)
+				pulse_note_upkeep(chain->id, false);
 			if (error != NULL)
 				step.stage = DONE;
 			MemoryContextReset(step_context);
@@ -116,6 +123,43 @@ maintain(void (*between_steps)(void))
 	}
 	MemoryContextDelete(step_context);
 	worker_note_pass(last_error);
+	pulse_note_upkeep(WHOLE_DATABASE, false);
+}
+
+/* From now on, health expects this kind of upkeep. */
+void
+note_upkeep(const char *kind)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+	private_run("SELECT reorg_guard.note_upkeep($1)", SQL_ARGS(string_arg(kind)), NULL,
+				NULL);
+	PopActiveSnapshot();
+}
+
+static bool
+called_by_pg_cron(void)
+{
+	return strcmp(MyBgworkerEntry ? MyBgworkerEntry->bgw_library_name : application_name,
+				  "pg_cron") == 0;
+}
+
+/* The job brings back a worker that a restart has ended. A call by hand retires a dead job.
+ */
+static void
+note_caller(void)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (called_by_pg_cron())
+	{
+		note_upkeep("job");
+		if (private_int64("SELECT count(*) FROM reorg_guard.upkeep WHERE kind = 'worker'",
+						  NO_SQL_ARGS) > 0)
+			worker_revive();
+	}
+	else
+		private_run("DELETE FROM reorg_guard.upkeep u WHERE reorg_guard.job_is_overdue(u)",
+					NO_SQL_ARGS, NULL, NULL);
+	PopActiveSnapshot();
 }
 
 static void
@@ -149,6 +193,7 @@ reorg_maintain(PG_FUNCTION_ARGS)
 	if (may_commit)
 		commit_step();
 	MemoryContextSwitchTo(context);
+	note_caller();
 	maintain(may_commit ? commit_step : stay_in_transaction);
 	SPI_finish();
 	PG_RETURN_VOID();

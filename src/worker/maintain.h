@@ -6,5 +6,6 @@
 #define REORG_WORKER_MAINTAIN_H
 
 extern void maintain(void (*between_steps)(void));
+extern void note_upkeep(const char *kind);
 
 #endif

@@ -59,10 +59,14 @@ def test_the_exporter_serves_what_reorg_metrics_returns(db):
     db.grow("a", 1, 5, chain=ODD_NAME)
     db("INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 5) h")
     db.grow("b", 3, 6, parent="a2", chain=ODD_NAME)
+    db("SELECT reorg_add_cut(%s, 'k', '{t}')", ODD_NAME)
+    db("SELECT reorg_settle()")
 
     page = scrape(db)
     served = samples(page)
-    for name, labels, value in db("SELECT * FROM reorg_metrics() WHERE name !~ 'age_seconds'"):
+    metrics = db("SELECT * FROM reorg_metrics() WHERE name !~ 'age_seconds'")
+    assert {"reorg_health_problems", "reorg_cut_height"} <= {metric.name for metric in metrics}
+    for name, labels, value in metrics:
         if "table" in labels:
             labels["table"] = "t"
         assert served[name, frozenset(labels.items())] == value
@@ -74,18 +78,28 @@ def test_the_exporter_serves_what_reorg_metrics_returns(db):
     assert lint.returncode == 0
 
 
-@pytest.mark.parametrize("state", ["halted", "waiting", "retracting", "missing", "breached",
-                                   "stale"])
-def test_each_state_raises_its_alert_alone(tmp_path, state):
+STATES = ["halted", "waiting", "retracting", "broken", "missing", "orphaned", "breached", "stale"]
+PROBLEMS = {"loader_stalled": "LoaderStalled", "header_table_stalled": "LoaderStalled",
+            "worker_stopped": "WorkerDown", "worker_stuck": "WorkerDown", "job_failing": "JobDown",
+            "job_stopped": "JobDown", "upkeep_failing": "UpkeepFailing",
+            "node_not_followed": "NodeNotFollowed"}
+ALERTS = {f'reorg_chain_in_state{{chain="c", state="{state}"}}': state.title() for state in STATES}
+ALERTS |= {f'reorg_health_problems{{chain="c", subject="s", problem="{problem}"}}': alert
+           for problem, alert in PROBLEMS.items()}
+ALERTS['reorg_cut_setbacks_total{chain="c", cut="k"}'] = "CutSetback"
+
+
+@pytest.mark.parametrize("series", ALERTS)
+def test_each_state_and_problem_raises_its_alert_alone(tmp_path, series):
     rules = MONITORING / "alerts.yaml"
+    values = "0x10 1+0x30" if "setbacks" in series else "0 0 1+0x30"
     (tmp_path / "test.json").write_text(json.dumps({"rule_files": [str(rules)], "tests": [{
         "interval": "1m",
-        "input_series": [{"series": f'reorg_chain_in_state{{chain="c", state="{state}"}}',
-                          "values": "0 0 1+0x30"}],
+        "input_series": [{"series": series, "values": values}],
         "promql_expr_test": [
             {"expr": "count(ALERTS)", "eval_time": "1m", "exp_samples": []},
             {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "20m",
-             "exp_samples": [{"labels": f'{{alertname="Reorg{state.title()}"}}', "value": 1}]}],
+             "exp_samples": [{"labels": f'{{alertname="Reorg{ALERTS[series]}"}}', "value": 1}]}],
     }]}))
     assert subprocess.run([require("promtool"), "test", "rules",
                            tmp_path / "test.json"]).returncode == 0

@@ -5,6 +5,7 @@ import pytest
 from support.cluster import Cluster, has_extension
 from support.database import fails_with, wait_until
 from support.sample import guard_deferred_table, heights, replace_top_two
+from whole.setups import add_chain, problems
 
 needs_cron = pytest.mark.skipif(not has_extension("pg_cron"), reason="pg_cron is not installed")
 
@@ -130,3 +131,47 @@ def test_a_job_that_runs_in_a_background_worker():
         db.reconnect()
         wait_until(lambda: heights(db) == [1, 2, 3], "the job")
         assert db.status().last_error is None
+
+
+@needs_cron
+def test_a_job_that_cannot_connect_is_a_problem():
+    """Case 46: pg_cron connects over TCP, where Debian asks for a password."""
+    with Cluster(shared_preload_libraries="pg_cron", listen_addresses="127.0.0.1",
+                 **{"cron.host": "127.0.0.1"}) as server:
+        db = server.connect()
+        db("CREATE EXTENSION pg_cron; CREATE EXTENSION reorg_guard")
+        add_chain(db)
+        job = db.value("SELECT reorg_schedule('@reboot')")
+        db("SELECT cron.alter_job(%s, active => false)", job)
+        db(problems(db)["job_stopped"].fix)
+        assert problems(db) == {}
+
+        (server.data / "pg_hba.conf").write_text(
+            "local all all trust\nhost all all 127.0.0.1/32 scram-sha-256\n")
+        server.restart()
+        db.reconnect()
+        failing = wait_until(lambda: problems(db).get("job_failing"), "the job")
+        assert "connection failed" in failing.detail and db.status().state == "stale"
+        db(failing.fix)
+        assert problems(db) == {}
+
+
+@needs_cron
+@pytest.mark.parametrize("settings", [IN_WORKERS, {"cron.host": "127.0.0.1"}])
+def test_the_job_brings_back_the_worker_and_is_missed_when_it_stops(settings):
+    with Cluster(shared_preload_libraries="pg_cron", listen_addresses="127.0.0.1",
+                 **settings) as server:
+        home, db = server.connect(), server.create_database("away")
+        add_chain(db)
+        home("CREATE EXTENSION pg_cron")
+        home(hint_of(db, "SELECT reorg_schedule('@reboot')"))
+        db("SELECT reorg_start_worker()")
+        wait_until(lambda: db.status().last_pass)
+        server.restart()
+        db.reconnect()
+        wait_until(lambda: db.status().worker_pid, "the worker")
+
+        wait_until(lambda: db("UPDATE reorg_guard.upkeep SET every = '1 min', seen_at = now()"
+                              " - interval '1 hour' WHERE kind = 'job' RETURNING 1"))
+        db(problems(db)["job_stopped"].fix)
+        assert problems(db) == {}

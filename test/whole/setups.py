@@ -61,3 +61,7 @@ def settle(db, name="k"):
 
 def upto(height):
     return list(range(1, height + 1))
+
+
+def problems(db):
+    return {row.problem: row for row in db("SELECT * FROM reorg_health()")}

@@ -1,0 +1,91 @@
+
+-- The problems of what feeds a chain: its node, its named loaders and its table of headers.
+
+CREATE OR REPLACE FUNCTION reorg_guard.head_moved_at(chain_id bigint) RETURNS timestamptz
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT greatest((SELECT seen_at FROM reorg_guard.header WHERE chain_id = $1 AND status = 'c'
+                     ORDER BY height DESC LIMIT 1),
+                    (SELECT detected_at FROM reorg_guard.event WHERE chain_id = $1
+                     ORDER BY id DESC LIMIT 1))
+$$;
+
+
+CREATE OR REPLACE FUNCTION reorg_guard.worker_is_absent() RETURNS boolean LANGUAGE sql STABLE
+    RETURN (reorg_guard.worker_state(0)).pid IS NULL AND NOT pg_is_in_recovery();
+
+CREATE OR REPLACE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN reorg_guard.worker_is_absent()
+                THEN 'The chain is followed, and no worker runs. Call reorg_start_worker().'
+                ELSE 'Following its node: ' || last_error || '.' END
+    FROM reorg_guard.follower WHERE chain_id = c.id
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.header_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    moved_at timestamptz := reorg_guard.head_moved_at(c.id);
+BEGIN
+    RETURN QUERY
+        SELECT c.name, 'no_new_headers', moved_at + c.stale_after,
+               format('No new header for more than %s. %s', c.stale_after,
+                      coalesce(reorg_guard.follower_trouble(c), 'Check the loader and its node.')),
+               NULL
+        WHERE clock_timestamp() - moved_at > c.stale_after;
+
+    RETURN QUERY
+        SELECT c.name, 'node_not_followed', p.beat_at,
+               format('The head of its node could not be recorded for more than %s. %s', f.patience,
+                      coalesce(reorg_guard.follower_trouble(c), 'The worker has not reached it.')),
+               NULL
+        FROM reorg_guard.follower f, reorg_guard.pulse(c.id) p
+        WHERE f.chain_id = c.id AND clock_timestamp() - p.beat_at - f.poll > f.patience
+          AND NOT reorg_guard.worker_is_absent();
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.loader_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT l.name, 'loader_stalled', last.at + allowed,
+               format('Loader %s is %s blocks behind, and has not advanced for more than %s. Start '
+                      'it again. If it runs seldom, allow for that with reorg_alter_loader(%L, '
+                      '%1$L, stale_after => ...).', l.name, tip + 1 - l.position, allowed, c.name),
+               NULL
+        FROM reorg_guard.loader_position l, reorg_guard.tip_height(c.id) tip,
+             coalesce(l.stale_after, c.stale_after) allowed,
+             greatest(l.added_at, (SELECT advanced_at FROM reorg_guard.batch
+                                   WHERE loader_id = l.id AND to_key IS NOT NULL
+                                   ORDER BY id DESC LIMIT 1)) last (at)
+        WHERE l.chain_id = c.id AND l.position <= tip AND clock_timestamp() - last.at > allowed
+        ORDER BY l.name;
+END $$;
+
+-- Such a table has a row for every block, so it shows that a loader with no name has stopped.
+CREATE OR REPLACE FUNCTION reorg_guard.header_table_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard;
+    highest bigint;
+    since timestamptz;
+BEGIN
+    FOR g IN SELECT * FROM reorg_guard.guard
+             WHERE chain_id = c.id AND active AND kind = 'h' AND loader_id IS NULL ORDER BY id
+    LOOP
+        since := max(grew_at) FROM reorg_guard.sighting WHERE guard_id = g.id;
+        CONTINUE WHEN (clock_timestamp() - since > c.stale_after) IS NOT TRUE;
+        CONTINUE WHEN NOT reorg_guard.try_lock(g.tbl) OR NOT reorg_guard.cheap_to_probe(g.id);
+        highest := coalesce((reorg_guard.height_bounds(g.id, NULL)).high, -1);
+        CONTINUE WHEN highest > (SELECT max(high) FROM reorg_guard.sighting WHERE guard_id = g.id);
+        RETURN QUERY
+            SELECT g.tbl::text, 'header_table_stalled', greatest(since, seen_at) + c.stale_after,
+                   format('%s lacks the blocks from %s up, and has not grown for more than %s. '
+                          'Start its loader again.', g.tbl, height, c.stale_after), NULL
+            FROM (SELECT height, seen_at FROM reorg_guard.header
+                  WHERE chain_id = c.id AND status = 'c' AND height > highest
+                  ORDER BY height LIMIT 1) lacking
+            WHERE clock_timestamp() - seen_at > c.stale_after;
+    END LOOP;
+EXCEPTION WHEN datatype_mismatch OR undefined_column OR lock_not_available THEN
+    NULL; -- The sweep reports a table that cannot be read.
+END $$;

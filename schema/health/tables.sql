@@ -1,0 +1,168 @@
+
+-- The problems of guarded tables.
+
+CREATE OR REPLACE FUNCTION reorg_guard.suspect_since(g reorg_guard.guard)
+RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT detected_at FROM reorg_guard.event
+    WHERE id = (SELECT min(reorg_id) FROM reorg_guard.suspect WHERE guard_id = g.id)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.retracting_sql(c reorg_guard.chain, turn_on boolean)
+RETURNS text LANGUAGE sql STABLE
+RETURN format(CASE WHEN turn_on THEN 'SELECT reorg_alter_chain(%1$L, retraction => ''immediate''); '
+                   ELSE '' END || 'SELECT * FROM reorg_retract(%1$L);', c.name);
+
+CREATE OR REPLACE FUNCTION reorg_guard.retracting_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT g.tbl::text,
+               CASE WHEN g.last_error IS NULL THEN 'deletes_deferred' ELSE 'deletes_failing' END,
+               reorg_guard.suspect_since(g),
+               CASE WHEN g.last_error IS NOT NULL
+                    THEN format('Retracting from %s fails: %s. Remove the cause, then call '
+                                'reorg_retract(%L).', g.tbl, g.last_error, c.name)
+                    WHEN c.retraction = 'off'
+                    THEN format('Rows of replaced blocks in %s were to be deleted, and retraction '
+                                'is off. Call reorg_retract(%L); for rows with no hash, first '
+                                'reorg_alter_chain(%2$L, retraction => ''immediate'').',
+                                g.tbl, c.name)
+                    ELSE format('Rows of replaced blocks in %s are hidden, and await the sweep. '
+                                'Call reorg_retract(%L), or reorg_start_worker().', g.tbl, c.name)
+               END,
+               reorg_guard.retracting_sql(c, c.retraction = 'off')
+        FROM reorg_guard.guard g
+        WHERE g.chain_id = c.id AND g.active
+          AND (g.last_error IS NOT NULL
+               OR EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed))
+        ORDER BY g.last_error IS NULL, g.id;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.broken_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT t.subject, t.problem, d.since, t.detail, t.fix
+        FROM reorg_guard.guard g CROSS JOIN reorg_guard.damage_to(g) t
+        LEFT JOIN reorg_guard.damage d ON (d.guard_id, d.problem) = (g.id, t.problem)
+        WHERE g.chain_id = c.id ORDER BY g.id, t.problem;
+
+    RETURN QUERY
+        SELECT evtname::text, 'event_trigger_off', NULL::timestamptz,
+               format('Event trigger %s is disabled, so guards do not follow changes to their '
+                      'tables. Run %s', evtname, fix), fix
+        FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid,
+             format('ALTER EVENT TRIGGER %I ENABLE ALWAYS;', evtname) fix
+        WHERE p.pronamespace = 'reorg_guard'::regnamespace AND evtenabled NOT IN ('O', 'A')
+          AND EXISTS (SELECT FROM reorg_guard.guard WHERE chain_id = c.id AND active)
+        ORDER BY 1;
+END $$;
+
+-- Wrong rows come first: while they hold keys, loading again may change nothing.
+CREATE OR REPLACE FUNCTION reorg_guard.unowned_table_problems(c reorg_guard.chain,
+    g reorg_guard.guard)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+DECLARE
+    missing int8multirange := range_agg(heights) FROM reorg_guard.missing_heights(g);
+    first_range int8range := r FROM unnest(missing) r LIMIT 1;
+    since timestamptz;
+    ticket bigint;
+    advice text;
+BEGIN
+    IF missing IS NULL THEN
+        RETURN;
+    END IF;
+    since := min(noted_at) FROM reorg_guard.hole h
+             WHERE guard_id = g.id AND reorg_guard.heights_of(h) && missing;
+    ticket := reorg_guard.ticket(c.id);
+    advice := format('Load them again, then call reorg_confirm(%L, %s, %s, %s, %L); the program '
+                     'reorg_repair does all this. reorg_missing(%5$L) lists all.',
+                     g.tbl, lower(first_range), upper(first_range) - 1, ticket, c.name);
+    BEGIN
+        RETURN QUERY
+            SELECT g.tbl::text, 'wrong_rows', since,
+                   format('%s may lack rows at heights %s to %s, and has rows of blocks that have '
+                          'not won, which may hold their keys. First call reorg_evict(%1$L, '
+                          '%4$L). %s', g.tbl, lower(first_range), upper(first_range) - 1, c.name,
+                          advice),
+                   format('SELECT reorg_evict(%L, %L);', g.tbl, c.name)
+            WHERE c.retraction <> 'off' AND EXISTS (SELECT FROM reorg_guard.wrong_rows(g));
+    EXCEPTION WHEN OTHERS THEN
+        NULL; -- The sweep reports a table that cannot be read.
+    END;
+    RETURN QUERY VALUES (g.tbl::text, 'rows_missing', since,
+        format('%s may lack rows at heights %s to %s. %s', g.tbl, lower(first_range),
+               upper(first_range) - 1, advice),
+        format(E'-- Only after loading again what reorg_missing() lists for this table:\n'
+               'SELECT reorg_confirm(%L, %s, %s, %s, %L);',
+               g.tbl, lower(missing), upper(missing) - 1, ticket, c.name));
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.owned_table_problems(c reorg_guard.chain,
+    g reorg_guard.guard)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+DECLARE
+    l reorg_guard.loader := o FROM reorg_guard.loader o WHERE o.id = g.loader_id;
+    rewind constant text := 'SELECT reorg_rewind(%L, %L, %s);';
+    height bigint := min(from_height) FROM reorg_guard.hole WHERE guard_id = g.id;
+    wrong bigint;
+BEGIN
+    BEGIN
+        height := reorg_guard.lost_from(g);
+        wrong := reorg_guard.wrong_from(g);
+    EXCEPTION WHEN OTHERS THEN
+        NULL; -- The sweep reports a table that cannot be read.
+    END;
+    RETURN QUERY
+        SELECT g.tbl::text, 'rows_lost',
+               (SELECT min(noted_at) FROM reorg_guard.hole WHERE guard_id = g.id),
+               format('%s has lost rows from height %s up, which loader %s has passed. Have it '
+                      'load them again: %s', g.tbl, height, l.name, fix), fix
+        FROM format(rewind, c.name, l.name, greatest(height, l.first_height)) fix
+        WHERE height IS NOT NULL
+        UNION ALL
+        SELECT g.tbl::text, 'wrong_rows', NULL,
+               format('%s has rows of a block that is not canonical at height %s. The sweep will '
+                      'send loader %s back; to do it now, run %s', g.tbl, wrong, l.name, fix), fix
+        FROM format(rewind, c.name, l.name, wrong) fix
+        WHERE wrong IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.missing_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard;
+BEGIN
+    FOR g IN SELECT * FROM reorg_guard.guard WHERE chain_id = c.id AND active ORDER BY tbl::text
+    LOOP
+        IF g.loader_id IS NULL THEN
+            RETURN QUERY SELECT * FROM reorg_guard.unowned_table_problems(c, g);
+        ELSE
+            RETURN QUERY SELECT * FROM reorg_guard.owned_table_problems(c, g);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.shows_orphans(g reorg_guard.guard) RETURNS boolean
+LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN reorg_guard.orphaned_rows(g) > 0;
+EXCEPTION WHEN OTHERS THEN
+    RETURN EXISTS (SELECT FROM reorg_guard.header
+                   WHERE chain_id = g.chain_id AND status = 'x' AND released);
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.orphaned_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT g.tbl::text, 'orphans_shown', reorg_guard.suspect_since(g),
+               format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '
+                      'reorg_alter_chain(%L, retraction => ''immediate'') and reorg_retract(%2$L); '
+                      'in a gap between checkpoints, by hand.', g.view, c.name),
+               reorg_guard.retracting_sql(c, true)
+        FROM reorg_guard.guard g
+        WHERE CASE WHEN g.chain_id = c.id AND g.active AND c.retraction = 'off'
+                   THEN reorg_guard.shows_orphans(g) END
+        ORDER BY g.id;
+END $$;
