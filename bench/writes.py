@@ -170,8 +170,8 @@ def recording(data: Dataset, rounds: int) -> None:
         for height in itertools.islice(bare_heights, count):
             own, parent = (data.hash_of(str(h))[2:] for h in (height, height - 1))
             yield Step("INSERT INTO bare_header (chain_id, height, seen_at, status, released,"
-                       " stand_in, key, parent_key, hash, parent_hash)"
-                       f" VALUES (1, {height}, now(), 'c', false, false,"
+                       " key, parent_key, hash, parent_hash)"
+                       f" VALUES (1, {height}, now(), 'c', false,"
                        f" '\\x00{own}', '\\x00{parent}', '0x{own}', '0x{parent}')")
 
     report("Record a header", measure({
