@@ -35,7 +35,7 @@ ISOLATION_OPTS = --inputdir=$(HERE)test/isolation --load-extension=reorg_guard
 PG_CPPFLAGS = -I$(HERE)src '-DPGDLLEXPORT=__attribute__((visibility("default")))'
 PG_CFLAGS = -fvisibility=hidden
 SHLIB_LINK = -lcurl
-SCRIPTS_built = reorg_replay
+SCRIPTS_built = reorg_replay reorg_repair
 EXTRA_CLEAN = build
 
 # Inlining these functions into JIT code gains nothing, and would need clang to build.
@@ -67,6 +67,9 @@ $(UPDATE_SQL): $(call schema_files,updates/prepare updates/1.0--$(EXTVERSION) \
 reorg_replay: $(wildcard $(HERE)tools/replay/*.[ch])
 	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) \
 		-lcsv -licuuc -licui18n -o $@
+
+reorg_repair: $(wildcard $(HERE)tools/repair/*.[ch])
+	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) -o $@
 
 # A build outside the source tree starts without its folders.
 $(OBJS): $(filter %.h,$(SOURCES)) | $(dir $(OBJS))

@@ -62,6 +62,8 @@ def test_first_example(work, install):
     assert not list(work.glob("root/**/reorg_guard.control"))
     install(work, work / "root")
 
+    assert "Usage" in output_of(next(work.glob("root/**/bin/reorg_repair")), "--help")
+
     sql, _ = sql_blocks(ROOT / "README.md")[0]
     with Cluster(bindir) as cluster:
         db = cluster.connect()

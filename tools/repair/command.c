@@ -1,0 +1,163 @@
+/*
+ * command.c
+ *	  Run the user's loader on a range.
+ */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
+
+#include "command.h"
+#include "report.h"
+
+/* As a shell has it. */
+#define COULD_NOT_RUN_STATUS 127
+
+static volatile sig_atomic_t child = 0;
+
+static void *
+allocated(void *memory)
+{
+	if (memory == NULL)
+	{
+		report("out of memory");
+		exit(EXIT_FAILURE);
+	}
+	return memory;
+}
+
+/* In one pass, so that a chain's name is never read as a placeholder. */
+static char *
+fill_in(const char *argument, Placeholders values)
+{
+	const char *const pairs[][2] = {
+		{"{from}", values.from}, {"{to}", values.to}, {"{chain}", values.chain}};
+	const size_t count = sizeof(pairs) / sizeof(pairs[0]);
+	char *filled;
+	size_t length;
+	FILE *out = allocated(open_memstream(&filled, &length));
+
+	while (*argument != '\0')
+	{
+		size_t i = 0;
+
+		while (i < count && strncmp(argument, pairs[i][0], strlen(pairs[i][0])) != 0)
+			i++;
+		if (i == count)
+			(void) fputc(*argument++, out);
+		else
+		{
+			(void) fputs(pairs[i][1], out);
+			argument += strlen(pairs[i][0]);
+		}
+	}
+	return allocated(fclose(out) == 0 ? filled : NULL);
+}
+
+static bool
+is_program(const char *path)
+{
+	struct stat file;
+
+	return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+static bool
+is_on_path(const char *name)
+{
+	char *directories =
+		allocated(strdup(getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin"));
+	char *rest = directories;
+	bool found = false;
+
+	while (!found && rest != NULL)
+	{
+		const char *directory = strsep(&rest, ":");
+		char *path;
+
+		if (asprintf(&path, "%s/%s", *directory ? directory : ".", name) < 0)
+			break;
+		found = is_program(path);
+		free(path);
+	}
+	free(directories);
+	return found;
+}
+
+/* Asked before anything is cleared, so that a typing mistake costs no rows. */
+bool
+command_exists(char *const *command, Placeholders values)
+{
+	char *name = fill_in(command[0], values);
+	bool exists = strchr(name, '/') ? is_program(name) : is_on_path(name);
+
+	if (!exists)
+		report(
+			"\"%s\" is not a program that can be run\n"
+			"Hint: No shell is used. Give the program and each argument as separate words.",
+			name);
+	free(name);
+	return exists;
+}
+
+__attribute__((noreturn)) static void
+become_command(char *const *command, Placeholders values, pid_t parent)
+{
+	size_t count = 0;
+	char **arguments;
+
+	/* A load that outlived us would write while our successor clears its range. */
+#ifdef __linux__
+	(void) prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+	if (getppid() != parent)
+		_exit(COULD_NOT_RUN_STATUS);
+
+	while (command[count] != NULL)
+		count++;
+	arguments = (char **) allocated(calloc(count + 1, sizeof(char *)));
+	arguments[0] = fill_in(command[0], values);
+	for (size_t i = 1; i < count; i++)
+		arguments[i] = fill_in(command[i], values);
+	execvp(arguments[0], arguments);
+	report("could not run \"%s\": %s", arguments[0], strerror(errno));
+	_exit(COULD_NOT_RUN_STATUS);
+}
+
+bool
+command_succeeds(char *const *command, Placeholders values)
+{
+	pid_t parent = getpid();
+	int status;
+	bool ended;
+
+	child = fork();
+	if (child == 0)
+		become_command(command, values, parent);
+	ended = child > 0 && waitpid(child, &status, 0) == child;
+	child = 0;
+
+	if (!ended)
+		report("could not run the command: %s", strerror(errno));
+	else if (WIFSIGNALED(status))
+		report("heights %s to %s: signal %d ended the command", values.from, values.to,
+			   WTERMSIG(status));
+	else if (WEXITSTATUS(status) != 0)
+		report("heights %s to %s: the command exited with status %d", values.from,
+			   values.to, WEXITSTATUS(status));
+	return ended && WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+/* For a signal handler. */
+void
+command_stop(void)
+{
+	if (child > 0)
+		(void) kill(child, SIGTERM);
+}
