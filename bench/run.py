@@ -2,6 +2,7 @@
 
 import argparse
 
+import cuts
 import reads
 import writes
 from dataset import Dataset
@@ -9,7 +10,7 @@ from following import following
 from growth import growth, idle_worker
 from harness import sql
 
-PARTS = ["reads", "checks", "idle", "writes", "state", "headers", "growth", "follow"]
+PARTS = ["reads", "cuts", "checks", "idle", "writes", "state", "headers", "growth", "follow"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -19,6 +20,9 @@ def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
     if "reads" in parts:
         reads.views(data, rounds)
         reads.random_order(rounds)
+    if "cuts" in parts:
+        cuts.reads(data, rounds)
+        cuts.loads(data, rounds)
     if "checks" in parts:
         reads.checks(data)
     if "idle" in parts:

@@ -49,10 +49,10 @@ DESIGNS = {
 }
 
 
-def copy_block(data: Dataset, height: int, name: str, timed: bool) -> Step:
+def copy_block(data: Dataset, height: int, name: str, timed: bool, table: str = "events") -> Step:
     block_hash = data.hash_of(name)
     first, data.next_id = data.next_id, data.next_id + BLOCK_ROWS
-    return Step("COPY events FROM STDIN", timed, "".join(
+    return Step(f"COPY {table} FROM STDIN", timed, "".join(
         f"{key}\t{height}\t{key - first}\t{key * 7919}\t{key}000\t{block_hash}\t"
         f"{data.hash_of(str(key))}\n" for key in range(first, data.next_id)).replace("\\", "\\\\"))
 
