@@ -1,5 +1,5 @@
 
--- The problems of what feeds a chain: its node, its named loaders and its table of headers.
+-- The problems of what feeds a chain: its node and its loaders.
 
 CREATE OR REPLACE FUNCTION reorg_guard.head_moved_at(chain_id bigint) RETURNS timestamptz
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -61,8 +61,9 @@ BEGIN
         ORDER BY l.name;
 END $$;
 
--- Such a table has a row for every block, so it shows that a loader with no name has stopped.
-CREATE OR REPLACE FUNCTION reorg_guard.header_table_problems(c reorg_guard.chain)
+-- A table of headers, or a cut's pace, has a row for every block. So it shows that a loader with
+-- no name has stopped, which any other table could not: it may just be quiet.
+CREATE OR REPLACE FUNCTION reorg_guard.pace_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard;
@@ -70,7 +71,8 @@ DECLARE
     since timestamptz;
 BEGIN
     FOR g IN SELECT * FROM reorg_guard.guard
-             WHERE chain_id = c.id AND active AND kind = 'h' AND loader_id IS NULL ORDER BY id
+             WHERE chain_id = c.id AND active AND loader_id IS NULL
+               AND (kind = 'h' OR id IN (SELECT pace_id FROM reorg_guard.cut)) ORDER BY id
     LOOP
         since := max(grew_at) FROM reorg_guard.sighting WHERE guard_id = g.id;
         CONTINUE WHEN (clock_timestamp() - since > c.stale_after) IS NOT TRUE;
@@ -78,7 +80,7 @@ BEGIN
         highest := coalesce((reorg_guard.height_bounds(g.id, NULL)).high, -1);
         CONTINUE WHEN highest > (SELECT max(high) FROM reorg_guard.sighting WHERE guard_id = g.id);
         RETURN QUERY
-            SELECT g.tbl::text, 'header_table_stalled', greatest(since, seen_at) + c.stale_after,
+            SELECT g.tbl::text, 'table_stalled', greatest(since, seen_at) + c.stale_after,
                    format('%s lacks the blocks from %s up, and has not grown for more than %s. '
                           'Start its loader again.', g.tbl, height, c.stale_after), NULL
             FROM (SELECT height, seen_at FROM reorg_guard.header

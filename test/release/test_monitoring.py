@@ -79,7 +79,7 @@ def test_the_exporter_serves_what_reorg_metrics_returns(db):
 
 
 STATES = ["halted", "waiting", "retracting", "broken", "missing", "orphaned", "breached", "stale"]
-PROBLEMS = {"loader_stalled": "LoaderStalled", "header_table_stalled": "LoaderStalled",
+PROBLEMS = {"loader_stalled": "LoaderStalled", "table_stalled": "LoaderStalled",
             "worker_stopped": "WorkerDown", "worker_stuck": "WorkerDown", "job_failing": "JobDown",
             "job_stopped": "JobDown", "upkeep_failing": "UpkeepFailing",
             "node_not_followed": "NodeNotFollowed"}

@@ -50,7 +50,7 @@ CASES = [
      "SELECT reorg_advance('c', 'l', 6, 6, 'a6')"),
     ("no_new_headers", "stale", AGE.format("header", "seen_at"),
      "INSERT INTO blocks VALUES (6, 'a6', 'a5')"),
-    ("header_table_stalled", "stale", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
+    ("table_stalled", "stale", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
      + AGE.format("header", "seen_at") + ";" + AGE.format("sighting", "grew_at")
      + "; SELECT reorg_record_block('c', 7, 'a7', 'a6')",
      "INSERT INTO blocks VALUES (6, 'a6', 'a5'), (7, 'a7', 'a6')"),
@@ -187,6 +187,10 @@ def test_a_quiet_table_and_a_loader_that_is_level_are_ok(healthy):
     healthy("VACUUM FULL")
     healthy("CALL reorg_maintain()")
     assert problems(healthy) == {}
+
+    healthy(AGE.format("header", "seen_at") + "WHERE height < 5")
+    healthy("SELECT reorg_add_cut('c', 'k', '{t}', pace => 'quiet')")
+    assert problems(healthy)["table_stalled"].subject == "public.quiet"
 
 
 def test_anyone_may_read_health_even_while_tables_are_locked(healthy):
