@@ -13,7 +13,7 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,suspects chains lineage loaders cut_height holes follow) \
 	$(addprefix guard/,lookup state_query predicate_sql views triggers names damage losses) \
 	$(addprefix guard/,preflight guards layouts ddl) \
-	$(addprefix retract/,foreign_keys undo holes archive) \
+	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets missing repair settle cuts move) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,sources upkeep lineage tables health) \

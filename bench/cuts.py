@@ -12,6 +12,7 @@ from writes import copy_block
 
 SOURCES = {RAW: "events", "its cut": "events_k"}
 BLOCKS_IN_A_ROUND = 50
+POLLS_IN_A_ROUND = 20
 
 
 def read_cut(data: Dataset, kind: str, rounds: int) -> None:
@@ -30,11 +31,11 @@ def read_cut(data: Dataset, kind: str, rounds: int) -> None:
     print(f"\ncount(*) of the cut, {kind}: {plan['Plans'][0]['Node Type']}")
 
     assert sql("SELECT count(*) FROM reorg_health()") == 0
-    report(f"Polling with no problem, {kind}", measure({
-        name: partial(itertools.repeat, Step(query), 20) for name, query in {
-            "the tip's height": "SELECT tip_height FROM reorg_status",
-            "reorg_health": "SELECT * FROM reorg_health()"}.items()}, rounds),
-        "the tip's height", 20)
+    polls = {"the tip's height": "SELECT tip_height FROM reorg_status",
+             "reorg_health": "SELECT * FROM reorg_health()"}
+    times = measure({name: partial(itertools.repeat, Step(query), POLLS_IN_A_ROUND)
+                     for name, query in polls.items()}, rounds)
+    report(f"Polling with no problem, {kind}", times, "the tip's height", POLLS_IN_A_ROUND)
     sql("SELECT reorg_drop_cut('c', 'k')")
 
 
