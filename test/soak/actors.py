@@ -13,7 +13,7 @@ import psycopg
 
 from soak.checks import check_snapshot
 from soak.model import DEEPEST, Block, History, record
-from soak.schema import LOADERS
+from soak.schema import LOADERS, write_events
 from support.database import Database
 
 LEVELS = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
@@ -128,7 +128,7 @@ class Actor(threading.Thread):
 
 
 class Recorder(Actor):
-    """Plays one chain's history. It also loads logs by height, and so skips replacements."""
+    """Plays one chain's history. It loads logs and events by height, and so skips replacements."""
 
     def __init__(self, soak, chain):
         super().__init__(soak, f"recorder of {chain.name}")
@@ -147,6 +147,8 @@ class Recorder(Actor):
                        number, number):
                 record(self.db, chain.name, step.headers)
                 write("logs", logs)
+                passed = chain.history.steps[chain.step].peak
+                write_events(self.db, chain.name, step.head.branch(passed + 1))
         chain.step = number
         self.done = step is chain.history.steps[-1]
         if step.removed:
@@ -197,7 +199,8 @@ class LateWriter(Actor):
 
     def fill(self, chain):
         with self.writing(chain) as write:
-            holes = self.db("SELECT from_height, to_height FROM reorg_missing(%s)", chain.name)
+            holes = self.db("SELECT from_height, to_height FROM reorg_missing(%s)"
+                            " WHERE tbl = %s::regclass", chain.name, f"{chain.name}.logs")
             heights = {height for low, high in holes for height in range(low, high + 1)}
             blocks = chain.head.branch(min(heights)) if heights else []
             write("logs", [block for block in blocks if block.height in heights])

@@ -48,6 +48,7 @@ class Step:
     released: int
     fork: int = None
     removed: list = ()
+    peak: int = 0  # The highest block so far, on any branch.
 
 
 class History:
@@ -103,7 +104,7 @@ class History:
         self._peak = max(self._peak, head.height)
         released = max(head.height - self.lag, min(last.released, fork))
         headers = blocks[::-1] if walk_back else blocks
-        self.steps.append(Step(headers, head, released, fork, removed))
+        self.steps.append(Step(headers, head, released, fork, removed, self._peak))
 
 
 def record(db, chain, blocks):

@@ -20,6 +20,10 @@ CREATE TABLE {chain}.receipts (block_number bigint, origin text, place int, id u
 CREATE TABLE {chain}.logs (block_number bigint, block_hash text, id uuid);
 CREATE INDEX ON {chain}.logs (block_number);
 
+-- Written in order of height, and mended by repair. It has no key, so a load can double it.
+CREATE TABLE {chain}.events (block_number bigint, block_hash text, place int);
+CREATE INDEX ON {chain}.events (block_number);
+
 -- Not guarded. They tell what was committed, even if the acknowledgement was lost.
 CREATE TABLE {chain}.journal (tbl text, id uuid, image text);
 CREATE TABLE {chain}.progress AS SELECT 0 AS step;
@@ -30,6 +34,10 @@ SELECT reorg_guard_table('{chain}.transfers', '{chain}', loader => 'transfers');
 SELECT reorg_guard_state_table('{chain}.balances', '{chain}', 'transfers', {undo_blocks});
 SELECT reorg_guard_table('{chain}.receipts', '{chain}', loader => 'receipts');
 SELECT reorg_guard_table('{chain}.logs', '{chain}');
+SELECT reorg_guard_table('{chain}.events', '{chain}');
+SELECT reorg_add_cut('{chain}', 'owned',
+                     '{{{chain}.transfers, {chain}.balances, {chain}.receipts}}');
+SELECT reorg_add_cut('{chain}', 'mixed', '{{{chain}.receipts, {chain}.events}}', lag => 0);
 
 CREATE TYPE {chain}.block AS (height bigint, hash text, account int, amount int);
 
@@ -83,16 +91,38 @@ BEGIN
         {rows})
     FROM {chain}.progress, reorg_status WHERE chain = '{chain}');
 END $$;
+
+CREATE FUNCTION {chain}.cut_picture(lowest bigint) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT json_build_object(
+        'step', step,
+        'cuts', (SELECT json_object_agg(cut, k) FROM reorg_cuts k WHERE chain = '{chain}'),
+        'balances_owned', (SELECT json_object_agg(account, balance) FROM {chain}.balances_owned),
+        {cut_rows})
+    FROM {chain}.progress);
+END $$;
 """
 
 ROWS = """'{table}', ARRAY(SELECT json_build_array(block_number, {hash}) FROM {chain}.{table}
                            WHERE block_number >= lowest)"""
 HASH_COLUMNS = {"transfers": "block_hash", "receipts": "origin", "logs": "block_hash"}
 
+# Each cut's tables, but for the state table.
+CUTS = {"owned": {"transfers": "block_hash", "receipts": "origin"},
+        "mixed": {"receipts": "origin", "events": "block_hash"}}
+
+
+def write_events(db, chain, blocks):
+    db(f"INSERT INTO {chain}.events SELECT height, hash, generate_series(1, amount)"
+       " FROM unnest(%s::bigint[], %s::text[], %s::int[]) b (height, hash, amount)",
+       [b.height for b in blocks], [b.hash for b in blocks], [b.amount for b in blocks])
+
 
 def create_chain(db, chain, retraction, history):
     rows = [ROWS.format(chain=chain, table=table + suffix, hash=column)
             for table, column in HASH_COLUMNS.items() for suffix in ("", "_final")]
+    cut_rows = [ROWS.format(chain=chain, table=f"{table}_{cut}", hash=column)
+                for cut, tables in CUTS.items() for table, column in tables.items()]
     db(SCHEMA.format(chain=chain, lag=history.lag, retraction=retraction, modulus=MODULUS,
-                     undo_blocks=DEEPEST + 1, rows=", ".join(rows)))
+                     undo_blocks=DEEPEST + 1, rows=", ".join(rows), cut_rows=", ".join(cut_rows)))
     record(db, chain, [history.genesis])

@@ -9,6 +9,7 @@ import time
 
 from soak.actors import LEVELS, Chain, Job, LateWriter, Loader, Reader, Recorder, Soak
 from soak.checks import check_counts, check_nothing_is_lost, check_tables
+from soak.cuts import CutReader, Inspector, Repairer, check_last_cuts, check_truncation
 from soak.faults import Saboteur, unexplained
 from soak.model import History
 from soak.schema import LOADERS, create_chain
@@ -35,7 +36,9 @@ def run_clients(soak):
     saboteur = Saboteur(soak, KILLS, REORGS)
     actors = [*recorders, saboteur, LateWriter(soak, "late writer"), Job(soak, "job"),
               *(Loader(soak, f"loader {n}") for n in range(3)),
-              *(Reader(soak, f"reader {n}") for n in range(2))]
+              *(Reader(soak, f"reader {n}") for n in range(2)),
+              CutReader(soak, "cut reader"), Repairer(soak, "repairer"),
+              Inspector(soak, "inspector")]
 
     def remaining():
         return len(saboteur.kills) + sum(len(c.history.steps) - 1 - c.step for c in soak.chains)
@@ -56,16 +59,18 @@ def run_clients(soak):
 def settle(soak, chain):
     """With the faults over: catch up, sweep, and load what is said to be missing."""
     loader, writer = Loader(soak, "last loader"), LateWriter(soak, "last writer")
+    repairer = Repairer(soak, "last repairer")
 
     def caught_up():
         for name in LOADERS:
             loader.attempt(lambda: loader.load(chain, name))
         writer.attempt(lambda: writer.fill(chain))
+        repairer.attempt(lambda: repairer.repair(chain))
         return not soak.db("SELECT 1 FROM reorg_loaders WHERE chain = %s AND behind > 0"
                            " UNION ALL SELECT 1 FROM reorg_missing(%s)", chain.name, chain.name)
 
     soak.db("SELECT FROM reorg_retract(%s)", chain.name)
-    with loader.db, writer.db:
+    with loader.db, writer.db, repairer.db:
         wait_until(caught_up, "the loaders", STALL_SECONDS)
 
 
@@ -88,6 +93,8 @@ def test_soak(capsys):
                 check_counts(db, chain)
                 db("SELECT reorg_acknowledge(%s)", chain.name)
                 assert db.status(chain.name).state == "ok"
+                check_last_cuts(db, chain)
+                check_truncation(db, chain)
                 soak.figures.update(db.one(
                     f"SELECT (SELECT count(*) FROM {chain.name}.journal) AS rows_committed,"
                     " sum(corrected)::int AS rows_corrected, sum(discarded)::int AS rows_discarded"
@@ -101,5 +108,7 @@ def test_soak(capsys):
 
     assert soak.figures["reorgs"] == REORGS
     exercised = ["snapshots checked", "job passes", "cancels", "lock time-outs", "rows_corrected",
+                 "cuts checked", "setbacks seen", "repairs confirmed", "repairs abandoned",
+                 "inspections of a wrong table",
                  *(f"commits at {level}" for level in LEVELS)]
     assert [name for name in exercised if not soak.figures[name]] == []
