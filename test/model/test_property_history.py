@@ -1,51 +1,13 @@
 """State tables equal a clean replay, and a saved released_hash reproduces its report."""
 
-from collections import Counter
-
 import pytest
 
 from model.blocks import seeds
+from model.ledger import Ledger
 from model.loaders import (Follower, FullHeaderLoader, LogTable, RangeLoader,
                            RefillingLoader, Simulation, up_to)
 
 STEPS = 250
-
-
-class Ledger:
-    """Balances, with no row for zero, and each sender's last transfer, keyed by its number."""
-
-    def __init__(self, sql, loader):
-        self.sql = sql
-        sql("CREATE TABLE balances (account text PRIMARY KEY, amount int NOT NULL)")
-        sql("CREATE TABLE last_sent (tx int PRIMARY KEY, account text UNIQUE)")
-        sql("INSERT INTO balances VALUES ('a', 2)")
-        for table in ("balances", "last_sent"):
-            sql("SELECT reorg_guard_state_table(%s, 'c', %s)", table, loader.name)
-        loader.tables.append(self)
-
-    def write(self, blocks):
-        for transfer in (transfer for block in blocks for transfer in block.transfers):
-            self.sql.insert(
-                "balances AS b",
-                [(transfer.sender, -transfer.amount), (transfer.receiver, transfer.amount)],
-                "ON CONFLICT (account) DO UPDATE SET amount = b.amount + excluded.amount;"
-                " DELETE FROM balances WHERE amount = 0")
-            self.sql.insert("last_sent", [(transfer.tx, transfer.sender)],
-                            "ON CONFLICT (account) DO UPDATE SET tx = excluded.tx")
-
-    def read(self, suffix=""):
-        return [sorted(map(tuple, self.sql.db(f"SELECT * FROM {table}{suffix}")))
-                for table in ("balances", "last_sent")]
-
-    @staticmethod
-    def replay(blocks):
-        balances, last_sent = Counter(a=2), {}
-        for transfer in (transfer for block in blocks for transfer in block.transfers):
-            balances[transfer.sender] -= transfer.amount
-            balances[transfer.receiver] += transfer.amount
-            last_sent[transfer.sender] = transfer.tx
-        return [sorted(item for item in balances.items() if item[1]),
-                sorted((tx, account) for account, tx in last_sent.items())]
 
 
 class Reports:
@@ -101,10 +63,10 @@ def test_state_equals_a_clean_replay(db, kind, seed):
             simulation.sql("CALL reorg_maintain()")
         status = db.status()
         loaded = up_to(loader.position() - 1, simulation.recorded_branch(status))
-        assert ledger.read() == ledger.replay(loaded)
+        assert ledger.read() == ledger.rows_of(loaded)
         released_end = max((end for end in loader.batch_ends if end <= status.released_height),
                            default=0)
-        assert ledger.read("_final") == ledger.replay(up_to(released_end, loaded))
+        assert ledger.read("_final") == ledger.rows_of(up_to(released_end, loaded))
 
     simulation.run(STEPS, check)
     simulation.settle(check)
