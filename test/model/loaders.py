@@ -26,6 +26,7 @@ def up_to(height, blocks):
 class LogTable:
     def __init__(self, sql, name, key, hashed=True):
         self.sql, self.name, self.hashed = sql, name, hashed
+        self.names, self.key = (name,), key
         self.columns = ", ".join(f for f in Log._fields if hashed or f != "block_hash")
         sql(f"CREATE TABLE {name} (block_number bigint,{' block_hash text,' * hashed}"
             f" log_index int, tx int{KEYS[key]})")
@@ -40,6 +41,19 @@ class LogTable:
 
     def read(self, suffix=""):
         return sorted(map(tuple, self.sql.db(f"SELECT * FROM {self.name}{suffix}")))
+
+
+class BlockTable(LogTable):
+    """A tracked table of headers."""
+
+    def __init__(self, sql):
+        self.sql, self.name, self.hashed = sql, "blocks", True
+        self.names, self.key = ("blocks",), "position"
+        sql("CREATE TABLE blocks (number bigint PRIMARY KEY, hash text, parent_hash text)")
+        sql("SELECT reorg_track_headers('blocks', 'c')")
+
+    def rows_of(self, blocks):
+        return [(block.height, block.hash, block.parent_hash) for block in blocks]
 
 
 class Simulation:
@@ -81,11 +95,19 @@ class Simulation:
     def settle(self, check):
         """The node stops, and the loaders catch up with it."""
         self.node.outgrow_every_branch()
+        self.catch_up()
+        check()
+
+    def catch_up(self, check=lambda: None):
+        """Check after every step that changed the database."""
         for _ in range(2000):
-            behind = [loader for loader in self.loaders if not loader.is_done()]
+            behind = [loader for loader in dict.fromkeys(self.loaders) if not loader.is_done()]
             if not behind:
-                return check()
+                return
+            before = self.sql.statements
             self._step(self.rng.choice(behind))
+            if self.sql.statements != before:
+                check()
         raise AssertionError("the loaders never caught up")
 
     def _step(self, loader):
@@ -226,13 +248,12 @@ class TrackedLoader(ByHeightLoader):
 
     def __init__(self, simulation, tables):
         super().__init__(simulation, tables)
-        self.sql("CREATE TABLE blocks (number bigint PRIMARY KEY, hash text, parent_hash text)")
-        self.sql("SELECT reorg_track_headers('blocks', 'c')")
+        self.blocks = BlockTable(self.sql)
 
     def round(self):
         if block := self.node.at(self.height):
             yield
-            self.sql.insert("blocks", [(block.height, block.hash, block.parent_hash)])
+            self.sql.insert("blocks", self.blocks.rows_of([block]))
             yield
             self._write(block)
 
