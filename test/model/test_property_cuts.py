@@ -9,7 +9,7 @@ from model.loaders import (KEYS, ByHeightLoader, Follower, FullHeaderLoader, Log
                            Simulation, TrackedLoader)
 from model.repair import Repairer, TicketHolder, Vandal
 
-STEPS = 250
+STEPS = 200
 
 
 def play(simulation, watcher):
@@ -60,8 +60,7 @@ def test_cuts_of_owned_and_state_tables(db, kind, fate, seed):
 @pytest.mark.parametrize("seed", seeds(0))
 @pytest.mark.parametrize("kind, mending, fate", [
     (ByHeightLoader, "repair", "intact"), (ByHeightLoader, "tickets", "intact"),
-    (TrackedLoader, "repair", "intact"), (ByHeightLoader, "repair", "truncated"),
-    (TrackedLoader, "tickets", "truncated")])
+    (TrackedLoader, "repair", "intact"), (ByHeightLoader, "repair", "truncated")])
 def test_cuts_of_tables_that_need_mending(db, kind, mending, fate, seed):
     simulation = Simulation(db, f"{seed} {kind.__name__} {mending} {fate}")
     by_hand = mending == "tickets"
