@@ -133,9 +133,12 @@ class Inspector(Actor):
     pause = 0.3
 
     def act(self):
-        chain = self.random.choice(self.soak.chains)
-        lowest = max(1, chain.head.height - 400)
         self.db("CALL reorg_maintain()")
+        for chain in self.soak.chains:
+            self.attempt(lambda: self.inspect(chain))
+
+    def inspect(self, chain):
+        lowest = max(1, chain.head.height - 400)
         with self.transaction():
             self.db("SELECT reorg_acknowledge(%s)", chain.name)
             seen = self.db.one(
