@@ -3,23 +3,19 @@
  *	  Run the user's loader on a range.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/prctl.h>
-#endif
 
 #include "command.h"
 #include "report.h"
 
 /* As a shell has it. */
 #define COULD_NOT_RUN_STATUS 127
-
-static volatile sig_atomic_t child = 0;
 
 static void *
 allocated(void *memory)
@@ -106,17 +102,31 @@ command_exists(char *const *command, Placeholders values)
 	return exists;
 }
 
+/*
+ * A load that outlived us would write while our successor clears its range. So
+ * this process waits for our end of a pipe to close, and then kills the
+ * command's whole group. Until then it keeps our session, and so our lock.
+ */
 __attribute__((noreturn)) static void
-become_command(char *const *command, Placeholders values, pid_t parent)
+become_watcher(int from_us)
 {
+	pid_t group;
+	char nothing;
+
+	if (read(from_us, &group, sizeof(group)) == sizeof(group) &&
+		read(from_us, &nothing, 1) == 0)
+		(void) kill(-group, SIGKILL);
+	_exit(EXIT_SUCCESS);
+}
+
+__attribute__((noreturn)) static void
+become_command(char *const *command, Placeholders values, int to_watcher)
+{
+	pid_t group = getpid();
 	size_t count = 0;
 	char **arguments;
 
-	/* A load that outlived us would write while our successor clears its range. */
-#ifdef __linux__
-	(void) prctl(PR_SET_PDEATHSIG, SIGKILL);
-#endif
-	if (getppid() != parent)
+	if (setpgid(0, 0) != 0 || write(to_watcher, &group, sizeof(group)) != sizeof(group))
 		_exit(COULD_NOT_RUN_STATUS);
 
 	while (command[count] != NULL)
@@ -130,18 +140,44 @@ become_command(char *const *command, Placeholders values, pid_t parent)
 	_exit(COULD_NOT_RUN_STATUS);
 }
 
+/* False if it could not be started. */
+static bool
+run_watched(char *const *command, Placeholders values, int *status)
+{
+	int ends[2];
+	pid_t watcher;
+	pid_t child = -1;
+	bool ended;
+
+	if (pipe2(ends, O_CLOEXEC) != 0)
+		return false;
+	watcher = fork();
+	if (watcher == 0)
+	{
+		/* Only the pipe ends it, and not a signal that was meant for us. */
+		(void) signal(SIGTERM, SIG_IGN);
+		(void) signal(SIGINT, SIG_IGN);
+		(void) close(ends[1]);
+		become_watcher(ends[0]);
+	}
+	if (watcher > 0 && setpgid(watcher, 0) == 0)
+		child = fork();
+	if (child == 0)
+		become_command(command, values, ends[1]);
+
+	ended = child > 0 && waitpid(child, status, 0) == child;
+	(void) close(ends[0]);
+	(void) close(ends[1]);
+	if (watcher > 0)
+		(void) waitpid(watcher, NULL, 0);
+	return ended;
+}
+
 bool
 command_succeeds(char *const *command, Placeholders values)
 {
-	pid_t parent = getpid();
-	int status;
-	bool ended;
-
-	child = fork();
-	if (child == 0)
-		become_command(command, values, parent);
-	ended = child > 0 && waitpid(child, &status, 0) == child;
-	child = 0;
+	int status = 0;
+	bool ended = run_watched(command, values, &status);
 
 	if (!ended)
 		report("could not run the command: %s", strerror(errno));
@@ -152,12 +188,4 @@ command_succeeds(char *const *command, Placeholders values)
 		report("heights %s to %s: the command exited with status %d", values.from,
 			   values.to, WEXITSTATUS(status));
 	return ended && WIFEXITED(status) && WEXITSTATUS(status) == 0;
-}
-
-/* For a signal handler. */
-void
-command_stop(void)
-{
-	if (child > 0)
-		(void) kill(child, SIGTERM);
 }

@@ -16,6 +16,5 @@ typedef struct Placeholders
 
 extern bool command_exists(char *const *command, Placeholders values);
 extern bool command_succeeds(char *const *command, Placeholders values);
-extern void command_stop(void);
 
 #endif

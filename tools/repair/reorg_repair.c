@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "command.h"
@@ -50,6 +51,7 @@ repair_range(const char *from, const char *to)
 	PGresult *ticket = session_query(
 		&session, "SELECT reorg_clear(" TABLES ", $3, $4, " CHAIN ")", from, to, NULL);
 	PGresult *confirmed = NULL;
+	bool succeeded;
 
 	/* If the session ended meanwhile this fails, as it should: a twin may have been at
 	 * work. */
@@ -61,9 +63,13 @@ repair_range(const char *from, const char *to)
 	if (confirmed != NULL)
 		report("heights %s to %s: loaded, and %s confirmed", from, to,
 			   PQgetvalue(confirmed, 0, 0));
+
+	/* Nothing is confirmed while the command's node is on another branch, so back off. */
+	succeeded =
+		confirmed != NULL && (once || strcmp(PQgetvalue(confirmed, 0, 0), "0") != 0);
 	PQclear(ticket);
 	PQclear(confirmed);
-	return confirmed != NULL;
+	return succeeded;
 }
 
 /* The lowest batch above a height. It is read anew each time: a command may take long. */
@@ -172,7 +178,6 @@ can_start(void)
 static void
 stop(int signal_number)
 {
-	command_stop();
 	_exit(once ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
