@@ -12,6 +12,7 @@ C_LAYERS = base catalog verdict image read state retract lineage api node follow
 REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,suspects chains lineage loaders cut_height holes follow) \
 	$(addprefix guard/,lookup state_query predicate_sql views triggers names damage losses) \
+	guard/successors \
 	$(addprefix guard/,preflight guards layouts ddl) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets missing repair settle cuts move) \

@@ -109,7 +109,8 @@ BEGIN
     END IF;
     PERFORM @extschema@.reorg_drop_loader(chain, name)
     FROM reorg_guard.loader WHERE chain_id = dropped ORDER BY name;
-    DELETE FROM reorg_guard.cut WHERE chain_id = dropped;
+    WITH cuts AS (DELETE FROM reorg_guard.cut WHERE chain_id = dropped RETURNING id)
+    DELETE FROM reorg_guard.cut_table WHERE cut_id IN (TABLE cuts);
     DELETE FROM reorg_guard.follower WHERE chain_id = dropped;
     DELETE FROM reorg_guard.header WHERE chain_id = dropped;
     DELETE FROM reorg_guard.event WHERE chain_id = dropped;

@@ -5,7 +5,14 @@
 CREATE OR REPLACE FUNCTION reorg_guard.cut_guards(cut_id bigint)
 RETURNS SETOF reorg_guard.guard LANGUAGE sql STABLE AS $$
     SELECT g.* FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id
-    WHERE t.cut_id = $1 ORDER BY g.id
+    WHERE t.cut_id = $1 AND g.active ORDER BY g.id
+$$;
+
+-- A table that is dropped keeps its place, for one that is guarded under its name.
+CREATE OR REPLACE FUNCTION reorg_guard.dropped_members(cut_id bigint)
+RETURNS SETOF reorg_guard.cut_table LANGUAGE sql STABLE AS $$
+    SELECT t.* FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id
+    WHERE t.cut_id = $1 AND NOT g.active ORDER BY g.id
 $$;
 
 -- As one of its tables, or as its pace.
@@ -89,7 +96,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_cuts AS
     SELECT c.name AS chain, k.name AS cut,
            ARRAY(SELECT g.tbl FROM reorg_guard.cut_table t
                  JOIN reorg_guard.guard g ON g.id = t.guard_id
-                 WHERE t.cut_id = k.id ORDER BY g.id) AS tables,
+                 WHERE t.cut_id = k.id AND g.active ORDER BY g.id) AS tables,
            nullif(k.height, -1) AS height, k.hash, k.moved_at, k.setbacks, k.held_by,
            k.lag, k.release_on, k.delay,
            (SELECT tbl FROM reorg_guard.guard WHERE id = k.pace_id AND active) AS pace

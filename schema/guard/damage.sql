@@ -49,10 +49,18 @@ BEGIN
         SELECT g.tbl::text, CASE WHEN view IS NULL THEN 'view_dropped' ELSE 'view_replaced' END,
                NULL::timestamptz,
                format('The view %I of %s %s. Run %s', view_name, g.tbl,
-                      CASE WHEN view IS NULL THEN 'was dropped' ELSE 'has another query' END,
-                      refresh),
-               refresh
-        FROM reorg_guard.generated_view
+                      CASE WHEN view IS NULL THEN 'was dropped' ELSE 'has another query' END, fix),
+               fix
+        FROM reorg_guard.generated_view, LATERAL (
+            SELECT concat((SELECT format('DROP VIEW %s; ', v.oid::regclass)
+                           FROM pg_class t JOIN pg_class v USING (relnamespace)
+                           WHERE t.oid = g.tbl AND v.relkind = 'v' AND CASE
+                               WHEN view IS NULL
+                               THEN v.relname = view_name::name
+                                    AND NOT reorg_guard.view_reads(v.oid, g.tbl)
+                               ELSE v.oid = view AND reorg_guard.column_types(view, v.relnatts)
+                                    IS DISTINCT FROM reorg_guard.column_types(g.tbl, v.relnatts)
+                               END), refresh)) mending (fix)
         WHERE guard_id = g.id AND (view IS NULL OR NOT reorg_guard.view_reads(view, g.tbl));
     IF g.kind <> 'r' THEN
         RETURN QUERY

@@ -158,6 +158,8 @@ BEGIN
     PERFORM reorg_guard.succeed_namesake(g);
     PERFORM reorg_guard.take_name(g), reorg_guard.start_sighting(g);
     g.view := reorg_guard.build_view(g.tbl);
+    PERFORM reorg_guard.build_view(g.tbl, cut) FROM reorg_guard.generated_view
+    WHERE guard_id = g.id AND cut IS NOT NULL;
     PERFORM reorg_guard.add_triggers(g);
 
     FOR finding IN SELECT * FROM reorg_guard.findings(g, reorg_guard.chain_name(g.chain_id)) LOOP
@@ -265,7 +267,7 @@ COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
 -- The archive stays, and so do the holes: guarding again does not fill them.
 CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.undo WHERE guard_id = $1;
-    DELETE FROM reorg_guard.cut_table WHERE guard_id = $1;
+    UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
 $$;

@@ -83,6 +83,10 @@ RETURNS int8range LANGUAGE sql STABLE AS $$
          FROM reorg_guard.header WHERE chain_id = g.chain_id AND status = 'c'))
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.heights_in(s reorg_guard.sighting)
+    RETURNS int8range LANGUAGE sql IMMUTABLE
+    RETURN reorg_guard.span(coalesce(s.low, 0), coalesce(s.high, -1));
+
 -- What one member has lost. "others" are the rest of them, as they are now.
 CREATE OR REPLACE FUNCTION reorg_guard.member_loss(g reorg_guard.guard, was reorg_guard.sighting,
     is_top boolean, seen reorg_guard.sighting, others reorg_guard.sighting[], OUT heights int8range,
@@ -100,19 +104,32 @@ DECLARE
     top bigint := greatest(upper(reorg_guard.expected_heights(g)) - 1, was.high);
     around record;
 BEGIN
-    SELECT bool_or(o.low <= was.high) AS older, min(o.low) FILTER (WHERE o.low > was.high) AS next,
-           bool_or(o.low <= was.high AND o.high >= was.low) AS interleaved
-    INTO around FROM unnest(others) o;
+    -- A default partition may keep a few old rows for ever.
+    SELECT bool_or(o.low <= was.high AND p.partdefid IS NULL) AS older,
+           min(o.low) FILTER (WHERE o.low > was.high) AS next,
+           bool_or(o.low <= was.high AND o.high >= was.low AND p.partdefid IS NULL) AS interleaved,
+           range_agg(reorg_guard.heights_in(o)) FILTER (
+               WHERE NOT reorg_guard.heights_in(before) && reorg_guard.heights_in(was)) AS gained
+    INTO around FROM unnest(others) o
+    LEFT JOIN reorg_guard.sighting before ON (before.guard_id, before.member) = (g.id, o.member)
+    LEFT JOIN pg_partitioned_table p ON p.partdefid = o.member;
     reason := CASE WHEN around.interleaved THEN 'thinned' ELSE 'lost' END;
 
-    IF was.low >= retracted THEN
+    IF around.gained @> was.low AND around.gained @> was.high THEN
+        RETURN; -- Its rows have moved to other partitions.
+    ELSIF emptied AND seen.low <= was.low THEN
+        heights := range_merge(multirange(reorg_guard.heights_in(was))
+                   - reorg_guard.filled_heights(g, multirange(reorg_guard.heights_in(was))));
+    ELSIF was.low >= retracted AND NOT emptied THEN
         RETURN;
     ELSIF coalesce(seen.low > CASE WHEN emptied THEN was.low ELSE was.high END, true) THEN
         IF emptied OR around.older OR NOT dropped AND around.next IS NULL THEN
             heights := reorg_guard.span(was.low, coalesce(seen.low - 1, around.next - 1, top));
         END IF;
-    ELSIF is_top AND seen.high < was.high AND was.high < retracted THEN
-        heights := reorg_guard.span(seen.high + 1, top);
+    ELSIF is_top AND was.high < retracted AND (around.gained @> was.high) IS NOT TRUE THEN
+        heights := reorg_guard.span(
+            (reorg_guard.height_bounds(g.id, seen.member, 0, was.high)).high + 1,
+            coalesce((reorg_guard.height_bounds(g.id, seen.member, was.high)).low - 1, top));
     END IF;
 END $$;
 
@@ -147,11 +164,12 @@ BEGIN
         FROM (SELECT was, seen FROM reorg_guard.sighting was
               LEFT JOIN unnest(now_seen) seen ON seen.member = was.member
               WHERE was.guard_id = g.id AND was.low IS NOT NULL
-                AND (seen.low <= was.low AND seen.high >= was.high) IS NOT TRUE
+                AND ((seen.low <= was.low AND seen.high >= was.high) IS NOT TRUE
+                     OR seen.filenode <> was.filenode OR was.high = top AND seen.high > top)
                 AND (seen.member IS NULL OR reorg_guard.cheap_to_probe(g.id)) OFFSET 0) shrunk,
              reorg_guard.member_loss(g, was, (was).high = top, seen, ARRAY(
                  SELECT o FROM unnest(now_seen) o WHERE o.member <> (was).member)) loss
-        WHERE loss.heights IS NOT NULL;
+        WHERE NOT isempty(loss.heights);
 END $$;
 
 -- Losses that upkeep has yet to note. Status is polled, so this looks only if a file has changed.
@@ -173,6 +191,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.note_losses(g reorg_guard.guard)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     now_seen reorg_guard.sighting[];
+    retired boolean := false;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed'
        OR NOT reorg_guard.try_lock(g.tbl) THEN
@@ -183,7 +202,16 @@ BEGIN
         now_seen := ARRAY(SELECT s FROM reorg_guard.look_at(g, true) s);
         PERFORM reorg_guard.add_holes(g, range_agg(heights), reason)
         FROM reorg_guard.losses(g, now_seen) GROUP BY reason;
+    ELSE
+        retired := EXISTS (SELECT member FROM reorg_guard.sighting WHERE guard_id = g.id
+                           EXCEPT SELECT member FROM unnest(now_seen));
     END IF;
+
+    -- Retention has caught up with a loss, as when old partitions are dropped out of order.
+    PERFORM reorg_guard.remove_holes(g.id, multirange(passed), false)
+    FROM reorg_guard.span((SELECT min(low) FROM reorg_guard.sighting WHERE guard_id = g.id),
+                          (SELECT coalesce(min(low), 0) - 1 FROM unnest(now_seen))) passed
+    WHERE retired AND NOT lower_inf(passed);
 
     DELETE FROM reorg_guard.sighting WHERE (guard_id, member) IN (
         SELECT guard_id, member FROM (SELECT * FROM reorg_guard.sighting WHERE guard_id = g.id
@@ -201,46 +229,3 @@ RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.remove_holes(id, multirange(int8range($2, NULL)), true)
     FROM reorg_guard.guard WHERE loader_id = $1 AND active;
 $$;
-
--- A table has taken over from one that had rows at these heights. Note the ends that it lacks.
-CREATE OR REPLACE FUNCTION reorg_guard.note_shortfall(g reorg_guard.guard, had int8range)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    has record := reorg_guard.height_bounds(g.id, NULL);
-BEGIN
-    PERFORM reorg_guard.add_holes(g, multirange(had) - multirange(
-        reorg_guard.span(coalesce(has.low, 0), coalesce(has.high, -1))), 'lost');
-END $$;
-
--- A table that is guarded under the name of an earlier one should have what that one had.
-CREATE OR REPLACE FUNCTION reorg_guard.succeed_namesake(g reorg_guard.guard)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    earlier bigint := max(o.id)
-        FROM reorg_guard.named_table n JOIN reorg_guard.guard o ON o.id = n.guard_id
-        WHERE n.bearer = g.tbl AND o.chain_id = g.chain_id AND NOT o.active
-          AND o.tbl IS DISTINCT FROM g.tbl;
-    expected int8range;
-    had int8range;
-BEGIN
-    IF earlier IS NULL THEN
-        RETURN;
-    END IF;
-    expected := reorg_guard.expected_heights(g);
-    had := reorg_guard.span(min(low), max(high)) FROM reorg_guard.sighting
-           WHERE guard_id = earlier AND low IS NOT NULL HAVING count(*) > 0;
-    DELETE FROM reorg_guard.sighting WHERE guard_id = earlier;
-
-    IF g.loader_id IS NOT NULL AND reorg_guard.run_as_owner(g.tbl, format(
-           'SELECT FROM %s WHERE %s LIMIT 1', g.tbl, reorg_guard.chain_filter(g.id))) = 0 THEN
-        PERFORM reorg_guard.add_holes(
-            g, multirange(expected * int8range(lower(had), NULL)), 'lost');
-
-        -- An empty state table is as it was at the start, so its loader can be rewound.
-        UPDATE reorg_guard.guard SET undo_height = lower(expected)
-        WHERE id = g.id AND kind = 's' AND NOT isempty(expected);
-    ELSIF had IS NOT NULL AND g.kind <> 's' THEN
-        PERFORM reorg_guard.note_shortfall(
-            g, CASE WHEN g.loader_id IS NULL THEN had ELSE had * expected END);
-    END IF;
-END $$;

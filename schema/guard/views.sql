@@ -10,7 +10,8 @@ CREATE OR REPLACE VIEW reorg_guard.generated_view AS
     UNION ALL
     SELECT g.id, g.tbl, k.name, k.id, t.view, t.view_name
     FROM reorg_guard.cut_table t
-    JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id;
+    JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id
+    WHERE g.active;
 
 -- Below its loader's position an owned table has only right rows, unless it keeps losing headers.
 CREATE OR REPLACE FUNCTION reorg_guard.view_condition(g reorg_guard.guard, cut_id bigint)
@@ -189,8 +190,9 @@ BEGIN
         RETURN qualified::regclass;
     END IF;
 
-    -- A schema-only restore brings a table's views without its guard.
-    IF obj_description(existing, 'pg_class') IS DISTINCT FROM mark
+    -- A schema-only restore brings a table's views without its guard, and a migration tool may
+    -- make one again without its comment.
+    IF coalesce(obj_description(existing, 'pg_class'), mark) <> mark
        OR NOT reorg_guard.view_reads(existing, tbl)
        OR existing IN (SELECT view FROM reorg_guard.generated_view) THEN
         RAISE duplicate_table USING MESSAGE = format('relation %s already exists', qualified),

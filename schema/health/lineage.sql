@@ -59,7 +59,9 @@ BEGIN
                format('Reorg %s replaced released blocks; a lag of %s would have held them. Check '
                       'what was reported since height %s, then call reorg_acknowledge(%L).',
                       e.id, e.burial + 1, e.fork_height + 1, c.name),
-               format('SELECT reorg_acknowledge(%L);', c.name)
+               -- It would turn down a halted branch as well.
+               CASE WHEN c.halted_key IS NULL
+                    THEN format('SELECT reorg_acknowledge(%L);', c.name) END
         FROM reorg_guard.event e
         WHERE e.chain_id = c.id AND e.id > c.acknowledged_reorg AND e.breached
         ORDER BY e.burial DESC, e.id DESC LIMIT 1;

@@ -48,6 +48,18 @@ BEGIN
         WHERE g.chain_id = c.id ORDER BY g.id, t.problem;
 
     RETURN QUERY
+        SELECT k.name::text, 'cut_table_dropped', NULL::timestamptz,
+               format('The table behind %I was dropped, so cut %s stands still. Make the table '
+                      'again and guard it, or give it up: %s', lost.view_name, k.name, fix), fix
+        FROM reorg_guard.cut k, reorg_guard.dropped_members(k.id) lost, LATERAL (
+            SELECT CASE count(*)
+                   WHEN 0 THEN format('SELECT reorg_drop_cut(%L, %L);', c.name, k.name)
+                   ELSE format('SELECT reorg_alter_cut(%L, %L, tables => %L);', c.name, k.name,
+                               array_agg(tbl)) END
+            FROM reorg_guard.cut_guards(k.id)) giving_up (fix)
+        WHERE k.chain_id = c.id ORDER BY k.name;
+
+    RETURN QUERY
         SELECT evtname::text, 'event_trigger_off', NULL::timestamptz,
                format('Event trigger %s is disabled, so guards do not follow changes to their '
                       'tables. Run %s', evtname, fix), fix
@@ -67,7 +79,6 @@ DECLARE
     first_range int8range := r FROM unnest(missing) r LIMIT 1;
     since timestamptz;
     ticket bigint;
-    advice text;
 BEGIN
     IF missing IS NULL THEN
         RETURN;
@@ -75,24 +86,24 @@ BEGIN
     since := min(noted_at) FROM reorg_guard.hole h
              WHERE guard_id = g.id AND reorg_guard.heights_of(h) && missing;
     ticket := reorg_guard.ticket(c.id);
-    advice := format('Load them again, then call reorg_confirm(%L, %s, %s, %s, %L); the program '
-                     'reorg_repair does all this. reorg_missing(%5$L) lists all.',
-                     g.tbl, lower(first_range), upper(first_range) - 1, ticket, c.name);
     BEGIN
         RETURN QUERY
             SELECT g.tbl::text, 'wrong_rows', since,
                    format('%s may lack rows at heights %s to %s, and has rows of blocks that have '
                           'not won, which may hold their keys. First call reorg_evict(%1$L, '
-                          '%4$L). %s', g.tbl, lower(first_range), upper(first_range) - 1, c.name,
-                          advice),
+                          '%4$L). Then load again what reorg_missing(%4$L) lists, and call '
+                          'reorg_confirm() with its ticket; the program reorg_repair does all '
+                          'this.', g.tbl, lower(first_range), upper(first_range) - 1, c.name),
                    format('SELECT reorg_evict(%L, %L);', g.tbl, c.name)
             WHERE c.retraction <> 'off' AND EXISTS (SELECT FROM reorg_guard.wrong_rows(g));
     EXCEPTION WHEN OTHERS THEN
         NULL; -- The sweep reports a table that cannot be read.
     END;
     RETURN QUERY VALUES (g.tbl::text, 'rows_missing', since,
-        format('%s may lack rows at heights %s to %s. %s', g.tbl, lower(first_range),
-               upper(first_range) - 1, advice),
+        format('%s may lack rows at heights %s to %s. Load them again, then call '
+               'reorg_confirm(%1$L, %2$s, %3$s, %4$s, %5$L); the program reorg_repair does all '
+               'this. reorg_missing(%5$L) lists all.',
+               g.tbl, lower(first_range), upper(first_range) - 1, ticket, c.name),
         format(E'-- Only after loading again what reorg_missing() lists for this table:\n'
                'SELECT reorg_confirm(%L, %s, %s, %s, %L);',
                g.tbl, lower(missing), upper(missing) - 1, ticket, c.name));
@@ -102,7 +113,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.owned_table_problems(c reorg_guard.chain,
     g reorg_guard.guard)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
 DECLARE
-    l reorg_guard.loader := o FROM reorg_guard.loader o WHERE o.id = g.loader_id;
+    l reorg_guard.loader_position := o FROM reorg_guard.loader_position o WHERE o.id = g.loader_id;
     rewind constant text := 'SELECT reorg_rewind(%L, %L, %s);';
     height bigint := min(from_height) FROM reorg_guard.hole WHERE guard_id = g.id;
     wrong bigint;
@@ -116,9 +127,17 @@ BEGIN
     RETURN QUERY
         SELECT g.tbl::text, 'rows_lost',
                (SELECT min(noted_at) FROM reorg_guard.hole WHERE guard_id = g.id),
-               format('%s has lost rows from height %s up, which loader %s has passed. Have it '
-                      'load them again: %s', g.tbl, height, l.name, fix), fix
-        FROM format(rewind, c.name, l.name, greatest(height, l.first_height)) fix
+               format('%s has lost rows from height %s up, which loader %s has passed. %s If they '
+                      'are back, or are not wanted, call reorg_dismiss(%1$L, %2$s, %5$s, %6$L).',
+                      g.tbl, height, l.name,
+                      coalesce('Have it load them again: ' || fix,
+                               'Its state tables cannot be undone that far, so put the rows back '
+                               'by hand.'), l.position, c.name), fix
+        FROM (SELECT CASE WHEN greatest(height, l.first_height) >= ALL (
+                              SELECT undo_height FROM reorg_guard.guard
+                              WHERE loader_id = l.id AND kind = 's' AND active)
+                          THEN format(rewind, c.name, l.name, greatest(height, l.first_height))
+                     END) rewinding (fix)
         WHERE height IS NOT NULL
         UNION ALL
         SELECT g.tbl::text, 'wrong_rows', NULL,

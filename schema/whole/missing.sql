@@ -37,19 +37,22 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.coming_holes(g reorg_guard.guard, probe_from bigint)
 RETURNS TABLE (heights int8multirange, reason text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    -- The rows that a reorg left behind have their holes already.
+    known int8multirange := reorg_guard.suspect_heights(g.id);
     wrong bigint[];
-    of_losers bigint[];
+    unlisted bigint[];
     exposure record;
 BEGIN
     SELECT array_agg(DISTINCT s.height),
-           array_agg(DISTINCT s.height) FILTER (WHERE s.disproved AND NOT s.superseded)
-    INTO wrong, of_losers FROM reorg_guard.wrong_rows(g, probe_from) s;
+           array_agg(DISTINCT s.height)
+               FILTER (WHERE s.disproved AND NOT (s.superseded AND s.height <@ known))
+    INTO wrong, unlisted FROM reorg_guard.wrong_rows(g, probe_from) s;
 
     IF wrong IS NOT NULL THEN
         exposure := reorg_guard.assess_exposure(
             g, reorg_guard.exposed_heights(g, wrong, false), false);
         RETURN QUERY VALUES (exposure.swallowed, 'swallowed'), (exposure.unloaded, 'replaced'),
-                            (reorg_guard.as_heights(of_losers), 'disproved');
+                            (reorg_guard.as_heights(unlisted), 'disproved');
     END IF;
 END $$;
 

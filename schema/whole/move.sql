@@ -56,8 +56,8 @@ EXCEPTION WHEN dependent_objects_still_exist THEN
                       'drop what depends on the view.', to_tbl, from_tbl);
 END $$;
 
--- The copy may have missed reorgs and rows since it was made. "had" are the old table's heights
--- that the sweep had not verified, and "since" is when the loader can have begun on the new one.
+-- The copy may have missed reorgs and rows since it was made. "had" are the old table's heights,
+-- and "since" is when the loader can have begun on the new one.
 CREATE OR REPLACE FUNCTION reorg_guard.check_copy(g reorg_guard.guard, bounds int8range,
     had int8multirange, since timestamptz)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -107,8 +107,8 @@ BEGIN
         bounds := reorg_guard.span(coalesce(low, 0), coalesce(high, -1))
                   FROM reorg_guard.height_bounds(g.id, NULL);
         had := reorg_guard.as_heights(ARRAY(
-            SELECT height FROM reorg_guard.survey(g.id, reorg_guard.first_height_to_probe(g),
-                                                  reorg_guard.max_height()) WHERE NOT disproved));
+            SELECT height FROM reorg_guard.survey(g.id, 0, reorg_guard.max_height())
+            WHERE NOT disproved));
     END IF;
 
     g.tbl := to_tbl;

@@ -33,6 +33,21 @@ END $$;
 COMMENT ON FUNCTION @extschema@.reorg_dismiss IS
     'say that a table is complete at these heights, whatever has happened there';
 
+-- Has a cleared range been given rows that no reorg since then explains? Its source is then on
+-- another branch, and says nothing of the heights at which it gave no row either.
+CREATE OR REPLACE FUNCTION reorg_guard.was_misloaded(h reorg_guard.hole)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM (SELECT reorg_id FROM reorg_guard.survey(h.guard_id, h.from_height, h.to_height)
+                     WHERE disproved
+                     UNION ALL
+                     SELECT reorg_id FROM reorg_guard.archive
+                     WHERE guard_id = h.guard_id AND height BETWEEN h.from_height AND h.to_height
+                       AND retracted_at > h.noted_at AND cause <> 'r') wrong
+        LEFT JOIN reorg_guard.event e ON e.id = wrong.reorg_id
+        WHERE (e.detected_at > h.noted_at) IS NOT TRUE)
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_confirm(tbl regclass, from_height bigint,
     to_height bigint, ticket bigint, chain text DEFAULT NULL)
 RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -45,10 +60,14 @@ BEGIN
             reorg_guard.require(to_height, 'to_height'),
             reorg_guard.checked_range(from_height, to_height);
     given := reorg_guard.read_ticket(g.chain_id, ticket);
+    PERFORM reorg_guard.note_losses(g);
 
     SELECT coalesce(range_agg(reorg_guard.heights_of(h)), '{}')
            * multirange(reorg_guard.span($2, least($3, given.tip)))
-           - coalesce(range_agg(reorg_guard.heights_of(h)) FILTER (WHERE noted > given.noted), '{}')
+           - coalesce(range_agg(reorg_guard.heights_of(h)) FILTER (WHERE CASE
+                 WHEN noted > given.noted THEN true
+                 WHEN reason = 'reloading' AND h.from_height <= $3 AND h.to_height >= $2
+                 THEN reorg_guard.was_misloaded(h) END), '{}')
     INTO cleared FROM reorg_guard.hole h WHERE h.guard_id = g.id;
     PERFORM reorg_guard.remove_holes(g.id, cleared, true);
     RETURN coalesce(sum(upper(r) - lower(r)), 0) FROM unnest(cleared) r;

@@ -86,6 +86,15 @@ BEGIN
             ELSE least(reorg_guard.lost_from(g), reorg_guard.wrong_from(g, probe_from)) END - 1,
             format('missing rows in %s', g.tbl));
     END LOOP;
+
+    -- Where the pace lacks a block, its loader may have missed the rows of the others too.
+    FOR g IN SELECT * FROM reorg_guard.guard WHERE id = k.pace_id AND active AND loader_id IS NULL
+    LOOP
+        bound := reorg_guard.lower_bound(bound, (
+            SELECT greatest(min(lower(heights)) - 1, vouched) FROM reorg_guard.missing_heights(g)
+            WHERE upper(heights) > vouched + 1 HAVING count(*) > 0),
+            format('missing rows in %s', g.tbl));
+    END LOOP;
     RETURN bound;
 END $$;
 
@@ -94,7 +103,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.why_frozen(k reorg_guard.cut, c reorg_gua
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN c.halted_key IS NOT NULL THEN 'a halted branch'
                 WHEN c.waiting THEN 'a waiting header'
-                WHEN NOT EXISTS (SELECT FROM reorg_guard.cut_guards(k.id)) THEN 'having no table'
+                WHEN EXISTS (SELECT FROM reorg_guard.dropped_members(k.id)) THEN 'a dropped table'
                 ELSE (SELECT format('the broken guard of %s', g.tbl)
                       FROM reorg_guard.cut_guards(k.id) g, reorg_guard.damage_to(g) LIMIT 1) END
 $$;

@@ -110,6 +110,25 @@ def test_a_late_row_of_a_replaced_block_holds_a_cut(db):
     assert (settle(db), heights(db, "t_k")) == (2, upto(2))
 
 
+def test_a_late_row_holds_a_cut_after_its_height_was_confirmed(db):
+    add_chain(db, tip=3)
+    add_table(db)
+    add_cut(db)
+    db.grow("b", 3, 6, parent="a2")
+    db("SELECT reorg_confirm(tbl, from_height, to_height, ticket) FROM reorg_missing()")
+    put(db, "x@a3", "y@b6")
+    assert settle(db) == 2
+
+
+def test_a_hole_in_the_pace_holds_a_cut(db):
+    add_chain(db, tip=9)
+    add_table(db)
+    add_table(db, "blocks")
+    add_cut(db, settings="pace => 'blocks'")
+    put(db, "x@b4", "y@a9", table="blocks")
+    assert (settle(db), cut(db).held_by) == (3, "missing rows in public.blocks")
+
+
 def test_a_pace_carries_a_quiet_table(db):
     add_chain(db, tip=9)
     add_table(db)

@@ -20,6 +20,8 @@ REFUSE = """CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN 
 REORG = "SELECT reorg_record_block('c', 5, 'b5', 'a4')"
 SWAP = "CREATE TABLE new (LIKE t INCLUDING ALL); INSERT INTO new TABLE t;" \
        "ALTER TABLE t RENAME TO old; ALTER TABLE new RENAME TO t"
+MAKE_AGAIN = """DO $$ BEGIN
+    EXECUTE 'DROP VIEW t_final; CREATE VIEW t_final AS' || pg_get_viewdef('t_final'); END $$"""
 
 
 def alter(setting):
@@ -35,6 +37,13 @@ CASES = [
     ("view_dropped", "broken", "DROP VIEW t_final", None),
     ("view_dropped", "broken", "SELECT reorg_add_cut('c', 'k', '{t}'); DROP VIEW t_k", None),
     ("view_replaced", "broken", "CREATE OR REPLACE VIEW t_final AS TABLE owned", None),
+    ("view_replaced", "broken", "CREATE OR REPLACE VIEW t_final AS SELECT *, 1 FROM owned", None),
+    ("view_dropped", "broken", "DROP VIEW t_final; CREATE VIEW t_final AS TABLE t", None),
+    ("view_dropped", "broken", MAKE_AGAIN, None),
+    ("cut_table_dropped", "broken", "SELECT reorg_add_cut('c', 'k', '{t, owned}');"
+     "DROP TABLE t CASCADE", None),
+    ("cut_table_dropped", "broken", "SELECT reorg_add_cut('c', 'k', '{t}'); DROP TABLE t CASCADE",
+     None),
     ("trigger_off", "broken", "ALTER TABLE blocks DISABLE TRIGGER ALL", None),
     ("trigger_off", "broken", "ALTER TABLE totals DISABLE TRIGGER USER", None),
     ("name_taken", "broken", SWAP, None),
@@ -125,6 +134,13 @@ def test_an_empty_chain_and_orphans_left_in_place(db):
     fix(db, "orphans_shown")
     fix(db, "rows_missing")
     assert (problems(db), heights(db)) == ({}, upto(4))
+
+
+def test_the_fix_of_a_breach_does_not_turn_down_a_halted_branch(healthy):
+    healthy(alter("lag => 1") + REORG + ";" + alter("max_depth => 0"))
+    healthy.record(5, "d5", "a4")
+    fix(healthy, "lag_breached")
+    assert healthy.status().state == "halted"
 
 
 def test_a_state_table_that_missed_changes_halts_their_reorg(healthy):

@@ -13,7 +13,7 @@ def add_partitioned_table(db):
     add_table(db, rest="PARTITION BY RANGE (height)")
     for part in range(3):
         db(f"CREATE TABLE part{part} PARTITION OF t"
-           f" FOR VALUES FROM ({3 * part + 1}) TO ({3 * part + 4})")
+           f" FOR VALUES FROM ({3 * part + 1}) TO ({[4, 7, 20][part]})")
     load(db, "a", 1, 9)
     db("CALL reorg_maintain()")
 
@@ -25,6 +25,10 @@ def add_partitioned_table(db):
     ("TRUNCATE part1", [4, 5, 6]),
     ("DROP TABLE part1", [4, 5, 6]),
     ("ALTER TABLE t DETACH PARTITION part2", [7, 8, 9]),
+    ("DELETE FROM t WHERE height > 7; INSERT INTO t VALUES (10, 'a10')", [8, 9]),
+    ("TRUNCATE part1; INSERT INTO t VALUES (4, 'a4'), (6, 'a6')", [5]),
+    ("ALTER TABLE t DETACH PARTITION part1; CREATE TABLE copy PARTITION OF t"
+     " FOR VALUES FROM (4) TO (7); INSERT INTO t TABLE part1", []),
     ("DROP TABLE part0", []),
     ("DROP TABLE part0, part1", []),
     ("DELETE FROM t WHERE height < 3", []),
@@ -37,6 +41,28 @@ def test_only_retention_may_take_rows_unnoticed(db, statement, lost):
     db(statement)
     db("CALL reorg_maintain()")
     assert missing(db) == lost
+
+
+def test_retention_may_go_out_of_order_and_leave_a_default_partition(db):
+    add_partitioned_table(db)
+    for statement, lost in [("DROP TABLE part1", [4, 5, 6]), ("DROP TABLE part0", []),
+                            ("CREATE TABLE rest PARTITION OF t DEFAULT", []),
+                            ("CREATE TABLE part3 PARTITION OF t FOR VALUES FROM (20) TO (30)", []),
+                            ("INSERT INTO t VALUES (0, 'a0'), (20, 'a20')", []),
+                            ("DROP TABLE part2", [])]:
+        db(statement)
+        db("CALL reorg_maintain()")
+        assert missing(db) == lost, statement
+
+
+def test_a_truncation_soon_after_a_repair_is_noticed(db):
+    add_partitioned_table(db)
+    ticket = db.value("SELECT reorg_clear('{t}', 1, 2)")
+    db("CALL reorg_maintain()")
+    load(db, "a", 1, 2)
+    db("SELECT reorg_confirm('t', 1, 2, %s)", ticket)
+    db("TRUNCATE t")
+    assert missing(db) == upto(9)
 
 
 def test_a_truncation_shows_at_once_and_lowers_a_cut_in_the_next_pass(db):
@@ -113,6 +139,26 @@ def test_a_copy_that_missed_a_reorg_is_loaded_again_from_there(loaded):
     loaded("SELECT reorg_move_guard('old', 't')")
     position = loaded.value("SELECT reorg_resume('c', 'l')")
     assert position <= 5 and heights(loaded) == upto(position - 1)
+
+
+def test_a_copy_with_an_old_gap_lacks_those_heights(db):
+    add_chain(db, tip=600)
+    add_table(db)
+    load(db, "a", 1, 600)
+    db("CALL reorg_maintain()")
+    swap_in_a_copy(db)
+    db("DELETE FROM t WHERE height IN (7, 8); SELECT reorg_move_guard('old', 't')")
+    assert missing(db) == [7, 8]
+
+
+def test_a_dropped_table_holds_its_cut_and_its_namesake_joins_it(loaded):
+    loaded("DROP TABLE t CASCADE")
+    assert (settle(loaded), cut(loaded).held_by) == (6, "a dropped table")
+    add_table(loaded, loader="l")
+    assert (settle(loaded), heights(loaded, "t_k")) == (0, [])
+    loaded("SELECT reorg_rewind('c', 'l', 1)")
+    advance(loaded, "a", 1, 4)
+    assert (settle(loaded), heights(loaded, "t_k")) == (4, upto(4))
 
 
 def test_a_move_that_would_break_a_users_view_changes_nothing(loaded):

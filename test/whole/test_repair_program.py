@@ -91,6 +91,14 @@ def test_a_reorg_during_the_load_stays_listed(holed):
     assert (heights(holed), missing(holed)[0]) == (upto(4), 5)
 
 
+@pytest.mark.parametrize("then", ["SELECT", "SELECT reorg_retract()"])
+def test_a_load_from_the_replaced_branch_confirms_nothing(holed, then):
+    once(holed, psql(holed, "INSERT INTO t VALUES (4, 'a4', 'late')", then))
+    assert (missing(holed), settle(holed)) == ([3, 4, 5], 2)
+    once(holed)
+    assert (missing(holed), heights(holed)) == ([], upto(7))
+
+
 def test_heights_that_the_loader_has_not_passed_are_left(holed):
     holed.grow("d", 2, 8, parent="a1")
     assert once(holed).returncode == 0
@@ -124,7 +132,7 @@ def test_a_mistake_is_named_and_clears_nothing(holed, command, options, status, 
 def test_a_twin_is_refused_and_a_successor_is_not(holed):
     holed("SELECT pg_advisory_lock(1, 1)")
     waiting = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND NOT granted"
-    with running(holed, psql(holed, "SELECT pg_advisory_lock(1, 1)", LOAD)):
+    with running(holed, ["timeout", "1m", *psql(holed, "SELECT pg_advisory_lock(1, 1)", LOAD)]):
         wait_until(lambda: holed(waiting))
         twin = once(holed)
         assert twin.returncode == 1 and "another reorg_repair" in twin.stderr

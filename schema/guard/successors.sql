@@ -1,0 +1,50 @@
+
+-- A table that takes the place of a guarded one.
+
+-- A table has taken over from one that had rows at these heights. Note the ends that it lacks.
+CREATE OR REPLACE FUNCTION reorg_guard.note_shortfall(g reorg_guard.guard, had int8range)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    has record := reorg_guard.height_bounds(g.id, NULL);
+BEGIN
+    PERFORM reorg_guard.add_holes(g, multirange(had) - multirange(
+        reorg_guard.span(coalesce(has.low, 0), coalesce(has.high, -1))), 'lost');
+END $$;
+
+-- A table that is guarded under the name of an earlier one should have what that one had.
+CREATE OR REPLACE FUNCTION reorg_guard.succeed_namesake(g reorg_guard.guard)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    earlier bigint := max(o.id)
+        FROM reorg_guard.named_table n JOIN reorg_guard.guard o ON o.id = n.guard_id
+        WHERE n.bearer = g.tbl AND o.chain_id = g.chain_id AND NOT o.active
+          AND o.tbl IS DISTINCT FROM g.tbl;
+    expected int8range;
+    had int8range;
+BEGIN
+    IF earlier IS NULL THEN
+        RETURN;
+    END IF;
+    expected := reorg_guard.expected_heights(g);
+    had := reorg_guard.span(min(low), max(high)) FROM reorg_guard.sighting
+           WHERE guard_id = earlier AND low IS NOT NULL HAVING count(*) > 0;
+    DELETE FROM reorg_guard.sighting WHERE guard_id = earlier;
+    UPDATE reorg_guard.cut_table SET guard_id = g.id WHERE guard_id = earlier;
+    UPDATE reorg_guard.cut SET pace_id = g.id WHERE pace_id = earlier;
+
+    -- Their heights say nothing of the new table.
+    PERFORM reorg_guard.lower_cuts(g.chain_id, ARRAY[g.id], '{-1}', format('the new %s', g.tbl));
+
+    IF g.loader_id IS NOT NULL AND reorg_guard.run_as_owner(g.tbl, format(
+           'SELECT FROM %s WHERE %s LIMIT 1', g.tbl, reorg_guard.chain_filter(g.id))) = 0 THEN
+        PERFORM reorg_guard.add_holes(
+            g, multirange(expected * int8range(lower(had), NULL)), 'lost');
+
+        -- An empty state table is as it was at the start, so its loader can be rewound.
+        UPDATE reorg_guard.guard SET undo_height = lower(expected)
+        WHERE id = g.id AND kind = 's' AND NOT isempty(expected);
+    ELSIF had IS NOT NULL AND g.kind <> 's' THEN
+        PERFORM reorg_guard.note_shortfall(
+            g, CASE WHEN g.loader_id IS NULL THEN had ELSE had * expected END);
+    END IF;
+END $$;
