@@ -92,7 +92,7 @@ def seen_by_users(db):
 
 
 def assert_same_but_for_additions(now, before):
-    """Reports may have gained columns, and roles may have gained routines."""
+    """Reports may have gained columns and better advice, and roles may have gained routines."""
     def routine_names(rights):
         return {(role, name.split("(")[0]) for role, name in rights}
 
@@ -101,8 +101,11 @@ def assert_same_but_for_additions(now, before):
     assert all(name.startswith("reorg_") and name not in old_names for _, name in gained), gained
     for source, rows in now.items():
         if source in sample.REPORTS:
-            rows = [{name: row[name] for name in before[source][0]} for row in rows]
-            assert sorted(rows, key=str) == sorted(before[source], key=str), source
+            kept = [name for name in before[source][0]
+                    if (source, name) != ("reorg_status", "reason")]
+            new, old = (sorted(([row[name] for name in kept] for row in side), key=str)
+                        for side in (rows, before[source]))
+            assert new == old, source
         else:
             assert rows == before[source], source
 
