@@ -15,6 +15,26 @@ RETURNS int8multirange LANGUAGE sql STABLE AS $$
     SELECT coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}') FROM down
 $$;
 
+-- The blocks whose rows are wrong at these heights, or were until this transaction took them.
+CREATE OR REPLACE FUNCTION reorg_guard.wrong_blocks(g reorg_guard.guard, heights bigint[])
+RETURNS TABLE (height bigint, key bytea) LANGUAGE sql STABLE AS $$
+    SELECT height, key FROM reorg_guard.survey_heights(g.id, reorg_guard.as_heights(heights))
+    WHERE NOT proven
+    UNION
+    SELECT height, key FROM reorg_guard.archive
+    WHERE guard_id = g.id AND height = ANY (heights) AND retracted_at >= now()
+$$;
+
+-- Of the reorgs that replaced these blocks. If one is not known, any at that height may have.
+CREATE OR REPLACE FUNCTION reorg_guard.lowest_fork(g reorg_guard.guard, height bigint, keys bytea[])
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN count(*) FILTER (WHERE h.key = ANY (keys)) = cardinality(keys)
+                THEN min(e.fork_height) FILTER (WHERE h.key = ANY (keys))
+                ELSE min(e.fork_height) END
+    FROM reorg_guard.header h JOIN reorg_guard.event e ON e.id = h.reorg_id
+    WHERE h.chain_id = g.chain_id AND h.status <> 'c' AND h.height = $2
+$$;
+
 -- Where orphans at these heights can have taken the place of a row. A transaction
 -- comes back anywhere above the fork, and nearly always within the sweep's depth;
 -- "for_good" drops that limit.
@@ -32,15 +52,15 @@ BEGIN
         RETURN reorg_guard.as_heights(orphaned);
     END IF;
     RETURN (SELECT coalesce(range_agg(reorg_guard.span(
-                least(orphan, (SELECT min(e.fork_height) + 1 FROM reorg_guard.header h
-                               JOIN reorg_guard.event e ON e.id = h.reorg_id
-                               WHERE h.chain_id = g.chain_id AND h.status <> 'c'
-                                 AND h.height = orphan)),
+                least(orphan, reorg_guard.lowest_fork(g, orphan, keys) + 1),
                 CASE WHEN for_good OR orphan <@ owed
                      THEN reorg_guard.max_height()
                      ELSE least(orphan + reorg_guard.sweep_depth(), reorg_guard.max_height())
                 END)), '{}')
-            FROM unnest(orphaned) orphan)
+            FROM (SELECT orphan, array_agg(w.key) FILTER (WHERE w.height IS NOT NULL) AS keys
+                  FROM unnest(orphaned) orphan
+                  LEFT JOIN reorg_guard.wrong_blocks(g, orphaned) w ON w.height = orphan
+                  GROUP BY orphan) blocks)
         + reorg_guard.below_on_losing_branch(g.chain_id, orphaned);
 END $$;
 

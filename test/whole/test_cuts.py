@@ -82,6 +82,19 @@ def test_only_a_reorg_below_a_cut_is_a_setback(db, retraction):
         "d4", "d5", "d6", "d7"]
 
 
+def test_an_older_and_deeper_reorg_does_not_lower_a_cut_again(db):
+    add_chain(db, "retraction => 'deferred'", tip=9)
+    add_table(db, key="UNIQUE")
+    add_cut(db)
+    db.grow("b", 3, 10, parent="a2")
+    load(db, "a", 1, 2)
+    load(db, "b", 3, 10)
+    db("CALL reorg_maintain()")
+    db.record(9, "d9", "b8")
+    db("CALL reorg_maintain()")
+    assert (cut(db).height, cut(db).setbacks) == (8, 1)
+
+
 def test_a_rewind_and_a_cleared_range_are_setbacks(db):
     add_chain(db)
     add_owned_table(db)
