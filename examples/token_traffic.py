@@ -66,5 +66,18 @@ class Traffic:
                 for account in ACCOUNTS}
 
 
+class SparseTraffic(Traffic):
+    """One block in five is empty."""
+
+    def mine(self, transactions: list[dict[str, str]] | None = None) -> None:
+        if self.random.randrange(5):
+            super().mine(transactions)
+            return
+        # With the same miner, it could be the very block that it replaces.
+        self.node("anvil_setCoinbase", f"0x{self.random.getrandbits(160):040x}")
+        self.node("evm_mine")
+        self.blocks.append([])
+
+
 def free_gas_node() -> Anvil:
     return Anvil("--base-fee", "0", "--gas-price", "0", "--order", "fifo")

@@ -1,5 +1,8 @@
 """The example loaders against a real Anvil, through reorgs and a kill -9."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support.cluster import ROOT
@@ -101,3 +104,11 @@ def test_table_and_balances_agree_with_the_node(db, kind, key):
     if kind == "block":
         assert set(range(1, 11)) <= set(db.histogram("evm"))
         assert db.value("SELECT bool_or(new_height < old_height) FROM reorg_events")
+
+
+def test_the_example_of_an_unchanged_loader(db):
+    result = subprocess.run([sys.executable, ROOT / "examples" / "try_unchanged.py", "--reorgs=2"],
+                            env=db.cluster.environment() | {"PGDATABASE": db.name},
+                            capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "confirmed" in result.stdout and "Against the node: 0 differences" in result.stdout
