@@ -15,6 +15,10 @@ BLOCKS_IN_A_ROUND = 50
 POLLS_IN_A_ROUND = 20
 
 
+def poll(query: str) -> list[Step]:
+    return [Step(query)] * POLLS_IN_A_ROUND
+
+
 def read_cut(data: Dataset, kind: str, rounds: int) -> None:
     sql("SELECT reorg_add_cut('c', 'k', '{events}')")
     height = sql("SELECT height FROM reorg_settle('c')")
@@ -33,8 +37,7 @@ def read_cut(data: Dataset, kind: str, rounds: int) -> None:
     assert sql("SELECT count(*) FROM reorg_health()") == 0
     polls = {"the tip's height": "SELECT tip_height FROM reorg_status",
              "reorg_health": "SELECT * FROM reorg_health()"}
-    times = measure({name: partial(itertools.repeat, Step(query), POLLS_IN_A_ROUND)
-                     for name, query in polls.items()}, rounds)
+    times = measure({name: partial(poll, query) for name, query in polls.items()}, rounds)
     report(f"Polling with no problem, {kind}", times, "the tip's height", POLLS_IN_A_ROUND)
     sql("SELECT reorg_drop_cut('c', 'k')")
 

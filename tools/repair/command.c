@@ -67,8 +67,8 @@ is_program(const char *path)
 static bool
 is_on_path(const char *name)
 {
-	char *directories =
-		allocated(strdup(getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin"));
+	const char *search_path = getenv("PATH");
+	char *directories = allocated(strdup(search_path ? search_path : "/bin:/usr/bin"));
 	char *rest = directories;
 	bool found = false;
 
@@ -123,7 +123,7 @@ __attribute__((noreturn)) static void
 become_command(char *const *command, Placeholders values, int to_watcher)
 {
 	pid_t group = getpid();
-	size_t count = 0;
+	size_t count = 1;
 	char **arguments;
 
 	if (setpgid(0, 0) != 0 || write(to_watcher, &group, sizeof(group)) != sizeof(group))
@@ -132,8 +132,7 @@ become_command(char *const *command, Placeholders values, int to_watcher)
 	while (command[count] != NULL)
 		count++;
 	arguments = (char **) allocated(calloc(count + 1, sizeof(char *)));
-	arguments[0] = fill_in(command[0], values);
-	for (size_t i = 1; i < count; i++)
+	for (size_t i = 0; i < count; i++)
 		arguments[i] = fill_in(command[i], values);
 	execvp(arguments[0], arguments);
 	report("could not run \"%s\": %s", arguments[0], strerror(errno));
