@@ -10,7 +10,7 @@ from harness import Step, measure, report, sql
 from reads import RAW, TOTALS, compare
 from writes import copy_block
 
-SOURCES = {RAW: "events", "its cut": "events_k"}
+SOURCES = {RAW: "events", "its cut": "events_k", "a view with a constant bound": "events_bounded"}
 BLOCKS_IN_A_ROUND = 50
 POLLS_IN_A_ROUND = 20
 
@@ -23,6 +23,7 @@ def read_cut(data: Dataset, kind: str, rounds: int) -> None:
     sql("SELECT reorg_add_cut('c', 'k', '{events}')")
     height = sql("SELECT height FROM reorg_settle('c')")
     assert sql("SELECT count(*) FROM events_k") == (data.tip - LAG) * data.per_block
+    sql(f"CREATE VIEW events_bounded AS SELECT * FROM events WHERE block_number <= {height}")
     keys = partial(random.Random(4).randrange, data.per_block, height * data.per_block)
 
     compare(f"Full scan, {kind}", TOTALS.format, 1, max(rounds // 3, 3), SOURCES)
@@ -39,7 +40,7 @@ def read_cut(data: Dataset, kind: str, rounds: int) -> None:
              "reorg_health": "SELECT * FROM reorg_health()"}
     times = measure({name: partial(poll, query) for name, query in polls.items()}, rounds)
     report(f"Polling with no problem, {kind}", times, "the tip's height", POLLS_IN_A_ROUND)
-    sql("SELECT reorg_drop_cut('c', 'k')")
+    sql("DROP VIEW events_bounded; SELECT reorg_drop_cut('c', 'k')")
 
 
 def guard_again(loader: str) -> None:
