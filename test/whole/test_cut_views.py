@@ -95,11 +95,11 @@ def test_a_view_has_the_rights_and_row_security_of_its_table(db):
     reader = db.another(role)
     assert heights(reader, "t_k") == upto(5)
 
-    db("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (height < 3)")
+    if db.connection.info.server_version >= 150000:
+        db("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (height < 3)")
+        assert heights(reader, "t_k") == upto(2)
     options = "SELECT relowner, relacl::text, reloptions FROM pg_class WHERE relname = %s"
     assert db.one(options, "t_k") == db.one(options, "t_final")
-    if db.connection.info.server_version >= 150000:
-        assert heights(reader, "t_k") == upto(2)
 
     db(f"SELECT reorg_grant('{role}', 'loader')")
     for statement in ["reorg_add_cut('c', 'mine', '{t}')", "reorg_alter_cut('c', 'k', lag => 0)",

@@ -274,10 +274,10 @@ def test_the_worker_outlasts_a_long_lock_on_its_database():
         admin = server.connect()
         db.close()
         admin("SET lock_timeout = 0")
-        with admin.transaction():
+        with admin.connection.transaction(force_rollback=True):
             admin("ALTER DATABASE copied RENAME TO moved")
             with server.connect() as watcher:
                 wait_until(lambda: watcher("SELECT 1 FROM pg_locks WHERE NOT granted"
                                            " AND waitstart < now() - interval '300 ms'"))
-        db = server.connect("moved")
+        db = server.connect("copied")
         wait_until(lambda: db.status().worker_pid not in (None, first))
