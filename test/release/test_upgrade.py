@@ -224,7 +224,8 @@ def test_a_session_with_the_old_library_misreads_nothing(old):
     fill(old)
     old("TABLE logs_final")
     old.cluster.use_library(old, NEW)
-    old.another()(UPDATE)
+    # PostgreSQL 18 looks along the path even for a name that begins with $libdir.
+    old.another()(f"SET dynamic_library_path = '$libdir'; {UPDATE}")
     old.cluster.use_library(old, OLD)
     for statement in ["TABLE logs_final", "SELECT reorg_record_block('c', 13, 'c13', 'c12')",
                       "SELECT reorg_advance('c', 'main', 12, 12, 'c12')"]:
