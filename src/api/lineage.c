@@ -249,3 +249,27 @@ reorg_confirmations(PG_FUNCTION_ARGS)
 		PG_RETURN_NULL();
 	PG_RETURN_INT64(judge_tip(judge) - height + 1);
 }
+
+SQL_FUNCTION(reorg_guard_lock_chain);
+
+/* reorg_guard.lock_chain(chain) returns its id. */
+Datum
+reorg_guard_lock_chain(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
+
+	/* Reading the tip fails if the SQL that follows would see an older one. */
+	canonical_tip(chain);
+	PG_RETURN_INT64(chain->id);
+}
+
+SQL_FUNCTION(reorg_guard_released_height);
+
+/* reorg_guard.released_height(chain_id) */
+Datum
+reorg_guard_released_height(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
+
+	PG_RETURN_INT64(chain ? chain_released(chain, tip_height(chain)) : NO_HEIGHT);
+}

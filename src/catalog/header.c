@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
-#include "utils/snapmgr.h"
 
 #include "catalog/header.h"
 
@@ -533,28 +532,4 @@ header_supersede(StoreWriter *writer, Header *header, const bytea *prior_key)
 	row_set_int64(&row, COL_PEAK_TIP, header->peak_tip);
 	row_set_pointer(&row, COL_PRIOR_KEY, prior_key);
 	write_status(writer, header, STATUS_SUPERSEDED, &row);
-}
-
-SQL_FUNCTION(reorg_guard_lock_chain);
-
-/* reorg_guard.lock_chain(chain) returns its id. */
-Datum
-reorg_guard_lock_chain(PG_FUNCTION_ARGS)
-{
-	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
-
-	/* Reading the tip fails if the SQL that follows would see an older one. */
-	canonical_tip(chain);
-	PG_RETURN_INT64(chain->id);
-}
-
-SQL_FUNCTION(reorg_guard_released_height);
-
-/* reorg_guard.released_height(chain_id) */
-Datum
-reorg_guard_released_height(PG_FUNCTION_ARGS)
-{
-	Chain *chain = chain_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
-
-	PG_RETURN_INT64(chain ? chain_released(chain, tip_height(chain)) : NO_HEIGHT);
 }
