@@ -114,7 +114,10 @@ configure(HttpClient *client)
 	curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
 	if (endpoint->ca_file != NULL)
+	{
 		curl_easy_setopt(handle, CURLOPT_CAINFO, endpoint->ca_file);
+		curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
+	}
 }
 
 HttpClient *

@@ -5,7 +5,8 @@
  * PostgreSQL's parser checks the text, and we keep a tree of places in it: making
  * a jsonb would take longer than the node took to write it. Escapes are left as
  * they are, since no encoder uses one for the letters and digits that we read. An
- * array inside the outermost value is left empty: those hold a block's transactions.
+ * array inside the outermost value is left empty unless it is asked for: a block's
+ * transactions would take most of the time.
  */
 #include "postgres.h"
 
@@ -28,6 +29,7 @@ typedef struct Builder
 	const char *separator; /* the brace or comma before the next field */
 	List *open;			   /* the values that we are inside */
 	int dropping;		   /* how deep we are in an array that is left empty */
+	bool keeps_arrays;
 	int count;
 } Builder;
 
@@ -80,7 +82,7 @@ on_element(void *builder, bool isnull)
 {
 	Builder *self = builder;
 
-	if (self->lexer->lex_level > 1)
+	if (self->lexer->lex_level > 1 && !self->keeps_arrays)
 		self->dropping++;
 	else
 		begin_value(self);
@@ -130,10 +132,10 @@ run_parser(JsonLexContext *lexer, JsonSemAction *actions)
 
 /* NULL if it is not JSON. */
 Json *
-json_parse(const char *text, int length, bool *too_many_values)
+json_parse(const char *text, int length, bool keep_arrays, bool *too_many_values)
 {
 	Json *root = palloc0(sizeof(Json));
-	Builder builder = {.place = &root->first};
+	Builder builder = {.place = &root->first, .keeps_arrays = keep_arrays};
 	JsonSemAction actions = {
 		&builder, .object_field_start = on_field, .object_field_end = on_field_end,
 		.array_element_start = on_element, .array_element_end = on_element_end};
@@ -173,6 +175,13 @@ json_field(const Json *object, const char *name)
 	return NULL;
 }
 
+/* NULL unless it is an array with elements. */
+const Json *
+json_first(const Json *array)
+{
+	return json_is(array, JSON_TOKEN_ARRAY_START) ? array->first : NULL;
+}
+
 /* NULL unless it is a short string. */
 char *
 json_string(const Json *value)
@@ -195,20 +204,27 @@ json_hex(const Json *value)
 {
 	char *string = json_string(value);
 	const char *digits = string ? hex_digits(string) : "";
-	size_t length = strspn(digits, "0123456789abcdefABCDEF");
+	size_t length = strspn(digits, HEX_DIGITS);
 
 	return length > 0 && length <= MAX_HEX_DIGITS && digits[length] == '\0' ? string : NULL;
 }
 
-/* A whole number from 0 to MAX_HEIGHT, as a JSON number or 0x string. Otherwise -1. */
+/* A whole number from 0 to MAX_HEIGHT, as a JSON number or a 0x or decimal string, or -1.
+ */
 int64
 json_count(const Json *value)
 {
-	char *hex = json_hex(value);
 	uint64 count = PG_UINT64_MAX;
 
-	if (hex != NULL && hex_digits(hex) != hex)
-		count = strtoull(hex, NULL, 16);
+	if (json_is(value, JSON_TOKEN_STRING))
+	{
+		const char *digits = hex_digits(value->token + 1);
+		bool is_hex = digits != value->token + 1;
+		size_t length = strspn(digits, is_hex ? HEX_DIGITS : "0123456789");
+
+		if (length > 0 && digits[length] == '"')
+			count = strtoull(digits, NULL, is_hex ? 16 : 10);
+	}
 	else if (json_is(value, JSON_TOKEN_NUMBER))
 	{
 		double number = strtod(value->token, NULL);

@@ -8,6 +8,8 @@
 #include "common/jsonapi.h"
 #include "utils/numeric.h"
 
+#define HEX_DIGITS "0123456789abcdefABCDEF"
+
 typedef struct Json
 {
 	JsonTokenType type; /* of its first token */
@@ -19,11 +21,13 @@ typedef struct Json
 	struct Json *next;
 } Json;
 
-extern Json *json_parse(const char *text, int length, bool *too_many_values);
+extern Json *json_parse(const char *text, int length, bool keep_arrays,
+						bool *too_many_values);
 
 /* These take NULL for a value that is absent. */
 extern const Json *json_field(const Json *object, const char *name);
 extern bool json_is(const Json *value, JsonTokenType type);
+extern const Json *json_first(const Json *array);
 extern char *json_string(const Json *value);
 extern char *json_hex(const Json *value);
 extern int64 json_count(const Json *value);

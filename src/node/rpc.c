@@ -29,6 +29,7 @@
 typedef enum ReplyKind
 {
 	REPLY_ANSWERS,
+	REPLY_THROTTLED,
 	REPLY_OTHER_JSON,
 	REPLY_NOT_JSON,
 	REPLY_TOO_LARGE
@@ -49,6 +50,14 @@ rpc_add_optional(List *calls, const char *method, const char *params)
 {
 	calls = rpc_add(calls, method, params);
 	((RpcCall *) llast(calls))->optional = true;
+	return calls;
+}
+
+List *
+rpc_add_for_arrays(List *calls, const char *method, const char *params)
+{
+	calls = rpc_add(calls, method, params);
+	((RpcCall *) llast(calls))->reads_arrays = true;
 	return calls;
 }
 
@@ -78,7 +87,7 @@ post_next_calls(RpcClient *client)
 	{
 		RpcCall *call = list_nth(client->calls, i);
 
-		call->answered = false;
+		call->answered = call->failed = false;
 		if (!bare)
 			appendStringInfoChar(&body, i == client->sent_from ? '[' : ',');
 		appendStringInfo(&body,
@@ -132,7 +141,9 @@ take_answer(RpcClient *client, const Json *answer)
 	RpcCall *call;
 
 	/* An error about a request as a whole has a null id. */
-	if (client->sent_count == 1 && error != NULL)
+	if (error != NULL &&
+		(client->sent_count == 1 ||
+		 (index < 0 && json_int(json_field(error, "code")) == HTTP_TOO_MANY_REQUESTS)))
 		index = client->sent_from;
 	if (index < client->sent_from || index >= client->sent_from + client->sent_count)
 		return false;
@@ -166,13 +177,22 @@ fail(RpcClient *client, const char *failure)
 	return RPC_FAILED;
 }
 
+static const char *
+advice_for(const HttpReply *reply)
+{
+	if (reply->status == HTTP_FORBIDDEN && reply->length > 0 &&
+		strstr(reply->body, "invalid host") != NULL)
+		return ": add the URL's host name to the node's --http.vhosts";
+	if (reply->status == HTTP_UNAUTHORIZED || reply->status == HTTP_FORBIDDEN)
+		return ": check the credentials";
+	return "";
+}
+
 static RpcProgress
 fail_with_status(RpcClient *client, const HttpReply *reply)
 {
-	bool refused = reply->status == HTTP_UNAUTHORIZED || reply->status == HTTP_FORBIDDEN;
-
 	return fail(client, psprintf("the node answered with HTTP status %ld%s", reply->status,
-								 refused ? ": check the credentials" : ""));
+								 advice_for(reply)));
 }
 
 static bool
@@ -270,6 +290,50 @@ move_on(RpcClient *client)
 	return client->sent_from == list_length(client->calls) ? RPC_DONE : RPC_WAITING;
 }
 
+static void
+forget_answers(RpcClient *client, int from)
+{
+	for (int i = from; i < client->sent_from + client->sent_count; i++)
+	{
+		RpcCall *call = list_nth(client->calls, i);
+
+		call->answered = call->failed = false;
+		call->result = NULL;
+	}
+}
+
+/* A provider may put its 429 in the calls. The next request starts at the first of them. */
+static bool
+stop_at_throttled_call(RpcClient *client)
+{
+	int served = client->sent_from;
+
+	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
+	{
+		const RpcCall *call = list_nth(client->calls, i);
+
+		if (call->failed && call->error_code == HTTP_TOO_MANY_REQUESTS)
+		{
+			forget_answers(client, served);
+			if (served > client->sent_from)
+				client->resumes = 0;
+			client->sent_from = served;
+			return true;
+		}
+		served += call->answered && served == i;
+	}
+	return false;
+}
+
+static bool
+reads_arrays(const RpcClient *client)
+{
+	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
+		if (((RpcCall *) list_nth(client->calls, i))->reads_arrays)
+			return true;
+	return false;
+}
+
 /* Take the answers in a reply, and keep its memory only if they will do. */
 static ReplyKind
 read_reply(RpcClient *client, const HttpReply *reply)
@@ -278,20 +342,17 @@ read_reply(RpcClient *client, const HttpReply *reply)
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	bool too_large = false;
-	const Json *json = json_parse(reply->body, (int) reply->length, &too_large);
+	const Json *json =
+		json_parse(reply->body, (int) reply->length, reads_arrays(client), &too_large);
+	int answers = json ? take_answers(client, json) : 0;
 
 	MemoryContextSwitchTo(caller);
-	if (json != NULL && take_answers(client, json) == client->sent_count &&
-		!every_call_failed(client))
+	if (stop_at_throttled_call(client))
+		return REPLY_THROTTLED;
+	if (answers == client->sent_count && !every_call_failed(client))
 		return REPLY_ANSWERS;
 
-	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
-	{
-		RpcCall *call = list_nth(client->calls, i);
-
-		call->answered = call->failed = false;
-		call->result = NULL;
-	}
+	forget_answers(client, client->sent_from);
 	MemoryContextDelete(context);
 	return too_large ? REPLY_TOO_LARGE : json ? REPLY_OTHER_JSON : REPLY_NOT_JSON;
 }
@@ -309,6 +370,11 @@ take_reply(RpcClient *client, const HttpReply *reply)
 
 	/* Bitcoin Core sends its errors with status 404 or 500. */
 	kind = read_reply(client, reply);
+	if (kind == REPLY_THROTTLED)
+	{
+		client->failure = "the node is throttling calls, with JSON-RPC error 429";
+		return RPC_THROTTLED;
+	}
 	if (pass_over_refused_call(client, reply) || kind == REPLY_ANSWERS)
 		return move_on(client);
 	if (kind == REPLY_TOO_LARGE)
@@ -335,8 +401,7 @@ take_failure(RpcClient *client, const HttpReply *reply)
 		(client->sent_count > client->last_served && !is_throttled(reply)))
 		halve_request(client);
 	client->last_served = 0;
-	return is_throttled(reply) && client->resumes++ < MAX_RESUMES ? RPC_THROTTLED
-																  : RPC_FAILED;
+	return is_throttled(reply) ? RPC_THROTTLED : RPC_FAILED;
 }
 
 /* Call in the memory context in which the batch was sent. */
@@ -351,5 +416,8 @@ rpc_poll(RpcClient *client)
 	progress = take_reply(client, reply);
 	if (progress == RPC_WAITING)
 		post_next_calls(client);
-	return progress == RPC_FAILED ? take_failure(client, reply) : progress;
+	else if (progress == RPC_FAILED)
+		progress = take_failure(client, reply);
+	return progress == RPC_THROTTLED && client->resumes++ >= MAX_RESUMES ? RPC_FAILED
+																		 : progress;
 }

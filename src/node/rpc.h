@@ -13,8 +13,9 @@
 typedef struct RpcCall
 {
 	const char *method;
-	const char *params; /* a JSON array */
+	const char *params; /* a JSON array or object */
 	bool optional;		/* the batch goes on if a gateway refuses it */
+	bool reads_arrays;	/* those in its result are otherwise left empty */
 	bool answered;
 	bool failed;
 	int error_code;
@@ -54,6 +55,7 @@ typedef enum RpcProgress
 
 extern List *rpc_add(List *calls, const char *method, const char *params);
 extern List *rpc_add_optional(List *calls, const char *method, const char *params);
+extern List *rpc_add_for_arrays(List *calls, const char *method, const char *params);
 extern void rpc_send(RpcClient *client, List *calls);
 extern void rpc_resume(RpcClient *client);
 extern RpcProgress rpc_poll(RpcClient *client);

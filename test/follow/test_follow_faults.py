@@ -32,6 +32,7 @@ BAD_REPLIES = {
     "false gzip": (Reply(b"[] and more", headers={"Content-Encoding": "gzip"}), "request failed"),
     "no reply": (CLOSE, "request failed"),
     "unauthorized": (Reply(b"", 401), "credentials"),
+    "geth's vhosts": (Reply(b"invalid host specified\n", 403), "vhosts"),
     "work queue full": (Reply(b"Work queue depth exceeded", 503), "503"),
 }
 

@@ -1,6 +1,7 @@
 """How the follower speaks JSON-RPC and HTTP: batches, throttling, TLS and real replies."""
 
 import base64
+import gzip
 import json
 import random
 import shutil
@@ -47,6 +48,29 @@ def test_replies_in_any_order(db, mock):
         node.fault = lambda body: isinstance(body, list) and Reply(
             shuffle(node.answers(body), len(body)))
         assert_follows(db, node)
+
+
+def with_string_ids(reply):
+    if isinstance(reply, list):
+        return list(map(with_string_ids, reply))
+    return reply | {"id": str(reply["id"])}
+
+
+ORDINARY_REPLIES = {
+    "ids as strings": lambda reply: Reply(with_string_ids(reply)),
+    "gzip": lambda reply: Reply(gzip.compress(json.dumps(reply).encode()),
+                                headers={"Content-Encoding": "gzip"}),
+    "one answer in an array": lambda reply: Reply(calls_of(reply)),
+    "one answer bare": lambda reply: Reply(reply if calls_of(reply)[1:] else calls_of(reply)[0]),
+}
+
+
+@each_protocol
+@pytest.mark.parametrize("name", ORDINARY_REPLIES)
+def test_ordinary_replies(db, mock, name):
+    with mock(height=30) as node:
+        node.fault = lambda body: ORDINARY_REPLIES[name](node.answers(body))
+        assert_follows(db, node, batch_size=10)
 
 
 @each_protocol
@@ -228,6 +252,24 @@ def test_retry_after_on_errors_in_a_good_reply(db):
         Followed(db, healthy)
         healthy.wait_for_polls(20)
         assert len(throttled.requests) == 1
+
+
+@pytest.mark.parametrize("allowed", [0, 60])
+def test_429_in_each_call_is_not_about_the_batch(db, allowed):
+    sizes = []
+
+    def throttle(body):
+        calls = calls_of(body)
+        if len(calls) > 5:
+            sizes.append(len(calls))
+            if len(sizes) <= 3:
+                return Reply(node.answers(calls[:allowed])
+                             + [error(call, 429) for call in calls[allowed:]])
+
+    with MockEvm(height=400) as node:
+        node.fault = throttle
+        Followed(db, node, start_height=0).wait_for_tip()
+        assert sizes[:4] == ([100, 40, 100, 40] if allowed else [100] * 4)
 
 
 def test_redirect_is_not_followed(db):
