@@ -10,14 +10,14 @@ C_LAYERS = base catalog verdict image read state retract lineage api node follow
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,suspects chains lineage loaders cut_height holes follow) \
+	$(addprefix chain/,suspects chains lineage loaders cut_height holes endpoints follow) \
 	$(addprefix guard/,lookup state_query predicate_sql views triggers names damage losses) \
 	guard/successors \
 	$(addprefix guard/,preflight guards layouts ddl) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
-	$(addprefix whole/,tickets missing repair settle cuts move) \
+	$(addprefix whole/,tickets missing repair settle cuts move breaks) \
 	$(addprefix upkeep/,sweep prune schedule) \
-	$(addprefix health/,sources upkeep lineage tables health) \
+	$(addprefix health/,following sources upkeep lineage tables health) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)

@@ -108,6 +108,14 @@ groups:
           summary: Chain {{ $labels.chain }} is not level with its node
           description: reorg_health() has the cause and the fix.
 
+      - alert: ReorgEndpointFailing
+        expr: reorg_endpoint_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Endpoint {{ $labels.endpoint }} of chain {{ $labels.chain }} fails, lags or disagrees
+          description: The column last_error of reorg_endpoints says which.
+
       - alert: ReorgCutSetback
         expr: increase(reorg_cut_setbacks_total[15m]) > 0
         for: 0m

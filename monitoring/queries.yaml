@@ -71,6 +71,20 @@ reorg_cut:
     - height: {usage: GAUGE, description: Highest height that its views show}
     - setbacks_total: {usage: COUNTER, description: Times that it has fallen}
 
+reorg_endpoint:
+  query: |
+    SELECT chain, endpoint, node_height AS height, (agrees IS TRUE)::int AS agrees,
+           (last_error IS NOT NULL)::int AS failing,
+           extract(epoch FROM clock_timestamp() - last_poll) AS poll_age_seconds
+    FROM reorg_endpoints
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - endpoint: {usage: LABEL, description: The endpoint's name}
+    - height: {usage: GAUGE, description: Height of its head}
+    - agrees: {usage: GAUGE, description: 1 if it is on the recorded chain}
+    - failing: {usage: GAUGE, description: 1 if it has an error or lags}
+    - poll_age_seconds: {usage: GAUGE, description: Time since it last gave its head}
+
 reorg_health:
   query: |
     SELECT DISTINCT chain, subject, problem, state, 1 AS problems FROM reorg_health()

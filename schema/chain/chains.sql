@@ -111,11 +111,10 @@ BEGIN
     FROM reorg_guard.loader WHERE chain_id = dropped ORDER BY name;
     WITH cuts AS (DELETE FROM reorg_guard.cut WHERE chain_id = dropped RETURNING id)
     DELETE FROM reorg_guard.cut_table WHERE cut_id IN (TABLE cuts);
-    DELETE FROM reorg_guard.follower WHERE chain_id = dropped;
+    PERFORM @extschema@.reorg_unfollow(chain);
     DELETE FROM reorg_guard.header WHERE chain_id = dropped;
     DELETE FROM reorg_guard.event WHERE chain_id = dropped;
     DELETE FROM reorg_guard.chain WHERE id = dropped;
-    PERFORM reorg_guard.wake_worker();
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_drop_chain IS
     'forget a chain that guards no table: its headers, events and loaders';

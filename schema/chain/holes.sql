@@ -48,7 +48,7 @@ END $$;
 -- only some of its rows.
 CREATE OR REPLACE FUNCTION reorg_guard.rows_can_fill(reason text)
     RETURNS boolean LANGUAGE sql IMMUTABLE
-    RETURN reason NOT IN ('swallowed', 'thinned', 'reloading');
+    RETURN reason NOT IN ('swallowed', 'thinned', 'reloading', 'unchecked');
 
 CREATE OR REPLACE FUNCTION reorg_guard.heights_of(h reorg_guard.hole)
     RETURNS int8range LANGUAGE sql IMMUTABLE

@@ -12,11 +12,14 @@ DECLARE
         reorg_drop_cut, reorg_settle, reorg_move_guard, reorg_alter_loader}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
-        reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality}';
+        reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,
+        reorg_alter_follow, reorg_drop_endpoint, reorg_pass_gap, reorg_restart_chain}';
+    follow constant text[] := '{reorg_follow, reorg_unfollow, reorg_alter_follow,
+        reorg_add_endpoint, reorg_drop_endpoint}';
 BEGIN
     PERFORM reorg_guard.check_choice(level, 'level', 'loader', 'admin', 'follow');
     RETURN CASE level WHEN 'loader' THEN loader WHEN 'admin' THEN loader || admin
-                      ELSE '{reorg_follow, reorg_unfollow}' END;
+                      ELSE follow END;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.routines_of(level text) RETURNS text LANGUAGE sql STABLE
@@ -65,7 +68,7 @@ DECLARE
         number_types, find_column, height_column, placement, row_digest, block_digest,
         content_sql, place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics,
         table_metrics, wrap, report_lags, job_name, require_cron, hash_at, cut_height, within_cut,
-        cut_shows, cut_checked_heights, cut_hashes}';
+        cut_shows, cut_checked_heights, cut_hashes, follower_error, heard}';
     statement text;
     member pg_class;
 BEGIN

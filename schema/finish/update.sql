@@ -5,7 +5,7 @@ SELECT reorg_guard.adopt_objects(spared => ARRAY(
     SELECT objid FROM reorg_guard.old_member UNION SELECT 'reorg_guard.old_member'::regclass));
 
 -- A new routine goes to the roles that had all its peers: the old routines of its name, or
--- else those of its level.
+-- else those of one of its levels.
 DO $$
 DECLARE
     added record;
@@ -17,22 +17,28 @@ BEGIN
           AND pronamespace <> 'reorg_guard'::regnamespace
           AND oid NOT IN (SELECT objid FROM reorg_guard.old_member)
     LOOP
-        peers := coalesce(
-            (SELECT array_agg(routine) FROM reorg_guard.old_member WHERE routine = added.name),
-            (SELECT names FROM unnest('{loader, follow, admin}'::text[]) level,
-                               reorg_guard.names_of(level) names
-             WHERE added.name = ANY (names) ORDER BY cardinality(names) LIMIT 1));
-        CONTINUE WHEN peers IS NULL;
-
         PERFORM reorg_guard.outside_extension(
-            format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', added.routine));
-        PERFORM reorg_guard.outside_extension(format(
-            'GRANT EXECUTE ON ROUTINE %s TO %s %s', added.routine, reorg_guard.role_sql(a.grantee),
-            CASE WHEN bool_and(a.is_grantable) THEN 'WITH GRANT OPTION' END))
-        FROM reorg_guard.old_member o, aclexplode(o.acl) a WHERE o.routine = ANY (peers)
-        GROUP BY a.grantee
-        HAVING count(DISTINCT o.objid)
-             = (SELECT count(*) FROM reorg_guard.old_member WHERE routine = ANY (peers));
+            format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', added.routine))
+        WHERE added.name = ANY (reorg_guard.names_of('admin') || reorg_guard.names_of('follow'))
+           OR added.name IN (SELECT routine FROM reorg_guard.old_member);
+        FOR peers IN
+            SELECT array_agg(routine) FROM reorg_guard.old_member WHERE routine = added.name
+            HAVING count(*) > 0
+            UNION ALL
+            SELECT names FROM unnest('{loader, follow, admin}'::text[]) level,
+                              reorg_guard.names_of(level) names
+            WHERE added.name = ANY (names)
+              AND NOT EXISTS (SELECT FROM reorg_guard.old_member WHERE routine = added.name)
+        LOOP
+            PERFORM reorg_guard.outside_extension(format(
+                'GRANT EXECUTE ON ROUTINE %s TO %s %s', added.routine,
+                reorg_guard.role_sql(a.grantee),
+                CASE WHEN bool_and(a.is_grantable) THEN 'WITH GRANT OPTION' END))
+            FROM reorg_guard.old_member o, aclexplode(o.acl) a WHERE o.routine = ANY (peers)
+            GROUP BY a.grantee
+            HAVING count(DISTINCT o.objid)
+                 = (SELECT count(*) FROM reorg_guard.old_member WHERE routine = ANY (peers));
+        END LOOP;
     END LOOP;
 END $$;
 

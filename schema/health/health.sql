@@ -10,6 +10,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.stale_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY SELECT * FROM reorg_guard.worker_problems(c);
+    RETURN QUERY SELECT * FROM reorg_guard.following_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.header_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.loader_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.pace_problems(c);

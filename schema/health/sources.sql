@@ -1,5 +1,5 @@
 
--- The problems of what feeds a chain: its node and its loaders.
+-- The problems of what feeds a chain: headers that stop coming, and loaders that fall behind.
 
 CREATE OR REPLACE FUNCTION reorg_guard.head_moved_at(chain_id bigint) RETURNS timestamptz
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -7,18 +7,6 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
                      ORDER BY height DESC LIMIT 1),
                     (SELECT detected_at FROM reorg_guard.event WHERE chain_id = $1
                      ORDER BY id DESC LIMIT 1))
-$$;
-
-
-CREATE OR REPLACE FUNCTION reorg_guard.worker_is_absent() RETURNS boolean LANGUAGE sql STABLE
-    RETURN (reorg_guard.worker_state(0)).pid IS NULL AND NOT pg_is_in_recovery();
-
-CREATE OR REPLACE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN reorg_guard.worker_is_absent()
-                THEN 'The chain is followed, and no worker runs. Call reorg_start_worker().'
-                ELSE 'Following its node: ' || last_error || '.' END
-    FROM reorg_guard.follower WHERE chain_id = c.id
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.header_problems(c reorg_guard.chain)
@@ -32,15 +20,6 @@ BEGIN
                       coalesce(reorg_guard.follower_trouble(c), 'Check the loader and its node.')),
                NULL
         WHERE clock_timestamp() - moved_at > c.stale_after;
-
-    RETURN QUERY
-        SELECT c.name, 'node_not_followed', p.beat_at,
-               format('The head of its node could not be recorded for more than %s. %s', f.patience,
-                      coalesce(reorg_guard.follower_trouble(c), 'The worker has not reached it.')),
-               NULL
-        FROM reorg_guard.follower f, reorg_guard.pulse(c.id) p
-        WHERE f.chain_id = c.id AND clock_timestamp() - p.beat_at - f.poll > f.patience
-          AND NOT reorg_guard.worker_is_absent();
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.loader_problems(c reorg_guard.chain)

@@ -73,7 +73,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
 CREATE OR REPLACE FUNCTION reorg_guard.pulse(chain_id bigint, OUT beat_at timestamptz,
     OUT failing_since timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_pulse';
-CREATE OR REPLACE FUNCTION reorg_guard.worker_state(chain_id bigint, OUT pid int,
+CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid int,
     OUT last_pass timestamptz, OUT last_error text, OUT node_height bigint,
     OUT last_poll timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';

@@ -68,6 +68,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         FROM @extschema@.reorg_cuts, LATERAL (VALUES
             ('reorg_cut_height', height), ('reorg_cut_setbacks_total', setbacks)) m (name, value)
         UNION ALL
+        SELECT m.name, jsonb_build_object('chain', chain, 'endpoint', endpoint), m.value
+        FROM @extschema@.reorg_endpoints, LATERAL (VALUES
+            ('reorg_endpoint_height', node_height::numeric),
+            ('reorg_endpoint_agrees', (agrees IS TRUE)::int),
+            ('reorg_endpoint_failing', (last_error IS NOT NULL)::int),
+            ('reorg_endpoint_poll_age_seconds', extract(epoch FROM clock_timestamp() - last_poll))
+        ) m (name, value)
+        UNION ALL
         SELECT 'reorg_health_problems', jsonb_build_object(
                    'chain', chain, 'subject', subject, 'problem', problem, 'state', state), 1
         FROM @extschema@.reorg_health() GROUP BY chain, subject, problem, state) metrics

@@ -16,10 +16,9 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
            (derived.worker).pid AS worker_pid, (derived.worker).last_pass,
            coalesce((SELECT g.last_error FROM reorg_guard.guard g
                      WHERE g.chain_id = c.id AND g.active AND g.last_error IS NOT NULL LIMIT 1),
-                    f.last_error, (derived.worker).last_error) AS last_error,
+                    reorg_guard.follower_error(f.chain_id), (derived.worker).last_error) AS last_error,
            f.protocol AS followed_by,
-           CASE WHEN f.chain_id IS NOT NULL THEN (derived.worker).node_height END AS node_height,
-           CASE WHEN f.chain_id IS NOT NULL THEN (derived.worker).last_poll END AS last_poll,
+           (derived.heard).node_height, (derived.heard).last_poll,
            c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks, c.stale_after
     FROM reorg_guard.chain c
     LEFT JOIN reorg_guard.follower f ON f.chain_id = c.id
@@ -29,6 +28,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
     -- OFFSET has each of these computed once, and only if it is selected.
     CROSS JOIN LATERAL (SELECT reorg_guard.health(c.id) AS health,
                                reorg_guard.released_height(c.id) AS released,
-                               reorg_guard.worker_state(c.id) AS worker OFFSET 0) derived;
+                               reorg_guard.heard(c.id) AS heard,
+                               reorg_guard.worker_state(0) AS worker OFFSET 0) derived;
 COMMENT ON VIEW @extschema@.reorg_status IS
     'each chain''s state, what to do about it, and its settings';

@@ -66,6 +66,8 @@ CREATE UNIQUE INDEX header_canonical ON reorg_guard.header (chain_id, height)
 CREATE INDEX header_rival ON reorg_guard.header (chain_id, height) WHERE status <> 'c';
 CREATE INDEX header_child ON reorg_guard.header (chain_id, parent_key) WHERE status <> 'c';
 CREATE INDEX header_waiting ON reorg_guard.header (chain_id, arrival) WHERE status = 'w';
+CREATE INDEX header_unlinked ON reorg_guard.header (chain_id, height)
+    WHERE status = 'c' AND parent_height IS NULL;
 CREATE SEQUENCE reorg_guard.arrival_seq;
 
 CREATE TABLE reorg_guard.event (
@@ -294,22 +296,40 @@ CREATE TABLE reorg_guard.upkeep (
     every   interval                    -- between the job's last two
 );
 
--- Holds secrets. No view shows url or http_headers.
 CREATE TABLE reorg_guard.follower (
-    chain_id     bigint PRIMARY KEY,
-    revision     bigserial,
-    protocol     text NOT NULL,
-    url          text NOT NULL,
-    http_headers text[] NOT NULL,
-    cookie_file  text,
-    ca_file      text,
-    start_height bigint,
-    poll         interval NOT NULL,
-    timeout      interval NOT NULL,
-    batch_size   int NOT NULL,
-    use_finality boolean NOT NULL,
-    backfilled   boolean NOT NULL DEFAULT false,    -- lineage has reached start_height
-    network      text,                              -- what the node said it serves
-    last_error   text,
-    patience     interval NOT NULL DEFAULT '1 min'
+    chain_id       bigint CONSTRAINT follower_by_chain PRIMARY KEY,
+    revision       bigserial,                   -- new with each change, also of an endpoint
+    first_revision bigserial,                   -- new with each reorg_follow()
+    protocol       text NOT NULL,
+    start_height   bigint,
+    poll           interval NOT NULL,
+    timeout        interval NOT NULL,
+    patience       interval NOT NULL,
+    batch_size     int NOT NULL,
+    quorum         int NOT NULL,
+    use_finality   boolean NOT NULL,
+    check_parents  boolean NOT NULL,
+    passed         bigint[] NOT NULL DEFAULT '{}',      -- given to reorg_pass_gap()
+    backfilled     boolean NOT NULL DEFAULT false,      -- lineage has reached start_height
+    network        text,                        -- what the endpoints said they serve
+    genesis_key    bytea
+);
+
+-- Holds secrets. No view shows url or http_headers.
+CREATE TABLE reorg_guard.endpoint (
+    chain_id       bigint NOT NULL,
+    id             bigserial,
+    name           text COLLATE "C" NOT NULL,
+    url            text NOT NULL,
+    http_headers   text[] NOT NULL,
+    cookie_file    text,
+    ca_file        text,
+    timeout        interval,                    -- NULL, here and next: the follower's
+    batch_size     int,
+    trouble        text,                        -- see TroubleKind in src/follow/follower.h
+    trouble_height bigint,
+    trouble_since  timestamptz,
+    last_error     text,
+    PRIMARY KEY (chain_id, id),
+    UNIQUE (chain_id, name)
 );

@@ -48,6 +48,8 @@ CREATE UNIQUE INDEX header_canonical ON reorg_guard.header (chain_id, height)
 CREATE INDEX header_rival ON reorg_guard.header (chain_id, height) WHERE status <> 'c';
 CREATE INDEX header_child ON reorg_guard.header (chain_id, parent_key) WHERE status <> 'c';
 CREATE INDEX header_waiting ON reorg_guard.header (chain_id, arrival) WHERE status = 'w';
+CREATE INDEX header_unlinked ON reorg_guard.header (chain_id, height)
+    WHERE status = 'c' AND parent_height IS NULL;
 
 CREATE TABLE reorg_guard.guard (
     id                bigserial CONSTRAINT guard_by_id PRIMARY KEY,
@@ -220,7 +222,60 @@ COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';
 DROP VIEW reorg_guard.loader_position;
 ALTER TABLE reorg_guard.loader ADD added_at timestamptz NOT NULL DEFAULT now(),
     ADD stale_after interval;
-ALTER TABLE reorg_guard.follower ADD patience interval NOT NULL DEFAULT '1 min';
 
--- It gains an argument. finish/update.sql gives the new one this one's grants.
+ALTER TABLE reorg_guard.follower RENAME TO old_follower;
+ALTER TABLE reorg_guard.old_follower DROP CONSTRAINT follower_pkey;
+ALTER SEQUENCE reorg_guard.follower_revision_seq RENAME TO old_follower_revision_seq;
+
+CREATE TABLE reorg_guard.follower (
+    chain_id       bigint CONSTRAINT follower_by_chain PRIMARY KEY,
+    revision       bigserial,
+    first_revision bigserial,
+    protocol       text NOT NULL,
+    start_height   bigint,
+    poll           interval NOT NULL,
+    timeout        interval NOT NULL,
+    patience       interval NOT NULL,
+    batch_size     int NOT NULL,
+    quorum         int NOT NULL,
+    use_finality   boolean NOT NULL,
+    check_parents  boolean NOT NULL,
+    passed         bigint[] NOT NULL DEFAULT '{}',
+    backfilled     boolean NOT NULL DEFAULT false,
+    network        text,
+    genesis_key    bytea
+);
+
+CREATE TABLE reorg_guard.endpoint (
+    chain_id       bigint NOT NULL,
+    id             bigserial,
+    name           text COLLATE "C" NOT NULL,
+    url            text NOT NULL,
+    http_headers   text[] NOT NULL,
+    cookie_file    text,
+    ca_file        text,
+    timeout        interval,
+    batch_size     int,
+    trouble        text,
+    trouble_height bigint,
+    trouble_since  timestamptz,
+    last_error     text,
+    PRIMARY KEY (chain_id, id),
+    UNIQUE (chain_id, name)
+);
+
+INSERT INTO reorg_guard.follower (chain_id, protocol, start_height, poll, timeout, patience,
+                                  batch_size, quorum, use_finality, check_parents, backfilled,
+                                  network)
+SELECT chain_id, protocol, start_height, poll, timeout, '1 min', batch_size, 1, use_finality, true,
+       backfilled, network
+FROM reorg_guard.old_follower;
+INSERT INTO reorg_guard.endpoint (chain_id, name, url, http_headers, cookie_file, ca_file)
+SELECT chain_id, 'main', url, http_headers, cookie_file, ca_file FROM reorg_guard.old_follower;
+
+ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.old_follower;
+ALTER EXTENSION reorg_guard DROP SEQUENCE reorg_guard.old_follower_revision_seq;
+DROP TABLE reorg_guard.old_follower;
+
+-- It gains arguments. finish/update.sql gives the new one this one's grants.
 DROP FUNCTION @extschema@.reorg_follow;

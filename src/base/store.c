@@ -54,6 +54,7 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[HEADER_RIVAL] = {"header_rival", HEADER_TABLE},
 	[HEADER_CHILD] = {"header_child", HEADER_TABLE},
 	[HEADER_WAITING] = {"header_waiting", HEADER_TABLE},
+	[HEADER_UNLINKED] = {"header_unlinked", HEADER_TABLE},
 	[ARRIVAL_SEQUENCE] = {"arrival_seq"},
 	[EVENT_TABLE] = {"event"},
 	[EVENT_BY_CHAIN] = {"event_chain", EVENT_TABLE},
@@ -88,7 +89,9 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[UNDO_BY_BATCH] = {"undo_pkey", UNDO_TABLE},
 	[UNDO_SEQUENCE] = {"undo_id_seq"},
 	[FOLLOWER_TABLE] = {"follower"},
-	[FOLLOWER_BY_CHAIN] = {"follower_pkey", FOLLOWER_TABLE},
+	[FOLLOWER_BY_CHAIN] = {"follower_by_chain", FOLLOWER_TABLE, "follower_pkey"},
+	[ENDPOINT_TABLE] = {"endpoint"},
+	[ENDPOINT_BY_CHAIN] = {"endpoint_pkey", ENDPOINT_TABLE},
 };
 
 static Oid object_oids[STORE_OBJECTS];

@@ -106,6 +106,7 @@ chain_from_row(const StoreScan *scan, Snapshot snapshot)
 	chain->release_on = release_on == 'f'	? RELEASE_ON_FINALIZED
 						: release_on == 's' ? RELEASE_ON_SAFE
 											: RELEASE_ON_LAG;
+	chain->keep_blocks = column_int64(scan, COL_KEEP_BLOCKS);
 	chain->released_floor = column_int64(scan, COL_RELEASED_FLOOR);
 	chain->released_peak = column_int64(scan, COL_RELEASED_PEAK);
 	chain->safe_height = column_int64(scan, COL_SAFE_HEIGHT);

@@ -59,6 +59,7 @@ typedef struct Chain
 	bool heaviest;
 	int max_depth;
 	ReleaseOn release_on;
+	int64 keep_blocks;
 
 	/* chain_save() writes these */
 	int64 released_floor;

@@ -74,7 +74,7 @@ header_copy(const Header *header)
 	return copy;
 }
 
-/* For loops over long branches. Only for headers that were read from lineage. */
+/* For loops over long branches. Only for headers that were read from lineage, or copied. */
 void
 header_free(Header *header)
 {

@@ -61,7 +61,7 @@ extern List *rival_children(const Chain *chain, const Header *parent);
 extern int64 tip_height(const Chain *chain);
 extern bool links_join(const Chain *chain, int64 low, int64 high);
 
-/* Step through HEADER_CANONICAL or HEADER_RIVAL between two heights. */
+/* Step through HEADER_CANONICAL, HEADER_UNLINKED or HEADER_RIVAL between two heights. */
 extern void lineage_scan(StoreScan *scan, const Chain *chain, StoreObject index, int64 from,
 						 int64 to);
 extern Header *lineage_next(StoreScan *scan, ScanDirection direction);

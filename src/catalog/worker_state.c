@@ -22,7 +22,7 @@
 
 #define SHARED_NAME "reorg_guard"
 #define MAX_DATABASES 32
-#define MAX_FOLLOWED_CHAINS 256
+#define MAX_ENDPOINTS 256
 #define ERROR_BYTES 200
 
 typedef struct WorkerSlot
@@ -40,7 +40,7 @@ typedef struct WorkerSlot
 typedef struct PollSlot
 {
 	Oid database;
-	int64 chain_id;
+	int64 endpoint_id;
 	int64 node_height;
 	TimestampTz time;
 } PollSlot;
@@ -49,7 +49,7 @@ typedef struct SharedState
 {
 	slock_t mutex;
 	WorkerSlot workers[MAX_DATABASES];
-	PollSlot polls[MAX_FOLLOWED_CHAINS];
+	PollSlot polls[MAX_ENDPOINTS];
 } SharedState;
 
 static SharedState *shared = NULL;
@@ -216,17 +216,17 @@ worker_note_pass(const char *error)
 		note(error, GetCurrentTimestamp());
 }
 
-/* The caller holds the mutex. If the chain has no slot, this is the stalest. */
+/* The caller holds the mutex. If the endpoint has no slot, this is the stalest. */
 static PollSlot *
-nearest_poll_slot(int64 chain_id)
+nearest_poll_slot(int64 endpoint_id)
 {
 	PollSlot *stalest = &shared->polls[0];
 
-	for (int i = 0; i < MAX_FOLLOWED_CHAINS; i++)
+	for (int i = 0; i < MAX_ENDPOINTS; i++)
 	{
 		PollSlot *slot = &shared->polls[i];
 
-		if (slot->database == MyDatabaseId && slot->chain_id == chain_id)
+		if (slot->database == MyDatabaseId && slot->endpoint_id == endpoint_id)
 			return slot;
 		if (slot->time < stalest->time)
 			stalest = slot;
@@ -235,12 +235,12 @@ nearest_poll_slot(int64 chain_id)
 }
 
 void
-worker_note_poll(int64 chain_id, int64 node_height)
+worker_note_poll(int64 endpoint_id, int64 node_height)
 {
-	PollSlot poll = {MyDatabaseId, chain_id, node_height, GetCurrentTimestamp()};
+	PollSlot poll = {MyDatabaseId, endpoint_id, node_height, GetCurrentTimestamp()};
 
 	SpinLockAcquire(&shared->mutex);
-	*nearest_poll_slot(chain_id) = poll;
+	*nearest_poll_slot(endpoint_id) = poll;
 	SpinLockRelease(&shared->mutex);
 }
 
@@ -343,7 +343,7 @@ enum
 
 SQL_FUNCTION(reorg_guard_worker_state);
 
-/* reorg_guard.worker_state(chain_id) */
+/* reorg_guard.worker_state(endpoint_id) */
 Datum
 reorg_guard_worker_state(PG_FUNCTION_ARGS)
 {
@@ -365,7 +365,7 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 		row_set(&row, COL_LAST_PASS, TimestampTzGetDatum(worker.last_pass));
 	if (worker.last_error[0] != '\0')
 		row_set_string(&row, COL_LAST_ERROR, worker.last_error);
-	if (poll.database == MyDatabaseId && poll.chain_id == PG_GETARG_INT64(0))
+	if (poll.database == MyDatabaseId && poll.endpoint_id == PG_GETARG_INT64(0))
 	{
 		row_set_int64(&row, COL_NODE_HEIGHT, poll.node_height);
 		row_set(&row, COL_LAST_POLL, TimestampTzGetDatum(poll.time));

@@ -18,7 +18,7 @@ extern bool worker_claim(Oid database);
 extern void worker_set_phase(WorkerPhase phase);
 extern bool worker_must_stop(void);
 extern bool worker_was_woken(void);
-extern void worker_note_poll(int64 chain_id, int64 node_height);
+extern void worker_note_poll(int64 endpoint_id, int64 node_height);
 extern void worker_note_error(const char *error);
 extern void worker_note_pass(const char *error);
 

@@ -1,6 +1,6 @@
 /*
  * api.c
- *	  reorg_follow(), whose arguments must not reach the log.
+ *	  The SQL functions that take a URL, whose arguments must not reach the log.
  */
 #include "postgres.h"
 
@@ -11,40 +11,47 @@
 #include "base/gate.h"
 #include "node/protocol.h"
 
-/* The arguments of reorg_follow() that are checked here. */
-enum
-{
-	ARG_PROTOCOL = 2,
-	ARG_COOKIE_FILE = 6,
-	ARG_CA_FILE = 7
-};
+/* The arguments that are checked here. Each function has ca_file after cookie_file. */
+#define FOLLOW_PROTOCOL 2
+#define FOLLOW_COOKIE_FILE 6
+#define ENDPOINT_COOKIE_FILE 4
 
-static Datum
-follow(FunctionCallInfo fcinfo)
+static void
+check_files(FunctionCallInfo fcinfo, int cookie_file)
 {
-	(void) protocol_by_name(name_arg(fcinfo, ARG_PROTOCOL, "protocol"));
-
 	/* The cookie is sent to the URL, so this is a way to read the server's files. */
-	if ((!PG_ARGISNULL(ARG_COOKIE_FILE) || !PG_ARGISNULL(ARG_CA_FILE)) &&
+	if ((!PG_ARGISNULL(cookie_file) || !PG_ARGISNULL(cookie_file + 1)) &&
 		!has_privs_of_role(GetUserId(), ROLE_PG_READ_SERVER_FILES))
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				 errmsg("permission denied to name a file on the server"),
 				 errhint("cookie_file and ca_file need the role pg_read_server_files.")));
+}
+
+static Datum
+follow(FunctionCallInfo fcinfo)
+{
+	(void) protocol_by_name(name_arg(fcinfo, FOLLOW_PROTOCOL, "protocol"));
+	check_files(fcinfo, FOLLOW_COOKIE_FILE);
 	return call_private_twin(fcinfo);
 }
 
-SQL_FUNCTION(reorg_follow);
+static Datum
+add_endpoint(FunctionCallInfo fcinfo)
+{
+	check_files(fcinfo, ENDPOINT_COOKIE_FILE);
+	return call_private_twin(fcinfo);
+}
 
-Datum
-reorg_follow(PG_FUNCTION_ARGS)
+static Datum
+call_quietly(PGFunction function, FunctionCallInfo fcinfo)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	volatile Datum result = 0;
 
 	PG_TRY();
 	{
-		result = follow(fcinfo);
+		result = function(fcinfo);
 	}
 	PG_CATCH();
 	{
@@ -60,4 +67,20 @@ reorg_follow(PG_FUNCTION_ARGS)
 	}
 	PG_END_TRY();
 	return result;
+}
+
+SQL_FUNCTION(reorg_follow);
+
+Datum
+reorg_follow(PG_FUNCTION_ARGS)
+{
+	return call_quietly(follow, fcinfo);
+}
+
+SQL_FUNCTION(reorg_add_endpoint);
+
+Datum
+reorg_add_endpoint(PG_FUNCTION_ARGS)
+{
+	return call_quietly(add_endpoint, fcinfo);
 }

@@ -1,48 +1,255 @@
 /*
  * backfill.c
- *	  Fetch the headers below the oldest.
+ *	  Fetch the headers below the oldest, and in the gaps above it.
+ *
+ * A recorded header vouches for its parent, so each stretch is fetched downwards, in
+ * the pauses between polls.
  */
 #include "postgres.h"
 
+#include "base/query.h"
 #include "catalog/loader.h"
 #include "follow/backfill.h"
-#include "follow/step.h"
-#include "lineage/record.h"
+#include "follow/quorum.h"
+#include "follow/run.h"
+#include "lineage/history.h"
 
-/* Fetch what lies below the oldest header, if start_height or a loader wants it. */
-StepResult
-start_backfill(Step *step)
+#define LOOK_INTERVAL_MS 500
+
+/* A stretch of heights to fetch, from a recorded header down. */
+typedef struct Stretch
 {
-	Follower *follower = step->follower;
+	Header *child;
+	int64 lowest;
+} Stretch;
+
+/* The lowest height that somebody has asked for, or MAX_HEIGHT. */
+static int64
+lowest_wanted(const Step *step)
+{
+	const FollowSettings *settings = step->settings;
 	int64 wanted = lowest_position(step->chain);
-	Header *oldest;
 
-	if (!follower->backfilled && follower->start_height != NO_HEIGHT)
-		wanted = Min(wanted, follower->start_height);
-	oldest = wanted < MAX_HEIGHT ? canonical_at_or_above(step->chain, 0) : NULL;
-	if (oldest != NULL && oldest->height > wanted)
-		return ask_below(step, STEP_BACKFILL, oldest, wanted);
+	return settings->backfilled || settings->start_height == NO_HEIGHT
+			   ? wanted
+			   : Min(wanted, settings->start_height);
+}
 
-	if (!follower->backfilled)
-		private_run("UPDATE reorg_guard.follower SET backfilled = true"
-					" WHERE chain_id = $1 AND revision = $2",
-					SQL_ARGS(int64_arg(follower->chain_id), int64_arg(follower->revision)),
-					NULL, NULL);
-	follower->backfilled = true;
+/* The highest gap that is wanted or would be kept, and then what is wanted below all. */
+static Stretch
+next_stretch(const Step *step)
+{
+	const Chain *chain = step->chain;
+	int64 wanted = lowest_wanted(step);
+	int64 floor = Min(wanted, Max(tip_height(chain) - chain->keep_blocks + 1,
+								  Max(step->settings->start_height, 0)));
+	Stretch stretch = {NULL};
+	StoreScan scan;
+	Header *child;
+
+	lineage_scan(&scan, chain, HEADER_UNLINKED, floor + 1, MAX_HEIGHT);
+	while (stretch.child == NULL && (child = lineage_next(&scan, BackwardScanDirection)))
+	{
+		Header *below = canonical_at_or_below(chain, child->height - 1);
+
+		if (below != NULL && !int64s_contain(step->scout->given_up, child->height))
+			stretch = (Stretch){child, Max(below->height, floor)};
+	}
+	scan_end(&scan);
+
+	child =
+		stretch.child || wanted == MAX_HEIGHT ? NULL : canonical_at_or_above(chain, wanted);
+	if (child != NULL && child->height > wanted &&
+		!int64s_contain(step->scout->given_up, child->height) &&
+		(child->parent_height == NO_HEIGHT || child->parent_height >= wanted))
+		stretch = (Stretch){child, wanted};
+	return stretch;
+}
+
+static StepResult
+look_later(Scout *scout)
+{
+	scout->next_look = TimestampTzPlusMilliseconds(
+		GetCurrentTimestamp(),
+		spell_is_steady(&scout->history_failures) ? STEADY_MS : LOOK_INTERVAL_MS);
 	return STEP_LEVEL;
 }
 
-StepResult
-take_backfill(Step *step, List *headers)
+static void
+forget_history(Scout *scout)
 {
-	Header *oldest = canonical_at_or_above(step->chain, 0);
-	Header *first = linitial(headers);
-	ListCell *cell;
+	run_clear(&scout->history);
+	scout->history_failures.polls = 0;
+	scout->history_trouble.kind = TROUBLE_NONE;
+}
 
-	if (oldest->parent.key != NULL && !keys_equal(oldest->parent.key, first->hash.key))
-		return fail_to_link(step);
-	foreach (cell, headers)
-		step->backfilled |=
-			record_header(step->chain, lfirst(cell))->outcome == OUTCOME_BACKFILLED;
+/* It is trouble once it has lasted. The head is followed meanwhile. */
+void
+note_history_failure(Scout *scout, const char *why)
+{
+	Spell *failures = &scout->history_failures;
+
+	spell_goes_on(failures);
+	(void) look_later(scout);
+
+	/* By then the other endpoints have had their turn. */
+	if (!spell_is_steady(failures) ||
+		TimestampDifferenceMilliseconds(failures->since, GetCurrentTimestamp()) <
+			2 * scout->follower->settings->poll_ms)
+		return;
+	scout->history_trouble = trouble_of(
+		TROUBLE_HISTORY, psprintf("the headers below %lld cannot be recorded: %s",
+								  (long long) scout->history_top, why));
+	scout->history_trouble.height = scout->history_top - 1;
+}
+
+static StepResult
+fail_history(Step *step, const char *why)
+{
+	note_history_failure(step->scout, why);
+	return STEP_LEVEL;
+}
+
+static StepResult
+give_up(Step *step)
+{
+	MemoryContext caller = MemoryContextSwitchTo(step->follower->context);
+
+	int64s_append(&step->scout->given_up, step->scout->history_top);
+	MemoryContextSwitchTo(caller);
+	forget_history(step->scout);
+	return STEP_LEVEL;
+}
+
+static void
+note_backfilled(Step *step)
+{
+	FollowSettings *settings = step->settings;
+
+	if (!settings->backfilled)
+		private_run("UPDATE reorg_guard.follower SET backfilled = true"
+					" WHERE chain_id = $1 AND revision = $2",
+					SQL_ARGS(int64_arg(settings->chain_id), int64_arg(settings->revision)),
+					NULL, NULL);
+	settings->backfilled = true;
+}
+
+/* Called when there is nothing newer to fetch, and the endpoint's head is canonical. */
+StepResult
+start_backfill(Step *step)
+{
+	Scout *scout = step->scout;
+	Stretch stretch;
+
+	if (GetCurrentTimestamp() < scout->next_look)
+		return STEP_LEVEL;
+	stretch = next_stretch(step);
+	if (stretch.child == NULL || stretch.child->height != scout->history_top)
+		forget_history(scout);
+	if (stretch.child == NULL)
+	{
+		note_backfilled(step);
+		return look_later(scout);
+	}
+
+	/* From the child itself, since a checkpoint does not know its parent. */
+	scout->history_top = stretch.child->height;
+	return ask_heights(step, STEP_HISTORY, stretch.child->height, stretch.lowest);
+}
+
+static StepResult
+record_history(Step *step, bool under_break)
+{
+	Scout *scout = step->scout;
+	List *run = agreed_run(step->follower, scout->history,
+						   AGREE_FROM_TOP | (under_break ? AGREE_ANYWHERE : 0));
+	Header *child;
+
+	if (list_length(run) < (under_break ? 1 : 2))
+		return fail_history(step, "too few endpoints have shown the same ones");
+	if (!lock_unmoved(step) ||
+		(child = canonical_at(step->chain, scout->history_top)) == NULL)
+		return STEP_POLL_NOW;
+
+	/* Another scout may have been quicker. */
+	if (!under_break && child->parent_height != NO_HEIGHT &&
+		header_is_canonical(step->chain, list_nth(run, list_length(run) - 2)))
+		step->made_progress = true;
+
+	step->made_progress |=
+		under_break ? record_under_break(step->chain, child, run)
+					: record_ancestors(step->chain, run, !step->settings->check_parents);
+	if (!step->made_progress)
+		return under_break ? give_up(step)
+						   : fail_history(step, "they conflict with the recorded ones");
+	forget_history(scout);
 	return STEP_POLL_NOW;
+}
+
+/* The child's parent cannot be had. */
+static StepResult
+take_break(Step *step, const char *why)
+{
+	Stretch stretch = next_stretch(step);
+
+	if (stretch.child == NULL || stretch.child->height != step->scout->history_top)
+		return STEP_POLL_NOW;
+	if (!is_passed(step, stretch.lowest, stretch.child->height))
+		return fail_history(step, why);
+	return ask_heights(step, STEP_UNDER_BREAK, stretch.child->height - 1, stretch.lowest);
+}
+
+StepResult
+take_history(Step *step)
+{
+	Scout *scout = step->scout;
+	const Inquiry *answer = &scout->node.inquiry;
+	Header *child = answered_header(scout);
+
+	run_clear(&scout->history);
+	if (child == NULL || child->height != scout->history_top)
+		return take_break(step, answer_failure(scout));
+	if (!header_is_canonical(step->chain, child))
+		return take_break(step, "the node has another block there");
+	run_prepend(scout, &scout->history, answer->headers);
+	if (list_length(answer->headers) > 1)
+		return record_history(step, false);
+
+	/* This chain begins at 1. */
+	if (child->parent.key == NULL && child->height <= 1)
+		return give_up(step);
+
+	scout->walk_failure =
+		trouble_of(TROUBLE_HISTORY,
+				   answer->failure ? answer->failure
+								   : "a link is broken, since that block's parent is not "
+									 "the block below it");
+	if (child->parent_height != NO_HEIGHT)
+		return ask_heights(step, STEP_HISTORY_PARENT, child->parent_height,
+						   child->parent_height);
+	return ask_by_hash(step, STEP_HISTORY_PARENT, child->parent)
+			   ? STEP_ASKED
+			   : take_break(step, scout->walk_failure.text);
+}
+
+StepResult
+take_history_parent(Step *step)
+{
+	Scout *scout = step->scout;
+	Header *parent = answered_header(scout);
+
+	if (!is_parent_of(parent, linitial(scout->history)))
+		return take_break(step, scout->walk_failure.text);
+	run_prepend(scout, &scout->history, list_make1(parent));
+	return record_history(step, false);
+}
+
+StepResult
+take_headers_under_break(Step *step)
+{
+	Scout *scout = step->scout;
+
+	run_clear(&scout->history);
+	run_prepend(scout, &scout->history, scout->node.inquiry.headers);
+	return scout->history == NIL ? give_up(step) : record_history(step, true);
 }

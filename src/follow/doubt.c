@@ -1,100 +1,191 @@
 /*
  * doubt.c
- *	  Whether to believe a node whose head is no higher than our tip.
+ *	  Whether to believe an endpoint whose head is no higher than our tip.
+ *
+ * A higher head that links needs no doubt, whatever the node says of its syncing. A
+ * lower one, or one that we have left, counts once the endpoint has denied our tip in
+ * every poll for a while.
  */
 #include "postgres.h"
 
-#include "follow/conflict.h"
+#include "follow/adopt.h"
+#include "follow/branch.h"
 #include "follow/doubt.h"
-#include "follow/step.h"
-#include "lineage/record.h"
 
-#define REPLACED_BRANCH "on a branch that was replaced by"
+#define SYNCING_AND_DIFFERENT "the node is syncing, and differs from the recorded chain"
 
-static bool
-doubt_persists(Follower *follower, Doubt doubt)
+static void
+deny_our_tip(Step *step)
 {
-	if (follower->doubt != doubt)
+	Scout *scout = step->scout;
+
+	if (scout->denial_version != step->follower->tip_version)
+		scout->denial.polls = 0;
+	scout->denial_version = step->follower->tip_version;
+	spell_goes_on(&scout->denial);
+	scout->is_sure = spell_is_steady(&scout->denial);
+}
+
+/* If so, the scout counts against our tip from now on. */
+bool
+is_convincing(Step *step)
+{
+	Scout *scout = step->scout;
+
+	/* A loader may have recorded something newer than what the endpoint said. */
+	if (!scout->is_sure || scout->poll_version != step->follower->tip_version)
+		return false;
+	scout->judged_version = step->follower->tip_version;
+	return true;
+}
+
+/* What to do and say while it is not. */
+StepResult
+doubt_branch(Step *step)
+{
+	if (step->scout->is_sure)
+		return STEP_POLL_NOW;
+	return step_wait(step, TROUBLE_OTHER_BRANCH,
+					 recorded_status(step->chain, step->scout->status.head) ==
+							 STATUS_SUPERSEDED
+						 ? "the node is on a branch that was replaced by the recorded chain"
+						 : "the node is on a shorter branch than the recorded chain");
+}
+
+/* Another endpoint or a loader is often a block ahead, so only a lack that lasts is
+ * trouble. */
+static StepResult
+wait_for_lagging_node(Step *step)
+{
+	Scout *scout = step->scout;
+
+	scout->denial.polls = 0;
+	if (scout->status.head->height >= scout->lacked_height)
 	{
-		follower->doubt = doubt;
-		follower->doubtful_polls = 0;
-		follower->doubtful_since = GetCurrentTimestamp();
+		scout->lag.polls = 0;
+		scout->lacked_height = step->tip->height;
 	}
-	return ++follower->doubtful_polls >= STEADY_POLLS &&
-		   TimestampDifferenceExceeds(follower->doubtful_since, GetCurrentTimestamp(),
-									  STEADY_MS);
+	spell_goes_on(&scout->lag);
+	return spell_is_steady(&scout->lag)
+			   ? step_wait(step, TROUBLE_BEHIND, "the node is behind the recorded chain")
+			   : STEP_LEVEL;
+}
+
+/* The head is canonical here, or where we have no header to compare. */
+static StepResult
+take_agreeing_head(Step *step, bool is_canonical)
+{
+	Scout *scout = step->scout;
+
+	forget_branch(scout);
+	if (scout->status.head->height == step->tip->height)
+	{
+		scout->denial.polls = 0;
+		scout->lacked_height = NO_HEIGHT;
+		return STEP_LEVEL;
+	}
+	if (scout->status.syncing == SYNCING_YES)
+		return step_fail(step, TROUBLE_BEHIND, "the node is syncing");
+	if (!is_canonical && step->settings->genesis_key != NULL)
+		return ask_heights(step, STEP_CHECK_GENESIS, 0, 0);
+	if (is_canonical && scout->node.protocol->tells_off_chain &&
+		scout->status.syncing == SYNCING_NO &&
+		ask_by_hash(step, STEP_OUR_TIP, step->tip->hash))
+		return STEP_ASKED;
+	return wait_for_lagging_node(step);
+}
+
+StepResult
+take_genesis_check(Step *step)
+{
+	Header *genesis = answered_header(step->scout);
+
+	if (genesis == NULL || keys_equal(genesis->hash.key, step->settings->genesis_key))
+		return wait_for_lagging_node(step);
+	return refuse_network(step,
+						  "the node has another genesis block than the recorded chain, "
+						  "as if on another network, or started again");
+}
+
+StepResult
+take_low_head(Step *step)
+{
+	Scout *scout = step->scout;
+	const Header *head = scout->status.head;
+	HeaderStatus recorded = recorded_status(step->chain, head);
+
+	if (recorded == STATUS_CANONICAL ||
+		(recorded != STATUS_SUPERSEDED && !header_is_disproved(step->chain, head)))
+		return take_agreeing_head(step, recorded == STATUS_CANONICAL);
+	if (scout->status.syncing == SYNCING_YES)
+		return step_fail(step, TROUBLE_OTHER_BRANCH, SYNCING_AND_DIFFERENT);
+
+	/* Any other head looks the same as that of a cache, or of a node on a stale fork. */
+	scout->is_sure = head->height == step->tip->height && recorded != STATUS_SUPERSEDED;
+	return scout->is_sure
+			   ? branch_from_head(step)
+			   : ask_heights(step, STEP_AT_OUR_TIP, step->tip->height, step->tip->height);
 }
 
 static StepResult
-return_to_head(Step *step)
+take_denial(Step *step)
 {
-	Header *head;
+	deny_our_tip(step);
+	return branch_from_head(step);
+}
 
-	if (tip_moved_since_asking(step) || !lock_unmoved(step))
+static StepResult
+wait_for_sight_of_tip(Step *step)
+{
+	step->scout->denial.polls = 0;
+	return step->scout->status.syncing == SYNCING_NO
+			   ? doubt_branch(step)
+			   : step_wait(step, TROUBLE_OTHER_BRANCH, SYNCING_AND_DIFFERENT);
+}
+
+/* What the endpoint has at our tip's height. Only its word counts, and not a failure. */
+StepResult
+take_block_at_our_tip(Step *step)
+{
+	Scout *scout = step->scout;
+	const Header *head = scout->status.head;
+	const Header *there = answered_header(scout);
+
+	if (scout->node.inquiry.from_height != step->tip->height)
 		return STEP_POLL_NOW;
-	head = header_by_key(step->chain, step->follower->status.head->hash.key);
-	return follow_outcome(
-		step, record_head(step->chain, head,
-						  step->chain->heaviest ? INTENT_OFFER : INTENT_INSIST));
-}
-
-/* The node's head is no higher than our tip, and may be from a stale node or a cache. */
-StepResult
-take_doubtful_head(Step *step)
-{
-	Follower *follower = step->follower;
-
-	if (follower->status.syncing)
-		return step_fail(step, SYNCING_AND_DIFFERENT);
-	follower->step = STEP_OUR_TIP;
-	node_ask_standing(&follower->node, step->tip);
-	return STEP_ASKED;
-}
-
-/* It is believed once it has denied our tip in every poll for a while. */
-StepResult
-take_standing_of_tip(Step *step)
-{
-	Follower *follower = step->follower;
-	Header *head = follower->status.head;
-	Header *recorded = header_by_key(step->chain, head->hash.key);
-	bool returning = recorded != NULL && recorded->status == STATUS_SUPERSEDED;
-
-	if (keys_equal(follower->node.key_at_height, step->tip->hash.key))
+	if (there == NULL && !scout->node.inquiry.no_such_block)
+		return step_fail(step, TROUBLE_FAILING, answer_failure(scout));
+	if (same_block(there, step->tip))
 	{
-		follower->doubt = DOUBT_NONE;
-		return wait_for_node(step, "giving a stale head, and also the tip of");
+		scout->denial.polls = 0;
+		return step_wait(
+			step, TROUBLE_BEHIND,
+			"the node is giving a stale head, and also the tip of the recorded "
+			"chain");
 	}
-	if (!doubt_persists(follower, DOUBT_OTHER_BRANCH))
-		return wait_for_node(step,
-							 returning ? REPLACED_BRANCH : "on a shorter branch than");
-	if (!returning)
-		return take_conflict(step, list_make1(head));
 
-	/* It has gone back to a shorter branch only if it has seen ours. */
-	if (head->height < step->tip->height && follower->node.headers == NIL)
-		return wait_for_node(step, REPLACED_BRANCH);
-	return return_to_head(step);
+	/* A node that may be stuck has gone to a shorter branch only if it has seen ours. */
+	if (head->height < step->tip->height &&
+		(scout->status.syncing != SYNCING_NO ||
+		 recorded_status(step->chain, head) == STATUS_SUPERSEDED))
+		return ask_by_hash(step, STEP_OUR_TIP, step->tip->hash)
+				   ? STEP_ASKED
+				   : wait_for_sight_of_tip(step);
+	return take_denial(step);
 }
 
-/* The node's head is canonical here, or where we have no header to compare. */
+/* What the endpoint knows of our tip by its hash. */
 StepResult
-take_agreeing_head(Step *step, bool recorded)
+take_our_tip(Step *step)
 {
-	Follower *follower = step->follower;
-	int64 height = follower->status.head->height;
+	Scout *scout = step->scout;
+	bool has_seen = same_block(answered_header(scout), step->tip);
 
-	if (recorded)
-		confirm_up_to(step, height);
-	if (height == step->tip->height)
-	{
-		follower->doubt = DOUBT_NONE;
-		return STEP_LEVEL;
-	}
-	if (follower->status.syncing)
-		return step_fail(step, "the node is syncing");
+	if (!header_is_canonical(step->chain, scout->status.head))
+		return has_seen ? take_denial(step) : wait_for_sight_of_tip(step);
+	if (!has_seen || !scout->node.inquiry.off_chain)
+		return wait_for_lagging_node(step);
 
-	/* A loader with its own node is often a block ahead for a moment. */
-	return doubt_persists(follower, DOUBT_BEHIND) ? wait_for_node(step, "behind")
-												  : STEP_LEVEL;
+	deny_our_tip(step);
+	return is_convincing(step) ? adopt_withdrawal(step) : doubt_branch(step);
 }

@@ -1,14 +1,17 @@
 /*
  * doubt.h
- *	  Whether to believe a node whose head is no higher than our tip.
+ *	  Whether to believe an endpoint whose head is no higher than our tip.
  */
 #ifndef REORG_FOLLOW_DOUBT_H
 #define REORG_FOLLOW_DOUBT_H
 
 #include "follow/step.h"
 
-extern StepResult take_doubtful_head(Step *step);
-extern StepResult take_standing_of_tip(Step *step);
-extern StepResult take_agreeing_head(Step *step, bool recorded);
+extern bool is_convincing(Step *step);
+extern StepResult doubt_branch(Step *step);
+extern StepResult take_genesis_check(Step *step);
+extern StepResult take_low_head(Step *step);
+extern StepResult take_block_at_our_tip(Step *step);
+extern StepResult take_our_tip(Step *step);
 
 #endif

@@ -1,68 +1,42 @@
 /*
  * follower.h
- *	  What the worker knows of one followed chain.
+ *	  What the worker knows of one followed chain, and of each of its endpoints.
  */
 #ifndef REORG_FOLLOW_FOLLOWER_H
 #define REORG_FOLLOW_FOLLOWER_H
 
 #include "node/client.h"
 
+/* What an endpoint says must hold this long to count: it may be several nodes behind a
+ * proxy. */
+#define STEADY_POLLS 3
+#define STEADY_MS 2000
+
+#define NO_VERSION (-1)
+#define TROUBLE_BYTES 320
+
 /* What the question that is out was asked for. */
 typedef enum FollowStep
 {
 	STEP_IDLE,
 	STEP_STATUS,
-	STEP_CATCH_UP,
+	STEP_UP,
+	STEP_DOWN,
 	STEP_ANCESTRY,
-	STEP_WALK,
+	STEP_AT_OUR_TIP,
 	STEP_OUR_TIP,
-	STEP_BACKFILL
+	STEP_CHECK_GENESIS,
+	STEP_LEARN_GENESIS,
+	STEP_HISTORY,
+	STEP_HISTORY_PARENT,
+	STEP_UNDER_BREAK
 } FollowStep;
 
-typedef enum Doubt
+static inline bool
+step_is_about_history(FollowStep step)
 {
-	DOUBT_NONE,
-	DOUBT_BEHIND,
-	DOUBT_OTHER_BRANCH
-} Doubt;
-
-typedef struct Follower
-{
-	MemoryContext context;
-	int64 chain_id;
-	int64 revision;
-	Endpoint endpoint;
-	int64 start_height;
-	int64 poll_ms;
-	Oid table; /* ids start again if the extension is dropped and created */
-	bool use_finality;
-	bool backfilled;
-	char *network;
-
-	NodeClient node;
-	FollowStep step;
-	FollowStep paused; /* to go on with at next_poll, or STEP_IDLE */
-	TimestampTz next_poll;
-	TimestampTz poll_began;
-	bool is_retry; /* the last poll was cut short with nothing done */
-	int failures;
-	int ancestry_failures; /* in a row */
-	char *last_error;
-	bool error_is_unsaved;
-
-	/* Of the poll under way. */
-	MemoryContext poll_context;
-	NodeStatus status;
-	List *unlinked;		   /* headers to record downwards, once ancestry is checked */
-	BlockHash needed;	   /* the next header of a walk or a backfill */
-	bytea *tip_key_before; /* our tip before the node was asked; in "context" */
-	bool made_progress;	   /* the last step recorded something */
-
-	/* For how long the node's head has been below our tip, or one that we have left. */
-	Doubt doubt;
-	int doubtful_polls;
-	TimestampTz doubtful_since;
-} Follower;
+	return step >= STEP_LEARN_GENESIS;
+}
 
 /* What to do after a step. */
 typedef enum StepResult
@@ -72,5 +46,104 @@ typedef enum StepResult
 	STEP_LEVEL, /* nothing more to do in this poll */
 	STEP_FAILED
 } StepResult;
+
+/* schema/health/following.sql chooses its advice by these. */
+typedef enum TroubleKind
+{
+	TROUBLE_NONE,
+	TROUBLE_FAILING,
+	TROUBLE_BEHIND,
+	TROUBLE_OTHER_BRANCH,
+	TROUBLE_OTHER_NETWORK,
+	TROUBLE_UNSERVED,
+	TROUBLE_BROKEN_LINK,
+	TROUBLE_HISTORY
+} TroubleKind;
+
+typedef struct Trouble
+{
+	TroubleKind kind;
+	int64 height; /* for reorg_pass_gap(), where that would help */
+	char text[TROUBLE_BYTES];
+} Trouble;
+
+/* For how long something has held in every poll. */
+typedef struct Spell
+{
+	int polls;
+	TimestampTz since;
+} Spell;
+
+typedef struct Follower Follower;
+
+/* A scout finds out what one endpoint has. Its runs of headers are linked, and ascend. */
+typedef struct Scout
+{
+	Follower *follower;
+	const Endpoint *endpoint;
+	NodeClient node;
+
+	FollowStep step;
+	FollowStep paused; /* to go on with at next_poll, or STEP_IDLE */
+	TimestampTz next_poll;
+	TimestampTz poll_began;
+	int64 poll_version; /* of our tip, then */
+	bool is_retry;		/* the last poll was cut short with nothing done */
+	int failures;
+
+	/* Its last status. The head is NULL if that failed, or was of another network. */
+	MemoryContext status_context;
+	NodeStatus status;
+	bool was_tried;
+	TimestampTz heard_at;
+	int64 heard_height;
+
+	/* What it has and lineage lacks, from where the two part. */
+	List *branch;
+	bool branch_has_slid; /* its start is recorded off the chain, and was dropped */
+	bool ancestry_checked;
+	Trouble walk_failure; /* by height, while the same header is asked for by hash */
+
+	/* Whether to believe it against our tip. */
+	Spell denial;
+	int64 denial_version;
+	bool is_sure;		  /* in this poll */
+	int64 judged_version; /* the tip that it is sure to have left, or NO_VERSION */
+	Spell lag;
+	int64 lacked_height;
+
+	/* Its marks, as far as lineage is its chain. */
+	int64 safe_height;
+	int64 finalized_height;
+
+	/* Older headers. */
+	List *history;
+	int64 history_top; /* the height of the recorded header that they are under */
+	Spell history_failures;
+	Int64List given_up; /* such heights, which were passed and cannot be mended */
+	TimestampTz next_look;
+	bool asked_genesis;
+	bytea *genesis_key;
+
+	Trouble trouble;
+	Trouble history_trouble;
+	Trouble saved_trouble;
+	bool trouble_is_known;
+	bool trouble_was_saved;
+} Scout;
+
+struct Follower
+{
+	MemoryContext context;
+	Oid table; /* ids start again if the extension is dropped and created */
+	FollowSettings *settings;
+	List *scouts; /* in order of preference */
+	TimestampTz loaded_at;
+
+	bytea *tip_key;
+	int64 tip_version; /* rises whenever the tip is found to have moved */
+	int64 beat_version;
+	TimestampTz beat_at;
+};
 
 #endif

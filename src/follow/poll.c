@@ -1,260 +1,223 @@
 /*
  * poll.c
- *	  Keep one chain's lineage level with its node.
+ *	  One endpoint's poll, from its status to whatever lineage lacks.
  *
- * Each answer from the node is handled in one short transaction, which ends with
- * the next question. Only a header that conflicts with lineage and links to it
- * retracts anything; a node that is merely behind is waited for. Until there is
- * something to record, the chain is not locked and nothing is written.
+ * Each answer is handled in one short transaction, which ends with the next question.
+ * Until there is something to record, the chain is not locked and nothing is written.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
-#include "catalog/pulse.h"
 #include "catalog/worker_state.h"
 #include "follow/backfill.h"
-#include "follow/conflict.h"
+#include "follow/branch.h"
 #include "follow/doubt.h"
+#include "follow/level.h"
 #include "follow/poll.h"
-#include "follow/step.h"
-#include "lineage/record.h"
+#include "follow/quorum.h"
 
-/* With no start_height, begin deep enough for the first reorg to find its fork. */
-#define STARTING_DEPTH 128
-
+/* Endpoints must start at the same height, or they might show no header in common. */
 static StepResult
-take_lower_headers(Step *step, List *headers)
+begin_lineage(Step *step)
 {
-	Follower *follower = step->follower;
-	const bytea *needed = follower->needed.key;
+	Scout *scout = step->scout;
+	int64 head = scout->status.head->height;
+	int64 start = step->settings->start_height;
+	Int64List heads = {0};
+	ListCell *cell;
 
-	if (headers != NIL &&
-		(needed == NULL || keys_equal(((Header *) linitial(headers))->hash.key, needed)))
-	{
-		if (!lock_unmoved(step))
-			return STEP_POLL_NOW;
-		return follower->step == STEP_WALK ? record_downwards(step, headers)
-										   : take_backfill(step, headers);
-	}
-	if (needed == NULL || follower->node.from_height == NO_HEIGHT)
-		return fail_to_link(step);
-
-	/* The chain may skip those heights, or a cache may go on serving an orphan. */
-	node_ask_header(&follower->node, follower->needed.text);
-	return STEP_ASKED;
-}
-
-static List *
-reversed(List *headers)
-{
-	List *result = NIL;
-
-	for (int i = list_length(headers) - 1; i >= 0; i--)
-		result = lappend(result, list_nth(headers, i));
-	return result;
-}
-
-/* A run that stops short, or beside the head, may be a cache's orphan. */
-static StepResult
-take_conflicting_run(Step *step, List *headers)
-{
-	Follower *follower = step->follower;
-	Header *head = follower->status.head;
-	Header *last = llast(headers);
-
-	if (last->height == head->height ? keys_equal(last->hash.key, head->hash.key)
-									 : last->height == follower->node.to_height)
-		return take_conflict(step, reversed(headers));
-	return follower->is_retry ? take_conflict(step, list_make1(head)) : STEP_POLL_NOW;
-}
-
-static StepResult
-take_catch_up(Step *step, List *headers)
-{
-	Follower *follower = step->follower;
-	int64 reached = ((Header *) llast(headers))->height;
-	int64 goal = follower->status.head->height;
-	bool complete = reached == follower->node.to_height;
-	StepResult result = STEP_POLL_NOW;
-
-	while (headers != NIL && step->tip != NULL &&
-		   ((Header *) linitial(headers))->height <= step->tip->height &&
-		   header_is_canonical(step->chain, linitial(headers)))
-		headers = list_delete_first(headers);
-	if (headers == NIL)
-		return STEP_POLL_NOW;
-	if (step->tip != NULL &&
-		!keys_equal(((Header *) linitial(headers))->parent.key, step->tip->hash.key))
-		return take_conflicting_run(step, headers);
-	if (!lock_unmoved(step))
-		return STEP_POLL_NOW;
-
-	/* The node prepares the next batch while we record this one. */
-	if (reached < goal && complete)
-		result = ask_heights(step, STEP_CATCH_UP, reached + 1, goal);
-	record_run(step->chain, headers);
-
-	/* The marks hold only for the head's chain, and this batch may end on a stale fork. */
-	if (header_is_canonical(step->chain, follower->status.head))
-		confirm_up_to(step, reached);
-	else if (reached < goal)
-		confirm_up_to(step, reached - STARTING_DEPTH);
-	return result;
-}
-
-static StepResult
-take_first_status(Step *step)
-{
-	Follower *follower = step->follower;
-	int64 head = follower->status.head->height;
-	int64 start = follower->start_height != NO_HEIGHT ? follower->start_height
-													  : Max(head - STARTING_DEPTH, 0);
-
+	forget_branch(scout);
 	if (start > head)
-		return step_fail(step, "the node has not reached start_height");
-	if (follower->status.syncing && follower->start_height == NO_HEIGHT)
-		return step_fail(step, "the node is syncing");
-	return ask_heights(step, STEP_CATCH_UP, start, head);
+		return step_fail(step, TROUBLE_BEHIND, "the node has not reached start_height");
+	if (start != NO_HEIGHT)
+		return ask_heights(step, STEP_UP, start, head);
+	if (scout->status.syncing == SYNCING_YES)
+		return step_fail(step, TROUBLE_BEHIND, "the node is syncing");
+
+	foreach (cell, step->follower->scouts)
+		int64s_append(&heads, ((Scout *) lfirst(cell))->heard_height);
+	start = Min(quorum_reaches(step->follower, heads, NO_HEIGHT), head);
+	if (start == NO_HEIGHT)
+		return STEP_LEVEL;
+	return ask_heights(step, STEP_UP, Max(start - STARTING_DEPTH, 0), head);
 }
 
 static void
-keep_status(Follower *follower, const Header *tip)
+keep_status(Scout *scout, const Header *tip)
 {
-	MemoryContext caller = MemoryContextSwitchTo(follower->poll_context);
-	bool was_syncing = follower->status.syncing;
+	const NodeStatus *said = &scout->node.inquiry.status;
+	Syncing syncing = said->syncing;
+	MemoryContext caller;
 
-	follower->status = follower->node.status;
+	/* One that has stopped saying is taken to be as it was, until it has passed us. */
+	if (syncing == SYNCING_UNSAID)
+		syncing =
+			tip && said->head->height > tip->height ? SYNCING_NO : scout->status.syncing;
 
-	/* One that has stopped saying is taken to be syncing until it has passed us. */
-	if (follower->status.syncing_is_unknown && was_syncing)
-		follower->status.syncing =
-			tip == NULL || follower->status.head->height <= tip->height;
-	follower->status.head = header_copy(follower->status.head);
-	follower->status.safe = header_copy(follower->status.safe);
-	follower->status.finalized = header_copy(follower->status.finalized);
-	if (follower->status.network != NULL)
-		follower->status.network = pstrdup(follower->status.network);
+	MemoryContextReset(scout->status_context);
+	caller = MemoryContextSwitchTo(scout->status_context);
+	scout->status =
+		(NodeStatus){header_copy(said->head), said->network ? pstrdup(said->network) : NULL,
+					 syncing, header_copy(said->safe), header_copy(said->finalized)};
 	MemoryContextSwitchTo(caller);
+
+	scout->was_tried = true;
+	scout->heard_at = GetCurrentTimestamp();
+	scout->heard_height = said->head->height;
+	scout->is_sure = false;
+	scout->judged_version = NO_VERSION;
+	worker_note_poll(scout->endpoint->id, said->head->height);
+}
+
+/* Whether the first endpoint to answer would otherwise choose the network for all. */
+static bool
+must_hear_others(const Step *step)
+{
+	return step->settings->network == NULL && !follower_has_heard_all(step->follower) &&
+		   (step->scout != linitial(step->follower->scouts) || step->settings->quorum > 1);
 }
 
 static StepResult
 take_status(Step *step)
 {
-	Follower *follower = step->follower;
-	Header *head;
-	Header *recorded;
+	Scout *scout = step->scout;
+	const char *network;
 
-	keep_status(follower, step->tip);
-	head = follower->status.head;
-	if (follower->network != NULL && follower->status.network == NULL)
-		return step_fail(step, "the node did not say which network it is on");
-	if (follower->network != NULL &&
-		strcmp(follower->network, follower->status.network) != 0)
-		return step_fail(step, psprintf("the node is on another network: %s, not %s",
-										follower->status.network, follower->network));
-	worker_note_poll(follower->chain_id, head->height);
+	keep_status(scout, step->tip);
+	if (must_hear_others(step))
+		return STEP_LEVEL;
+	network = agreed_network(step->follower);
+	if (network != NULL && scout->status.network == NULL)
+	{
+		forget_status(scout);
+		return step_fail(step, TROUBLE_FAILING,
+						 "the node did not say which network it is on");
+	}
+	if (network != NULL && strcmp(network, scout->status.network) != 0)
+		return refuse_network(step, psprintf("the node is on another network: %s, not %s",
+											 scout->status.network, network));
 
 	if (step->tip == NULL)
-		return take_first_status(step);
-	if (head->height == step->tip->height + 1 &&
-		keys_equal(head->parent.key, step->tip->hash.key))
-		return lock_unmoved(step) ? follow_outcome(step, record_header(step->chain, head))
-								  : STEP_POLL_NOW;
-	/* Heights may skip. Asking for this one checks the head's number. */
-	if (head->height > step->tip->height &&
-		keys_equal(head->parent.key, step->tip->hash.key))
-		return ask_heights(step, STEP_CATCH_UP, head->height, head->height);
-	if (head->height > step->tip->height + 1)
-		return ask_heights(step, STEP_CATCH_UP, step->tip->height + 1, head->height);
+		return begin_lineage(step);
+	if (scout->status.head->height <= step->tip->height)
+		return take_low_head(step);
+	scout->is_sure = true;
+	scout->denial.polls = 0;
+	return branch_upwards(step);
+}
 
-	recorded = header_by_key(step->chain, head->hash.key);
-	if (head->height <= step->tip->height)
-	{
-		if (recorded != NULL && recorded->status == STATUS_SUPERSEDED)
-			return take_doubtful_head(step);
-		if (!header_is_disproved(step->chain, head))
-			return take_agreeing_head(step,
-									  recorded && recorded->status == STATUS_CANONICAL);
-
-		/* A shorter chain looks the same as a node that lags on a stale fork. */
-		if (head->height < step->tip->height)
-			return take_doubtful_head(step);
-	}
-	return take_conflict(step, list_make1(head));
+/* Its evidence no longer counts. */
+void
+forget_status(Scout *scout)
+{
+	scout->was_tried = true;
+	scout->status.head = NULL;
 }
 
 void
-follow_begin_poll(Follower *follower)
+follow_begin_poll(Scout *scout)
 {
-	MemoryContextReset(follower->poll_context);
-	follower->unlinked = NIL;
-	follower->step = STEP_STATUS;
-	node_ask_status(&follower->node, follower->use_finality);
+	scout->step = STEP_STATUS;
+	scout->poll_version = scout->follower->tip_version;
+	node_ask_status(&scout->node, scout->follower->settings->use_finality);
 }
 
 static StepResult
 dispatch(Step *step)
 {
-	NodeClient *node = &step->follower->node;
-	FollowStep purpose = step->follower->step;
-	int64 head;
+	static StepResult (*const takers[])(Step *) = {
+		[STEP_STATUS] = take_status,
+		[STEP_UP] = take_higher_headers,
+		[STEP_DOWN] = take_lower_headers,
+		[STEP_ANCESTRY] = take_ancestry,
+		[STEP_AT_OUR_TIP] = take_block_at_our_tip,
+		[STEP_OUR_TIP] = take_our_tip,
+		[STEP_CHECK_GENESIS] = take_genesis_check,
+		[STEP_LEARN_GENESIS] = take_genesis,
+		[STEP_HISTORY] = take_history,
+		[STEP_HISTORY_PARENT] = take_history_parent,
+		[STEP_UNDER_BREAK] = take_headers_under_break,
+	};
+	FollowStep purpose = step->scout->step;
 
-	if (purpose == STEP_STATUS)
-		return take_status(step);
-	head = step->follower->status.head->height;
-	if (step->tip == NULL && purpose != STEP_CATCH_UP)
+	if (step->tip == NULL && purpose != STEP_STATUS && purpose != STEP_UP)
 		return STEP_POLL_NOW;
-	if (purpose == STEP_ANCESTRY)
-		return take_ancestry(step, node->headers);
-	if (purpose == STEP_OUR_TIP)
-		return take_standing_of_tip(step);
-	if (purpose != STEP_CATCH_UP)
-		return take_lower_headers(step, node->headers);
-
-	/* The node's history may begin above where we would like to. */
-	if (node->headers == NIL && step->tip == NULL &&
-		step->follower->start_height == NO_HEIGHT && node->from_height < head)
-		return ask_heights(step, STEP_CATCH_UP, head - (head - node->from_height) / 2,
-						   head);
-	return node->headers == NIL ? step_fail(step, node->failure)
-								: take_catch_up(step, node->headers);
+	return takers[purpose](step);
 }
 
-/* Act on the node's answer. "problem" is what status should show, or NULL. */
-StepResult
-follow_take_answer(Follower *follower, Chain *chain, const char **problem)
+/* True if the tip is not where this follower last saw it. */
+static bool
+notice_tip(Follower *follower, const Chain *chain, const Header *tip)
 {
-	Step step = {follower, chain, canonical_tip(chain)};
-	StepResult result = dispatch(&step);
-	Header *tip = canonical_tip(step.chain);
+	Header *before;
+	ListCell *cell;
 
-	if (tip != NULL && step.tip != NULL && !keys_equal(tip->hash.key, step.tip->hash.key))
-		follower->doubt = DOUBT_NONE;
+	if (tip ? keys_equal(tip->hash.key, follower->tip_key) : follower->tip_key == NULL)
+		return false;
 
-	/* A node that lags will do for as long as something else moves the tip. */
-	if (result != STEP_FAILED && tip != NULL &&
-		header_is_canonical(step.chain, follower->status.head) &&
-		(step.problem == NULL || (follower->tip_key_before != NULL &&
-								  !keys_equal(follower->tip_key_before, tip->hash.key))))
-		pulse_beat(follower->chain_id);
+	/* After a reorg, a mark's height may name another block. */
+	before = header_by_key(chain, follower->tip_key);
+	if (before == NULL || before->status != STATUS_CANONICAL)
+		foreach (cell, follower->scouts)
+		{
+			Scout *scout = lfirst(cell);
 
-	/* Older headers are fetched in the pauses, when there is nothing newer. */
-	if (result == STEP_LEVEL && step.problem == NULL && tip != NULL &&
-		header_is_canonical(step.chain, follower->status.head))
-		result = start_backfill(&step);
-	follower->made_progress =
-		step.backfilled ||
-		(tip != NULL &&
-		 (step.tip == NULL || !keys_equal(tip->hash.key, step.tip->hash.key)));
+			scout->safe_height = scout->finalized_height = NO_HEIGHT;
+		}
 
-	/* While ancestry is checked, the answer that counts is still the one before. */
-	if (result != STEP_ASKED || follower->step != STEP_ANCESTRY)
+	if (follower->tip_key != NULL)
+		pfree(follower->tip_key);
+	follower->tip_key = tip ? key_copy(tip->hash.key, follower->context) : NULL;
+	follower->tip_version++;
+	return true;
+}
+
+/* What is left to do once a step has ended with the endpoint and lineage in agreement. */
+static StepResult
+use_agreement(Step *step, const Header *tip, StepResult result)
+{
+	bool has_head = header_is_canonical(step->chain, step->scout->status.head);
+
+	if (has_head || step->holds_tip)
 	{
-		if (follower->tip_key_before != NULL)
-			pfree(follower->tip_key_before);
-		follower->tip_key_before = tip ? key_copy(tip->hash.key, follower->context) : NULL;
+		store_network(step);
+		raise_marks(step);
 	}
-	*problem = step.problem;
+	if (!has_head || step->trouble.kind == TROUBLE_OTHER_BRANCH)
+		return result;
+	beat_if_level(step, tip);
+
+	if (result == STEP_LEVEL)
+		result = start_backfill(step);
+	return result == STEP_LEVEL ? learn_genesis(step) : result;
+}
+
+/* Act on the endpoint's answer, in a transaction. */
+StepResult
+follow_take_answer(Step *step)
+{
+	Scout *scout = step->scout;
+	bool is_about_head = !step_is_about_history(scout->step);
+	bool is_first_look = step->follower->tip_version == 0;
+	StepResult result;
+	Header *tip;
+
+	step->tip = canonical_tip(step->chain);
+	(void) notice_tip(step->follower, step->chain, step->tip);
+	if (is_first_look)
+		step->follower->beat_version = step->follower->tip_version;
+	if (!is_about_head)
+		step->trouble = scout->trouble;
+	result = dispatch(step);
+
+	tip = step->chain->held != NULL ? canonical_tip(step->chain) : step->tip;
+	if (step->chain->held != NULL && notice_tip(step->follower, step->chain, tip))
+	{
+		step->made_progress = true;
+		scout->poll_version = step->follower->tip_version;
+	}
+	if (is_about_head && result != STEP_FAILED && tip != NULL && !must_hear_others(step))
+		result = use_agreement(step, tip, result);
 	return result;
 }

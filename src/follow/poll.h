@@ -1,14 +1,14 @@
 /*
  * poll.h
- *	  Keep one chain's lineage level with its node.
+ *	  One endpoint's poll, from its status to whatever lineage lacks.
  */
 #ifndef REORG_FOLLOW_POLL_H
 #define REORG_FOLLOW_POLL_H
 
-#include "follow/follower.h"
+#include "follow/step.h"
 
-extern void follow_begin_poll(Follower *follower);
-extern StepResult follow_take_answer(Follower *follower, Chain *chain,
-									 const char **problem);
+extern void forget_status(Scout *scout);
+extern void follow_begin_poll(Scout *scout);
+extern StepResult follow_take_answer(Step *step);
 
 #endif

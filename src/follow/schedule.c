@@ -1,19 +1,20 @@
 /*
  * schedule.c
- *	  The worker's set of followed chains: settings, timing and errors.
+ *	  The worker's set of followed chains, and when each endpoint is asked.
+ *
+ * Each endpoint has its own scout, with its own requests and its own back-off, so one
+ * that is slow delays no other.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "miscadmin.h"
+#include "base/transaction.h"
 #include "pgstat.h"
-#include "utils/array.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "base/query.h"
 #include "base/version.h"
 #include "catalog/pulse.h"
+#include "follow/backfill.h"
 #include "follow/poll.h"
 #include "follow/schedule.h"
 
@@ -23,87 +24,62 @@
 #define LONGEST_PAUSE_SECONDS 60
 #define MAX_DOUBLINGS 10
 
-enum
-{
-	COL_CHAIN_ID,
-	COL_REVISION,
-	COL_PROTOCOL,
-	COL_URL,
-	COL_HTTP_HEADERS,
-	COL_COOKIE_FILE,
-	COL_CA_FILE,
-	COL_START_HEIGHT,
-	COL_POLL,
-	COL_TIMEOUT,
-	COL_BATCH_SIZE,
-	COL_USE_FINALITY,
-	COL_BACKFILLED,
-	COL_NETWORK,
-	COL_LAST_ERROR
+/* A proxy may send each call to another node. Many polls in a row rule that chance out. */
+#define DOUBTFUL_POLL_MS 100
+
+static const char *const trouble_names[] = {
+	[TROUBLE_FAILING] = "failing",			 [TROUBLE_BEHIND] = "behind",
+	[TROUBLE_OTHER_BRANCH] = "other_branch", [TROUBLE_OTHER_NETWORK] = "other_network",
+	[TROUBLE_UNSERVED] = "unserved",		 [TROUBLE_BROKEN_LINK] = "broken_link",
+	[TROUBLE_HISTORY] = "history",
 };
 
 static List *followers = NIL;
 
 /* Whose step is under way, and so to blame for an error. */
-static Follower *stepping = NULL;
+static Scout *stepping = NULL;
 
-static int64
-column_milliseconds(const StoreScan *scan, int column)
+static Scout *
+make_scout(Follower *follower, const Endpoint *endpoint)
 {
-	Interval *interval = DatumGetIntervalP(column_datum(scan, column));
+	Scout *scout = palloc0(sizeof(Scout));
 
-	return (interval->time + interval->day * USECS_PER_DAY) / 1000;
+	scout->follower = follower;
+	scout->endpoint = endpoint;
+	scout->status_context = AllocSetContextCreate(follower->context, "reorg_guard status",
+												  ALLOCSET_SMALL_SIZES);
+	scout->heard_height = scout->safe_height = scout->finalized_height = NO_HEIGHT;
+	scout->judged_version = NO_VERSION;
+	node_open(&scout->node, protocol_by_name(follower->settings->protocol), endpoint,
+			  follower->settings->check_parents);
+	return scout;
 }
 
-static List *
-column_strings(const StoreScan *scan, int column)
-{
-	ArrayIterator elements = array_create_iterator(column_copy(scan, column), 0, NULL);
-	List *strings = NIL;
-	Datum value;
-	bool isnull;
-
-	while (array_iterate(elements, &value, &isnull))
-		if (!isnull)
-			strings = lappend(strings, TextDatumGetCString(value));
-	return strings;
-}
-
-static void
-add_follower(const StoreScan *scan)
+static Follower *
+add_follower(int64 chain_id)
 {
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard follower", ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Follower *follower = palloc0(sizeof(Follower));
+	ListCell *cell;
 
 	follower->context = context;
-	follower->poll_context =
-		AllocSetContextCreate(context, "reorg_guard poll", ALLOCSET_DEFAULT_SIZES);
 	follower->table = store_oid(FOLLOWER_TABLE);
-	follower->chain_id = column_int64(scan, COL_CHAIN_ID);
-	follower->revision = column_int64(scan, COL_REVISION);
-	follower->endpoint = (Endpoint){
-		.url = column_string(scan, COL_URL),
-		.headers = column_strings(scan, COL_HTTP_HEADERS),
-		.cookie_file = column_string(scan, COL_COOKIE_FILE),
-		.ca_file = column_string(scan, COL_CA_FILE),
-		.timeout_ms = (long) column_milliseconds(scan, COL_TIMEOUT),
-	};
-	follower->start_height = column_int64(scan, COL_START_HEIGHT);
-	follower->poll_ms = column_milliseconds(scan, COL_POLL);
-	follower->use_finality = column_bool(scan, COL_USE_FINALITY);
-	follower->backfilled = column_bool(scan, COL_BACKFILLED);
-	follower->network = column_string(scan, COL_NETWORK);
-	follower->last_error = column_string(scan, COL_LAST_ERROR);
-	node_open(&follower->node, protocol_by_name(column_string(scan, COL_PROTOCOL)),
-			  &follower->endpoint, DatumGetInt32(column_datum(scan, COL_BATCH_SIZE)));
-
-	pulse_begin(follower->chain_id, follower->revision);
-	MemoryContextSetParent(context, TopMemoryContext);
-	MemoryContextSwitchTo(TopMemoryContext);
-	followers = lappend(followers, follower);
+	follower->loaded_at = GetCurrentTimestamp();
+	follower->settings = follow_settings(chain_id);
+	if (follower->settings != NULL)
+	{
+		foreach (cell, follower->settings->endpoints)
+			follower->scouts =
+				lappend(follower->scouts, make_scout(follower, lfirst(cell)));
+		pulse_begin(chain_id, follower->settings->first_revision);
+		MemoryContextSetParent(context, TopMemoryContext);
+		MemoryContextSwitchTo(TopMemoryContext);
+		followers = lappend(followers, follower);
+	}
 	MemoryContextSwitchTo(caller);
+	return follower;
 }
 
 static Follower *
@@ -115,31 +91,37 @@ with_revision(int64 revision)
 	{
 		Follower *follower = lfirst(cell);
 
-		if (follower->revision == revision && follower->table == store_oid(FOLLOWER_TABLE))
+		if (follower->settings->revision == revision &&
+			follower->table == store_oid(FOLLOWER_TABLE))
 			return follower;
 	}
 	return NULL;
 }
 
-/* Called in a transaction. Each reorg_follow() makes a new revision. */
+static void
+close_follower(Follower *follower)
+{
+	ListCell *cell;
+
+	foreach (cell, follower->scouts)
+		http_close(((Scout *) lfirst(cell))->node.rpc.http);
+	MemoryContextDelete(follower->context);
+}
+
+/* Called in a transaction. A follower starts anew with each revision of its settings. */
 void
 followers_reload(void)
 {
+	Int64List chain_ids = followed_chains();
 	List *current = NIL;
-	StoreScan scan;
 	ListCell *cell;
 
-	scan_begin(&scan, FOLLOWER_BY_CHAIN, LATEST);
-	while (scan_next(&scan, ForwardScanDirection))
+	for (int i = 0; i < chain_ids.count; i++)
 	{
-		int64 revision = column_int64(&scan, COL_REVISION);
+		Follower *follower = with_revision(follow_revision(chain_ids.items[i]));
 
-		if (with_revision(revision) == NULL)
-			add_follower(&scan);
-		current = lappend(current, with_revision(revision));
+		current = lappend(current, follower ? follower : add_follower(chain_ids.items[i]));
 	}
-	scan_end(&scan);
-
 	foreach (cell, followers)
 	{
 		Follower *follower = lfirst(cell);
@@ -147,170 +129,216 @@ followers_reload(void)
 		if (list_member_ptr(current, follower))
 			continue;
 		followers = foreach_delete_current(followers, cell);
-		http_close(follower->node.rpc.http);
-		MemoryContextDelete(follower->context);
+		close_follower(follower);
 	}
-}
-
-static void
-begin_transaction(void)
-{
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	pgstat_report_activity(STATE_RUNNING, "following");
-}
-
-static void
-commit_transaction(void)
-{
-	PopActiveSnapshot();
-	CommitTransactionCommand();
 }
 
 /* NULL if it has been dropped. Reading it keeps the extension from being replaced. */
 static Chain *
 followed_chain(const Follower *follower)
 {
-	Chain *chain = schema_is_installed() ? chain_by_id(follower->chain_id, LATEST) : NULL;
+	Chain *chain =
+		schema_is_installed() ? chain_by_id(follower->settings->chain_id, LATEST) : NULL;
 
 	return chain != NULL && follower->table == store_oid(FOLLOWER_TABLE) ? chain : NULL;
 }
 
 static void
-set_problem(Follower *follower, const char *problem)
+set_trouble(Scout *scout, Trouble trouble)
 {
-	char *previous = follower->last_error;
+	scout->trouble = trouble;
+	scout->trouble_is_known = true;
+}
 
-	if (previous && problem ? strcmp(previous, problem) == 0 : previous == problem)
-		return;
-	follower->last_error = problem ? MemoryContextStrdup(follower->context, problem) : NULL;
-	follower->error_is_unsaved = true;
-	if (previous != NULL)
-		pfree(previous);
+static bool
+same_trouble(const Trouble *one, const Trouble *other)
+{
+	return one->kind == other->kind &&
+		   (one->kind == TROUBLE_NONE ||
+			(one->height == other->height && strcmp(one->text, other->text) == 0));
 }
 
 /* Only a change is written and logged. */
 static void
-save_problem(Follower *follower)
+save_trouble(Scout *scout)
 {
+	const Trouble *trouble =
+		scout->trouble.kind != TROUBLE_NONE ? &scout->trouble : &scout->history_trouble;
+	const char *text = trouble->kind != TROUBLE_NONE ? trouble->text : NULL;
 	Chain *chain;
 
-	follower->error_is_unsaved = false;
-	begin_transaction();
-	chain = followed_chain(follower);
+	if (!scout->trouble_is_known ||
+		(scout->trouble_was_saved && same_trouble(trouble, &scout->saved_trouble)))
+		return;
+	transaction_begin("following");
+	chain = followed_chain(scout->follower);
 	if (chain != NULL)
-	{
-		private_run("UPDATE reorg_guard.follower SET last_error = $3"
-					" WHERE chain_id = $1 AND revision = $2",
-					SQL_ARGS(int64_arg(chain->id), int64_arg(follower->revision),
-							 string_arg(follower->last_error)),
+		private_run("SELECT reorg_guard.note_endpoint($1, $2, $3, $4, $5)",
+					SQL_ARGS(int64_arg(scout->follower->settings->revision),
+							 int64_arg(scout->endpoint->id),
+							 string_arg(trouble_names[trouble->kind]),
+							 int64_arg(trouble->height), string_arg(text)),
 					NULL, NULL);
-		if (follower->last_error != NULL)
-			ereport(LOG, (errmsg("following chain \"%s\": %s", chain->name,
-								 follower->last_error)));
-	}
-	commit_transaction();
+	if (chain != NULL && text != NULL)
+		ereport(LOG, (errmsg("following chain \"%s\" at endpoint \"%s\": %s", chain->name,
+							 scout->endpoint->name, text)));
+	transaction_commit();
+	scout->saved_trouble = *trouble;
+	scout->trouble_was_saved = true;
 }
 
 static void
-rest(Follower *follower, TimestampTz since, int64 milliseconds)
+rest(Scout *scout, TimestampTz since, int64 milliseconds)
 {
-	http_cancel(follower->node.rpc.http);
-	follower->step = follower->paused = STEP_IDLE;
-	follower->next_poll = TimestampTzPlusMilliseconds(since, milliseconds);
+	http_cancel(scout->node.rpc.http);
+	scout->step = scout->paused = STEP_IDLE;
+	scout->next_poll = TimestampTzPlusMilliseconds(since, milliseconds);
 }
 
 static void
-back_off(Follower *follower, const char *problem)
+back_off(Scout *scout, Trouble trouble)
 {
-	int64 delay = Max(follower->poll_ms, SHORTEST_BACK_OFF_MS)
-				  << Min(follower->failures, MAX_DOUBLINGS);
-	int64 asked = Min(follower->node.rpc.retry_after, LONGEST_RETRY_AFTER_SECONDS) * 1000;
+	int64 poll_ms = scout->follower->settings->poll_ms;
+	int64 delay = Max(poll_ms, SHORTEST_BACK_OFF_MS) << Min(scout->failures, MAX_DOUBLINGS);
+	int64 asked = Min(scout->node.rpc.retry_after, LONGEST_RETRY_AFTER_SECONDS) * 1000;
 
-	follower->failures = Min(follower->failures + 1, MAX_DOUBLINGS);
-	delay = Max(Min(delay, LONGEST_BACK_OFF_MS), follower->poll_ms);
-	set_problem(follower, problem);
-	rest(follower, GetCurrentTimestamp(), Max(delay, asked));
+	scout->failures = Min(scout->failures + 1, MAX_DOUBLINGS);
+	delay = Max(Min(delay, LONGEST_BACK_OFF_MS), poll_ms);
+	set_trouble(scout, trouble);
+	rest(scout, GetCurrentTimestamp(), Max(delay, asked));
 }
 
 /* Under a rate limit, a poll that began again each time might never get to its end. */
 static void
-pause_step(Follower *follower)
+pause_step(Scout *scout)
 {
-	FollowStep step = follower->step;
+	FollowStep step = scout->step;
 
 	/* A request that got through shows that the last pause was long enough. */
-	if (follower->node.rpc.sent_from > 0 || step != STEP_STATUS)
-		follower->failures = Min(follower->failures, follower->node.rpc.resumes - 1);
-	back_off(follower, follower->node.rpc.failure);
-	if (follower->node.rpc.retry_after <= LONGEST_PAUSE_SECONDS)
-		follower->paused = step;
+	if (scout->node.rpc.sent_from > 0 || step != STEP_STATUS)
+		scout->failures = Min(scout->failures, scout->node.rpc.resumes - 1);
+	back_off(scout, trouble_of(TROUBLE_FAILING, scout->node.rpc.failure));
+	if (scout->node.rpc.retry_after <= LONGEST_PAUSE_SECONDS)
+		scout->paused = step;
 }
 
 static void
-begin_or_resume(Follower *follower)
+take_failure(Scout *scout)
 {
-	follower->poll_began = GetCurrentTimestamp();
-	follower->step = follower->paused;
-	if (follower->step == STEP_IDLE)
-		follow_begin_poll(follower);
+	if (scout->step == STEP_STATUS)
+		forget_status(scout);
+	else if (scout->step >= STEP_HISTORY)
+		note_history_failure(scout, answer_failure(scout));
+	back_off(scout, trouble_of(TROUBLE_FAILING, answer_failure(scout)));
+}
+
+static void
+begin_or_resume(Scout *scout)
+{
+	scout->poll_began = GetCurrentTimestamp();
+	scout->step = scout->paused;
+	if (scout->step == STEP_IDLE)
+		follow_begin_poll(scout);
 	else
-		node_resume(&follower->node);
+		node_resume(&scout->node);
+}
+
+/* Those that waited for a quorum can go on. */
+static void
+wake_other_scouts(const Scout *mover)
+{
+	ListCell *cell;
+
+	foreach (cell, mover->follower->scouts)
+	{
+		Scout *scout = lfirst(cell);
+
+		if (scout != mover && scout->failures == 0 &&
+			(scout->history != NIL ||
+			 (scout->branch != NIL &&
+			  scout->heard_height > ((Header *) llast(scout->branch))->height)))
+			scout->next_poll = scout->next_look = 0;
+	}
+}
+
+static int64
+poll_interval(const Scout *scout)
+{
+	const Follower *follower = scout->follower;
+	bool is_in_doubt = scout->denial.polls > 0 && !scout->is_sure;
+	bool awaits_others =
+		follower->tip_key == NULL &&
+		!TimestampDifferenceExceeds(follower->loaded_at, scout->poll_began, STEADY_MS) &&
+		list_length(follower->scouts) > 1;
+
+	return is_in_doubt || awaits_others ? Min(follower->settings->poll_ms, DOUBTFUL_POLL_MS)
+										: follower->settings->poll_ms;
 }
 
 static void
-take_answer(Follower *follower)
+take_answer(Scout *scout)
 {
-	const char *problem = NULL;
+	Step step = {scout, scout->follower, scout->follower->settings};
 	StepResult result = STEP_LEVEL;
-	Chain *chain;
 
-	begin_transaction();
-	chain = followed_chain(follower);
-	if (chain != NULL)
-		result = follow_take_answer(follower, chain, &problem);
+	transaction_begin("following");
+	step.chain = followed_chain(scout->follower);
+	if (step.chain != NULL)
+		result = follow_take_answer(&step);
 
 	if (result == STEP_FAILED)
-		back_off(follower, problem);
-	else if (result == STEP_LEVEL || follower->made_progress)
+		back_off(scout, step.trouble);
+	else if (result == STEP_LEVEL || step.made_progress ||
+			 step_is_about_history(scout->step))
 	{
-		follower->failures = 0;
-		set_problem(follower, problem);
+		scout->failures = 0;
+		set_trouble(scout, step.trouble);
 	}
+	if (step.made_progress)
+		wake_other_scouts(scout);
 
 	/* Poll again at once only for progress, or a stuck node would be flooded. */
-	if (result == STEP_POLL_NOW && (follower->made_progress || !follower->is_retry))
+	if (result == STEP_POLL_NOW && (step.made_progress || !scout->is_retry))
 	{
-		follower->is_retry = !follower->made_progress;
-		rest(follower, GetCurrentTimestamp(), 0);
+		scout->is_retry = !step.made_progress;
+		rest(scout, GetCurrentTimestamp(), 0);
 	}
 	else if (result == STEP_POLL_NOW || result == STEP_LEVEL)
 	{
-		follower->is_retry = false;
-		rest(follower, follower->poll_began, follower->poll_ms);
+		scout->is_retry = false;
+		rest(scout, scout->poll_began, poll_interval(scout));
 	}
-	commit_transaction();
+	transaction_commit();
 }
 
 static void
-step(Follower *follower)
+step(Scout *scout)
 {
-	if (follower->step != STEP_IDLE)
+	if (scout->step != STEP_IDLE)
 	{
-		RpcProgress progress = node_poll(&follower->node);
+		RpcProgress progress = node_poll(&scout->node);
 
 		if (progress == RPC_FAILED)
-			back_off(follower, follower->node.failure);
+			take_failure(scout);
 		else if (progress == RPC_THROTTLED)
-			pause_step(follower);
+			pause_step(scout);
 		else if (progress == RPC_DONE)
-			take_answer(follower);
+			take_answer(scout);
 	}
-	if (follower->error_is_unsaved)
-		save_problem(follower);
-	if (follower->step == STEP_IDLE && GetCurrentTimestamp() >= follower->next_poll)
-		begin_or_resume(follower);
+	if (scout->step == STEP_IDLE && GetCurrentTimestamp() >= scout->next_poll)
+		begin_or_resume(scout);
+	save_trouble(scout);
+}
+
+static TimestampTz
+next_poll_of(const Follower *follower, TimestampTz next)
+{
+	ListCell *cell;
+
+	foreach (cell, follower->scouts)
+		if (((Scout *) lfirst(cell))->step == STEP_IDLE)
+			next = Min(next, ((Scout *) lfirst(cell))->next_poll);
+	return next;
 }
 
 /* Called outside a transaction. Returns when the next poll is due. */
@@ -320,16 +348,19 @@ followers_work(void)
 	MemoryContext caller = CurrentMemoryContext;
 	TimestampTz next =
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LONGEST_BACK_OFF_MS);
-	ListCell *cell;
+	ListCell *outer;
+	ListCell *inner;
 
 	http_progress();
-	foreach (cell, followers)
+	foreach (outer, followers)
 	{
-		stepping = lfirst(cell);
-		step(stepping);
-		MemoryContextSwitchTo(caller);
-		if (stepping->step == STEP_IDLE)
-			next = Min(next, stepping->next_poll);
+		foreach (inner, ((Follower *) lfirst(outer))->scouts)
+		{
+			stepping = lfirst(inner);
+			step(stepping);
+			MemoryContextSwitchTo(caller);
+		}
+		next = next_poll_of(lfirst(outer), next);
 	}
 	stepping = NULL;
 	return next;
@@ -339,13 +370,14 @@ followers_work(void)
 bool
 followers_abandon_step(const ErrorData *error)
 {
-	Follower *follower = stepping;
+	Scout *scout = stepping;
 
 	stepping = NULL;
-	if (follower == NULL)
+	if (scout == NULL)
 		return false;
-	back_off(follower, psprintf("could not record headers: %s", error->message));
+	back_off(scout, trouble_of(TROUBLE_FAILING,
+							   psprintf("could not record headers: %s", error->message)));
 	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
-		follower->failures = 0;
+		scout->failures = 0;
 	return true;
 }

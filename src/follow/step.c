@@ -1,82 +1,113 @@
 /*
  * step.c
- *	  What every step of a poll can do: ask, fail, lock the chain, and raise its marks.
+ *	  What every step of a poll can do: ask, fail, and look at lineage.
  */
 #include "postgres.h"
 
-#include "catalog/loader.h"
+#include "mb/pg_wchar.h"
+
 #include "follow/step.h"
 #include "verdict/judge.h"
 
+/* Note what is wrong, and poll again at the usual time. */
 StepResult
-step_fail(Step *step, const char *problem)
+step_wait(Step *step, TroubleKind kind, const char *text)
 {
-	step->problem = problem;
+	step->trouble = trouble_of(kind, text);
+	return STEP_LEVEL;
+}
+
+/* The same, and back off. */
+StepResult
+step_fail(Step *step, TroubleKind kind, const char *text)
+{
+	step->trouble = trouble_of(kind, text);
 	return STEP_FAILED;
 }
 
-/* A call that failed explains a missing link better than the link does. */
-StepResult
-fail_to_link(Step *step)
+Trouble
+trouble_of(TroubleKind kind, const char *text)
 {
-	const char *failure = step->follower->node.failure;
+	Trouble trouble = {kind, NO_HEIGHT};
 
-	return step_fail(
-		step, failure ? failure : "the node's headers did not link to the recorded ones");
+	strlcpy(trouble.text, text,
+			pg_mbcliplen(text, (int) strlen(text), TROUBLE_BYTES - 1) + 1);
+	return trouble;
 }
 
-StepResult
-wait_for_node(Step *step, const char *how)
+/* Why the last answer lacks something. */
+const char *
+answer_failure(const Scout *scout)
 {
-	step->problem = psprintf("the node is %s the recorded chain", how);
-	return STEP_LEVEL;
+	return scout->node.inquiry.failure ? scout->node.inquiry.failure
+									   : "the node gave another block than was asked for";
+}
+
+/* The last answer's first header, or NULL. */
+Header *
+answered_header(const Scout *scout)
+{
+	return scout->node.inquiry.headers ? linitial(scout->node.inquiry.headers) : NULL;
 }
 
 StepResult
 ask_heights(Step *step, FollowStep purpose, int64 from, int64 to)
 {
-	step->follower->step = purpose;
-	node_ask_heights(&step->follower->node, from, to);
+	step->scout->step = purpose;
+	node_ask_heights(&step->scout->node, from, to);
 	return STEP_ASKED;
 }
 
-StepResult
-ask_below(Step *step, FollowStep purpose, const Header *header, int64 lowest)
+/* False if the protocol cannot. */
+bool
+ask_by_hash(Step *step, FollowStep purpose, BlockHash hash)
 {
-	MemoryContext caller = MemoryContextSwitchTo(step->follower->poll_context);
-
-	step->follower->needed = header_copy(header)->parent;
-	MemoryContextSwitchTo(caller);
-	return ask_heights(step, purpose, header->height - 1, Max(lowest, 0));
+	if (step->scout->node.protocol->by_hash == NULL || hash.key == NULL)
+		return false;
+	step->scout->step = purpose;
+	node_ask_header(&step->scout->node, hash.text);
+	return true;
 }
 
 /* False if the chain was moved or dropped while we waited, and must be read again. */
 bool
 lock_unmoved(Step *step)
 {
-	Chain *chain = chain_lock_by_id(step->follower->chain_id);
+	Chain *chain = chain_lock_by_id(step->settings->chain_id);
 	Header *tip = chain ? canonical_tip(chain) : NULL;
 
-	if (chain == NULL || !chain_is_followed(chain))
+	if (chain == NULL || follow_revision(chain->id) != step->settings->revision)
 		return false;
 	step->chain = chain;
-	return tip == NULL
-			   ? step->tip == NULL
-			   : step->tip != NULL && keys_equal(tip->hash.key, step->tip->hash.key);
+	return tip == NULL ? step->tip == NULL : same_block(tip, step->tip);
 }
 
 bool
-tip_moved_since_asking(const Step *step)
+same_block(const Header *one, const Header *other)
 {
-	return !keys_equal(step->follower->tip_key_before, step->tip->hash.key);
+	return one != NULL && other != NULL && one->height == other->height &&
+		   keys_equal(one->hash.key, other->hash.key);
+}
+
+bool
+is_parent_of(const Header *parent, const Header *child)
+{
+	return parent != NULL && parent->height < child->height &&
+		   keys_equal(child->parent.key, parent->hash.key);
+}
+
+HeaderStatus
+recorded_status(const Chain *chain, const Header *header)
+{
+	Header *recorded = header_by_key(chain, header->hash.key);
+
+	return same_block(recorded, header) ? recorded->status : STATUS_UNRECORDED;
 }
 
 bool
 header_is_canonical(const Chain *chain, const Header *header)
 {
-	Header *recorded = header_by_key(chain, header->hash.key);
-
-	return recorded != NULL && recorded->status == STATUS_CANONICAL;
+	return recorded_status(chain, header) == STATUS_CANONICAL;
 }
 
 bool
@@ -88,34 +119,29 @@ header_is_disproved(const Chain *chain, const Header *header)
 		judge_row(judge_create(chain, NULL, JUST_READING), header->height, spelling));
 }
 
-/* A mark never moves back, so it is ignored if it is not of the head's chain. */
-static int64
-mark_height(const Step *step, const Header *mark)
+/* Has an admin let lineage break somewhere at these heights? */
+bool
+is_passed(const Step *step, int64 low, int64 high)
 {
-	if (mark == NULL || mark->height > step->follower->status.head->height ||
-		header_is_disproved(step->chain, mark))
-		return NO_HEIGHT;
-	return mark->height;
+	Int64List passed = step->settings->passed;
+
+	for (int i = 0; i < passed.count; i++)
+		if (passed.items[i] >= low && passed.items[i] <= high)
+			return true;
+	return false;
 }
 
-/* Lineage is known to be the node's own chain up to this height. */
 void
-confirm_up_to(Step *step, int64 height)
+spell_goes_on(Spell *spell)
 {
-	Follower *follower = step->follower;
-	int64 safe = Min(mark_height(step, follower->status.safe), height);
-	int64 finalized = Min(mark_height(step, follower->status.finalized), height);
+	if (spell->polls == 0)
+		spell->since = GetCurrentTimestamp();
+	spell->polls = Min(spell->polls + 1, STEADY_POLLS);
+}
 
-	if (follower->network == NULL && follower->status.network != NULL)
-	{
-		private_run(
-			"UPDATE reorg_guard.follower SET network = $2 WHERE chain_id = $1",
-			SQL_ARGS(int64_arg(follower->chain_id), string_arg(follower->status.network)),
-			NULL, NULL);
-		follower->network =
-			MemoryContextStrdup(follower->context, follower->status.network);
-	}
-	if ((safe > step->chain->safe_height || finalized > step->chain->finalized_height) &&
-		(step->chain->held != NULL || lock_unmoved(step)))
-		chain_raise_finality(step->chain, safe, finalized, height);
+bool
+spell_is_steady(const Spell *spell)
+{
+	return spell->polls >= STEADY_POLLS &&
+		   TimestampDifferenceExceeds(spell->since, GetCurrentTimestamp(), STEADY_MS);
 }

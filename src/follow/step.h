@@ -1,38 +1,44 @@
 /*
  * step.h
- *	  What every step of a poll can do: ask, fail, lock the chain, and raise its marks.
+ *	  What every step of a poll can do: ask, fail, and look at lineage.
  */
 #ifndef REORG_FOLLOW_STEP_H
 #define REORG_FOLLOW_STEP_H
 
 #include "follow/follower.h"
 
-/* A node must hold a doubtful head this long: it may be one of several behind a proxy. */
-#define STEADY_POLLS 3
-#define STEADY_MS 2000
-
-#define SYNCING_AND_DIFFERENT "the node is syncing, and differs from the recorded chain"
+/* With no start_height, begin deep enough for the first reorg to find its fork. */
+#define STARTING_DEPTH 128
 
 /* One step's view of things. */
 typedef struct Step
 {
+	Scout *scout;
 	Follower *follower;
+	FollowSettings *settings;
 	Chain *chain;
-	Header *tip;
-	const char *problem;
-	bool backfilled;
+	Header *tip; /* before the step */
+
+	Trouble trouble;
+	bool holds_tip; /* the endpoint is known to have the tip, as it is after the step */
+	bool made_progress;
 } Step;
 
-extern StepResult step_fail(Step *step, const char *problem);
-extern StepResult fail_to_link(Step *step);
-extern StepResult wait_for_node(Step *step, const char *how);
+extern StepResult step_wait(Step *step, TroubleKind kind, const char *text);
+extern StepResult step_fail(Step *step, TroubleKind kind, const char *text);
+extern Trouble trouble_of(TroubleKind kind, const char *text);
+extern const char *answer_failure(const Scout *scout);
+extern Header *answered_header(const Scout *scout);
 extern StepResult ask_heights(Step *step, FollowStep purpose, int64 from, int64 to);
-extern StepResult ask_below(Step *step, FollowStep purpose, const Header *header,
-							int64 lowest);
+extern bool ask_by_hash(Step *step, FollowStep purpose, BlockHash hash);
 extern bool lock_unmoved(Step *step);
-extern bool tip_moved_since_asking(const Step *step);
+extern bool same_block(const Header *one, const Header *other);
+extern bool is_parent_of(const Header *parent, const Header *child);
+extern HeaderStatus recorded_status(const Chain *chain, const Header *header);
 extern bool header_is_canonical(const Chain *chain, const Header *header);
 extern bool header_is_disproved(const Chain *chain, const Header *header);
-extern void confirm_up_to(Step *step, int64 height);
+extern bool is_passed(const Step *step, int64 low, int64 high);
+extern void spell_goes_on(Spell *spell);
+extern bool spell_is_steady(const Spell *spell);
 
 #endif

@@ -4,222 +4,196 @@
  *
  * A batch of replies is not a snapshot: the node may reorganise between two of
  * them. So a run of headers is cut at the first that does not link to the last.
+ * Where a header names no parent, the heights are read twice, and if nothing
+ * changed meanwhile its parent is the header one below.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
 #include "node/client.h"
-#include "node/protocol/common.h"
+
+/* So that a question which begins at a known header also finds a new one. */
+#define FEWEST_HEIGHTS 2
 
 void
 node_open(NodeClient *node, const Protocol *protocol, const Endpoint *endpoint,
-		  int batch_size)
+		  bool check_parents)
 {
 	node->protocol = protocol;
-	node->rpc.limit = node->rpc.max_limit = batch_size;
+	node->check_parents = check_parents;
+	node->most_heights = Max(endpoint->batch_size, FEWEST_HEIGHTS);
+	if (protocol->most_heights > 0)
+		node->most_heights = Min(node->most_heights, protocol->most_heights);
+	node->rpc.limit = node->rpc.max_limit =
+		protocol->refuses_batches ? 1 : endpoint->batch_size;
 	for (size_t i = 0; i < lengthof(node->contexts); i++)
 		node->contexts[i] = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard reply",
 												  ALLOCSET_DEFAULT_SIZES);
-	node->rpc.http = http_open(endpoint);
+	node->rpc.http = http_open(endpoint, protocol->http);
 }
 
-static MemoryContext
-begin_question(NodeClient *node)
+/* False if the inquiry is at its end. */
+static bool
+send_next_round(NodeClient *node)
 {
-	node->current = 1 - node->current;
-	node->headers = NIL;
-	node->failure = NULL;
-	node->from_height = node->to_height = NO_HEIGHT;
-	MemoryContextReset(node->contexts[node->current]);
-	return MemoryContextSwitchTo(node->contexts[node->current]);
-}
+	List *calls = node->round(&node->inquiry);
 
-static RpcProgress
-ask(NodeClient *node, NodeQuestion question, List *calls)
-{
-	node->question = question;
+	if (calls == NIL)
+		return false;
+	node->inquiry.round++;
+	node->inquiry.calls = calls;
 	rpc_send(&node->rpc, calls);
-	return RPC_WAITING;
+	return true;
+}
+
+static void
+ask(NodeClient *node, InquiryRound round, Inquiry inquiry)
+{
+	MemoryContext caller;
+
+	node->current = 1 - node->current;
+	MemoryContextReset(node->contexts[node->current]);
+	caller = MemoryContextSwitchTo(node->contexts[node->current]);
+	node->round = round;
+	node->inquiry = inquiry;
+	node->inquiry.check_parents = node->check_parents;
+	node->inquiry.hash = inquiry.hash ? pstrdup(inquiry.hash) : NULL;
+	node->first_read.headers = NIL;
+	(void) send_next_round(node);
+	MemoryContextSwitchTo(caller);
 }
 
 void
 node_ask_status(NodeClient *node, bool with_marks)
 {
-	MemoryContext caller = begin_question(node);
-
-	node->status = (NodeStatus){0};
-	ask(node, ASK_STATUS, node->protocol->ask_status(with_marks));
-	MemoryContextSwitchTo(caller);
-}
-
-static int64
-direction(const NodeClient *node)
-{
-	return node->to_height >= node->from_height ? 1 : -1;
+	ask(node, node->protocol->status,
+		(Inquiry){.from_height = NO_HEIGHT, .with_marks = with_marks});
 }
 
 /* Upwards or downwards. A long range is cut to one batch. */
 void
 node_ask_heights(NodeClient *node, int64 from, int64 to)
 {
-	MemoryContext caller = begin_question(node);
-	int64 reach = node->rpc.max_limit - 1;
-	List *calls = NIL;
+	int64 reach = node->most_heights - 1;
 
-	node->from_height = from;
-	node->to_height = Max(from - reach, Min(to, from + reach));
-	for (int64 height = from; height != node->to_height + direction(node);
-		 height += direction(node))
-		calls = node->protocol->ask_by_height(calls, height);
-	ask(node, node->protocol->height_gives_hash ? ASK_HASHES : ASK_HEADERS, calls);
-	MemoryContextSwitchTo(caller);
-}
-
-/* Lineage may spell a hash in another way than the node does. */
-static List *
-ask_by_hash(const NodeClient *node, List *calls, const char *hash)
-{
-	const char *prefix = strpbrk(hash, "xX");
-	char *digits = pstrdup(prefix ? prefix + 1 : hash);
-
-	digits[strspn(digits, "0123456789abcdefABCDEF")] = '\0';
-	return node->protocol->ask_by_hash(calls, digits);
+	ask(node, node->protocol->by_height,
+		(Inquiry){.from_height = from,
+				  .to_height = Max(from - reach, Min(to, from + reach))});
 }
 
 void
 node_ask_header(NodeClient *node, const char *hash)
 {
-	MemoryContext caller = begin_question(node);
-
-	ask(node, ASK_HEADERS, ask_by_hash(node, NIL, hash));
-	MemoryContextSwitchTo(caller);
-}
-
-/* By hash and by height in one request, so that a proxy has one node answer both. */
-void
-node_ask_standing(NodeClient *node, const Header *header)
-{
-	MemoryContext caller = begin_question(node);
-
-	ask(node, ASK_STANDING,
-		node->protocol->ask_by_height(ask_by_hash(node, NIL, header->hash.text),
-									  header->height));
-	MemoryContextSwitchTo(caller);
-}
-
-static RpcProgress
-fail_on(NodeClient *node, const RpcCall *call)
-{
-	node->failure = rpc_call_failure(call);
-	return RPC_FAILED;
-}
-
-static RpcProgress
-take_status(NodeClient *node, List *calls)
-{
-	if (!node->protocol->read_status(calls, &node->status))
-		return fail_on(node, linitial(calls));
-	if (node->status.head != NULL)
-		return RPC_DONE;
-	return ask(node, ASK_HEAD, ask_by_hash(node, NIL, node->status.head_hash));
-}
-
-static RpcProgress
-take_hashes(NodeClient *node, List *calls)
-{
-	List *next = NIL;
-	ListCell *cell;
-
-	foreach (cell, calls)
-	{
-		char *hash = json_hex(((RpcCall *) lfirst(cell))->result);
-
-		if (hash == NULL)
-		{
-			node->failure = rpc_call_failure(lfirst(cell));
-			break;
-		}
-		next = ask_by_hash(node, next, hash);
-	}
-	return next == NIL ? RPC_DONE : ask(node, ASK_HEADERS, next);
+	ask(node, node->protocol->by_hash, (Inquiry){.from_height = NO_HEIGHT, .hash = hash});
 }
 
 static bool
-continues_run(const NodeClient *node, const Header *header)
+lacks_parent(const Header *header)
 {
-	const Header *last = node->headers == NIL ? NULL : llast(node->headers);
-
-	if (last == NULL)
-		return true;
-	return direction(node) > 0 ? keys_equal(header->parent.key, last->hash.key)
-							   : keys_equal(last->parent.key, header->hash.key);
+	return header->parent.key == NULL && header->height > 0;
 }
 
-/* A height without a header is passed over, since links tell if the chain skips it. */
-static void
-take_headers(NodeClient *node, List *calls)
+static bool
+any_lacks_parent(List *headers)
 {
 	ListCell *cell;
 
-	foreach (cell, calls)
-	{
-		RpcCall *call = lfirst(cell);
-		Header *header = node->protocol->read_header(call->result);
-		int64 asked = node->from_height + direction(node) * foreach_current_index(cell);
+	foreach (cell, headers)
+		if (lacks_parent(lfirst(cell)))
+			return true;
+	return false;
+}
 
-		if (header == NULL || (node->from_height != NO_HEIGHT && header->height != asked))
+/* Upwards, and from one height lower. */
+static void
+read_again(NodeClient *node)
+{
+	const Inquiry *first = &node->first_read;
+
+	node->first_read = node->inquiry;
+	node->inquiry =
+		(Inquiry){.check_parents = node->check_parents,
+				  .from_height = Max(Min(first->from_height, first->to_height) - 1, 0),
+				  .to_height = Max(first->from_height, first->to_height)};
+	(void) send_next_round(node);
+}
+
+/* Keep the first reading as far as the second repeats it, and give it its parents. */
+static void
+link_by_height(NodeClient *node)
+{
+	Inquiry second = node->inquiry;
+	Header **at = palloc0((second.to_height - second.from_height + 1) * sizeof(Header *));
+	ListCell *cell;
+
+	foreach (cell, second.headers)
+		at[((Header *) lfirst(cell))->height - second.from_height] = lfirst(cell);
+
+	node->inquiry = node->first_read;
+	foreach (cell, node->inquiry.headers)
+	{
+		Header *header = lfirst(cell);
+		int64 place = header->height - second.from_height;
+
+		if (at[place] == NULL || !keys_equal(at[place]->hash.key, header->hash.key))
 		{
-			if (node->failure == NULL)
-				node->failure = rpc_call_failure(call);
+			node->inquiry.headers =
+				list_truncate(node->inquiry.headers, foreach_current_index(cell));
+			node->inquiry.no_such_block = false;
+			node->inquiry.failure = second.failure
+										? second.failure
+										: "the node's blocks changed as they were read";
+			return;
 		}
-		else if (continues_run(node, header))
-			node->headers = lappend(node->headers, header);
-		else
-			break;
+		if (lacks_parent(header) && at[place - 1] != NULL &&
+			!keys_equal(at[place - 1]->hash.key, header->hash.key))
+			header->parent = at[place - 1]->hash;
 	}
 }
 
-/* Only the node's word that it has no block at that height counts, and not a failure. */
-static RpcProgress
-take_standing(NodeClient *node, List *calls)
+/* A height without a header is passed over, since links tell if the chain skips it. */
+static List *
+linked_run(List *headers)
 {
-	RpcCall *by_height = llast(calls);
-	Header *header = node->protocol->read_header(by_height->result);
-
-	if (list_length(calls) > 1)
-		take_headers(node, list_make1(linitial(calls)));
-	if (!by_height->answered)
-		return ask(node, ASK_STANDING, list_make1(by_height));
-
-	node->key_at_height = header ? header->hash.key : hash_from_json(by_height->result).key;
-	if (by_height->failed ? by_height->error_code == node->protocol->past_tip_error &&
-								by_height->error_code != 0
-						  : by_height->result == NULL || node->key_at_height != NULL)
-		return RPC_DONE;
-	return fail_on(node, by_height);
-}
-
-static RpcProgress
-take_answer(NodeClient *node, List *calls)
-{
-	switch (node->question)
+	for (int i = 1; i < list_length(headers); i++)
 	{
-		case ASK_STATUS:
-			return take_status(node, calls);
-		case ASK_HEAD:
-			node->status.head =
-				node->protocol->read_header(((RpcCall *) linitial(calls))->result);
-			return node->status.head ? RPC_DONE : fail_on(node, linitial(calls));
-		case ASK_HASHES:
-			return take_hashes(node, calls);
-		case ASK_HEADERS:
-			take_headers(node, calls);
-			break;
-		case ASK_STANDING:
-			return take_standing(node, calls);
+		const Header *one = list_nth(headers, i - 1);
+		const Header *other = list_nth(headers, i);
+
+		if (one->height < other->height ? !keys_equal(other->parent.key, one->hash.key)
+										: !keys_equal(one->parent.key, other->hash.key))
+			return list_truncate(headers, i);
 	}
+	return headers;
+}
+
+static RpcProgress
+finish_heights(NodeClient *node)
+{
+	if (node->first_read.headers != NIL)
+		link_by_height(node);
+	else if (any_lacks_parent(node->inquiry.headers))
+	{
+		read_again(node);
+		return RPC_WAITING;
+	}
+	node->inquiry.headers = linked_run(node->inquiry.headers);
 	return RPC_DONE;
+}
+
+static RpcProgress
+finish_status(NodeClient *node)
+{
+	const Header *head = node->inquiry.status.head;
+
+	/* Nothing would check a damaged head that was taken by its height. */
+	if (head != NULL && node->check_parents && lacks_parent(head) && head->height > 1)
+	{
+		node->inquiry.failure = "the node's head is malformed: it names no parent";
+		return RPC_FAILED;
+	}
+	return head ? RPC_DONE : RPC_FAILED;
 }
 
 void
@@ -238,9 +212,13 @@ node_poll(NodeClient *node)
 	RpcProgress progress = rpc_poll(&node->rpc);
 
 	if (progress == RPC_FAILED)
-		node->failure = node->rpc.failure;
-	else if (progress == RPC_DONE)
-		progress = take_answer(node, node->rpc.calls);
+		node->inquiry.failure = node->rpc.failure;
+	else if (progress == RPC_DONE && send_next_round(node))
+		progress = RPC_WAITING;
+	else if (progress == RPC_DONE && node->round == node->protocol->status)
+		progress = finish_status(node);
+	else if (progress == RPC_DONE && node->round == node->protocol->by_height)
+		progress = finish_heights(node);
 	MemoryContextSwitchTo(caller);
 	return progress;
 }

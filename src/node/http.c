@@ -87,13 +87,37 @@ add_header(HttpClient *client, const char *header)
 	client->headers = headers;
 }
 
+/* A URL that cannot be parsed is left for the request to fail on. */
 static void
-configure(HttpClient *client)
+set_url(CURL *handle, const char *url, const char *default_path)
+{
+	CURLU *parts = curl_url();
+	char *path = NULL;
+	char *completed = NULL;
+
+	check_allocation(parts);
+	if (default_path != NULL && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
+		curl_url_get(parts, CURLUPART_PATH, &path, 0) == CURLUE_OK &&
+		strcmp(path, "/") == 0)
+	{
+		curl_url_set(parts, CURLUPART_PATH, default_path, 0);
+		curl_url_get(parts, CURLUPART_URL, &completed, 0);
+	}
+	curl_easy_setopt(handle, CURLOPT_URL, completed ? completed : url);
+	curl_free(completed);
+	curl_free(path);
+	curl_url_cleanup(parts);
+}
+
+static void
+configure(HttpClient *client, HttpDialect dialect)
 {
 	const Endpoint *endpoint = client->endpoint;
 	CURL *handle = client->handle;
 
-	curl_easy_setopt(handle, CURLOPT_URL, endpoint->url);
+	set_url(handle, endpoint->url, dialect.default_path);
+	if (dialect.digest_login)
+		curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_DIGEST | CURLAUTH_BASIC);
 #if LIBCURL_VERSION_NUM >= 0x075500
 	curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
 #else
@@ -121,7 +145,7 @@ configure(HttpClient *client)
 }
 
 HttpClient *
-http_open(const Endpoint *endpoint)
+http_open(const Endpoint *endpoint, HttpDialect dialect)
 {
 	HttpClient *client = palloc0(sizeof(HttpClient));
 	ListCell *cell;
@@ -137,7 +161,7 @@ http_open(const Endpoint *endpoint)
 	add_header(client, "Expect:");
 	foreach (cell, endpoint->headers)
 		add_header(client, lfirst(cell));
-	configure(client);
+	configure(client, dialect);
 	return client;
 }
 

@@ -5,18 +5,16 @@
 #ifndef REORG_NODE_HTTP_H
 #define REORG_NODE_HTTP_H
 
-#include "nodes/pg_list.h"
+#include "catalog/endpoint.h"
 
 #define MAX_REPLY_MEGABYTES 64
 
-typedef struct Endpoint
+/* What a kind of node expects of HTTP. */
+typedef struct HttpDialect
 {
-	char *url;
-	List *headers; /* "Name: value" */
-	char *cookie_file;
-	char *ca_file;
-	long timeout_ms;
-} Endpoint;
+	const char *default_path; /* for a URL that has none; may be NULL */
+	bool digest_login;
+} HttpDialect;
 
 typedef struct HttpReply
 {
@@ -30,7 +28,7 @@ typedef struct HttpReply
 
 typedef struct HttpClient HttpClient;
 
-extern HttpClient *http_open(const Endpoint *endpoint);
+extern HttpClient *http_open(const Endpoint *endpoint, HttpDialect dialect);
 extern void http_close(HttpClient *client);
 extern void http_post(HttpClient *client, const char *body);
 extern void http_cancel(HttpClient *client);

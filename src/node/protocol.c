@@ -8,7 +8,8 @@
 
 #define LONGEST_NAME 16
 
-static const Protocol *const protocols[] = {&evm_protocol, &bitcoin_protocol};
+static const Protocol *const protocols[] = {&evm_protocol, &bitcoin_protocol,
+											&monero_protocol, &solana_protocol};
 
 const Protocol *
 protocol_by_name(const char *name)

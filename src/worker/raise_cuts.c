@@ -7,15 +7,13 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "pgstat.h"
 #include "utils/guc.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/attempt.h"
 #include "base/identity.h"
 #include "base/query.h"
+#include "base/transaction.h"
 #include "base/version.h"
 #include "catalog/cut.h"
 #include "worker/raise_cuts.h"
@@ -56,17 +54,18 @@ raise_cuts(void)
 	MemoryContext caller = CurrentMemoryContext;
 	TimestampTz now = GetCurrentTimestamp();
 	bool any_cut = false;
+	uint64 ended;
 	List *chains = NIL;
 	ListCell *cell;
 
 	if (now < next_look)
 		return next_look;
 	next_look = TimestampTzPlusMilliseconds(now, LOOK_INTERVAL_MS);
-	something_ended = transactions_ended() != ended_at_last_look;
-	ended_at_last_look = transactions_ended();
 
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
+	transaction_begin("raising cuts");
+	ended = transactions_ended();
+	something_ended = ended != ended_at_last_look;
+	ended_at_last_look = ended;
 	MemoryContextSwitchTo(caller);
 	if (schema_is_installed() && !schema_is_1_0())
 		chains = chain_list(NULL, LATEST);
@@ -78,14 +77,12 @@ raise_cuts(void)
 		any_cut = true;
 
 		/* Any error is left for the next pass to report. */
-		PushActiveSnapshot(GetTransactionSnapshot());
 		if (attempt(raise_chain, lfirst(cell)) != NULL)
 			ended_at_last_look = 0;
-		PopActiveSnapshot();
-		CommitTransactionCommand();
-		StartTransactionCommand();
+		transaction_commit();
+		transaction_begin("raising cuts");
 	}
-	CommitTransactionCommand();
+	transaction_commit();
 	MemoryContextSwitchTo(caller);
 	if (!any_cut)
 		next_look = DT_NOEND;

@@ -62,7 +62,7 @@ def test_failures_reveal_nothing(db, user, node, secret):
         followed.follow(url, http_headers=[f"X-Token: {secret}"],
                         timeout=timedelta(seconds=0.2 if words == "timed out" else 10))
         followed.wait_for_error(words)
-        db("ANALYZE reorg_guard.follower")
+        db("ANALYZE reorg_guard.endpoint")
         shown += all_that_is_visible(user)
 
     # A URL that passes reorg_follow, and that libcurl cannot parse.
@@ -81,7 +81,7 @@ def test_failures_reveal_nothing(db, user, node, secret):
     "'{url}', 'c'",
     "'127.0.0.1:{port}/{secret}', 'c'",
     "'c', 'evm', '{url}'",
-    "'c', '{url}', 'solana'",
+    "'c', '{url}', 'cometbft'",
     "'c', '{url}', start_height => -1",
     "'c', '{url}', poll => '0'",
     "'c', '{url}', timeout => NULL",
@@ -118,7 +118,7 @@ def test_explicit_grant(db, user, node, secret):
     followed.wait_for_tip()
     assert secret not in all_that_is_visible(user)
     with fails_with("42501"):
-        user("SELECT url FROM reorg_guard.follower")
+        user("SELECT url FROM reorg_guard.endpoint")
 
     db("SELECT reorg_revoke(%s)", user.user)
     with fails_with("42501"):

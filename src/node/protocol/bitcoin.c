@@ -7,25 +7,20 @@
 #include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 
-#include "node/protocol.h"
 #include "node/protocol/common.h"
 
+/* For a height past the tip: Bitcoin Core's code, and that of btcd and Zebra. */
 #define RPC_INVALID_PARAMETER (-8)
-#define MAX_NETWORK_NAME 32
+#define RPC_MISC_ERROR (-1)
+
 #define BITS_DIGITS 8
 #define MANTISSA_BYTES 3
 #define HASH_BYTES 32
 
 static List *
-ask_by_height(List *calls, int64 height)
-{
-	return rpc_add(calls, "getblockhash", psprintf("[" INT64_FORMAT "]", height));
-}
-
-static List *
 ask_by_hash(List *calls, const char *hash)
 {
-	return rpc_add(calls, "getblockheader", psprintf("[\"%s\"]", hash));
+	return rpc_add(calls, "getblockheader", psprintf("[\"%s\"]", hex_digits_of_hash(hash)));
 }
 
 /* The hex digits of mantissa * 256^bytes. */
@@ -72,55 +67,124 @@ work_of(const char *bits)
 }
 
 static Header *
-read_header(const Json *block)
+read_header(const Inquiry *inquiry, const Json *block)
 {
 	Header *header =
-		header_from_json(json_field(block, "height"), json_field(block, "hash"),
-						 json_field(block, "previousblockhash"), json_field(block, "time"));
+		hex_header(inquiry, json_field(block, "height"), json_field(block, "hash"),
+				   json_field(block, "previousblockhash"), json_field(block, "time"));
 
 	if (header != NULL)
 		header->work = work_of(json_hex(json_field(block, "bits")));
 	return header;
 }
 
+/* As far as the hashes go. */
 static List *
-ask_status(bool with_marks)
+ask_headers_of_hashes(Inquiry *inquiry)
 {
-	return rpc_add(NIL, "getblockchaininfo", "[]");
+	List *calls = NIL;
+	ListCell *cell;
+
+	foreach (cell, inquiry->calls)
+	{
+		const RpcCall *call = lfirst(cell);
+		char *hash = json_hex(call->result);
+
+		if (hash == NULL)
+		{
+			note_lack(inquiry, call,
+					  call->error_code == RPC_INVALID_PARAMETER ||
+						  call->error_code == RPC_MISC_ERROR);
+			break;
+		}
+		calls = ask_by_hash(calls, hash);
+	}
+	return calls;
 }
 
-static char *
-network_name(const Json *name)
+static List *
+by_height(Inquiry *inquiry)
 {
-	char *string = json_string(name);
+	List *calls = NIL;
 
-	if (string == NULL || strlen(string) > MAX_NETWORK_NAME)
-		return NULL;
-	return string[strspn(string, "abcdefghijklmnopqrstuvwxyz0123456789")] ? NULL : string;
+	if (inquiry->round == 0)
+	{
+		for (int i = 0; i < heights_asked(inquiry); i++)
+			calls = rpc_add(calls, "getblockhash",
+							psprintf("[" INT64_FORMAT "]", height_asked(inquiry, i)));
+		return calls;
+	}
+	if (inquiry->round == 1)
+		return ask_headers_of_hashes(inquiry);
+
+	for (int i = 0; i < list_length(inquiry->calls); i++)
+	{
+		const RpcCall *call = answered_call(inquiry, i);
+
+		if (!keep_header(inquiry, read_header(inquiry, call->result),
+						 height_asked(inquiry, i)))
+			note_lack(inquiry, call, false);
+	}
+	return NIL;
 }
 
-static bool
-read_status(List *calls, NodeStatus *status)
+static List *
+by_hash(Inquiry *inquiry)
 {
-	const Json *info = ((RpcCall *) linitial(calls))->result;
+	const RpcCall *call;
 
-	status->head_hash = json_hex(json_field(info, "bestblockhash"));
-	status->network = network_name(json_field(info, "chain"));
+	if (inquiry->round == 0)
+		return ask_by_hash(NIL, inquiry->hash);
 
-	/* A node also reports an initial download whenever its tip is a day old. */
-	status->syncing =
-		json_is(json_field(info, "initialblockdownload"), JSON_TOKEN_TRUE) &&
-		json_count(json_field(info, "headers")) > json_count(json_field(info, "blocks"));
-	return status->head_hash != NULL;
+	call = answered_call(inquiry, 0);
+	inquiry->off_chain = json_int(json_field(call->result, "confirmations")) < 0;
+	if (!keep_header(inquiry, read_header(inquiry, call->result), NO_HEIGHT))
+		note_lack(inquiry, call, false);
+	return NIL;
+}
+
+/*
+ * A node reports an initial download whenever its tip is a day old. One that has a header
+ * and not yet its block calls that header off the chain, so it counts as syncing too.
+ */
+static Syncing
+read_syncing(const Json *info)
+{
+	bool initial = json_is(json_field(info, "initialblockdownload"), JSON_TOKEN_TRUE);
+
+	/* zcashd's way to say it. */
+	initial |=
+		json_is(json_field(info, "initial_block_download_complete"), JSON_TOKEN_FALSE);
+	if (json_count(json_field(info, "headers")) <= json_count(json_field(info, "blocks")))
+		return SYNCING_NO;
+	return initial ? SYNCING_YES : SYNCING_MAYBE;
+}
+
+static List *
+status(Inquiry *inquiry)
+{
+	const RpcCall *call;
+	char *head;
+
+	if (inquiry->round == 0)
+		return rpc_add(NIL, "getblockchaininfo", "[]");
+
+	call = answered_call(inquiry, 0);
+	if (inquiry->round > 1)
+	{
+		inquiry->status.head = read_header(inquiry, call->result);
+		return inquiry->status.head ? NIL : note_lack(inquiry, call, false);
+	}
+	head = json_hex(json_field(call->result, "bestblockhash"));
+	inquiry->status.network = plain_word(json_field(call->result, "chain"));
+	inquiry->status.syncing = read_syncing(call->result);
+	return head ? ask_by_hash(NIL, head) : note_lack(inquiry, call, false);
 }
 
 const Protocol bitcoin_protocol = {
 	.name = "bitcoin",
-	.ask_status = ask_status,
-	.read_status = read_status,
-	.ask_by_height = ask_by_height,
-	.ask_by_hash = ask_by_hash,
-	.height_gives_hash = true,
-	.past_tip_error = RPC_INVALID_PARAMETER,
-	.read_header = read_header,
+	.status = status,
+	.by_height = by_height,
+	.by_hash = by_hash,
+	.tells_off_chain = true,
 };

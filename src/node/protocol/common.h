@@ -1,15 +1,23 @@
 /*
  * common.h
- *	  Reading the fields that every protocol's headers have.
+ *	  What protocols share: making headers, and keeping an inquiry's answer.
  */
 #ifndef REORG_NODE_PROTOCOL_COMMON_H
 #define REORG_NODE_PROTOCOL_COMMON_H
 
-#include "catalog/header.h"
-#include "node/json.h"
+#include "node/protocol.h"
 
-extern BlockHash hash_from_json(const Json *value);
-extern Header *header_from_json(const Json *height, const Json *hash, const Json *parent,
-								const Json *unix_time);
+extern Header *header_from_parts(const Inquiry *inquiry, int64 height, const char *hash,
+								 const char *parent, const Json *unix_time);
+extern Header *hex_header(const Inquiry *inquiry, const Json *height, const Json *hash,
+						  const Json *parent, const Json *unix_time);
+extern char *hex_digits_of_hash(const char *hash);
+extern char *plain_word(const Json *value);
+
+extern RpcCall *answered_call(const Inquiry *inquiry, int index);
+extern int heights_asked(const Inquiry *inquiry);
+extern int64 height_asked(const Inquiry *inquiry, int index);
+extern List *note_lack(Inquiry *inquiry, const RpcCall *call, bool no_such_block);
+extern bool keep_header(Inquiry *inquiry, Header *header, int64 height);
 
 #endif

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "node/protocol.h"
 #include "node/protocol/common.h"
 
 /* The order of the calls in a status batch. */
@@ -19,31 +18,53 @@ enum
 
 #define BY_NUMBER "eth_getBlockByNumber"
 
-static List *
-ask_by_height(List *calls, int64 height)
-{
-	return rpc_add(calls, BY_NUMBER,
-				   psprintf("[\"0x%llx\",false]", (unsigned long long) height));
-}
-
-static List *
-ask_by_hash(List *calls, const char *hash)
-{
-	return rpc_add(calls, "eth_getBlockByHash", psprintf("[\"0x%s\",false]", hash));
-}
-
 static Header *
-read_header(const Json *block)
+read_header(const Inquiry *inquiry, const Json *block)
 {
 	Header *header =
-		header_from_json(json_field(block, "number"), json_field(block, "hash"),
-						 json_field(block, "parentHash"), json_field(block, "timestamp"));
+		hex_header(inquiry, json_field(block, "number"), json_field(block, "hash"),
+				   json_field(block, "parentHash"), json_field(block, "timestamp"));
 	const Json *difficulty = json_field(block, "difficulty");
 
 	/* It is 0 under proof of stake, where every block counts alike. */
 	if (header != NULL && json_hex(difficulty) != NULL && json_count(difficulty) != 0)
 		header->work = numeric_from_hex(json_hex(difficulty));
 	return header;
+}
+
+static void
+take_header(Inquiry *inquiry, const RpcCall *call, int64 height)
+{
+	if (!keep_header(inquiry, read_header(inquiry, call->result), height))
+		note_lack(inquiry, call, !call->failed && call->result == NULL);
+}
+
+static List *
+by_height(Inquiry *inquiry)
+{
+	List *calls = NIL;
+
+	for (int i = 0; i < heights_asked(inquiry); i++)
+	{
+		int64 height = height_asked(inquiry, i);
+
+		if (inquiry->round == 0)
+			calls = rpc_add(calls, BY_NUMBER,
+							psprintf("[\"0x%llx\",false]", (unsigned long long) height));
+		else
+			take_header(inquiry, answered_call(inquiry, i), height);
+	}
+	return calls;
+}
+
+static List *
+by_hash(Inquiry *inquiry)
+{
+	if (inquiry->round == 0)
+		return rpc_add(NIL, "eth_getBlockByHash",
+					   psprintf("[\"0x%s\",false]", hex_digits_of_hash(inquiry->hash)));
+	take_header(inquiry, answered_call(inquiry, 0), NO_HEIGHT);
+	return NIL;
 }
 
 static List *
@@ -59,36 +80,51 @@ ask_status(bool with_marks)
 	return rpc_add_optional(calls, BY_NUMBER, "[\"finalized\",false]");
 }
 
-/* NULL for a call that failed or was not made: all but the first are optional. */
-static const Json *
-result_of(List *calls, int index)
+/*
+ * geth gives an object for as long as it indexes transactions, and Tron whenever it has
+ * a peer. But reth gives one with no higher block while it does sync.
+ */
+static Syncing
+read_syncing(const RpcCall *call)
 {
-	return index < list_length(calls) ? ((RpcCall *) list_nth(calls, index))->result : NULL;
+	int64 current = json_count(json_field(call->result, "currentBlock"));
+	int64 highest = json_count(json_field(call->result, "highestBlock"));
+
+	if (call->result == NULL)
+		return call->error_code == RPC_METHOD_NOT_FOUND ? SYNCING_NO : SYNCING_UNSAID;
+	if (json_is(call->result, JSON_TOKEN_OBJECT_START))
+		return current >= 0 && current >= highest ? SYNCING_MAYBE : SYNCING_YES;
+	return json_is(call->result, JSON_TOKEN_TRUE) ? SYNCING_YES : SYNCING_NO;
 }
 
-static bool
-read_status(List *calls, NodeStatus *status)
+static List *
+status(Inquiry *inquiry)
 {
-	int64 chain_id = json_count(result_of(calls, CALL_CHAIN_ID));
-	const Json *syncing = result_of(calls, CALL_SYNCING);
+	NodeStatus *status = &inquiry->status;
+	int64 chain_id;
 
-	status->head = read_header(result_of(calls, CALL_LATEST));
+	if (inquiry->round == 0)
+		return ask_status(inquiry->with_marks);
+
+	status->head = read_header(inquiry, answered_call(inquiry, CALL_LATEST)->result);
+	if (status->head == NULL)
+		return note_lack(inquiry, answered_call(inquiry, CALL_LATEST), false);
+
+	chain_id = json_count(answered_call(inquiry, CALL_CHAIN_ID)->result);
 	status->network = chain_id >= 0 ? psprintf("chain id " INT64_FORMAT, chain_id) : NULL;
-	status->syncing =
-		json_is(syncing, JSON_TOKEN_OBJECT_START) || json_is(syncing, JSON_TOKEN_TRUE);
-	status->syncing_is_unknown =
-		syncing == NULL &&
-		((RpcCall *) list_nth(calls, CALL_SYNCING))->error_code != RPC_METHOD_NOT_FOUND;
-	status->safe = read_header(result_of(calls, CALL_SAFE));
-	status->finalized = read_header(result_of(calls, CALL_FINALIZED));
-	return status->head != NULL;
+	status->syncing = read_syncing(answered_call(inquiry, CALL_SYNCING));
+	if (inquiry->with_marks)
+	{
+		status->safe = read_header(inquiry, answered_call(inquiry, CALL_SAFE)->result);
+		status->finalized =
+			read_header(inquiry, answered_call(inquiry, CALL_FINALIZED)->result);
+	}
+	return NIL;
 }
 
 const Protocol evm_protocol = {
 	.name = "evm",
-	.ask_status = ask_status,
-	.read_status = read_status,
-	.ask_by_height = ask_by_height,
-	.ask_by_hash = ask_by_hash,
-	.read_header = read_header,
+	.status = status,
+	.by_height = by_height,
+	.by_hash = by_hash,
 };

@@ -1,0 +1,150 @@
+
+-- The endpoints of a followed chain. No error here repeats a URL or an HTTP header.
+
+-- Returns the id of the chain, which must be followed.
+CREATE OR REPLACE FUNCTION reorg_guard.revise_follower(chain text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    followed bigint := reorg_guard.lock_chain(chain);
+BEGIN
+    UPDATE reorg_guard.follower SET revision = DEFAULT WHERE chain_id = followed;
+    IF NOT FOUND THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('chain "%s" is not followed', chain),
+            HINT = 'Call reorg_follow() first.';
+    END IF;
+    PERFORM reorg_guard.wake_worker();
+    RETURN followed;
+END $$;
+
+-- Called first, since an error about another argument would quote a URL that is out of place.
+CREATE OR REPLACE FUNCTION reorg_guard.check_address(names text[], url text, http_headers text[])
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF EXISTS (SELECT FROM unnest(names) name WHERE name ~ '://') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a name is a URL',
+            HINT = 'Give the chain first, then an endpoint''s name, and then the URL.';
+    END IF;
+    IF (url ~* '^https?://[^/?#[:space:][:cntrl:]][^[:space:][:cntrl:]]*$') IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'url is not an http or https URL',
+            HINT = 'Write it as in http://127.0.0.1:8545, with no spaces. '
+                   'WebSockets are not supported.';
+    END IF;
+    IF EXISTS (SELECT FROM unnest(http_headers) header
+               WHERE (header ~ '^[A-Za-z0-9_-]+:[^[:cntrl:]]+$') IS NOT TRUE) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'an element of http_headers is malformed',
+            HINT = 'Write each on one line, as in ARRAY[''Authorization: Bearer ...''].';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.check_requests(timeout interval, batch_size int)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.check_value(timeout, 'timeout', timeout BETWEEN '10 ms' AND '1 hour',
+                                    'from 10 ms to 1 hour'),
+        reorg_guard.check_value(batch_size, 'batch_size', batch_size BETWEEN 1 AND 10000,
+                                'from 1 to 10000');
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.max_endpoints() RETURNS int LANGUAGE sql IMMUTABLE RETURN 16;
+
+CREATE OR REPLACE FUNCTION reorg_guard.add_endpoint(chain text, endpoint text, url text,
+    http_headers text[], cookie_file text, ca_file text, timeout interval, batch_size int)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    followed bigint;
+    twin text;
+BEGIN
+    PERFORM reorg_guard.check_address(ARRAY[chain, endpoint], url, http_headers);
+    followed := reorg_guard.revise_follower(chain);
+    PERFORM reorg_guard.check_name(endpoint, 'endpoint'),
+        reorg_guard.check_requests(coalesce(timeout, f.timeout), coalesce(batch_size, f.batch_size))
+    FROM reorg_guard.follower f WHERE f.chain_id = followed;
+
+    twin := min(e.name) FROM reorg_guard.endpoint e WHERE e.chain_id = followed AND e.url = url;
+    INSERT INTO reorg_guard.endpoint (chain_id, name, url, http_headers, cookie_file, ca_file,
+                                      timeout, batch_size)
+    VALUES (followed, endpoint, url, coalesce(http_headers, '{}'), cookie_file, ca_file, timeout,
+            batch_size)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('endpoint "%s" already exists on chain "%s"', endpoint, chain),
+            HINT = 'Drop it first with reorg_drop_endpoint(). reorg_follow() replaces "main".';
+    END IF;
+    IF count(*) > reorg_guard.max_endpoints() FROM reorg_guard.endpoint WHERE chain_id = followed
+    THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('a chain can have at most %s endpoints', reorg_guard.max_endpoints()),
+            HINT = 'Drop one with reorg_drop_endpoint().';
+    END IF;
+    IF twin IS NOT NULL THEN
+        RAISE WARNING USING MESSAGE = format('endpoint "%s" has the URL of "%s"', endpoint, twin),
+            HINT = 'One node that counts twice makes a quorum worth less.';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_add_endpoint(chain text, endpoint text, url text,
+    http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
+    timeout interval DEFAULT NULL, batch_size int DEFAULT NULL)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.reorg_add_endpoint IS
+    'give a followed chain another node, with its own credentials';
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_endpoint(chain text, endpoint text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    followed bigint := reorg_guard.revise_follower(chain);
+    remaining int;
+BEGIN
+    PERFORM reorg_guard.require(endpoint, 'endpoint');
+    DELETE FROM reorg_guard.endpoint WHERE chain_id = followed AND name = $2;
+    IF NOT FOUND THEN
+        RAISE undefined_object USING
+            MESSAGE = format('chain "%s" has no endpoint of that name', chain),
+            HINT = 'reorg_endpoints lists the names.';
+    END IF;
+
+    remaining := count(*) FROM reorg_guard.endpoint WHERE chain_id = followed;
+    IF remaining = 0 THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('cannot drop the last endpoint of chain "%s"', chain),
+            HINT = format('Add another first, or call reorg_unfollow(%L).', chain);
+    ELSIF remaining < (SELECT quorum FROM reorg_guard.follower WHERE chain_id = followed) THEN
+        RAISE WARNING USING
+            MESSAGE = format('chain "%s" now has too few endpoints for its quorum', chain),
+            HINT = 'Add another, or lower the quorum with reorg_alter_follow().';
+    END IF;
+END $$;
+COMMENT ON FUNCTION @extschema@.reorg_drop_endpoint IS 'stop asking one of a chain''s nodes';
+
+-- The worker's word on an endpoint, unless the settings that it went by have changed.
+CREATE OR REPLACE FUNCTION reorg_guard.note_endpoint(revision bigint, endpoint_id bigint,
+    trouble text, height bigint, error text)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE reorg_guard.endpoint e
+    SET trouble = $3, trouble_height = nullif($4, -1), last_error = $5,
+        trouble_since = CASE WHEN e.trouble = $3 THEN e.trouble_since
+                             WHEN $3 IS NOT NULL THEN clock_timestamp() END
+    FROM reorg_guard.follower f
+    WHERE f.revision = $1 AND (e.chain_id, e.id) = (f.chain_id, $2)
+      AND (e.last_error IS DISTINCT FROM $5 OR e.trouble_height <> $4)
+$$;
+
+-- In order of preference, with what the worker last heard.
+CREATE OR REPLACE VIEW reorg_guard.endpoint_state AS
+    SELECT e.chain_id, e.name, e.trouble, e.trouble_height, e.trouble_since, e.last_error,
+           w.node_height, w.last_poll, CASE e.name WHEN 'main' THEN 0 ELSE e.id END AS preference
+    FROM reorg_guard.endpoint e, reorg_guard.worker_state(e.id) w;
+
+CREATE OR REPLACE VIEW @extschema@.reorg_endpoints AS
+    SELECT c.name AS chain, e.name AS endpoint, e.node_height,
+           CASE WHEN e.trouble IS NOT NULL THEN e.trouble IN ('behind', 'history')
+                WHEN e.last_poll IS NOT NULL THEN true END AS agrees,
+           e.last_poll, e.last_error, f.quorum
+    FROM reorg_guard.endpoint_state e JOIN reorg_guard.chain c ON c.id = e.chain_id
+    JOIN reorg_guard.follower f ON f.chain_id = c.id
+    ORDER BY c.name, e.preference;
+COMMENT ON VIEW @extschema@.reorg_endpoints IS
+    'each node of each followed chain, and whether it agrees with lineage';

@@ -1,0 +1,120 @@
+
+-- The problems of following a chain's nodes.
+
+CREATE OR REPLACE FUNCTION reorg_guard.worker_is_absent() RETURNS boolean LANGUAGE sql STABLE
+    RETURN (reorg_guard.worker_state(0)).pid IS NULL AND NOT pg_is_in_recovery();
+
+-- What the endpoints say, unless those with no error make a quorum.
+CREATE OR REPLACE FUNCTION reorg_guard.follower_error(chain_id bigint) RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN count(*) < f.quorum
+                THEN format('the quorum is %s endpoints, and the chain has %s', f.quorum, count(*))
+                WHEN count(*) = 1 THEN min(e.last_error)
+                ELSE 'no quorum; ' || string_agg(e.name || ': ' || e.last_error, '; '
+                                                 ORDER BY e.preference) END
+    FROM reorg_guard.follower f JOIN reorg_guard.endpoint_state e USING (chain_id)
+    WHERE f.chain_id = $1 GROUP BY f.quorum
+    HAVING count(*) FILTER (WHERE e.last_error IS NULL) < f.quorum
+$$;
+
+-- The highest head that a quorum has reached, and when the chain's nodes last answered.
+CREATE OR REPLACE FUNCTION reorg_guard.heard(chain_id bigint, OUT node_height bigint,
+    OUT last_poll timestamptz)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (array_agg(e.node_height ORDER BY e.trouble IS NOT DISTINCT FROM 'failing',
+                                             e.node_height DESC))[least(f.quorum, count(*))],
+           max(e.last_poll)
+    FROM reorg_guard.follower f JOIN reorg_guard.endpoint_state e USING (chain_id)
+    WHERE f.chain_id = $1 AND e.last_poll IS NOT NULL
+      AND e.trouble IS DISTINCT FROM 'other_network'
+    GROUP BY f.quorum
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN reorg_guard.worker_is_absent()
+                THEN 'The chain is followed, and no worker runs. Call reorg_start_worker().'
+                ELSE 'Following its node: ' || reorg_guard.follower_error(c.id) || '.' END
+    FROM reorg_guard.follower WHERE chain_id = c.id
+$$;
+
+-- The statement that lets the worker go on despite this endpoint's trouble, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.endpoint_fix(c reorg_guard.chain,
+    e reorg_guard.endpoint_state)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE
+        WHEN e.trouble = 'other_network' THEN format(
+            E'-- Only if the chain has begun again. Every row of its tables is archived:\n'
+             'SELECT reorg_restart_chain(%L);', c.name)
+        WHEN e.trouble = 'broken_link' AND NOT EXISTS (
+            SELECT FROM reorg_guard.header
+            WHERE chain_id = c.id AND status = 'c' AND parent_height IS NOT NULL) THEN format(
+            E'-- If this chain''s parent hashes never match:\n'
+             'SELECT reorg_alter_follow(%L, check_parents => false);', c.name)
+        WHEN e.trouble_height IS NOT NULL THEN format(
+            E'-- Only if no node can give what is lacking:\nSELECT reorg_pass_gap(%L, %s);',
+            c.name, e.trouble_height)
+        WHEN e.trouble = 'other_branch' AND c.halted_key IS NULL
+             AND NOT EXISTS (SELECT FROM reorg_guard.endpoint
+                             WHERE chain_id = c.id AND name <> e.name) THEN (
+            SELECT format(E'-- Only if the node has left the recorded tip for good:\n'
+                           'SELECT reorg_set_head(%L, %L);', c.name, hash)
+            FROM reorg_guard.header
+            WHERE chain_id = c.id AND height = e.node_height AND status <> 'c' AND status <> 'w'
+            ORDER BY seen_at DESC LIMIT 1) END
+$$;
+
+-- Trouble that is the same at a quorum of endpoints is the chain's. Any other is a node's.
+CREATE OR REPLACE FUNCTION reorg_guard.following_fix(c reorg_guard.chain, f reorg_guard.follower)
+RETURNS text LANGUAGE sql STABLE AS $$
+    WITH endpoints AS (SELECT * FROM reorg_guard.endpoint_state WHERE chain_id = c.id)
+    SELECT coalesce(
+        (SELECT format(E'-- Unless you add endpoints:\nSELECT reorg_alter_follow(%L, quorum => %s);',
+                       c.name, count(*))
+         FROM endpoints HAVING count(*) < f.quorum),
+        (SELECT fix FROM reorg_guard.endpoint_state e, reorg_guard.endpoint_fix(c, e) fix
+         WHERE e.chain_id = c.id AND fix IS NOT NULL AND e.trouble <> 'history'
+           AND f.quorum <= (SELECT count(*) FROM endpoints o WHERE o.trouble = e.trouble)
+           AND (e.trouble <> 'other_network'
+                OR f.quorum > (SELECT count(*) FROM endpoints o
+                               WHERE o.trouble IS DISTINCT FROM e.trouble))
+         ORDER BY e.preference LIMIT 1),
+        format(E'-- Mend the node, or give the chain another:\n'
+                '-- SELECT reorg_add_endpoint(%L, ''spare'', ''https://...'');', c.name))
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.following_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    f reorg_guard.follower := o FROM reorg_guard.follower o WHERE o.chain_id = c.id;
+    beat_at timestamptz;
+BEGIN
+    IF f.chain_id IS NULL OR reorg_guard.worker_is_absent() THEN
+        RETURN;
+    END IF;
+
+    beat_at := (reorg_guard.pulse(c.id)).beat_at;
+    IF clock_timestamp() - beat_at - f.poll > f.patience THEN
+        RETURN QUERY
+            SELECT c.name, 'node_not_followed', beat_at,
+                   format('The head of its node could not be recorded for more than %s. %s',
+                          f.patience, coalesce(
+                              reorg_guard.follower_trouble(c),
+                              'The worker has not reached it. ' || string_agg(
+                                  format('Endpoint %s: %s.', e.name, coalesce(
+                                      e.last_error, 'at height ' || e.node_height, 'no answer yet')),
+                                  ' ' ORDER BY e.preference))),
+                   reorg_guard.following_fix(c, f)
+            FROM reorg_guard.endpoint_state e WHERE e.chain_id = c.id;
+    END IF;
+
+    RETURN QUERY
+        SELECT c.name, 'history_blocked', e.trouble_since,
+               format('Older headers are wanted, and %s. Add an endpoint that has them, or go on '
+                      'without.', e.last_error), reorg_guard.endpoint_fix(c, e)
+        FROM reorg_guard.endpoint_state e
+        WHERE e.chain_id = c.id AND e.trouble = 'history'
+          AND f.quorum > (SELECT count(*) FROM reorg_guard.endpoint o
+                          WHERE o.chain_id = c.id AND coalesce(o.trouble, 'behind') = 'behind')
+        ORDER BY e.preference LIMIT 1;
+END $$;

@@ -1,0 +1,11 @@
+/*
+ * transaction.h
+ *	  The transactions of background workers.
+ */
+#ifndef REORG_BASE_TRANSACTION_H
+#define REORG_BASE_TRANSACTION_H
+
+extern void transaction_begin(const char *activity);
+extern void transaction_commit(void);
+
+#endif

@@ -1,0 +1,50 @@
+/*
+ * endpoint.h
+ *	  How a chain is followed, and the endpoints that serve it.
+ */
+#ifndef REORG_CATALOG_ENDPOINT_H
+#define REORG_CATALOG_ENDPOINT_H
+
+#include "nodes/pg_list.h"
+
+#include "base/int64_list.h"
+#include "base/store.h"
+
+typedef struct Endpoint
+{
+	int64 id;
+	char *name;
+	char *url;
+	List *headers; /* "Name: value" */
+	char *cookie_file;
+	char *ca_file;
+	long timeout_ms;
+	int batch_size;
+} Endpoint;
+
+typedef struct FollowSettings
+{
+	int64 chain_id;
+	int64 revision;		  /* new with each change of these, or of an endpoint */
+	int64 first_revision; /* new with each reorg_follow() */
+	char *protocol;
+	int64 start_height;
+	int64 poll_ms;
+	int64 patience_ms;
+	int quorum;
+	bool use_finality;
+	bool check_parents;
+	Int64List passed; /* heights at which an admin lets lineage break */
+	List *endpoints;  /* in order of preference */
+
+	/* The worker writes these. */
+	bool backfilled;
+	char *network;
+	bytea *genesis_key;
+} FollowSettings;
+
+extern int64 follow_revision(int64 chain_id);
+extern Int64List followed_chains(void);
+extern FollowSettings *follow_settings(int64 chain_id);
+
+#endif

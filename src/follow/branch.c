@@ -1,0 +1,349 @@
+/*
+ * branch.c
+ *	  Find the headers that an endpoint has and lineage lacks, and link them to it.
+ *
+ * A scout goes up from our tip, or starts at the endpoint's head, and then walks down
+ * until it meets a canonical header. All of that is in memory. So whatever an endpoint
+ * says, nothing is written until a quorum has shown the same linked headers.
+ */
+#include "postgres.h"
+
+#include "follow/branch.h"
+
+#include "follow/adopt.h"
+#include "follow/doubt.h"
+#include "follow/run.h"
+
+/* Most reorgs are shallow, so a walk down asks for this many headers, and then for more. */
+#define FIRST_STRIDE 8
+
+/* Of a longer branch the lowest are kept, since they are recorded first. */
+#define MOST_HEADERS 10000
+
+void
+forget_branch(Scout *scout)
+{
+	run_clear(&scout->branch);
+	scout->branch_has_slid = scout->ancestry_checked = false;
+}
+
+/* Drop the headers that have become canonical, whichever scout recorded them. */
+static void
+trim_branch(const Step *step)
+{
+	Scout *scout = step->scout;
+	int below_tip = run_place(scout->branch, tip_height(step->chain) + 1);
+	int first = 0;
+
+	if (below_tip > 0 &&
+		header_is_canonical(step->chain, list_nth(scout->branch, below_tip - 1)))
+		first = below_tip;
+	while (first < below_tip &&
+		   header_is_canonical(step->chain, list_nth(scout->branch, first)))
+		first++;
+	if (first == list_length(scout->branch))
+		forget_branch(scout);
+	else if (first > 0)
+		run_keep(&scout->branch, first, MOST_HEADERS);
+}
+
+/* How many of the branch's headers lead up to this one's parent. */
+static int
+length_under(const Scout *scout, const Header *header)
+{
+	int place = run_place(scout->branch, header->height);
+
+	return place > 0 && is_parent_of(list_nth(scout->branch, place - 1), header) ? place
+																				 : 0;
+}
+
+/* Put a run on its parent, in place of whatever was there. Without one, it is the branch.
+ */
+static void
+graft(Scout *scout, List *run)
+{
+	int length = length_under(scout, linitial(run));
+
+	if (length == 0)
+		forget_branch(scout);
+	run_keep(&scout->branch, 0, length);
+	run_append(scout, &scout->branch, run);
+	run_keep(&scout->branch, 0, MOST_HEADERS);
+}
+
+/* Is this where a walk down ends? */
+static bool
+is_rooted(const Step *step, const Header *header)
+{
+	Header *parent = keys_equal(header->parent.key, step->tip->hash.key)
+						 ? step->tip
+						 : header_by_key(step->chain, header->parent.key);
+
+	if (is_parent_of(parent, header) && parent->status == STATUS_CANONICAL)
+		return true;
+	return header->height < step->tip->height &&
+		   is_parent_of(header, canonical_at_or_above(step->chain, 0));
+}
+
+/* A long branch that keeps losing must make room for the headers with which it may win. */
+static void
+slide_if_full(const Step *step)
+{
+	Scout *scout = step->scout;
+
+	if (list_length(scout->branch) < MOST_HEADERS ||
+		recorded_status(step->chain, llast(scout->branch)) != STATUS_SIDE)
+		return;
+	run_keep(&scout->branch, MOST_HEADERS - 1, MOST_HEADERS);
+	scout->branch_has_slid = true;
+}
+
+/* The branch is as complete as it will be: offer it, and ask for more if there is more. */
+static StepResult
+settle(Step *step, bool is_linked)
+{
+	Scout *scout = step->scout;
+	int64 head = scout->status.head->height;
+	int64 top = ((Header *) llast(scout->branch))->height;
+	bool extends = step->tip == NULL || is_parent_of(step->tip, linitial(scout->branch));
+	bool goes_on = top < head && list_length(scout->branch) < MOST_HEADERS;
+	bool asks_ahead = goes_on && extends && scout->step == STEP_UP &&
+					  top == scout->node.inquiry.to_height;
+	StepResult result;
+
+	/* The node prepares the next batch while we record this one. */
+	if (asks_ahead)
+		(void) ask_heights(step, STEP_UP, top + 1, head);
+
+	if (extends)
+		result = adopt_extension(step);
+	else
+		result = is_convincing(step) ? adopt_rival(step, is_linked) : doubt_branch(step);
+	trim_branch(step);
+	slide_if_full(step);
+
+	if (result != STEP_LEVEL)
+		return result;
+	if (asks_ahead)
+		return STEP_ASKED;
+	return top < head && (goes_on || scout->branch == NIL) ? STEP_POLL_NOW : STEP_LEVEL;
+}
+
+StepResult
+refuse_network(Step *step, const char *why)
+{
+	Scout *scout = step->scout;
+
+	forget_branch(scout);
+	scout->status.head = NULL;
+	scout->heard_height = NO_HEIGHT;
+	return step_fail(step, TROUBLE_OTHER_NETWORK, why);
+}
+
+static StepResult
+refuse_stranger(Step *step)
+{
+	return refuse_network(step,
+						  "the node shares no block with the recorded chain, as if on "
+						  "another network, or started again with another genesis");
+}
+
+/* Walk down until the branch is linked to the chain. */
+static StepResult
+link_branch(Step *step)
+{
+	Scout *scout = step->scout;
+	Header *root;
+	Header *oldest;
+	int64 from;
+
+	trim_branch(step);
+	if (scout->branch == NIL)
+		return STEP_POLL_NOW;
+	root = linitial(scout->branch);
+	if (step->tip == NULL || scout->branch_has_slid || is_rooted(step, root))
+		return settle(step, true);
+
+	oldest = canonical_at_or_above(step->chain, 0);
+	if (root->height <= oldest->height && !keys_equal(root->parent.key, oldest->parent.key))
+		return refuse_stranger(step);
+
+	/* Before a long walk, see that it would end. */
+	if (!scout->ancestry_checked && root->height <= step->tip->height - FIRST_STRIDE + 1)
+		return ask_heights(step, STEP_ANCESTRY, oldest->height, oldest->height + 1);
+
+	from = root->parent_height != NO_HEIGHT ? root->parent_height : root->height - 1;
+	return ask_heights(
+		step, STEP_DOWN, from,
+		Max(from - FIRST_STRIDE + 1 - (int64) llabs(step->tip->height - from), 0));
+}
+
+/* Make the endpoint's head the top of its branch. */
+StepResult
+branch_from_head(Step *step)
+{
+	Header *head = step->scout->status.head;
+
+	if (step->scout->branch != NIL && same_block(llast(step->scout->branch), head))
+		return link_branch(step);
+	if (head->parent.key == NULL && head->height > 0)
+		return ask_heights(step, STEP_UP, head->height, head->height);
+	graft(step->scout, list_make1(head));
+	return link_branch(step);
+}
+
+/* The endpoint's head is above our tip. */
+StepResult
+branch_upwards(Step *step)
+{
+	Scout *scout = step->scout;
+	Header *head = scout->status.head;
+	Header *top;
+
+	trim_branch(step);
+	top = scout->branch != NIL ? llast(scout->branch) : step->tip;
+	if (head->height <= top->height + 1)
+		return branch_from_head(step);
+
+	/* Heights may skip. Asking for this one checks the head's number. */
+	if (is_parent_of(top, head))
+		return ask_heights(step, STEP_UP, head->height, head->height);
+
+	/* With no room for more, only see that the endpoint still has what it showed. */
+	if (list_length(scout->branch) == MOST_HEADERS)
+		return ask_heights(step, STEP_UP, top->height, top->height);
+	return ask_heights(step, STEP_UP, top->height + 1, head->height);
+}
+
+/* These heights may be skipped or pruned, so look higher, twice as far each time. */
+static StepResult
+look_higher(Step *step)
+{
+	Scout *scout = step->scout;
+	const Inquiry *answer = &scout->node.inquiry;
+	int64 head = scout->status.head->height;
+	int64 stride = step->tip ? Max(answer->from_height - step->tip->height - 1, 0)
+							 : (head - answer->to_height) / 2;
+
+	if (answer->from_height >= head)
+		return step_fail(step, TROUBLE_FAILING, answer_failure(scout));
+	return ask_heights(step, STEP_UP, Min(answer->to_height + 1 + stride, head), head);
+}
+
+/* A run that conflicts, and stops short or beside the head, may be a cache's orphan. */
+static bool
+is_suspect_run(const Step *step, List *run)
+{
+	const Scout *scout = step->scout;
+	const Header *head = scout->status.head;
+	const Header *last = llast(run);
+
+	if (step->tip == NULL || is_parent_of(step->tip, linitial(run)) ||
+		length_under(scout, linitial(run)) > 0 || head->parent.key == NULL ||
+		head->height - last->height > MOST_HEADERS ||
+		header_is_canonical(step->chain, linitial(run)))
+		return false;
+	return last->height == head->height ? !same_block(last, head)
+										: last->height != scout->node.inquiry.to_height;
+}
+
+StepResult
+take_higher_headers(Step *step)
+{
+	List *run = step->scout->node.inquiry.headers;
+
+	if (run == NIL)
+		return look_higher(step);
+	if (!is_suspect_run(step, run))
+		graft(step->scout, run);
+	else if (step->scout->is_retry)
+		graft(step->scout, list_make1(step->scout->status.head));
+	else
+		return STEP_POLL_NOW;
+	return link_branch(step);
+}
+
+/* Why the root's parent did not come by its height. */
+static Trouble
+walk_failure(const Step *step, const Header *root)
+{
+	const Scout *scout = step->scout;
+	const Header *other = answered_header(scout);
+	Trouble trouble;
+
+	if (other != NULL && other->height == scout->node.inquiry.from_height)
+		trouble = trouble_of(TROUBLE_BROKEN_LINK,
+							 "the node's headers did not link to the recorded ones: a "
+							 "block's parent is not the block below it");
+	else
+		trouble = trouble_of(
+			TROUBLE_UNSERVED,
+			psprintf("the node does not serve the blocks that lead up to %lld: %s",
+					 (long long) root->height, answer_failure(scout)));
+	trouble.height = step->tip->height + 1;
+	return trouble;
+}
+
+static StepResult
+take_lacking_parent(Step *step)
+{
+	Scout *scout = step->scout;
+	Header *root = linitial(scout->branch);
+
+	/* The chain may skip those heights, or a cache may go on serving an orphan. */
+	if (scout->node.inquiry.from_height != NO_HEIGHT)
+	{
+		scout->walk_failure = walk_failure(step, root);
+		if (ask_by_hash(step, STEP_DOWN, root->parent))
+			return STEP_ASKED;
+	}
+	if (is_passed(step, step->tip->height + 1, step->tip->height + 1))
+		return settle(step, false);
+
+	/* A walk over what is pruned was long, and is kept. Any other may be out of date. */
+	if (scout->walk_failure.kind != TROUBLE_UNSERVED || root->parent.key == NULL)
+		forget_branch(scout);
+	step->trouble = scout->walk_failure;
+	return STEP_FAILED;
+}
+
+StepResult
+take_lower_headers(Step *step)
+{
+	Scout *scout = step->scout;
+	List *run = scout->node.inquiry.headers;
+	Header *first = answered_header(scout);
+	int length = 1;
+
+	if (!is_parent_of(first, linitial(scout->branch)) ||
+		(first->parent.key == NULL && scout->node.inquiry.from_height == NO_HEIGHT &&
+		 first->height > 1))
+		return take_lacking_parent(step);
+
+	while (length < list_length(run) && !is_rooted(step, list_nth(run, length - 1)))
+		length++;
+	run_prepend(scout, &scout->branch, list_truncate(run, length));
+	run_keep(&scout->branch, 0, MOST_HEADERS);
+	return link_branch(step);
+}
+
+/* A node that does not answer may have dropped its old headers, and the walk will tell. */
+StepResult
+take_ancestry(Step *step)
+{
+	List *run = step->scout->node.inquiry.headers;
+	Header *oldest = canonical_at_or_above(step->chain, 0);
+	bool shares = run == NIL;
+	ListCell *cell;
+
+	foreach (cell, run)
+	{
+		const Header *header = lfirst(cell);
+
+		shares |= header_is_canonical(step->chain, header) ||
+				  is_parent_of(oldest, header) ||
+				  keys_equal(header->parent.key, oldest->parent.key);
+	}
+	step->scout->ancestry_checked = true;
+	return shares ? link_branch(step) : refuse_stranger(step);
+}

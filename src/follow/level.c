@@ -1,0 +1,161 @@
+/*
+ * level.c
+ *	  What follows from endpoints that agree with lineage: marks, identity and the pulse.
+ */
+#include "postgres.h"
+
+#include "follow/level.h"
+
+#include "base/query.h"
+#include "catalog/pulse.h"
+#include "follow/quorum.h"
+
+/* A mark never moves back, so it counts only as far as lineage is the endpoint's chain. */
+static int64
+mark_height(const Step *step, const Header *mark, int64 stored)
+{
+	const Scout *scout = step->scout;
+	const Header *head = scout->status.head;
+	int64 shared;
+
+	if (mark == NULL || mark->height > head->height)
+		return NO_HEIGHT;
+	if (mark->height <= stored || header_is_canonical(step->chain, mark))
+		return mark->height;
+	if (header_is_disproved(step->chain, mark))
+		return NO_HEIGHT;
+
+	if (header_is_canonical(step->chain, head))
+		return mark->height;
+	if (!step->holds_tip)
+		return NO_HEIGHT;
+
+	/* A batch that stops short of the head may end on a stale fork. */
+	shared = tip_height(step->chain);
+	if (scout->branch == NIL || !same_block(llast(scout->branch), head))
+		shared -= STARTING_DEPTH;
+	return Max(Min(mark->height, shared), NO_HEIGHT);
+}
+
+void
+raise_marks(Step *step)
+{
+	Scout *scout = step->scout;
+	Int64List all_safe = {0};
+	Int64List all_finalized = {0};
+	int64 safe;
+	int64 finalized;
+	ListCell *cell;
+
+	scout->safe_height = mark_height(step, scout->status.safe, step->chain->safe_height);
+	scout->finalized_height =
+		mark_height(step, scout->status.finalized, step->chain->finalized_recorded);
+	foreach (cell, step->follower->scouts)
+	{
+		int64s_append(&all_safe, ((Scout *) lfirst(cell))->safe_height);
+		int64s_append(&all_finalized, ((Scout *) lfirst(cell))->finalized_height);
+	}
+	safe = quorum_reaches(step->follower, all_safe, NO_HEIGHT);
+	finalized = quorum_reaches(step->follower, all_finalized, NO_HEIGHT);
+
+	if ((safe > step->chain->safe_height || finalized > step->chain->finalized_recorded) &&
+		(step->chain->held != NULL || lock_unmoved(step)))
+		chain_raise_finality(step->chain, safe, finalized, tip_height(step->chain));
+}
+
+/* From now on an endpoint must name this network. */
+void
+store_network(Step *step)
+{
+	FollowSettings *settings = step->settings;
+	const char *network = settings->network ? NULL : agreed_network(step->follower);
+
+	if (network == NULL)
+		return;
+	private_run("UPDATE reorg_guard.follower SET network = $3 WHERE chain_id = $1 AND "
+				"revision = $2",
+				SQL_ARGS(int64_arg(settings->chain_id), int64_arg(settings->revision),
+						 string_arg(network)),
+				NULL, NULL);
+	settings->network = MemoryContextStrdup(step->follower->context, network);
+}
+
+static void
+store_genesis(Step *step, const bytea *key)
+{
+	FollowSettings *settings = step->settings;
+
+	private_run("UPDATE reorg_guard.follower SET genesis_key = $3"
+				" WHERE chain_id = $1 AND revision = $2",
+				SQL_ARGS(int64_arg(settings->chain_id), int64_arg(settings->revision),
+						 pointer_arg(BYTEAOID, key)),
+				NULL, NULL);
+	settings->genesis_key = key_copy(key, step->follower->context);
+}
+
+/* The genesis block tells a node that has started again from one that is far behind. */
+StepResult
+learn_genesis(Step *step)
+{
+	Header *recorded;
+
+	if (step->settings->genesis_key != NULL || step->scout->asked_genesis)
+		return STEP_LEVEL;
+	step->scout->asked_genesis = true;
+	recorded = canonical_at(step->chain, 0);
+	if (recorded == NULL)
+		return ask_heights(step, STEP_LEARN_GENESIS, 0, 0);
+	store_genesis(step, recorded->hash.key);
+	return STEP_LEVEL;
+}
+
+StepResult
+take_genesis(Step *step)
+{
+	Header *genesis = answered_header(step->scout);
+	int count = 0;
+	ListCell *cell;
+
+	if (genesis == NULL)
+		return STEP_LEVEL;
+	step->scout->genesis_key = key_copy(genesis->hash.key, step->follower->context);
+	foreach (cell, step->follower->scouts)
+		count += keys_equal(((Scout *) lfirst(cell))->genesis_key, genesis->hash.key);
+	if (count >= step->settings->quorum && step->settings->genesis_key == NULL)
+		store_genesis(step, genesis->hash.key);
+	return STEP_LEVEL;
+}
+
+/*
+ * The chain keeps up while a quorum has our tip as its head, and none has a higher one.
+ * Endpoints that lag or differ will do for as long as the tip moves. Called for a scout
+ * whose head is canonical.
+ */
+void
+beat_if_level(Step *step, const Header *tip)
+{
+	Follower *follower = step->follower;
+	int quorum = step->settings->quorum;
+	bool has_moved = follower->beat_version != follower->tip_version;
+	int level = 0;
+	int higher = 0;
+	ListCell *cell;
+
+	foreach (cell, follower->scouts)
+	{
+		const Scout *scout = lfirst(cell);
+
+		if (scout->status.head == NULL || !was_heard_lately(scout))
+			continue;
+		level +=
+			same_block(scout->status.head, tip) && scout->heard_at >= follower->beat_at;
+		higher += scout->status.head->height > tip->height;
+	}
+	if (has_moved ? higher < quorum || same_block(step->scout->status.head, tip)
+				  : higher < quorum && level >= quorum)
+	{
+		pulse_beat(step->chain->id);
+		follower->beat_at = GetCurrentTimestamp();
+		follower->beat_version = follower->tip_version;
+	}
+}
