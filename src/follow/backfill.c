@@ -21,6 +21,7 @@ typedef struct Stretch
 {
 	Header *child;
 	int64 lowest;
+	int64 reach; /* lower still, since the headers under a gap may be orphans */
 } Stretch;
 
 /* The lowest height that somebody has asked for, or MAX_HEIGHT. */
@@ -53,7 +54,8 @@ next_stretch(const Step *step)
 		Header *below = canonical_at_or_below(chain, child->height - 1);
 
 		if (below != NULL && !int64s_contain(step->scout->given_up, child->height))
-			stretch = (Stretch){child, Max(below->height, floor)};
+			stretch = (Stretch){child, Max(below->height, floor),
+								Max(canonical_at_or_above(chain, 0)->height, floor)};
 	}
 	scan_end(&scan);
 
@@ -62,7 +64,7 @@ next_stretch(const Step *step)
 	if (child != NULL && child->height > wanted &&
 		!int64s_contain(step->scout->given_up, child->height) &&
 		(child->parent_height == NO_HEIGHT || child->parent_height >= wanted))
-		stretch = (Stretch){child, wanted};
+		stretch = (Stretch){child, wanted, wanted};
 	return stretch;
 }
 
@@ -154,7 +156,7 @@ start_backfill(Step *step)
 
 	/* From the child itself, since a checkpoint does not know its parent. */
 	scout->history_top = stretch.child->height;
-	return ask_heights(step, STEP_HISTORY, stretch.child->height, stretch.lowest);
+	return ask_heights(step, STEP_HISTORY, stretch.child->height, stretch.reach);
 }
 
 static StepResult

@@ -8,10 +8,11 @@
 #include "follow/follower.h"
 
 /* Rules for agreed_run(). */
-#define AGREE_FROM_TOP 0x01	   /* and not from the run's lowest header */
-#define AGREE_ANYWHERE 0x02	   /* it may begin further in */
-#define AGREE_AGAINST_TIP 0x04 /* only endpoints that are sure to have left our tip count \
-								*/
+#define AGREE_FROM_TOP 0x01 /* and not from the run's lowest header */
+#define AGREE_ANYWHERE 0x02 /* it may begin further in */
+#define AGREE_AGAINST_TIP \
+	0x04 /* only endpoints that are sure to have left our tip count \
+		  */
 
 extern bool follower_has_heard_all(const Follower *follower);
 extern bool was_heard_lately(const Scout *scout);
