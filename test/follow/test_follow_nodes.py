@@ -123,6 +123,20 @@ def test_password(db, litecoind):
     assert followed.histogram() == {2: 1}
 
 
+def test_blocks_that_are_dropped_and_not_replaced(db, litecoind):
+    """Case 50."""
+    litecoind.mine(10)
+    followed = Followed(db, litecoind, cookie_file=str(litecoind.cookie_file))
+    followed.load()
+    first = litecoind.block_hash(8)
+    litecoind("invalidateblock", first)
+    followed.wait_for_tip()
+    assert (followed.histogram(), max(followed.rows())) == ({3: 1}, 7)
+    litecoind("reconsiderblock", first)
+    followed.wait_for_tip()
+    assert followed.histogram() == {3: 1}
+
+
 def test_reorg_across_the_finalized_block_halts(db, anvil):
     anvil.mine(210)
     followed = Followed(db, anvil, start_height=0)
@@ -130,7 +144,7 @@ def test_reorg_across_the_finalized_block_halts(db, anvil):
     followed.wait_for(safe_height=210 - 32, finalized_height=210 - 64)
 
     anvil("anvil_reorg", 200, [])
-    assert "finalized" in followed.wait_for(state="halted").reason
+    assert "use_finality" in followed.wait_for(state="halted").reason
     followed.assert_unharmed(rows)
 
     db("SELECT reorg_accept('c')")

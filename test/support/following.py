@@ -10,6 +10,8 @@ from support.mock_node import MockBitcoin, MockEvm
 # More than the worker needs to believe a doubtful head, at one poll in 20 ms.
 POLLS_TO_CONVINCE = 130
 
+IMPATIENT = {"patience": timedelta(milliseconds=300)}
+
 each_protocol = pytest.mark.parametrize("mock", [MockEvm, MockBitcoin], ids=["evm", "bitcoin"])
 
 
@@ -33,6 +35,29 @@ class Followed:
         defaults = {"protocol": self.node.protocol, "poll": timedelta(milliseconds=20)}
         call_follow(self.db, self.chain, url or self.node.url, **defaults | options)
         self.db("SELECT reorg_start_worker()")
+
+    def add_endpoint(self, name, url, **options):
+        named = "".join(f", {option} => %s" for option in options)
+        self.db(f"SELECT reorg_add_endpoint(%s, %s, %s{named})", self.chain, name, url,
+                *options.values())
+
+    def endpoints(self):
+        return {row.endpoint: row for row in self.db(
+            "SELECT * FROM reorg_endpoints WHERE chain = %s", self.chain)}
+
+    def wait_for_endpoint(self, name, words="", **wanted):
+        """Wait for columns of reorg_endpoints to have these values, and the error these words."""
+        def matches():
+            row = self.endpoints()[name]
+            return words in (row.last_error or "") and all(
+                getattr(row, column) == value for column, value in wanted.items())
+
+        wait_until(matches, f"endpoint {name} to have {words!r} and {wanted}")
+
+    def wait_for_problem(self, code, words=""):
+        return wait_until(lambda: self.db(
+            "SELECT * FROM reorg_health(%s) WHERE problem = %s AND strpos(detail, %s) > 0",
+            self.chain, code, words), f"{code} with {words!r}")[0]
 
     def status(self):
         return self.db.status(self.chain)

@@ -207,5 +207,6 @@ class MockBitcoin(MockNode):
         if not (block := self.find(hash)):
             raise LookupError(-5)
         header = {"hash": hash, "height": block.height, "bits": "1d00ffff",
-                  "time": 1_700_000_000 + 600 * block.height}
+                  "time": 1_700_000_000 + 600 * block.height,
+                  "confirmations": 1 if self.at(block.height) == block else -1}
         return header | ({"previousblockhash": block.parent} if block.height else {})
