@@ -1,4 +1,4 @@
-"""The worker against a local Anvil: catching up, memory, and the time to retract."""
+"""The worker against a local Anvil: catching up, memory, the time to retract, and idling."""
 
 import http.client
 import json
@@ -9,7 +9,7 @@ import time
 import psycopg
 
 from devnet import Anvil
-from growth import watching_memory
+from growth import print_idle_cost, watching_memory
 from harness import sql
 
 BATCH = 100
@@ -62,6 +62,17 @@ def retraction_delays(node: Anvil, chain: str) -> list[float]:
     return delays
 
 
+def idle_with_three_endpoints(pid: int) -> None:
+    sql("SELECT reorg_unguard_table('followed'); SELECT reorg_drop_chain(chain) FROM reorg_status")
+    same_genesis = "--timestamp", "1700000000"
+    with Anvil(*same_genesis) as main, Anvil(*same_genesis) as two, Anvil(*same_genesis) as three:
+        sql(f"SELECT reorg_add_chain('idle'), reorg_follow('idle', '{main.url}', quorum => 2),"
+            f" reorg_add_endpoint('idle', 'two', '{two.url}'),"
+            f" reorg_add_endpoint('idle', 'three', '{three.url}')")
+        seconds_until("SELECT state = 'ok' FROM reorg_status", 0.1)
+        print_idle_cost(pid, "Idle worker, polling three endpoints each second,")
+
+
 def following(blocks: int) -> None:
     sql("DROP EXTENSION IF EXISTS reorg_guard CASCADE; CREATE EXTENSION reorg_guard")
     pid = sql("SELECT reorg_start_worker()")
@@ -83,4 +94,5 @@ def following(blocks: int) -> None:
         delays = retraction_delays(node, f"f{ROUNDS - 1}")
         print(f"From a reorg to its retraction, polling every {POLL_MS} ms: median"
               f" {statistics.median(delays) * 1000:.0f} ms, most {max(delays) * 1000:.0f} ms")
+    idle_with_three_endpoints(pid)
     sql("SELECT reorg_stop_worker()")

@@ -83,21 +83,25 @@ def print_growth(title: str, blocks: int, small: tuple[float, float],
           f" {large[0] / small[0]:.1f} times a tenth of it", flush=True)
 
 
+def processor_seconds(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def print_idle_cost(pid: int, what: str) -> None:
+    time.sleep(IDLE_SECONDS / 2)
+    position, used = sql("SELECT pg_current_wal_insert_lsn()"), processor_seconds(pid)
+    time.sleep(IDLE_SECONDS)
+    print(f"\n{what} over {IDLE_SECONDS} s:"
+          f" {(processor_seconds(pid) - used) / IDLE_SECONDS:.2%} of a core,"
+          f" {sql(f'SELECT pg_current_wal_insert_lsn() - {position!r}')} bytes of WAL")
+
+
 def idle_worker() -> None:
     pid = sql("SELECT reorg_start_worker()")
     while sql("SELECT bool_or(verified_height < tip_height - 256) IS NOT FALSE"
               " OR min(last_pass) IS NULL FROM reorg_status"):
         time.sleep(0.5)
-    time.sleep(IDLE_SECONDS / 2)
-
-    def processor_seconds() -> float:
-        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-    position, used = sql("SELECT pg_current_wal_insert_lsn()"), processor_seconds()
-    time.sleep(IDLE_SECONDS)
-    print(f"\nIdle worker over {IDLE_SECONDS} s:"
-          f" {(processor_seconds() - used) / IDLE_SECONDS:.2%} of a core,"
-          f" {sql(f'SELECT pg_current_wal_insert_lsn() - {position!r}')} bytes of WAL")
+    print_idle_cost(pid, "Idle worker")
     sql("SELECT reorg_stop_worker()")
 
 
