@@ -46,7 +46,7 @@ PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
 
 # These set up what they need, so they must work before PGXS is installed.
-SCRIPTED = demo demo-psql test test-versions test-sanitizers soak fuzz \
+SCRIPTED = demo demo-psql test test-nodes test-versions test-sanitizers soak fuzz \
 	bench bench-quick example lint dist deb
 ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 ifeq ($(wildcard $(PGXS)),)
@@ -78,7 +78,7 @@ $(sort $(dir $(OBJS))):
 	mkdir -p $@
 
 .PHONY: $(SCRIPTED)
-demo test test-versions test-sanitizers soak fuzz bench example dist deb:
+demo test test-nodes test-versions test-sanitizers soak fuzz bench example dist deb:
 	@scripts/$@ $(ARGS)
 lint:
 	@scripts/check-layers src $(C_LAYERS)

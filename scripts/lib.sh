@@ -15,6 +15,7 @@ else
     CACHE=${REORG_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/reorg_guard}
 fi
 export ANVIL=${ANVIL:-$CACHE/anvil/anvil}
+export CACHED_HARDHAT=$CACHE/hardhat/node_modules/.bin/hardhat
 
 # Nothing may lead a client to an existing cluster, or a sub-make to our caller's.
 unset MAKEFLAGS MAKELEVEL MFLAGS
