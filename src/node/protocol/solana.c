@@ -18,7 +18,6 @@
 
 /* The newest slot's block is often not readable yet, and then an older one is the head. */
 #define SLOTS_TO_LOOK_BACK 64
-#define BLOCKS_TO_TRY 3
 
 /* The order of the calls in a status inquiry's first round. */
 enum
@@ -57,10 +56,16 @@ ask_block(List *calls, int64 slot)
 }
 
 /* A block does not name its own slot. */
+static int64
+slot_of(const RpcCall *call)
+{
+	return strtoll(call->params + 1, NULL, 10);
+}
+
 static Header *
 read_block(const Inquiry *inquiry, const RpcCall *call)
 {
-	int64 slot = strtoll(call->params + 1, NULL, 10);
+	int64 slot = slot_of(call);
 	int64 parent_slot = json_count(json_field(call->result, "parentSlot"));
 	Header *header =
 		header_from_parts(inquiry, slot, base58_hash(json_field(call->result, "blockhash")),
@@ -112,6 +117,10 @@ by_height(Inquiry *inquiry)
 
 		if (!json_is(listing->result, JSON_TOKEN_ARRAY_START))
 			return note_lack(inquiry, listing, false);
+
+		/* A walk down begins at a slot that is known to have a block, listed or not. */
+		if (from > to && (calls == NIL || slot_of(linitial(calls)) != from))
+			calls = list_concat(ask_block(NIL, from), calls);
 		inquiry->no_such_block = calls == NIL;
 		inquiry->failure = calls == NIL ? "getBlocks listed no block" : NULL;
 		return calls;
@@ -156,6 +165,17 @@ take_newest_slots(Inquiry *inquiry)
 	return calls;
 }
 
+/* The first, second, fourth, eighth and so on. */
+static List *
+thinned(List *calls)
+{
+	List *few = NIL;
+
+	for (int place = 1; place <= list_length(calls); place *= 2)
+		few = lappend(few, list_nth(calls, place - 1));
+	return few;
+}
+
 static List *
 status(Inquiry *inquiry)
 {
@@ -178,9 +198,7 @@ status(Inquiry *inquiry)
 			note_lack(inquiry, answered_call(inquiry, 0), false);
 			return ask_slots(oldest, newest);
 		case ROUND_OLDER_SLOTS:
-			return list_truncate(
-				ask_listed_blocks(answered_call(inquiry, 0), newest, oldest),
-				BLOCKS_TO_TRY);
+			return thinned(ask_listed_blocks(answered_call(inquiry, 0), newest, oldest));
 		default:
 			for (int i = 0; i < list_length(inquiry->calls) && status->head == NULL; i++)
 				status->head = read_block(inquiry, answered_call(inquiry, i));
