@@ -98,6 +98,28 @@ slide_if_full(const Step *step)
 	scout->branch_has_slid = true;
 }
 
+/* The node prepares the next two batches while we read and record this one. */
+static void
+ask_ahead(Step *step, int64 from, int64 head)
+{
+	Scout *scout = step->scout;
+	NodeClient answered = scout->node;
+
+	if (http_is_used(scout->ahead.rpc.http) && scout->ahead.inquiry.from_height == from)
+	{
+		scout->node = scout->ahead;
+		scout->ahead = answered;
+		http_notice_reply(scout->node.rpc.http);
+	}
+	else
+		(void) ask_heights(step, STEP_UP, from, head);
+
+	/* A node that has had to refuse anything gets one request at a time. */
+	if (scout->node.inquiry.to_height < head && scout->failures == 0 &&
+		answered.rpc.limit == answered.rpc.max_limit)
+		node_ask_heights(&scout->ahead, scout->node.inquiry.to_height + 1, head);
+}
+
 /* The branch is as complete as it will be: offer it, and ask for more if there is more. */
 static StepResult
 settle(Step *step, bool is_linked)
@@ -111,9 +133,8 @@ settle(Step *step, bool is_linked)
 					  top == scout->node.inquiry.to_height;
 	StepResult result;
 
-	/* The node prepares the next batch while we record this one. */
 	if (asks_ahead)
-		(void) ask_heights(step, STEP_UP, top + 1, head);
+		ask_ahead(step, top + 1, head);
 
 	if (extends)
 		result = adopt_extension(step);

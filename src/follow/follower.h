@@ -82,6 +82,7 @@ typedef struct Scout
 	Follower *follower;
 	const Endpoint *endpoint;
 	NodeClient node;
+	NodeClient ahead; /* while catching up, it has the batch after that one under way */
 
 	FollowStep step;
 	FollowStep paused; /* to go on with at next_poll, or STEP_IDLE */

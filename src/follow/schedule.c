@@ -43,6 +43,7 @@ static Scout *
 make_scout(Follower *follower, const Endpoint *endpoint)
 {
 	Scout *scout = palloc0(sizeof(Scout));
+	const Protocol *protocol = protocol_by_name(follower->settings->protocol);
 
 	scout->follower = follower;
 	scout->endpoint = endpoint;
@@ -50,8 +51,8 @@ make_scout(Follower *follower, const Endpoint *endpoint)
 												  ALLOCSET_SMALL_SIZES);
 	scout->heard_height = scout->safe_height = scout->finalized_height = NO_HEIGHT;
 	scout->judged_version = NO_VERSION;
-	node_open(&scout->node, protocol_by_name(follower->settings->protocol), endpoint,
-			  follower->settings->check_parents);
+	node_open(&scout->node, protocol, endpoint, follower->settings->check_parents);
+	node_open(&scout->ahead, protocol, endpoint, follower->settings->check_parents);
 	return scout;
 }
 
@@ -104,7 +105,10 @@ close_follower(Follower *follower)
 	ListCell *cell;
 
 	foreach (cell, follower->scouts)
+	{
 		http_close(((Scout *) lfirst(cell))->node.rpc.http);
+		http_close(((Scout *) lfirst(cell))->ahead.rpc.http);
+	}
 	MemoryContextDelete(follower->context);
 }
 
@@ -191,6 +195,7 @@ static void
 rest(Scout *scout, TimestampTz since, int64 milliseconds)
 {
 	http_cancel(scout->node.rpc.http);
+	http_cancel(scout->ahead.rpc.http);
 	scout->step = scout->paused = STEP_IDLE;
 	scout->next_poll = TimestampTzPlusMilliseconds(since, milliseconds);
 }

@@ -308,6 +308,20 @@ http_reply(HttpClient *client)
 	return &client->reply;
 }
 
+/* Whether a request is under way, or its reply has not been taken. */
+bool
+http_is_used(const HttpClient *client)
+{
+	return client->in_flight || client->answered;
+}
+
+/* A reply that was left for later is wanted now, so the next wait must not sleep. */
+void
+http_notice_reply(const HttpClient *client)
+{
+	reply_is_unread |= client->answered;
+}
+
 /* Sleep until the time is up, the latch is set, or a transfer can move. */
 void
 http_wait(long milliseconds)

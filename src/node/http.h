@@ -33,6 +33,8 @@ extern void http_close(HttpClient *client);
 extern void http_post(HttpClient *client, const char *body);
 extern void http_cancel(HttpClient *client);
 extern HttpReply *http_reply(HttpClient *client);
+extern bool http_is_used(const HttpClient *client);
+extern void http_notice_reply(const HttpClient *client);
 extern void http_progress(void);
 extern void http_wait(long milliseconds);
 
