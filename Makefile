@@ -6,7 +6,7 @@ SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
 # A folder calls only those before it, which scripts/check-layers enforces.
-C_LAYERS = base catalog verdict image read state retract lineage api node follow worker
+C_LAYERS = base abi catalog verdict image read state retract lineage api node follow worker
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
@@ -35,7 +35,7 @@ ISOLATION_OPTS = --inputdir=$(HERE)test/isolation --load-extension=reorg_guard
 # Our symbols must not meet the server's. PostgreSQL 16 and later do this themselves.
 PG_CPPFLAGS = -I$(HERE)src '-DPGDLLEXPORT=__attribute__((visibility("default")))'
 PG_CFLAGS = -fvisibility=hidden
-SHLIB_LINK = -lcurl
+SHLIB_LINK = -lcurl -lnettle
 SCRIPTS_built = reorg_replay reorg_repair
 EXTRA_CLEAN = build
 

@@ -39,7 +39,7 @@ def from_archive(work, root):
 def from_deb(work, root):
     package = output_of(ROOT / "scripts" / "deb", work)
     depends = output_of("dpkg-deb", "--field", package, "Depends")
-    assert "libcurl" in depends and "postgresql-" in depends
+    assert "libcurl" in depends and "libnettle" in depends and "postgresql-" in depends
     subprocess.run(["dpkg-deb", "--extract", package, root], check=True)
 
 
