@@ -1,0 +1,10 @@
+/*
+ * from_json.h
+ *	  Turn an event's JSON, from a contract's ABI, into its declaration.
+ */
+#ifndef REORG_ABI_FROM_JSON_H
+#define REORG_ABI_FROM_JSON_H
+
+extern char *abi_declaration_from_json(char *text);
+
+#endif
