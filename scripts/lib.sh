@@ -16,6 +16,7 @@ else
 fi
 export ANVIL=${ANVIL:-$CACHE/anvil/anvil}
 export CACHED_HARDHAT=$CACHE/hardhat/node_modules/.bin/hardhat
+export VIEM=$CACHE/viem/node_modules/viem
 
 # Nothing may lead a client to an existing cluster, or a sub-make to our caller's.
 unset MAKEFLAGS MAKELEVEL MFLAGS
