@@ -42,6 +42,12 @@ BEGIN
     PERFORM reorg_guard.add_endpoint(chain, 'main', url, http_headers, cookie_file, ca_file, NULL,
                                      NULL);
 
+    IF quorum < was.quorum THEN
+        RAISE WARNING USING
+            MESSAGE = format('the quorum of chain "%s" was %s, and is now %s', chain, was.quorum,
+                             quorum),
+            HINT = 'reorg_follow() replaces every setting. Pass quorum to keep it.';
+    END IF;
     IF (reorg_guard.worker_state(0)).pid IS NULL THEN
         RAISE NOTICE USING MESSAGE = 'no worker runs in this database, so nothing is followed yet',
             HINT = 'SELECT reorg_start_worker();';

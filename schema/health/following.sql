@@ -10,8 +10,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN count(*) < f.quorum
                 THEN format('the quorum is %s endpoints, and the chain has %s', f.quorum, count(*))
                 WHEN count(*) = 1 THEN min(e.last_error)
-                ELSE 'no quorum; ' || string_agg(e.name || ': ' || e.last_error, '; '
-                                                 ORDER BY e.preference) END
+                ELSE string_agg(e.name || ': ' || e.last_error, '; ' ORDER BY e.preference) END
     FROM reorg_guard.follower f JOIN reorg_guard.endpoint_state e USING (chain_id)
     WHERE f.chain_id = $1 GROUP BY f.quorum
     HAVING count(*) FILTER (WHERE e.last_error IS NULL) < f.quorum
@@ -45,7 +44,11 @@ RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN e.trouble = 'other_network' THEN format(
             E'-- Only if the chain has begun again. Every row of its tables is archived:\n'
-             'SELECT reorg_restart_chain(%L);', c.name)
+             '%sSELECT reorg_restart_chain(%L);',
+            (SELECT string_agg(format(E'-- First unguard and empty %s, which cannot be undone.\n',
+                                      translate(g.tbl::text, E'\n\r', '  ')), '' ORDER BY g.id)
+             FROM reorg_guard.guard g JOIN reorg_guard.loader l ON l.id = g.loader_id
+             WHERE g.chain_id = c.id AND g.active AND g.undo_height > l.first_height), c.name)
         WHEN e.trouble = 'broken_link' AND NOT EXISTS (
             SELECT FROM reorg_guard.header
             WHERE chain_id = c.id AND status = 'c' AND parent_height IS NOT NULL) THEN format(
@@ -64,7 +67,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
             ORDER BY seen_at DESC LIMIT 1) END
 $$;
 
--- Trouble that is the same at a quorum of endpoints is the chain's. Any other is a node's.
+-- A statement is offered only if it would give the chain a quorum again.
 CREATE OR REPLACE FUNCTION reorg_guard.following_fix(c reorg_guard.chain, f reorg_guard.follower)
 RETURNS text LANGUAGE sql STABLE AS $$
     WITH endpoints AS (SELECT * FROM reorg_guard.endpoint_state WHERE chain_id = c.id)
@@ -74,10 +77,12 @@ RETURNS text LANGUAGE sql STABLE AS $$
          FROM endpoints HAVING count(*) < f.quorum),
         (SELECT fix FROM reorg_guard.endpoint_state e, reorg_guard.endpoint_fix(c, e) fix
          WHERE e.chain_id = c.id AND fix IS NOT NULL AND e.trouble <> 'history'
-           AND f.quorum <= (SELECT count(*) FROM endpoints o WHERE o.trouble = e.trouble)
+           AND f.quorum <= (SELECT count(*) FROM endpoints o
+                            WHERE coalesce(o.trouble, e.trouble) = e.trouble)
            AND (e.trouble <> 'other_network'
-                OR f.quorum > (SELECT count(*) FROM endpoints o
-                               WHERE o.trouble IS DISTINCT FROM e.trouble))
+                OR (SELECT count(*) FILTER (WHERE o.trouble = e.trouble) >= f.quorum
+                           AND count(*) FILTER (WHERE o.trouble IS DISTINCT FROM e.trouble)
+                               < f.quorum FROM endpoints o))
          ORDER BY e.preference LIMIT 1),
         format(E'-- Mend the node, or give the chain another:\n'
                 '-- SELECT reorg_add_endpoint(%L, ''spare'', ''https://...'');', c.name))
@@ -115,6 +120,6 @@ BEGIN
         FROM reorg_guard.endpoint_state e
         WHERE e.chain_id = c.id AND e.trouble = 'history'
           AND f.quorum > (SELECT count(*) FROM reorg_guard.endpoint o
-                          WHERE o.chain_id = c.id AND coalesce(o.trouble, 'behind') = 'behind')
+                          WHERE o.chain_id = c.id AND o.trouble IS NULL)
         ORDER BY e.preference LIMIT 1;
 END $$;

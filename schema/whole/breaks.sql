@@ -67,7 +67,8 @@ BEGIN
 
     UPDATE reorg_guard.follower
     SET revision = DEFAULT, first_revision = DEFAULT, passed = DEFAULT, backfilled = false,
-        network = NULL, genesis_key = NULL
+        network = NULL, genesis_key = NULL,
+        start_height = CASE WHEN start_height <= head THEN start_height END
     WHERE chain_id = restarted;
     PERFORM reorg_guard.wake_worker();
 END $$;

@@ -104,8 +104,10 @@ adopt_extension(Step *step)
 StepResult
 adopt_rival(Step *step, bool is_linked)
 {
+	bool is_above = ((Header *) linitial(step->scout->branch))->height > step->tip->height;
 	List *run = agreed_run(step->follower, step->scout->branch,
-						   AGREE_AGAINST_TIP | (is_linked ? 0 : AGREE_ANYWHERE));
+						   (is_above && !is_linked ? 0 : AGREE_AGAINST_TIP) |
+							   (is_linked ? 0 : AGREE_ANYWHERE));
 	StepResult result;
 
 	if (run == NIL)

@@ -54,7 +54,7 @@ next_stretch(const Step *step)
 		Header *below = canonical_at_or_below(chain, child->height - 1);
 
 		if (below != NULL && !int64s_contain(step->scout->given_up, child->height))
-			stretch = (Stretch){child, Max(below->height, floor),
+			stretch = (Stretch){child, below->height,
 								Max(canonical_at_or_above(chain, 0)->height, floor)};
 	}
 	scan_end(&scan);
@@ -136,7 +136,7 @@ note_backfilled(Step *step)
 	settings->backfilled = true;
 }
 
-/* Called when there is nothing newer to fetch, and the endpoint's head is canonical. */
+/* Called when there is nothing newer to fetch, and the endpoint is on our chain. */
 StepResult
 start_backfill(Step *step)
 {
@@ -198,7 +198,8 @@ take_break(Step *step, const char *why)
 		return STEP_POLL_NOW;
 	if (!is_passed(step, stretch.lowest, stretch.child->height))
 		return fail_history(step, why);
-	return ask_heights(step, STEP_UNDER_BREAK, stretch.child->height - 1, stretch.lowest);
+	return ask_heights(step, STEP_UNDER_BREAK, stretch.child->height - 1,
+					   Max(stretch.lowest, stretch.reach));
 }
 
 StepResult

@@ -157,13 +157,23 @@ refuse_network(Step *step, const char *why)
 
 	forget_branch(scout);
 	scout->status.head = NULL;
-	scout->heard_height = NO_HEIGHT;
+	scout->heard_height = scout->held_height = NO_HEIGHT;
 	return step_fail(step, TROUBLE_OTHER_NETWORK, why);
 }
 
-static StepResult
+/* By the answer to a question for height 0. */
+bool
+has_other_genesis(const Step *step)
+{
+	Header *genesis = answered_header(step->scout);
+
+	return genesis != NULL && !keys_equal(genesis->hash.key, step->settings->genesis_key);
+}
+
+StepResult
 refuse_stranger(Step *step)
 {
+	step->scout->is_stranger = true;
 	return refuse_network(step,
 						  "the node shares no block with the recorded chain, as if on "
 						  "another network, or started again with another genesis");
@@ -305,6 +315,29 @@ walk_failure(const Step *step, const Header *root)
 	return trouble;
 }
 
+/* The branch cannot be linked. */
+static StepResult
+take_obstacle(Step *step)
+{
+	Scout *scout = step->scout;
+
+	if (is_passed(step, step->tip->height + 1, step->tip->height + 1))
+		return settle(step, false);
+
+	/* A walk over what is pruned was long, and is kept. Any other may be out of date. */
+	if (scout->walk_failure.kind != TROUBLE_UNSERVED ||
+		((Header *) linitial(scout->branch))->parent.key == NULL)
+		forget_branch(scout);
+	step->trouble = scout->walk_failure;
+	return STEP_FAILED;
+}
+
+StepResult
+take_genesis_at_obstacle(Step *step)
+{
+	return has_other_genesis(step) ? refuse_stranger(step) : take_obstacle(step);
+}
+
 static StepResult
 take_lacking_parent(Step *step)
 {
@@ -318,14 +351,8 @@ take_lacking_parent(Step *step)
 		if (ask_by_hash(step, STEP_DOWN, root->parent))
 			return STEP_ASKED;
 	}
-	if (is_passed(step, step->tip->height + 1, step->tip->height + 1))
-		return settle(step, false);
-
-	/* A walk over what is pruned was long, and is kept. Any other may be out of date. */
-	if (scout->walk_failure.kind != TROUBLE_UNSERVED || root->parent.key == NULL)
-		forget_branch(scout);
-	step->trouble = scout->walk_failure;
-	return STEP_FAILED;
+	return step->settings->genesis_key ? ask_heights(step, STEP_GAP_GENESIS, 0, 0)
+									   : take_obstacle(step);
 }
 
 StepResult

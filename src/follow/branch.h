@@ -9,6 +9,9 @@
 
 extern void forget_branch(Scout *scout);
 extern StepResult refuse_network(Step *step, const char *why);
+extern bool has_other_genesis(const Step *step);
+extern StepResult refuse_stranger(Step *step);
+extern StepResult take_genesis_at_obstacle(Step *step);
 extern StepResult branch_from_head(Step *step);
 extern StepResult branch_upwards(Step *step);
 extern StepResult take_higher_headers(Step *step);

@@ -19,6 +19,8 @@ deny_our_tip(Step *step)
 {
 	Scout *scout = step->scout;
 
+	if (scout->denial.polls == 0)
+		scout->doubt_began = GetCurrentTimestamp();
 	if (scout->denial_version != step->follower->tip_version)
 		scout->denial.polls = 0;
 	scout->denial_version = step->follower->tip_version;
@@ -98,13 +100,7 @@ take_agreeing_head(Step *step, bool is_canonical)
 StepResult
 take_genesis_check(Step *step)
 {
-	Header *genesis = answered_header(step->scout);
-
-	if (genesis == NULL || keys_equal(genesis->hash.key, step->settings->genesis_key))
-		return wait_for_lagging_node(step);
-	return refuse_network(step,
-						  "the node has another genesis block than the recorded chain, "
-						  "as if on another network, or started again");
+	return has_other_genesis(step) ? refuse_stranger(step) : wait_for_lagging_node(step);
 }
 
 StepResult
@@ -143,6 +139,20 @@ wait_for_sight_of_tip(Step *step)
 			   : step_wait(step, TROUBLE_OTHER_BRANCH, SYNCING_AND_DIFFERENT);
 }
 
+/* If so, it has gone to a shorter branch only if it shows that it has seen ours. */
+static bool
+may_be_stuck(const Step *step)
+{
+	const Scout *scout = step->scout;
+
+	/* Our tip may have come from others, whose silence now says nothing against it. */
+	if (2 * step->settings->quorum <= list_length(step->follower->scouts) &&
+		scout->held_version != step->follower->tip_version)
+		return true;
+	return scout->status.syncing != SYNCING_NO ||
+		   recorded_status(step->chain, scout->status.head) == STATUS_SUPERSEDED;
+}
+
 /* What the endpoint has at our tip's height. Only its word counts, and not a failure. */
 StepResult
 take_block_at_our_tip(Step *step)
@@ -164,10 +174,7 @@ take_block_at_our_tip(Step *step)
 			"chain");
 	}
 
-	/* A node that may be stuck has gone to a shorter branch only if it has seen ours. */
-	if (head->height < step->tip->height &&
-		(scout->status.syncing != SYNCING_NO ||
-		 recorded_status(step->chain, head) == STATUS_SUPERSEDED))
+	if (head->height < step->tip->height && may_be_stuck(step))
 		return ask_by_hash(step, STEP_OUR_TIP, step->tip->hash)
 				   ? STEP_ASKED
 				   : wait_for_sight_of_tip(step);

@@ -23,6 +23,7 @@ typedef enum FollowStep
 	STEP_UP,
 	STEP_DOWN,
 	STEP_ANCESTRY,
+	STEP_GAP_GENESIS,
 	STEP_AT_OUR_TIP,
 	STEP_OUR_TIP,
 	STEP_CHECK_GENESIS,
@@ -108,12 +109,16 @@ typedef struct Scout
 	/* Whether to believe it against our tip. */
 	Spell denial;
 	int64 denial_version;
+	TimestampTz doubt_began;
 	bool is_sure;		  /* in this poll */
 	int64 judged_version; /* the tip that it is sure to have left, or NO_VERSION */
 	Spell lag;
 	int64 lacked_height;
 
-	/* Its marks, as far as lineage is its chain. */
+	/* How far lineage is known to be its chain, and its marks up to there. */
+	int64 held_height;
+	int64 held_version; /* the last tip that it was seen to have */
+	bool is_stranger;	/* it was last seen to share nothing */
 	int64 safe_height;
 	int64 finalized_height;
 

@@ -129,7 +129,7 @@ take_genesis(Step *step)
 /*
  * The chain keeps up while a quorum has our tip as its head, and none has a higher one.
  * Endpoints that lag or differ will do for as long as the tip moves. Called for a scout
- * whose head is canonical.
+ * that is on our chain.
  */
 void
 beat_if_level(Step *step, const Header *tip)
@@ -149,7 +149,8 @@ beat_if_level(Step *step, const Header *tip)
 			continue;
 		level +=
 			same_block(scout->status.head, tip) && scout->heard_at >= follower->beat_at;
-		higher += scout->status.head->height > tip->height;
+		higher += scout->status.head->height > tip->height &&
+				  scout->trouble.kind != TROUBLE_OTHER_BRANCH;
 	}
 	if (has_moved ? higher < quorum || same_block(step->scout->status.head, tip)
 				  : higher < quorum && level >= quorum)

@@ -131,6 +131,7 @@ dispatch(Step *step)
 		[STEP_UP] = take_higher_headers,
 		[STEP_DOWN] = take_lower_headers,
 		[STEP_ANCESTRY] = take_ancestry,
+		[STEP_GAP_GENESIS] = take_genesis_at_obstacle,
 		[STEP_AT_OUR_TIP] = take_block_at_our_tip,
 		[STEP_OUR_TIP] = take_our_tip,
 		[STEP_CHECK_GENESIS] = take_genesis_check,
@@ -156,14 +157,14 @@ notice_tip(Follower *follower, const Chain *chain, const Header *tip)
 	if (tip ? keys_equal(tip->hash.key, follower->tip_key) : follower->tip_key == NULL)
 		return false;
 
-	/* After a reorg, a mark's height may name another block. */
+	/* After a reorg, these heights may name other blocks. */
 	before = header_by_key(chain, follower->tip_key);
 	if (before == NULL || before->status != STATUS_CANONICAL)
 		foreach (cell, follower->scouts)
 		{
 			Scout *scout = lfirst(cell);
 
-			scout->safe_height = scout->finalized_height = NO_HEIGHT;
+			scout->held_height = scout->safe_height = scout->finalized_height = NO_HEIGHT;
 		}
 
 	if (follower->tip_key != NULL)
@@ -173,19 +174,25 @@ notice_tip(Follower *follower, const Chain *chain, const Header *tip)
 	return true;
 }
 
-/* What is left to do once a step has ended with the endpoint and lineage in agreement. */
+/* What is left to do once a step about the head has ended, if the endpoint is on our chain.
+ */
 static StepResult
 use_agreement(Step *step, const Header *tip, StepResult result)
 {
-	bool has_head = header_is_canonical(step->chain, step->scout->status.head);
+	Scout *scout = step->scout;
 
-	if (has_head || step->holds_tip)
-	{
-		store_network(step);
-		raise_marks(step);
-	}
-	if (!has_head || step->trouble.kind == TROUBLE_OTHER_BRANCH)
+	if (step->trouble.kind == TROUBLE_OTHER_BRANCH)
+		scout->held_height = NO_HEIGHT;
+	if (step->trouble.kind == TROUBLE_OTHER_BRANCH ||
+		!(step->holds_tip || header_is_canonical(step->chain, scout->status.head)))
 		return result;
+
+	scout->is_stranger = false;
+	scout->held_height = step->holds_tip ? tip->height : scout->status.head->height;
+	if (scout->held_height == tip->height)
+		scout->held_version = step->follower->tip_version;
+	store_network(step);
+	raise_marks(step);
 	beat_if_level(step, tip);
 
 	if (result == STEP_LEVEL)

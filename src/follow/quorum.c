@@ -134,8 +134,8 @@ agreed_run(const Follower *follower, List *run, int rules)
 }
 
 /*
- * Where the quorum is no majority, two branches can each have one. The higher wins, and of
- * two that are as high, that of the preferred endpoint.
+ * Where the quorum is no majority, ours and a rival can each have one. The higher wins, and
+ * of two that are as high, that of the preferred endpoint.
  */
 bool
 is_outranked(const Follower *follower, const Header *head)
@@ -152,8 +152,8 @@ is_outranked(const Follower *follower, const Header *head)
 			has_backer = true;
 		else if (was_heard_lately(scout))
 			opponents +=
-				scout->heard_height > head->height ||
-				(scout->heard_height == head->height && scout->status.head && !has_backer);
+				scout->held_height > head->height ||
+				(scout->held_height == head->height && scout->status.head && !has_backer);
 	}
 	return opponents >= follower->settings->quorum;
 }
@@ -195,6 +195,8 @@ agreed_network(const Follower *follower)
 		const char *network = ((Scout *) lfirst(outer))->status.network;
 		int count = 0;
 
+		if (((Scout *) lfirst(outer))->is_stranger)
+			continue;
 		foreach (inner, follower->scouts)
 		{
 			const char *other = ((Scout *) lfirst(inner))->status.network;

@@ -49,8 +49,9 @@ make_scout(Follower *follower, const Endpoint *endpoint)
 	scout->endpoint = endpoint;
 	scout->status_context = AllocSetContextCreate(follower->context, "reorg_guard status",
 												  ALLOCSET_SMALL_SIZES);
-	scout->heard_height = scout->safe_height = scout->finalized_height = NO_HEIGHT;
-	scout->judged_version = NO_VERSION;
+	scout->heard_height = scout->held_height = scout->safe_height =
+		scout->finalized_height = NO_HEIGHT;
+	scout->judged_version = scout->held_version = NO_VERSION;
 	node_open(&scout->node, protocol, endpoint, follower->settings->check_parents);
 	node_open(&scout->ahead, protocol, endpoint, follower->settings->check_parents);
 	return scout;
@@ -270,7 +271,9 @@ static int64
 poll_interval(const Scout *scout)
 {
 	const Follower *follower = scout->follower;
-	bool is_in_doubt = scout->denial.polls > 0 && !scout->is_sure;
+	bool is_in_doubt =
+		scout->denial.polls > 0 &&
+		!TimestampDifferenceExceeds(scout->doubt_began, scout->poll_began, STEADY_MS);
 	bool awaits_others =
 		follower->tip_key == NULL &&
 		!TimestampDifferenceExceeds(follower->loaded_at, scout->poll_began, STEADY_MS) &&

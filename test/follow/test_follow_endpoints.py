@@ -12,7 +12,8 @@ import pytest
 from support.anvil import EvmNode
 from support.database import fails_with, wait_until
 from support.following import IMPATIENT, POLLS_TO_CONVINCE, Followed
-from support.mock_node import HANG, MockBitcoin, MockEvm, Reply, calls_of, extended, is_poll
+from support.mock_node import (HANG, MockBitcoin, MockEvm, Reply, break_link, calls_of, extended,
+                               is_poll, prune)
 
 NAMES = "main", "second", "third"
 
@@ -179,6 +180,96 @@ def test_quorum_of_one_does_not_flap(db, nodes):
     followed.wait_for(tip_height=16)
     main.wait_for_polls(POLLS_TO_CONVINCE)
     assert followed.histogram() == {1: 1, 5: 1}
+
+
+def test_spare_on_an_old_fork_when_main_is_down(db, nodes):
+    main, spare, _ = nodes
+    followed = follow_all(db, [main, spare], **IMPATIENT)
+    main.mine(100)
+    rows = followed.load()
+    spare.reorg(1, 1, "x")
+    main.fault = lambda body: Reply(b"", 502)
+    followed.wait_for_problem("node_not_followed")
+    spare.wait_for_polls(POLLS_TO_CONVINCE)
+    followed.assert_unharmed(rows)
+
+
+def test_higher_and_lighter_spare(db, nodes):
+    main, spare, _ = nodes
+    main.header = lambda block: block and MockEvm.header(main, block) | {"difficulty": "0x100"}
+    spare.header = lambda block: block and MockEvm.header(spare, block) | {"difficulty": "0x1"}
+    followed = Followed(db, main, settings="fork_choice => 'heaviest'", **IMPATIENT)
+    followed.wait_for_tip()
+    spare.reorg(2, 10, "x")
+    followed.add_endpoint("spare", spare.url)
+    followed.wait_for_endpoint("spare", "lost")
+    main.wait_for_polls(30)
+    followed.wait_for(state="ok")
+    main.reorg(1, 2)
+    followed.wait_for_tip()
+
+
+def test_wrong_main_does_not_name_the_network(db, nodes):
+    wrong, right, _ = nodes
+    wrong.network, wrong.blocks = 5, extended([], 50, "other")
+    followed = Followed(db, wrong, start=False)
+    for block in right.blocks:
+        db.record(block.height, "0x" + block.hash, "0x" + block.parent)
+    followed.follow()
+    followed.add_endpoint("right", right.url)
+    right.mine(5)
+    followed.wait_for(tip_height=15)
+
+
+def test_pruned_spare_with_another_genesis(db, nodes):
+    main, spare, _ = nodes
+    main.mine(290)
+    followed = Followed(db, main)
+    wait_until(lambda: db.value("SELECT genesis_key FROM reorg_guard.follower"))
+    spare.blocks = extended([], 1000, "other")
+    prune(spare, below=900, above=0)
+    followed.add_endpoint("spare", spare.url)
+    followed.wait_for_endpoint("spare", "another network")
+    main.reorg(1, 2)
+    followed.wait_for_tip()
+
+
+def test_gap_between_a_pruned_and_a_full_endpoint(db, nodes):
+    followed = follow_all(db, nodes[:2], quorum=2, **IMPATIENT)
+    followed.wait_for_tip()
+    prune(nodes[0], below=50)
+    mine(nodes, 100)
+    db(followed.wait_for_problem("node_not_followed", "4444").fix)
+    followed.wait_for(tip_height=110)
+
+
+def test_blocked_backfill_beside_a_syncing_spare(db, nodes):
+    main, spare, _ = nodes
+    main.mine(290)
+    break_link(main, 150)
+    spare.syncing = True
+    followed = Followed(db, main)
+    followed.wait_for_tip()
+    followed.follow(start_height=0)
+    followed.add_endpoint("spare", spare.url)
+    followed.wait_for_endpoint("spare", "syncing")
+    followed.wait_for_problem("history_blocked")
+
+
+def test_chain_that_grows_between_any_two_polls(db, nodes):
+    """No endpoint's head is ever recorded by the time that it is heard."""
+    def grow(call):
+        if is_poll(call):
+            nodes[0].blocks = nodes[1].blocks = extended(nodes[0].blocks, 1, "a")
+
+    mine(nodes, 300)
+    nodes[0].item_fault = nodes[1].item_fault = grow
+    followed = follow_all(db, nodes[:2], quorum=2, **IMPATIENT)
+    wait_until(followed.lineage)
+    db("SELECT reorg_add_loader('c', 'l', 50)")
+    wait_until(lambda: 50 in followed.lineage(), "the backfill")
+    nodes[0].wait_for_polls(30)
+    followed.wait_for(state="ok")
 
 
 def test_same_name_and_another_genesis(db, nodes):

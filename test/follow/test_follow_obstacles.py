@@ -4,7 +4,7 @@ import pytest
 
 from support.database import fails_with, wait_until
 from support.following import IMPATIENT, POLLS_TO_CONVINCE, Followed, each_protocol
-from support.mock_node import MockBitcoin, MockEvm, error, extended, is_poll
+from support.mock_node import MockBitcoin, MockEvm, break_link, error, extended, is_poll, prune
 
 
 @pytest.fixture
@@ -16,20 +16,6 @@ def node():
 def index_transactions(node):
     node.eth_syncing = lambda: {"startingBlock": "0x1", "currentBlock": hex(node.height()),
                                 "highestBlock": hex(node.height())}
-
-
-def prune(node, below, above=-1):
-    def is_pruned(call):
-        tag = next(iter(call["params"]), "")
-        if call["method"] == "eth_getBlockByHash":
-            return above < node.find(tag[2:]).height < below
-        return tag.startswith("0x") and above < int(tag, 16) < below
-
-    node.item_fault = lambda call: is_pruned(call) and error(call, 4444, "pruned history")
-
-
-def break_link(node, height):
-    node.blocks[height] = node.blocks[height]._replace(parent="ee" * 32)
 
 
 def missing(db):
@@ -77,7 +63,7 @@ def test_fresh_node_at_block_0(db, node):
 @pytest.mark.parametrize("lowest", [30, 700])
 def test_pruned_above_our_tip(db, node, lowest):
     """Case 49."""
-    followed = Followed(db, node, **IMPATIENT)
+    followed = Followed(db, node, settings="keep_blocks => 990", **IMPATIENT)
     rows = followed.load()
     prune(node, below=lowest)
     node.mine(1000)
@@ -87,14 +73,16 @@ def test_pruned_above_our_tip(db, node, lowest):
 
     db(problem.fix)
     followed.wait_for_tip()
-    assert followed.lineage() == rows | followed.node_chain(first=lowest)
+    assert followed.lineage().items() - rows.items() == followed.node_chain(first=lowest).items()
     assert missing(db) == [(11, 11, "gap"), (12, 12, "unchecked"), (13, lowest - 1, "gap")]
     db("SELECT reorg_confirm(tbl, from_height, to_height, ticket) FROM reorg_missing()")
+    wait_until(lambda: db.value("SELECT backfilled FROM reorg_guard.follower"))
     followed.wait_for(state="ok")
 
     with MockEvm(height=1010) as archive:
         followed.add_endpoint("archive", archive.url)
-        wait_until(lambda: followed.lineage() == followed.node_chain(), "the gap to be filled")
+        wait_until(lambda: followed.lineage().items() >= followed.node_chain(first=21).items(),
+                   "the gap to be filled")
 
 
 @pytest.mark.parametrize("code", [-8, -1], ids=["core", "btcd"])
@@ -133,7 +121,7 @@ def test_node_that_has_our_tip_and_not_yet_its_block(db):
 def test_devnet_that_starts_again(db, mock, height):
     """Case 51."""
     with mock(height=300) as node:
-        followed = Followed(db, node, **IMPATIENT)
+        followed = Followed(db, node, start_height=172, **IMPATIENT)
         rows = followed.load()
         db("""SELECT reorg_add_loader('c', 'l', 200); CREATE TABLE owned (height bigint);
               SELECT reorg_guard_table('owned', 'c', loader => 'l');
@@ -149,8 +137,7 @@ def test_devnet_that_starts_again(db, mock, height):
         assert db.value("SELECT count(*) FROM reorg_retracted(NULL::c_rows)") == len(rows)
         assert (followed.rows(), db("TABLE owned")) == ({}, [])
         assert db.value("SELECT reorg_resume('c', 'l')") == 200
-        followed.follow(start_height=0)
-        wait_until(lambda: followed.lineage() == followed.node_chain())
+        followed.wait_for_tip()
         assert missing(db) == ([(172, height, "rewound")] if height > 172 else [])
         followed.load()
         assert db("SELECT problem FROM reorg_health()") == []

@@ -210,3 +210,17 @@ class MockBitcoin(MockNode):
                   "time": 1_700_000_000 + 600 * block.height,
                   "confirmations": 1 if self.at(block.height) == block else -1}
         return header | ({"previousblockhash": block.parent} if block.height else {})
+
+
+def prune(node, below, above=-1):
+    def is_pruned(call):
+        tag = next(iter(call["params"]), "")
+        if call["method"] == "eth_getBlockByHash":
+            return above < node.find(tag[2:]).height < below
+        return tag.startswith("0x") and above < int(tag, 16) < below
+
+    node.item_fault = lambda call: is_pruned(call) and error(call, 4444, "pruned history")
+
+
+def break_link(node, height):
+    node.blocks[height] = node.blocks[height]._replace(parent="ee" * 32)
