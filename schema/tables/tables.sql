@@ -38,7 +38,8 @@ CREATE TABLE reorg_guard.chain (
     next_prune_height  bigint NOT NULL DEFAULT 0,
     is_current         boolean NOT NULL,            -- see finish/old_dumps.sql
     finalized_recorded bigint NOT NULL DEFAULT -1,  -- the highest mark that was not above the tip
-    halted_cause       "char"                       -- see HaltCause in src/catalog/chain.h
+    halted_cause       "char",                      -- see HaltCause in src/catalog/chain.h
+    sparse_below       bigint NOT NULL DEFAULT -1   -- the gaps under it are left on purpose
 );
 
 CREATE TABLE reorg_guard.header (
@@ -229,6 +230,7 @@ CREATE TABLE reorg_guard.loader (
     name         text COLLATE "C" NOT NULL,
     added_at     timestamptz NOT NULL DEFAULT now(),
     stale_after  interval,              -- NULL: the chain's
+    loads_events boolean NOT NULL DEFAULT false,
     UNIQUE (chain_id, name)
 );
 
@@ -313,6 +315,24 @@ CREATE TABLE reorg_guard.follower (
     backfilled     boolean NOT NULL DEFAULT false,      -- lineage has reached start_height
     network        text,                        -- what the endpoints said they serve
     genesis_key    bytea
+);
+
+-- What the worker loads into each event table. A stopped one is kept, so that it can go on.
+CREATE TABLE reorg_guard.feed (
+    chain_id       bigint NOT NULL,
+    guard_id       bigint NOT NULL,
+    start_height   bigint,                      -- NULL until the node's head is known
+    factory_id     bigint,                      -- a guard
+    stopped        boolean NOT NULL DEFAULT false,
+    binary_hashes  boolean NOT NULL,
+    loader         text COLLATE "C" NOT NULL,   -- its guard has another while it catches up
+    event          text NOT NULL,
+    addresses      text[] NOT NULL,             -- empty: any, or the factory's
+    matching       jsonb,
+    factory_column text,
+    last_error     text,
+    problem_at     timestamptz,                 -- when that error makes the chain stale
+    PRIMARY KEY (chain_id, guard_id)
 );
 
 -- Holds secrets. No view shows url or http_headers.

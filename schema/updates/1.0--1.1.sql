@@ -2,7 +2,8 @@
 -- From 1.0 to 1.1: the changes to tables, types and arguments.
 
 ALTER TABLE reorg_guard.chain ADD is_current boolean NOT NULL DEFAULT true,
-    ADD finalized_recorded bigint NOT NULL DEFAULT -1, ADD halted_cause "char";
+    ADD finalized_recorded bigint NOT NULL DEFAULT -1, ADD halted_cause "char",
+    ADD sparse_below bigint NOT NULL DEFAULT -1;
 UPDATE reorg_guard.chain
 SET halted_cause = CASE split_part(halted_reason, ' ', 2) WHEN 'has' THEN 'a' WHEN 'forks' THEN 'f'
                         WHEN 'replaces' THEN 'd' WHEN 'outruns' THEN 'u' END;
@@ -221,7 +222,7 @@ COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';
 
 DROP VIEW reorg_guard.loader_position;
 ALTER TABLE reorg_guard.loader ADD added_at timestamptz NOT NULL DEFAULT now(),
-    ADD stale_after interval;
+    ADD stale_after interval, ADD loads_events boolean NOT NULL DEFAULT false;
 
 ALTER TABLE reorg_guard.follower RENAME TO old_follower;
 ALTER TABLE reorg_guard.old_follower DROP CONSTRAINT follower_pkey;
@@ -279,3 +280,20 @@ DROP TABLE reorg_guard.old_follower;
 
 -- It gains arguments. finish/update.sql gives the new one this one's grants.
 DROP FUNCTION @extschema@.reorg_follow;
+
+CREATE TABLE reorg_guard.feed (
+    chain_id       bigint NOT NULL,
+    guard_id       bigint NOT NULL,
+    start_height   bigint,
+    factory_id     bigint,
+    stopped        boolean NOT NULL DEFAULT false,
+    binary_hashes  boolean NOT NULL,
+    loader         text COLLATE "C" NOT NULL,
+    event          text NOT NULL,
+    addresses      text[] NOT NULL,
+    matching       jsonb,
+    factory_column text,
+    last_error     text,
+    problem_at     timestamptz,
+    PRIMARY KEY (chain_id, guard_id)
+);

@@ -55,7 +55,8 @@ BEGIN
     WHERE id = ANY (guards);
     UPDATE reorg_guard.chain
     SET released_floor = -1, released_peak = -1, safe_height = -1, finalized_height = -1,
-        finalized_recorded = -1, waiting = false, backfilled_below = -1, next_prune_height = 0
+        finalized_recorded = -1, waiting = false, backfilled_below = -1, sparse_below = -1,
+        next_prune_height = 0
     WHERE id = restarted;
     PERFORM @extschema@.reorg_acknowledge(chain);
 

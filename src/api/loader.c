@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
+#include "api/loader.h"
 #include "base/identity.h"
 #include "catalog/cut.h"
 #include "catalog/loader.h"
@@ -43,15 +44,11 @@ has_state_in_a_cut(Chain *chain, const Loader *loader)
 	return false;
 }
 
-SQL_FUNCTION(reorg_advance);
-
-Datum
-reorg_advance(PG_FUNCTION_ARGS)
+/* What reorg_advance() does. */
+void
+advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
+			   BlockHash hash)
 {
-	char *chain_name = name_arg(fcinfo, 0, "chain");
-	int64 from = height_arg(fcinfo, 2, "from_height");
-	int64 to = height_arg(fcinfo, 3, "to_height");
-	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
 	Batch batch = {.from_height = from, .to_height = to};
 	Loader *loader;
 	Chain *chain;
@@ -59,7 +56,7 @@ reorg_advance(PG_FUNCTION_ARGS)
 
 	PreventCommandIfReadOnly("reorg_advance()");
 	prevent_reentry();
-	loader = loader_lock(chain_by_name(chain_name, LATEST), name_arg(fcinfo, 1, "loader"));
+	loader = loader_lock(chain_by_name(chain_name, LATEST), name);
 
 	/* Read again: we may have waited for a reorg. */
 	chain = chain_by_name(chain_name, LATEST);
@@ -81,6 +78,19 @@ reorg_advance(PG_FUNCTION_ARGS)
 				   has_state_in_a_cut(chain, loader);
 	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
 					   batch.logged);
+}
+
+SQL_FUNCTION(reorg_advance);
+
+Datum
+reorg_advance(PG_FUNCTION_ARGS)
+{
+	char *chain_name = name_arg(fcinfo, 0, "chain");
+	int64 from = height_arg(fcinfo, 2, "from_height");
+	int64 to = height_arg(fcinfo, 3, "to_height");
+	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
+
+	advance_loader(chain_name, name_arg(fcinfo, 1, "loader"), from, to, hash);
 	PG_RETURN_INT64(to + 1);
 }
 

@@ -47,12 +47,30 @@ verbatim_key(const char *hash, size_t length, char *key)
 	return length + 1;
 }
 
+/* Read two digits for each byte. False if any is not hex, where hex_decode() would raise.
+ */
+bool
+bytes_from_hex(const char *digits, size_t count, void *bytes)
+{
+	int invalid = 0; /* negative once a byte is no digit */
+
+	for (size_t i = 0; i < count; i++)
+	{
+		int high = digit_value(digits[2 * i]);
+		int low = digit_value(digits[2 * i + 1]);
+
+		invalid |= high | low;
+		((char *) bytes)[i] = (char) (high * 16 + low);
+	}
+	return invalid >= 0;
+}
+
 size_t
 key_from_text(const char *hash, size_t length, char *key)
 {
 	size_t at = prefix_length(hash, length);
 	size_t size = 1;
-	int invalid = 0; /* negative once a byte is no digit */
+	int invalid = 0;
 
 	while (at < length && hash[at] == '0')
 		at++;
@@ -63,15 +81,9 @@ key_from_text(const char *hash, size_t length, char *key)
 		invalid = digit_value(hash[at++]);
 		key[size++] = (char) invalid;
 	}
-	for (; at < length; at += 2)
-	{
-		int high = digit_value(hash[at]);
-		int low = digit_value(hash[at + 1]);
-
-		invalid |= high | low;
-		key[size++] = (char) (high * 16 + low);
-	}
-	return invalid < 0 ? verbatim_key(hash, length, key) : size;
+	if (invalid < 0 || !bytes_from_hex(hash + at, (length - at) / 2, key + size))
+		return verbatim_key(hash, length, key);
+	return size + (length - at) / 2;
 }
 
 size_t

@@ -13,6 +13,7 @@
 /* A key is at most this much longer than the hash it is made from. */
 #define KEY_OVERHEAD 1
 
+extern bool bytes_from_hex(const char *digits, size_t count, void *bytes);
 extern size_t key_from_text(const char *hash, size_t length, char *key);
 extern size_t key_from_bytes(const char *hash, size_t length, char *key);
 extern bool bytes_spell_hex(const char *hash, size_t length);

@@ -69,6 +69,8 @@ typedef enum StoreObject
 	FOLLOWER_BY_CHAIN,
 	ENDPOINT_TABLE,
 	ENDPOINT_BY_CHAIN,
+	FEED_TABLE,
+	FEED_BY_CHAIN,
 	STORE_OBJECTS
 } StoreObject;
 
@@ -114,6 +116,7 @@ extern bool store_has(StoreObject index, int64 value, Snapshot snapshot);
 
 extern int column_named(const StoreScan *scan, const char *name);
 extern char *column_string(const StoreScan *scan, int column);
+extern List *column_strings(const StoreScan *scan, int column);
 extern void *column_copy(const StoreScan *scan, int column);
 
 static inline Datum

@@ -42,7 +42,8 @@ enum
 	COL_NEXT_PRUNE_HEIGHT,
 	COL_IS_CURRENT,
 	COL_FINALIZED_RECORDED,
-	COL_HALTED_CAUSE
+	COL_HALTED_CAUSE,
+	COL_SPARSE_BELOW
 };
 
 /*
@@ -117,6 +118,7 @@ chain_from_row(const StoreScan *scan, Snapshot snapshot)
 	chain->halt.reason = column_string(scan, COL_HALTED_REASON);
 	if (!column_is_null(scan, COL_HALTED_CAUSE))
 		chain->halt.cause = DatumGetChar(column_datum(scan, COL_HALTED_CAUSE));
+	chain->sparse_below = column_int64(scan, COL_SPARSE_BELOW);
 	chain->backfilled_below = column_int64(scan, COL_BACKFILLED_BELOW);
 	return chain;
 }
@@ -264,6 +266,7 @@ chain_save(Chain *chain)
 	row_set(&row, COL_HALTED_CAUSE, CharGetDatum(chain->halt.cause));
 	row.isnull[COL_HALTED_CAUSE] = chain->halt.cause == HALT_NONE;
 	row_set_int64(&row, COL_FINALIZED_RECORDED, chain->finalized_recorded);
+	row_set_int64(&row, COL_SPARSE_BELOW, chain->sparse_below);
 	row_set_int64(&row, COL_BACKFILLED_BELOW, chain->backfilled_below);
 	chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
 	chain->held->tid = chain->tid;

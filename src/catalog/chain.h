@@ -71,6 +71,7 @@ typedef struct Chain
 	bytea *halted_key;
 	Halt halt;
 	int64 backfilled_below;
+	int64 sparse_below;
 } Chain;
 
 extern void chain_init(void);

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #include "catalog/endpoint.h"
@@ -50,20 +48,6 @@ column_milliseconds(const StoreScan *scan, int column)
 	int64 days = interval->day + (int64) interval->month * DAYS_PER_MONTH;
 
 	return interval->time / 1000 + days * SECS_PER_DAY * 1000;
-}
-
-static List *
-column_strings(const StoreScan *scan, int column)
-{
-	ArrayIterator elements = array_create_iterator(column_copy(scan, column), 0, NULL);
-	List *strings = NIL;
-	Datum value;
-	bool isnull;
-
-	while (array_iterate(elements, &value, &isnull))
-		if (!isnull)
-			strings = lappend(strings, TextDatumGetCString(value));
-	return strings;
 }
 
 static Endpoint *

@@ -8,6 +8,7 @@
 #include "utils/json.h"
 
 #include "catalog/event.h"
+#include "catalog/header.h"
 
 enum
 {
@@ -81,4 +82,29 @@ event_next(StoreScan *scan, EventSummary *event)
 	event->depth = DatumGetInt32(column_datum(scan, COL_DEPTH));
 	event->exact = column_bool(scan, COL_EXACT);
 	return true;
+}
+
+/*
+ * The lowest fork of the reorgs after this one, or MAX_HEIGHT. The id becomes the newest's,
+ * and if it was NO_REORG that is all.
+ */
+int64
+lowest_fork_since(const Chain *chain, int64 *reorg_id)
+{
+	int64 known = *reorg_id;
+	int64 lowest = MAX_HEIGHT;
+	StoreScan scan;
+
+	*reorg_id = Max(known, 0);
+	event_scan(&scan, chain);
+	scan_where(&scan, 2, BTGreaterStrategyNumber, known);
+	while (scan_next(&scan, BackwardScanDirection))
+	{
+		*reorg_id = Max(*reorg_id, column_int64(&scan, COL_ID));
+		if (known == NO_REORG)
+			break;
+		lowest = Min(lowest, column_int64(&scan, COL_FORK_HEIGHT));
+	}
+	scan_end(&scan);
+	return lowest;
 }

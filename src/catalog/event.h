@@ -34,6 +34,7 @@ typedef struct EventSummary
 } EventSummary;
 
 extern void event_record(const Chain *chain, const Reorg *reorg);
+extern int64 lowest_fork_since(const Chain *chain, int64 *reorg_id);
 extern void event_scan(StoreScan *scan, const Chain *chain);
 extern bool event_next(StoreScan *scan, EventSummary *event);
 

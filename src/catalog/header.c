@@ -130,6 +130,8 @@ header_from_row(const StoreScan *scan)
 								 column_string(scan, COL_PARENT_HASH)};
 	header->parent_height = scanned_parent_height(scan);
 	header->work = column_copy(scan, COL_WORK);
+	header->has_time = !column_is_null(scan, COL_BLOCK_TIME);
+	header->time = DatumGetTimestampTz(column_datum(scan, COL_BLOCK_TIME));
 	header->released = scanned_released(scan);
 	header->arrival = column_int64(scan, COL_ARRIVAL);
 	header->waiting_count = column_int64(scan, COL_WAITING_COUNT);

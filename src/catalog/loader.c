@@ -20,7 +20,10 @@ enum
 	COL_START_HEIGHT,
 	COL_FIRST_HEIGHT,
 	COL_BASE_HEIGHT,
-	COL_NAME
+	COL_NAME,
+	COL_ADDED_AT,
+	COL_STALE_AFTER,
+	COL_LOADS_EVENTS
 };
 
 enum
@@ -90,6 +93,8 @@ read_loaders(const Chain *chain, const char *name)
 		loader->id = column_int64(&scan, COL_ID);
 		loader->name = column_string(&scan, COL_NAME);
 		loader->first_height = column_int64(&scan, COL_FIRST_HEIGHT);
+		loader->loads_events = !column_is_null(&scan, COL_LOADS_EVENTS) &&
+							   column_bool(&scan, COL_LOADS_EVENTS);
 		last = first_batch(loader, 0, BackwardScanDirection);
 		loader->position =
 			last ? last->to_height + 1 : column_int64(&scan, COL_BASE_HEIGHT);
@@ -98,6 +103,12 @@ read_loaders(const Chain *chain, const char *name)
 	}
 	scan_end(&scan);
 	return loaders;
+}
+
+List *
+loader_list(const Chain *chain)
+{
+	return read_loaders(chain, NULL);
 }
 
 Loader *
@@ -154,7 +165,7 @@ loader_lock(const Chain *chain, const char *name)
 	return loader;
 }
 
-/* MAX_HEIGHT if the chain has no loader. */
+/* Of the loaders that read their hashes from lineage. MAX_HEIGHT if there is none. */
 int64
 lowest_position(const Chain *chain)
 {
@@ -163,7 +174,8 @@ lowest_position(const Chain *chain)
 	ListCell *cell;
 
 	foreach (cell, loaders)
-		lowest = Min(lowest, ((Loader *) lfirst(cell))->position);
+		if (!((Loader *) lfirst(cell))->loads_events)
+			lowest = Min(lowest, ((Loader *) lfirst(cell))->position);
 	return lowest;
 }
 

@@ -14,6 +14,7 @@ typedef struct Loader
 	ItemPointerData tid;
 	int64 id;
 	char *name;
+	bool loads_events; /* it records the few old headers that it needs */
 	int64 first_height;
 	int64 position;	  /* the next height to load */
 	int64 target;	  /* where a rewind will leave it */
@@ -31,6 +32,7 @@ typedef struct Batch
 extern Loader *loader_by_name(const Chain *chain, const char *name);
 extern Loader *loader_lock(const Chain *chain, const char *name);
 extern List *loaders_lock_all(const Chain *chain);
+extern List *loader_list(const Chain *chain);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
 extern int64 lowest_position(const Chain *chain);
 extern Batch *batch_reaching(const Loader *loader, int64 height);

@@ -40,6 +40,7 @@ typedef struct WorkerSlot
 typedef struct PollSlot
 {
 	Oid database;
+	bool agrees; /* its chain was last seen to be the recorded one */
 	int64 endpoint_id;
 	int64 node_height;
 	TimestampTz time;
@@ -216,6 +217,12 @@ worker_note_pass(const char *error)
 		note(error, GetCurrentTimestamp());
 }
 
+static bool
+is_slot_of(const PollSlot *slot, int64 endpoint_id)
+{
+	return slot->database == MyDatabaseId && slot->endpoint_id == endpoint_id;
+}
+
 /* The caller holds the mutex. If the endpoint has no slot, this is the stalest. */
 static PollSlot *
 nearest_poll_slot(int64 endpoint_id)
@@ -226,7 +233,7 @@ nearest_poll_slot(int64 endpoint_id)
 	{
 		PollSlot *slot = &shared->polls[i];
 
-		if (slot->database == MyDatabaseId && slot->endpoint_id == endpoint_id)
+		if (is_slot_of(slot, endpoint_id))
 			return slot;
 		if (slot->time < stalest->time)
 			stalest = slot;
@@ -237,11 +244,39 @@ nearest_poll_slot(int64 endpoint_id)
 void
 worker_note_poll(int64 endpoint_id, int64 node_height)
 {
-	PollSlot poll = {MyDatabaseId, endpoint_id, node_height, GetCurrentTimestamp()};
+	PollSlot poll = {MyDatabaseId, false, endpoint_id, node_height, GetCurrentTimestamp()};
+	PollSlot *slot;
 
 	SpinLockAcquire(&shared->mutex);
-	*nearest_poll_slot(endpoint_id) = poll;
+	slot = nearest_poll_slot(endpoint_id);
+	poll.agrees = is_slot_of(slot, endpoint_id) && slot->agrees;
+	*slot = poll;
 	SpinLockRelease(&shared->mutex);
+}
+
+void
+worker_note_agreement(int64 endpoint_id, bool agrees)
+{
+	PollSlot *slot;
+
+	SpinLockAcquire(&shared->mutex);
+	slot = nearest_poll_slot(endpoint_id);
+	if (is_slot_of(slot, endpoint_id))
+		slot->agrees = agrees;
+	SpinLockRelease(&shared->mutex);
+}
+
+/* The height of an endpoint's head if it is on the recorded chain, and otherwise -1. */
+int64
+agreeing_height(int64 endpoint_id)
+{
+	PollSlot poll;
+
+	attach();
+	SpinLockAcquire(&shared->mutex);
+	poll = *nearest_poll_slot(endpoint_id);
+	SpinLockRelease(&shared->mutex);
+	return is_slot_of(&poll, endpoint_id) && poll.agrees ? poll.node_height : NO_HEIGHT;
 }
 
 /* 0 if none runs. */
@@ -365,7 +400,7 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 		row_set(&row, COL_LAST_PASS, TimestampTzGetDatum(worker.last_pass));
 	if (worker.last_error[0] != '\0')
 		row_set_string(&row, COL_LAST_ERROR, worker.last_error);
-	if (poll.database == MyDatabaseId && poll.endpoint_id == PG_GETARG_INT64(0))
+	if (is_slot_of(&poll, PG_GETARG_INT64(0)))
 	{
 		row_set_int64(&row, COL_NODE_HEIGHT, poll.node_height);
 		row_set(&row, COL_LAST_POLL, TimestampTzGetDatum(poll.time));

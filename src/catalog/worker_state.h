@@ -19,11 +19,13 @@ extern void worker_set_phase(WorkerPhase phase);
 extern bool worker_must_stop(void);
 extern bool worker_was_woken(void);
 extern void worker_note_poll(int64 endpoint_id, int64 node_height);
+extern void worker_note_agreement(int64 endpoint_id, bool agrees);
 extern void worker_note_error(const char *error);
 extern void worker_note_pass(const char *error);
 
 /* In any backend. */
 extern int worker_pid(Oid database, WorkerPhase *phase);
+extern int64 agreeing_height(int64 endpoint_id);
 extern void worker_allow(Oid database);
 extern int worker_forbid(void);
 extern void worker_wake_at_commit(void);

@@ -43,7 +43,7 @@ next_stretch(const Step *step)
 	const Chain *chain = step->chain;
 	int64 wanted = lowest_wanted(step);
 	int64 floor = Min(wanted, Max(tip_height(chain) - chain->keep_blocks + 1,
-								  Max(step->settings->start_height, 0)));
+								  Max(step->settings->start_height, chain->sparse_below)));
 	Stretch stretch = {NULL};
 	StoreScan scan;
 	Header *child;

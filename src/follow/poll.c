@@ -113,6 +113,7 @@ forget_status(Scout *scout)
 {
 	scout->was_tried = true;
 	scout->status.head = NULL;
+	worker_note_agreement(scout->endpoint->id, false);
 }
 
 void
@@ -191,6 +192,7 @@ use_agreement(Step *step, const Header *tip, StepResult result)
 	scout->held_height = step->holds_tip ? tip->height : scout->status.head->height;
 	if (scout->held_height == tip->height)
 		scout->held_version = step->follower->tip_version;
+	worker_note_agreement(scout->endpoint->id, true);
 	store_network(step);
 	raise_marks(step);
 	beat_if_level(step, tip);
@@ -226,5 +228,8 @@ follow_take_answer(Step *step)
 	}
 	if (is_about_head && result != STEP_FAILED && tip != NULL && !must_hear_others(step))
 		result = use_agreement(step, tip, result);
+	if (step->trouble.kind == TROUBLE_OTHER_BRANCH ||
+		step->trouble.kind == TROUBLE_OTHER_NETWORK)
+		worker_note_agreement(scout->endpoint->id, false);
 	return result;
 }

@@ -119,3 +119,30 @@ record_under_break(Chain *chain, Header *child, List *run)
 	}
 	return record_ancestors(chain, run, false) || changed;
 }
+
+/*
+ * Record a header of history on its own, and let the gaps around it stay. False, with
+ * nothing changed, unless it is below the tip and conflicts with nothing.
+ */
+bool
+record_sparse_checkpoint(Chain *chain, Header *header)
+{
+	Header *above = canonical_at_or_above(chain, header->height);
+	Header *recorded = header_by_key(chain, header->hash.key);
+	Decision *decision;
+
+	if (recorded != NULL || above == NULL)
+		return is_canonical(recorded) && recorded->height == header->height;
+
+	prevent_reentry();
+	decision = choose_fork(chain, header, NULL, INTENT_INSIST);
+	if (decision->outcome != OUTCOME_BACKFILLED)
+		return false;
+	carry_out(chain, decision, INTENT_INSIST, header);
+	if (above->height > chain->sparse_below)
+	{
+		chain->sparse_below = above->height;
+		chain_save(chain);
+	}
+	return true;
+}

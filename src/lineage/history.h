@@ -7,6 +7,7 @@
 
 #include "catalog/header.h"
 
+extern bool record_sparse_checkpoint(Chain *chain, Header *header);
 extern bool record_ancestors(Chain *chain, List *run, bool replace_parents);
 extern bool record_under_break(Chain *chain, Header *child, List *run);
 

@@ -18,8 +18,7 @@
 
 #include "node/http.h"
 
-#define MAX_REPLY_BYTES ((size_t) MAX_REPLY_MEGABYTES * 1024 * 1024)
-#define KEPT_BUFFER_BYTES ((size_t) 4 * 1024 * 1024)
+#define KEPT_BUFFER_BYTES (4 * MEGABYTE)
 #define MAX_COOKIE_BYTES 512
 #define FAILURE_BYTES 200
 
@@ -34,6 +33,7 @@ struct HttpClient
 	bool in_flight;
 	bool answered;
 	size_t capacity;
+	size_t most_bytes;
 	HttpReply reply;
 	char failure[FAILURE_BYTES];
 };
@@ -57,14 +57,14 @@ receive_body(char *data, size_t size, size_t count, void *arg)
 	HttpReply *reply = &client->reply;
 	size_t length = size * count;
 
-	if (length > MAX_REPLY_BYTES - reply->length)
+	if (length > client->most_bytes - reply->length)
 	{
 		reply->oversized = true;
 		return 0;
 	}
 	if (reply->length + length >= client->capacity)
 	{
-		size_t capacity = Min(2 * (reply->length + length), MAX_REPLY_BYTES) + 1;
+		size_t capacity = Min(2 * (reply->length + length), client->most_bytes) + 1;
 		char *body = realloc(reply->body, capacity);
 
 		if (body == NULL)
@@ -219,9 +219,10 @@ use_cookie(HttpClient *client)
 }
 
 void
-http_post(HttpClient *client, const char *body)
+http_post(HttpClient *client, const char *body, size_t most_bytes)
 {
 	http_cancel(client);
+	client->most_bytes = most_bytes;
 	if (client->capacity > KEPT_BUFFER_BYTES)
 	{
 		free(client->reply.body);
@@ -264,7 +265,8 @@ finish(HttpClient *client, CURLcode code)
 	client->answered = reply_is_unread = true;
 
 	if (reply->oversized)
-		fail(client, "the node's reply is larger than %d MB", MAX_REPLY_MEGABYTES);
+		fail(client, "the node's reply is larger than %zu MB",
+			 client->most_bytes / MEGABYTE);
 	else if (code == CURLE_OPERATION_TIMEDOUT)
 		fail(client, "timed out after %ld ms while %s", client->endpoint->timeout_ms,
 			 stalled_phase(client->handle, reply));
@@ -322,11 +324,17 @@ http_notice_reply(const HttpClient *client)
 	reply_is_unread |= client->answered;
 }
 
-/* Sleep until the time is up, the latch is set, or a transfer can move. */
-void
+/*
+ * Sleep until the time is up, the latch is set, or a transfer can move. True if the latch
+ * was set or a reply has come.
+ */
+bool
 http_wait(long milliseconds)
 {
-	if (reply_is_unread)
+	bool has_reply = reply_is_unread;
+	int events;
+
+	if (has_reply)
 		milliseconds = 0;
 	else if (requests_in_flight > 0)
 	{
@@ -336,7 +344,8 @@ http_wait(long milliseconds)
 		milliseconds = 0;
 	}
 	reply_is_unread = false;
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds,
-					 PG_WAIT_EXTENSION);
+	events = WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					   milliseconds, PG_WAIT_EXTENSION);
 	ResetLatch(MyLatch);
+	return has_reply || (events & WL_LATCH_SET);
 }

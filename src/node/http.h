@@ -7,7 +7,8 @@
 
 #include "catalog/endpoint.h"
 
-#define MAX_REPLY_MEGABYTES 64
+#define MEGABYTE ((size_t) 1024 * 1024)
+#define MAX_REPLY_BYTES (64 * MEGABYTE)
 
 /* What a kind of node expects of HTTP. */
 typedef struct HttpDialect
@@ -30,12 +31,12 @@ typedef struct HttpClient HttpClient;
 
 extern HttpClient *http_open(const Endpoint *endpoint, HttpDialect dialect);
 extern void http_close(HttpClient *client);
-extern void http_post(HttpClient *client, const char *body);
+extern void http_post(HttpClient *client, const char *body, size_t most_bytes);
 extern void http_cancel(HttpClient *client);
 extern HttpReply *http_reply(HttpClient *client);
 extern bool http_is_used(const HttpClient *client);
 extern void http_notice_reply(const HttpClient *client);
 extern void http_progress(void);
-extern void http_wait(long milliseconds);
+extern bool http_wait(long milliseconds);
 
 #endif

@@ -14,6 +14,7 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 
+#include "base/hash_key.h"
 #include "base/store.h"
 #include "node/json.h"
 
@@ -207,6 +208,27 @@ json_hex(const Json *value)
 	size_t length = strspn(digits, HEX_DIGITS);
 
 	return length > 0 && length <= MAX_HEX_DIGITS && digits[length] == '\0' ? string : NULL;
+}
+
+/* How many bytes a 0x string would hold, or -1. */
+int
+json_byte_count(const Json *value)
+{
+	int digits =
+		json_is(value, JSON_TOKEN_STRING) ? value->token_end - value->token - 4 : -1;
+
+	return digits >= 0 && digits % 2 == 0 &&
+				   hex_digits(value->token + 1) != value->token + 1
+			   ? digits / 2
+			   : -1;
+}
+
+/* False unless it is a 0x string of that many bytes. */
+bool
+json_bytes(const Json *value, uint8 *bytes, int count)
+{
+	return json_byte_count(value) == count &&
+		   bytes_from_hex(value->token + 3, count, bytes);
 }
 
 /* A whole number from 0 to MAX_HEIGHT, as a JSON number or a 0x or decimal string, or -1.

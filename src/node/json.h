@@ -30,6 +30,8 @@ extern bool json_is(const Json *value, JsonTokenType type);
 extern const Json *json_first(const Json *array);
 extern char *json_string(const Json *value);
 extern char *json_hex(const Json *value);
+extern int json_byte_count(const Json *value);
+extern bool json_bytes(const Json *value, uint8 *bytes, int count);
 extern int64 json_count(const Json *value);
 extern int json_int(const Json *value);
 

@@ -96,7 +96,8 @@ post_next_calls(RpcClient *client)
 	}
 	if (!bare)
 		appendStringInfoChar(&body, ']');
-	http_post(client->http, body.data);
+	http_post(client->http, body.data,
+			  client->most_bytes ? client->most_bytes - client->bytes : MAX_REPLY_BYTES);
 }
 
 static bool
@@ -120,6 +121,7 @@ rpc_send(RpcClient *client, List *calls)
 		client->refuses_methods = false;
 	client->sent_from = 0;
 	client->resumes = 0;
+	client->bytes = 0;
 	rpc_resume(client);
 }
 
@@ -152,6 +154,7 @@ take_answer(RpcClient *client, const Json *answer)
 	if (call->answered)
 		return false;
 	call->answered = true;
+	call->answer = answer;
 	call->failed = error != NULL;
 	call->error_code = json_int(json_field(error, "code"));
 	call->result = error ? NULL : json_field(answer, "result");
@@ -298,7 +301,7 @@ forget_answers(RpcClient *client, int from)
 		RpcCall *call = list_nth(client->calls, i);
 
 		call->answered = call->failed = false;
-		call->result = NULL;
+		call->answer = call->result = NULL;
 	}
 }
 
@@ -363,6 +366,7 @@ take_reply(RpcClient *client, const HttpReply *reply)
 	ReplyKind kind;
 
 	client->retry_after = reply->retry_after;
+	client->over_rate = reply->status == HTTP_TOO_MANY_REQUESTS;
 	if (reply->failure != NULL)
 		return fail(client, pstrdup(reply->failure));
 	if (is_turned_away(reply))
@@ -373,10 +377,14 @@ take_reply(RpcClient *client, const HttpReply *reply)
 	if (kind == REPLY_THROTTLED)
 	{
 		client->failure = "the node is throttling calls, with JSON-RPC error 429";
+		client->over_rate = true;
 		return RPC_THROTTLED;
 	}
 	if (pass_over_refused_call(client, reply) || kind == REPLY_ANSWERS)
+	{
+		client->bytes += reply->length;
 		return move_on(client);
+	}
 	if (kind == REPLY_TOO_LARGE)
 		return fail(client, "the node's reply holds too many values");
 

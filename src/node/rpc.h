@@ -19,6 +19,7 @@ typedef struct RpcCall
 	bool answered;
 	bool failed;
 	int error_code;
+	const Json *answer; /* all of it */
 	const Json *result; /* NULL if it was null, or the call failed */
 } RpcCall;
 
@@ -35,6 +36,8 @@ typedef struct RpcClient
 
 	/* The batch under way, in the caller's memory context. */
 	List *calls;
+	size_t most_bytes; /* in all its replies; 0 allows the most in each */
+	size_t bytes;
 	int limit_before;
 	bool one_by_one;
 	int resumes; /* in a row */
@@ -43,6 +46,7 @@ typedef struct RpcClient
 
 	const char *failure; /* why the batch failed. Never repeats the node's own words. */
 	long retry_after;
+	bool over_rate; /* it said 429, which is never about what was asked */
 } RpcClient;
 
 typedef enum RpcProgress

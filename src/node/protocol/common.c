@@ -21,6 +21,17 @@ hash_from_string(const char *hash)
 				: (BlockHash){NULL, NULL};
 }
 
+bool
+read_unix_time(const Json *value, TimestampTz *time)
+{
+	int64 seconds = json_count(value);
+
+	if (seconds < 0 || seconds >= LAST_UNIX_TIME)
+		return false;
+	*time = time_t_to_timestamptz(seconds);
+	return true;
+}
+
 /* NULL unless these make a header. One whose parent is all zeros has none. */
 Header *
 header_from_parts(const Inquiry *inquiry, int64 height, const char *hash,
@@ -29,7 +40,6 @@ header_from_parts(const Inquiry *inquiry, int64 height, const char *hash,
 	bool has_parent = inquiry->check_parents && height > 0;
 	Header *header = header_make(height, hash_from_string(hash),
 								 hash_from_string(has_parent ? parent : NULL));
-	int64 seconds = json_count(unix_time);
 
 	/* A chain may begin at 0 or at 1. */
 	if (height < 0 || hash_or_absent(header->hash).key == NULL ||
@@ -37,9 +47,7 @@ header_from_parts(const Inquiry *inquiry, int64 height, const char *hash,
 		(has_parent && parent == NULL && height > 1))
 		return NULL;
 
-	header->has_time = seconds >= 0 && seconds < LAST_UNIX_TIME;
-	if (header->has_time)
-		header->time = time_t_to_timestamptz(seconds);
+	header->has_time = read_unix_time(unix_time, &header->time);
 	return header;
 }
 

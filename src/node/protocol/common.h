@@ -7,6 +7,7 @@
 
 #include "node/protocol.h"
 
+extern bool read_unix_time(const Json *value, TimestampTz *time);
 extern Header *header_from_parts(const Inquiry *inquiry, int64 height, const char *hash,
 								 const char *parent, const Json *unix_time);
 extern Header *hex_header(const Inquiry *inquiry, const Json *height, const Json *hash,
