@@ -6,7 +6,7 @@ SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
 # A folder calls only those before it, which scripts/check-layers enforces.
-C_LAYERS = base abi catalog verdict image read state retract lineage api node follow worker
+C_LAYERS = base abi catalog verdict image read state retract lineage api node follow events worker
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
@@ -16,8 +16,9 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix guard/,preflight guards layouts ddl) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets missing repair settle cuts move breaks) \
+	$(addprefix events/,placing feeds progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
-	$(addprefix health/,following sources upkeep lineage tables health) \
+	$(addprefix health/,following events sources upkeep lineage tables health) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)

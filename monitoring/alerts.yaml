@@ -69,7 +69,7 @@ groups:
 
       # A chain shows only its first state, so another can hide any of these.
       - alert: ReorgLoaderStalled
-        expr: reorg_health_problems{problem=~"loader_stalled|table_stalled"} > 0
+        expr: reorg_health_problems{problem=~"loader_stalled|table_stalled|events_failing|no_worker_slot"} > 0
         for: 5m
         labels: {severity: critical}
         annotations:

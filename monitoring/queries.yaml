@@ -85,6 +85,20 @@ reorg_endpoint:
     - failing: {usage: GAUGE, description: 1 if it has an error or lags}
     - poll_age_seconds: {usage: GAUGE, description: Time since it last gave its head}
 
+reorg_events:
+  query: |
+    SELECT chain, tbl::text AS table, position, behind AS behind_blocks, blocks_per_second,
+           extract(epoch FROM eta) AS eta_seconds, undecoded AS undecoded_rows
+    FROM reorg_event_tables
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - table: {usage: LABEL, description: The event table}
+    - position: {usage: GAUGE, description: The next height that it will load}
+    - behind_blocks: {usage: GAUGE, description: Blocks that it has not loaded}
+    - blocks_per_second: {usage: GAUGE, description: Its speed over its newest batches}
+    - eta_seconds: {usage: GAUGE, description: Time left at that speed}
+    - undecoded_rows: {usage: GAUGE, description: Rows with an argument that could not be decoded}
+
 reorg_health:
   query: |
     SELECT DISTINCT chain, subject, problem, state, 1 AS problems FROM reorg_health()

@@ -138,6 +138,19 @@ CREATE OR REPLACE VIEW reorg_guard.endpoint_state AS
            w.node_height, w.last_poll, CASE e.name WHEN 'main' THEN 0 ELSE e.id END AS preference
     FROM reorg_guard.endpoint e, reorg_guard.worker_state(e.id) w;
 
+-- The highest head that a quorum has reached, and when the chain's nodes last answered.
+CREATE OR REPLACE FUNCTION reorg_guard.heard(chain_id bigint, OUT node_height bigint,
+    OUT last_poll timestamptz)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (array_agg(e.node_height ORDER BY e.trouble IS NOT DISTINCT FROM 'failing',
+                                             e.node_height DESC))[least(f.quorum, count(*))],
+           max(e.last_poll)
+    FROM reorg_guard.follower f JOIN reorg_guard.endpoint_state e USING (chain_id)
+    WHERE f.chain_id = $1 AND e.last_poll IS NOT NULL
+      AND e.trouble IS DISTINCT FROM 'other_network'
+    GROUP BY f.quorum
+$$;
+
 CREATE OR REPLACE VIEW @extschema@.reorg_endpoints AS
     SELECT c.name AS chain, e.name AS endpoint, e.node_height,
            CASE WHEN e.trouble IS NOT NULL THEN e.trouble IN ('behind', 'history')

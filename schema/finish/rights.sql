@@ -9,7 +9,8 @@ DECLARE
         reorg_dismiss, reorg_restore, reorg_guard_table, reorg_track_headers,
         reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view, reorg_confirm,
         reorg_evict, reorg_repairable, reorg_clear, reorg_add_cut, reorg_alter_cut,
-        reorg_drop_cut, reorg_settle, reorg_move_guard, reorg_alter_loader}';
+        reorg_drop_cut, reorg_settle, reorg_move_guard, reorg_alter_loader, reorg_load_events,
+        reorg_stop_events}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,
@@ -68,7 +69,8 @@ DECLARE
         number_types, find_column, height_column, placement, row_digest, block_digest,
         content_sql, place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics,
         table_metrics, wrap, report_lags, job_name, require_cron, hash_at, cut_height, within_cut,
-        cut_shows, cut_checked_heights, cut_hashes, follower_error, heard}';
+        cut_shows, cut_checked_heights, cut_hashes, follower_error, heard, blocks_per_second,
+        undecoded_rows, report_events}';
     statement text;
     member pg_class;
 BEGIN

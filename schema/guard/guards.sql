@@ -269,6 +269,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     DELETE FROM reorg_guard.undo WHERE guard_id = $1;
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
+    DELETE FROM reorg_guard.feed WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
 $$;
 

@@ -16,19 +16,6 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     HAVING count(*) FILTER (WHERE e.last_error IS NULL) < f.quorum
 $$;
 
--- The highest head that a quorum has reached, and when the chain's nodes last answered.
-CREATE OR REPLACE FUNCTION reorg_guard.heard(chain_id bigint, OUT node_height bigint,
-    OUT last_poll timestamptz)
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT (array_agg(e.node_height ORDER BY e.trouble IS NOT DISTINCT FROM 'failing',
-                                             e.node_height DESC))[least(f.quorum, count(*))],
-           max(e.last_poll)
-    FROM reorg_guard.follower f JOIN reorg_guard.endpoint_state e USING (chain_id)
-    WHERE f.chain_id = $1 AND e.last_poll IS NOT NULL
-      AND e.trouble IS DISTINCT FROM 'other_network'
-    GROUP BY f.quorum
-$$;
-
 CREATE OR REPLACE FUNCTION reorg_guard.follower_trouble(c reorg_guard.chain) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN reorg_guard.worker_is_absent()

@@ -12,6 +12,7 @@ BEGIN
     RETURN QUERY SELECT * FROM reorg_guard.worker_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.following_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.header_problems(c);
+    RETURN QUERY SELECT * FROM reorg_guard.event_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.loader_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.pace_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.job_problems(c);

@@ -76,6 +76,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
             ('reorg_endpoint_poll_age_seconds', extract(epoch FROM clock_timestamp() - last_poll))
         ) m (name, value)
         UNION ALL
+        SELECT m.name, jsonb_build_object('chain', chain, 'table', tbl::text), m.value
+        FROM @extschema@.reorg_event_tables, LATERAL (VALUES
+            ('reorg_events_position', position::numeric), ('reorg_events_behind_blocks', behind),
+            ('reorg_events_blocks_per_second', blocks_per_second::numeric),
+            ('reorg_events_eta_seconds', extract(epoch FROM eta)),
+            ('reorg_events_undecoded_rows', undecoded)) m (name, value)
+        UNION ALL
         SELECT 'reorg_health_problems', jsonb_build_object(
                    'chain', chain, 'subject', subject, 'problem', problem, 'state', state), 1
         FROM @extschema@.reorg_health() GROUP BY chain, subject, problem, state) metrics
@@ -115,6 +122,20 @@ EXCEPTION WHEN OTHERS THEN
     RETURN NEXT format('The lag table cannot be made: %s.', SQLERRM);
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.report_events(chain text) RETURNS SETOF text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    shape constant text := '%-30s %10s %10s %10s %10s';
+BEGIN
+    IF EXISTS (SELECT FROM @extschema@.reorg_event_tables e WHERE e.chain = $1) THEN
+        RETURN QUERY VALUES (''),
+            (format(shape, 'events', 'position', 'behind', 'blocks/s', 'time left'));
+        RETURN QUERY SELECT format(shape, tbl, position, behind,
+                                   round(blocks_per_second::numeric, 1), eta)
+                     FROM @extschema@.reorg_event_tables e WHERE e.chain = $1 ORDER BY tbl::text;
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_report(chain text) RETURNS SETOF text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
@@ -144,6 +165,7 @@ BEGIN
         (format(counts_shape, 'table', 'held', 'orphaned', 'corrected', 'discarded'));
     RETURN QUERY SELECT format(counts_shape, tbl, held, orphaned, corrected, discarded)
                  FROM @extschema@.reorg_row_counts(chain);
+    RETURN QUERY SELECT * FROM reorg_guard.report_events(chain);
 
     RETURN NEXT '';
     RETURN QUERY SELECT reorg_guard.wrap('advice',

@@ -106,7 +106,7 @@ DECLARE
     tip bigint := reorg_guard.tip_height(chain_id);
     g reorg_guard.guard;
 BEGIN
-    PERFORM reorg_guard.expire_walks(c, tip);
+    PERFORM reorg_guard.expire_walks(c, tip), reorg_guard.drop_idle_loaders(c.id);
     FOR g IN SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active LOOP
         -- It can have been dropped while the event triggers were off.
         IF NOT EXISTS (SELECT FROM pg_class WHERE oid = g.tbl) THEN

@@ -283,7 +283,8 @@ poll_interval(const Scout *scout)
 										: follower->settings->poll_ms;
 }
 
-static void
+/* True if it recorded anything. */
+static bool
 take_answer(Scout *scout)
 {
 	Step step = {scout, scout->follower, scout->follower->settings};
@@ -317,11 +318,14 @@ take_answer(Scout *scout)
 		rest(scout, scout->poll_began, poll_interval(scout));
 	}
 	transaction_commit();
+	return step.made_progress;
 }
 
-static void
+static bool
 step(Scout *scout)
 {
+	bool made_progress = false;
+
 	if (scout->step != STEP_IDLE)
 	{
 		RpcProgress progress = node_poll(&scout->node);
@@ -331,11 +335,12 @@ step(Scout *scout)
 		else if (progress == RPC_THROTTLED)
 			pause_step(scout);
 		else if (progress == RPC_DONE)
-			take_answer(scout);
+			made_progress = take_answer(scout);
 	}
 	if (scout->step == STEP_IDLE && GetCurrentTimestamp() >= scout->next_poll)
 		begin_or_resume(scout);
 	save_trouble(scout);
+	return made_progress;
 }
 
 static TimestampTz
@@ -349,9 +354,12 @@ next_poll_of(const Follower *follower, TimestampTz next)
 	return next;
 }
 
-/* Called outside a transaction. Returns when the next poll is due. */
+/*
+ * Called outside a transaction. Returns when the next poll is due. "on_progress" hears of a
+ * chain once its new headers are committed.
+ */
 TimestampTz
-followers_work(void)
+followers_work(void (*on_progress)(int64 chain_id))
 {
 	MemoryContext caller = CurrentMemoryContext;
 	TimestampTz next =
@@ -365,7 +373,8 @@ followers_work(void)
 		foreach (inner, ((Follower *) lfirst(outer))->scouts)
 		{
 			stepping = lfirst(inner);
-			step(stepping);
+			if (step(stepping))
+				on_progress(stepping->follower->settings->chain_id);
 			MemoryContextSwitchTo(caller);
 		}
 		next = next_poll_of(lfirst(outer), next);

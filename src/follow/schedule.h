@@ -8,7 +8,7 @@
 #include "datatype/timestamp.h"
 
 extern void followers_reload(void);
-extern TimestampTz followers_work(void);
+extern TimestampTz followers_work(void (*on_progress)(int64 chain_id));
 extern bool followers_abandon_step(const ErrorData *error);
 
 #endif

@@ -25,26 +25,11 @@
 #include "base/version.h"
 #include "catalog/worker_state.h"
 #include "worker/main.h"
+#include "worker/process.h"
 
 #define RESTART_SECONDS 2
 #define CHECK_INTERVAL_MS 5
 #define CHECKS_BETWEEN_SIGNALS 20
-
-static BackgroundWorker
-describe_worker(const char *name, const char *function, int restart_seconds)
-{
-	BackgroundWorker worker = {
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = restart_seconds,
-	};
-
-	strlcpy(worker.bgw_name, name, sizeof(worker.bgw_name));
-	strlcpy(worker.bgw_type, name, sizeof(worker.bgw_type));
-	strlcpy(worker.bgw_library_name, "reorg_guard", sizeof(worker.bgw_library_name));
-	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
-	return worker;
-}
 
 static void
 pause_briefly(void)

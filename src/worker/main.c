@@ -11,15 +11,14 @@
 #include "catalog/pg_database.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "storage/lock.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
+#include "worker/event_workers.h"
 
 #include "base/version.h"
 #include "catalog/pulse.h"
@@ -28,6 +27,7 @@
 #include "node/http.h"
 #include "worker/main.h"
 #include "worker/maintain.h"
+#include "worker/process.h"
 #include "worker/raise_cuts.h"
 
 /* DROP DATABASE waits five seconds for us to notice it. */
@@ -50,21 +50,6 @@ worker_define_settings(void)
 							"Time between the worker's passes when no reorg wakes it.",
 							NULL, &worker_naptime, DEFAULT_NAPTIME_MS, MIN_NAPTIME_MS,
 							INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
-}
-
-static void
-configure_session(void)
-{
-	static const char *const settings[][2] = {
-		{"search_path", "pg_catalog, pg_temp"},
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"lock_timeout", "1s"},
-		{"application_name", "reorg_guard"},
-	};
-
-	for (size_t i = 0; i < lengthof(settings); i++)
-		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
 }
 
 static void
@@ -121,7 +106,7 @@ work_between_steps(void)
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(caller);
 	pulse_beat(WHOLE_DATABASE);
-	followers_work();
+	followers_work(wake_event_worker);
 	(void) raise_cuts();
 	begin_transaction();
 }
@@ -155,6 +140,7 @@ run_pass(MemoryContext context)
 	if (!must_wait_for_update())
 	{
 		followers_reload();
+		start_event_workers();
 		note_upkeep("worker");
 		cuts_may_have_changed();
 		maintain(work_between_steps);
@@ -176,42 +162,29 @@ work(MemoryContext context)
 	TimestampTz next_poll;
 	TimestampTz next_look;
 
-	CHECK_FOR_INTERRUPTS();
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
-	}
+	handle_signals();
 	exit_if_unwanted();
 	pulse_beat(WHOLE_DATABASE);
 
-	pass_is_owed |= worker_was_woken();
+	pass_is_owed |= worker_was_woken() | event_worker_is_due();
 	if (GetCurrentTimestamp() >= next_pass())
 		run_pass(context);
-	next_poll = followers_work();
+	next_poll = followers_work(wake_event_worker);
 	next_look = raise_cuts();
 
 	pgstat_report_activity(STATE_IDLE, NULL);
 	pgstat_report_stat(false);
-	http_wait(Min(LONGEST_SLEEP_MS,
-				  TimestampDifferenceMilliseconds(
-					  GetCurrentTimestamp(), Min(Min(next_poll, next_look), next_pass()))));
+	(void) http_wait(
+		Min(LONGEST_SLEEP_MS,
+			TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+											Min(Min(next_poll, next_look), next_pass()))));
 }
 
 static void
 recover_from_error(MemoryContext context)
 {
-	ErrorData *error;
+	ErrorData *error = roll_back_error(context, !worker_must_stop());
 
-	HOLD_INTERRUPTS();
-	MemoryContextSwitchTo(context);
-	error = CopyErrorData();
-	if (!worker_must_stop())
-		EmitErrorReport();
-	AbortOutOfAnyTransaction();
-	FlushErrorState();
-	RESUME_INTERRUPTS();
-	MemoryContextSwitchTo(context);
 	if (!followers_abandon_step(error) && !worker_must_stop())
 	{
 		worker_note_error(error->message);
@@ -228,14 +201,7 @@ reorg_guard_worker_main(Datum database)
 	if (!worker_claim(DatumGetObjectId(database)))
 		proc_exit(0);
 
-	pqsignal(SIGTERM, die);
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	BackgroundWorkerUnblockSignals();
-
-	/* A worker that fails to connect is not restarted, so wait out a slow copy of the
-	 * database. */
-	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
+	connect_worker(DatumGetObjectId(database));
 	pulse_require();
 	pulse_beat(WHOLE_DATABASE);
 	worker_set_phase(WORKER_STARTING);

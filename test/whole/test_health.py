@@ -65,7 +65,8 @@ CASES = [
      "INSERT INTO blocks VALUES (6, 'a6', 'a5'), (7, 'a7', 'a6')"),
 ]
 ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", "worker_stopped",
-             "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked"}
+             "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
+             "events_failing", "no_worker_slot"}
 ENDPOINT_TROUBLES = {"broken_link", "other_branch", "other_network"}
 
 
@@ -102,7 +103,7 @@ def test_every_problem_is_tested_and_documented():
                                                    ROOT / "schema/guard/damage.sql"])
     codes = set(re.findall(r"'([a-z]+(?:_[a-z]+)+)'", source)) - ENDPOINT_TROUBLES
     codes = {code for code in codes if not code.startswith(("pg_", "reorg_guard", "reorg_track"))
-             and not re.search(r"_(column|value|blocks|name|maintain)$", code)}
+             and not re.search(r"_(column|value|blocks|name|maintain|processes)$", code)}
     assert codes == {case[0] for case in CASES} | ELSEWHERE
     manual = (ROOT / "docs/on-call.md").read_text()
     assert [code for code in codes if f"`{code}`" not in manual] == []

@@ -1,0 +1,179 @@
+
+-- Event tables: starting and stopping them. src/events/api.c reads the arguments.
+
+CREATE OR REPLACE FUNCTION reorg_guard.find_feed(tbl regclass) RETURNS reorg_guard.feed
+LANGUAGE sql STABLE AS $$
+    SELECT f.* FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
+    WHERE g.tbl = $1 AND g.active
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.feed_of(tbl regclass) RETURNS reorg_guard.feed
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    f reorg_guard.feed := reorg_guard.find_feed(tbl);
+BEGIN
+    IF f.guard_id IS NULL THEN
+        RAISE undefined_object USING MESSAGE = format('%s is not an event table', tbl),
+            HINT = 'reorg_event_tables lists those that reorg_load_events() has made.';
+    END IF;
+    RETURN f;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.check_resumable(tbl regclass, caller regrole) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF (reorg_guard.find_feed(tbl)).stopped IS NOT TRUE THEN
+        RAISE duplicate_table USING MESSAGE = format('relation %s already exists', tbl),
+            HINT = 'reorg_load_events() creates its table. Choose another name, or drop this one.';
+    ELSIF NOT pg_has_role(caller, (SELECT relowner FROM pg_class WHERE oid = tbl), 'USAGE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', tbl),
+            HINT = 'Run this as the table''s owner, or as a member of that role.';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.resume_feed(tbl regclass, was reorg_guard.feed,
+    wanted reorg_guard.feed)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF (was.chain_id, was.event, was.addresses, was.matching, was.factory_id, was.factory_column,
+        was.binary_hashes, was.loader, was.start_height)
+       IS DISTINCT FROM
+       (wanted.chain_id, wanted.event, wanted.addresses, wanted.matching, wanted.factory_id,
+        wanted.factory_column, wanted.binary_hashes, wanted.loader,
+        coalesce(wanted.start_height, was.start_height)) THEN
+        RAISE duplicate_table USING
+            MESSAGE = format('event table %s already exists, with other settings', tbl),
+            HINT = 'Repeat the call that made it to go on loading. Or drop it first.';
+    END IF;
+    UPDATE reorg_guard.feed SET stopped = false
+    WHERE (chain_id, guard_id) = (was.chain_id, was.guard_id);
+    PERFORM reorg_guard.lock_loader(reorg_guard.chain_name(was.chain_id), l.name),
+            reorg_guard.leave_stopped_behind(l.id)
+    FROM reorg_guard.loader_of(was.guard_id) l;
+END $$;
+
+-- A loader that exists is shared, unless a program of the user's has been moving it.
+CREATE OR REPLACE FUNCTION reorg_guard.claim_loader(chain text, f reorg_guard.feed) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    l reorg_guard.loader;
+BEGIN
+    PERFORM reorg_guard.check_name(f.loader, 'loader'), reorg_guard.drop_idle_loaders(f.chain_id);
+    PERFORM @extschema@.reorg_add_loader(chain, f.loader, coalesce(f.start_height, 0))
+    WHERE NOT EXISTS (SELECT FROM reorg_guard.loader
+                      WHERE (chain_id, name) = (f.chain_id, f.loader));
+    l.id := reorg_guard.lock_loader(chain, f.loader);
+    l := o FROM reorg_guard.loader o WHERE o.id = l.id;
+    IF NOT l.loads_events AND reorg_guard.has_loaded(l.id) THEN
+        RAISE object_in_use USING
+            MESSAGE = format('loader "%s" is run by another program', f.loader),
+            HINT = 'Choose another name with loader => ''...''.';
+    END IF;
+    UPDATE reorg_guard.loader SET loads_events = true WHERE id = l.id;
+END $$;
+
+-- Children count from where their factory does. Any other table begins at the head, if known.
+CREATE OR REPLACE FUNCTION reorg_guard.default_start(f reorg_guard.feed, factory reorg_guard.feed)
+RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN factory.guard_id IS NOT NULL THEN factory.start_height
+                WHEN tip >= 0 THEN greatest(
+                    tip, (reorg_guard.heard(f.chain_id)).node_height,
+                    (SELECT position FROM reorg_guard.loader_position
+                     WHERE (chain_id, name) = (f.chain_id, f.loader)
+                       AND reorg_guard.has_loaded(id))) END
+    FROM reorg_guard.tip_height(f.chain_id) tip
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.add_feed(tbl regclass, chain text, event text,
+    addresses text[], start_height bigint, matching jsonb, factory regclass, factory_column text,
+    loader text, binary_hashes boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    f reorg_guard.feed;
+    maker reorg_guard.feed;
+    was reorg_guard.feed;
+BEGIN
+    f.chain_id := reorg_guard.lock_chain(chain);
+    PERFORM reorg_guard.checked_height(coalesce(start_height, 0), 'start_height');
+    IF NOT EXISTS (SELECT FROM reorg_guard.follower o
+                   WHERE o.chain_id = f.chain_id AND o.protocol = 'evm') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('chain "%s" is not followed with protocol ''evm''', chain),
+            HINT = format('Call reorg_follow(%L, ''http://...'') first.', chain);
+    END IF;
+    IF factory IS NOT NULL THEN
+        maker := reorg_guard.feed_of(factory);
+        PERFORM reorg_guard.check_value(factory, 'factory',
+                                        maker.chain_id = f.chain_id AND NOT maker.stopped,
+                                        'an event table of this chain that is not stopped');
+    END IF;
+
+    SELECT event, start_height, matching, maker.guard_id, factory_column, binary_hashes, false,
+           ARRAY(SELECT DISTINCT lower(a COLLATE "C") FROM unnest(addresses) a ORDER BY 1),
+           coalesce(loader, maker.loader, relname)
+    INTO f.event, f.start_height, f.matching, f.factory_id, f.factory_column, f.binary_hashes,
+         f.stopped, f.addresses, f.loader
+    FROM pg_class WHERE oid = tbl;
+
+    was := reorg_guard.find_feed(tbl);
+    IF was.guard_id IS NOT NULL THEN
+        PERFORM reorg_guard.resume_feed(tbl, was, f);
+    ELSE
+        PERFORM reorg_guard.claim_loader(chain, f);
+        start_height := coalesce(start_height, reorg_guard.default_start(f, maker));
+
+        PERFORM reorg_guard.guard_table(tbl, chain, 'block_number', 'block_hash', NULL, NULL,
+                                        f.loader, false, NULL);
+        f.guard_id := (reorg_guard.guard_of(tbl, chain)).id;
+
+        -- It is to be loaded anew, so it lacks nothing that an earlier table of its name had.
+        DELETE FROM reorg_guard.hole h WHERE h.guard_id = f.guard_id;
+
+        f.start_height := NULL;
+        INSERT INTO reorg_guard.feed VALUES (f.*);
+        PERFORM reorg_guard.leave_stopped_behind((reorg_guard.loader_of(f.guard_id)).id);
+        PERFORM reorg_guard.start_feed(f.chain_id, f.guard_id, start_height)
+        WHERE start_height IS NOT NULL;
+    END IF;
+
+    PERFORM reorg_guard.wake_worker();
+    IF (reorg_guard.worker_state(0)).pid IS NULL THEN
+        RAISE NOTICE USING MESSAGE = 'no worker runs in this database, so nothing is loaded yet',
+            HINT = 'SELECT reorg_start_worker();';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_load_events(tbl text, chain text, event text,
+    addresses text[] DEFAULT NULL, start_height bigint DEFAULT NULL, matching jsonb DEFAULT NULL,
+    factory regclass DEFAULT NULL, factory_column name DEFAULT NULL, loader text DEFAULT NULL,
+    binary_hashes boolean DEFAULT false)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION @extschema@.reorg_load_events IS
+    'create a table for a contract event, guard it, and have the worker keep it loaded';
+
+CREATE OR REPLACE FUNCTION reorg_guard.stop_events(tbl regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    chain text := reorg_guard.chain_name((reorg_guard.feed_of(tbl)).chain_id);
+    f reorg_guard.feed;
+    loader_id bigint;
+BEGIN
+    PERFORM reorg_guard.lock_chain(chain);
+    f := reorg_guard.feed_of(tbl);
+    loader_id := reorg_guard.lock_loader(chain, (reorg_guard.loader_of(f.guard_id)).name);
+    PERFORM reorg_guard.fail('2BP01', format('cannot stop %s while it is the factory of %s',
+                                             $1, g.tbl),
+                             format('Call reorg_stop_events(%L) first.', g.tbl))
+    FROM reorg_guard.feed child JOIN reorg_guard.guard g ON g.id = child.guard_id
+    WHERE child.factory_id = f.guard_id AND NOT child.stopped;
+
+    UPDATE reorg_guard.feed SET stopped = true, last_error = NULL, problem_at = NULL
+    WHERE (chain_id, guard_id) = (f.chain_id, f.guard_id);
+    PERFORM reorg_guard.leave_stopped_behind(loader_id), reorg_guard.wake_worker();
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_stop_events(tbl regclass) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_stop_events IS
+    'stop loading an event table; it stays, and stays guarded';

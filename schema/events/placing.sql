@@ -1,0 +1,116 @@
+
+-- Which loader an event table belongs to.
+--
+-- A loader's tables all stand at its position. So a table that starts lower than that, or
+-- is stopped while the others go on, has a loader of its own until it can join them.
+-- The callers hold the chain's lock.
+
+CREATE OR REPLACE FUNCTION reorg_guard.loader_of(guard_id bigint)
+RETURNS reorg_guard.loader_position LANGUAGE sql STABLE AS $$
+    SELECT l.* FROM reorg_guard.guard g JOIN reorg_guard.loader_position l ON l.id = g.loader_id
+    WHERE g.id = $1
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.has_loaded(loader_id bigint) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM reorg_guard.batch WHERE loader_id = $1 AND NOT undone)
+$$;
+
+-- The table has all its rows from the one height up to, and not including, the other.
+CREATE OR REPLACE FUNCTION reorg_guard.give_own_loader(f reorg_guard.feed, first_height bigint,
+    next_height bigint)
+RETURNS void LANGUAGE sql AS $$
+    WITH own AS (
+        INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
+                                        loads_events)
+        VALUES (f.chain_id, format('events %s', f.guard_id), $2, $2, $3, true) RETURNING id)
+    UPDATE reorg_guard.guard SET loader_id = (SELECT id FROM own) WHERE id = f.guard_id
+$$;
+
+-- A table that is stopped must not stay with a loader that moves.
+CREATE OR REPLACE FUNCTION reorg_guard.leave_stopped_behind(loader_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.give_own_loader(f, l.first_height, l.position)
+    FROM reorg_guard.feed f, reorg_guard.loader_of(f.guard_id) l
+    WHERE f.stopped AND l.id = $1 AND EXISTS (
+        SELECT FROM reorg_guard.feed o JOIN reorg_guard.guard g ON g.id = o.guard_id
+        WHERE g.loader_id = $1 AND NOT o.stopped);
+END $$;
+
+-- A loader that has loaded nothing can begin wherever its tables do.
+CREATE OR REPLACE FUNCTION reorg_guard.move_start(loader_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    lowest bigint := min(f.start_height) FROM reorg_guard.feed f
+                     JOIN reorg_guard.guard g ON g.id = f.guard_id WHERE g.loader_id = $1;
+BEGIN
+    UPDATE reorg_guard.loader
+    SET start_height = lowest, base_height = lowest,
+        first_height = CASE WHEN first_height < start_height THEN least(first_height, lowest)
+                            ELSE lowest END
+    WHERE id = $1;
+    UPDATE reorg_guard.guard g SET undo_height = lowest
+    WHERE g.loader_id = $1 AND g.active AND g.kind = 's';
+END $$;
+
+-- The empty table, which is with the loader that it asked for, begins at this height.
+CREATE OR REPLACE FUNCTION reorg_guard.start_feed(chain_id bigint, guard_id bigint, height bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    f reorg_guard.feed;
+    l reorg_guard.loader_position;
+BEGIN
+    PERFORM reorg_guard.lock_loader(reorg_guard.chain_name($1), (reorg_guard.loader_of($2)).name);
+    UPDATE reorg_guard.feed o SET start_height = height
+    WHERE (o.chain_id, o.guard_id) = ($1, $2) AND o.start_height IS NULL RETURNING * INTO f;
+    l := reorg_guard.loader_of(f.guard_id);
+
+    IF l.id IS NULL THEN
+        RETURN;
+    ELSIF NOT reorg_guard.has_loaded(l.id) AND l.position = l.start_height THEN
+        PERFORM reorg_guard.move_start(l.id);
+    ELSIF height < l.position THEN
+        PERFORM reorg_guard.give_own_loader(f, height, height);
+    END IF;
+END $$;
+
+-- Nothing happens unless the table has come as far as the loader that it asked for.
+CREATE OR REPLACE FUNCTION reorg_guard.join_loader(chain_id bigint, guard_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    chain text := reorg_guard.chain_name(chain_id);
+    own reorg_guard.loader_position;
+    wanted reorg_guard.loader_position;
+BEGIN
+    PERFORM reorg_guard.lock_chain(chain);
+    PERFORM reorg_guard.lock_loader(chain, l.name)
+    FROM (SELECT name FROM reorg_guard.loader o WHERE o.chain_id = $1 ORDER BY name) l;
+    own := reorg_guard.loader_of(guard_id);
+    wanted := l FROM reorg_guard.feed f
+              JOIN reorg_guard.loader_position l ON (l.chain_id, l.name) = (f.chain_id, f.loader)
+              WHERE (f.chain_id, f.guard_id) = ($1, $2) AND NOT f.stopped;
+    IF (own.id <> wanted.id AND own.position >= wanted.position) IS NOT TRUE THEN
+        RETURN;
+    END IF;
+
+    PERFORM @extschema@.reorg_rewind(chain, own.name, wanted.position)
+    WHERE own.position > wanted.position;
+    IF (reorg_guard.loader_of(guard_id)).position = wanted.position THEN
+        UPDATE reorg_guard.guard SET loader_id = wanted.id WHERE id = $2;
+        UPDATE reorg_guard.loader SET start_height = least(start_height, own.start_height),
+                                      first_height = least(first_height, own.first_height)
+        WHERE id = wanted.id;
+        PERFORM reorg_guard.leave_stopped_behind(wanted.id), reorg_guard.drop_idle_loaders($1);
+    END IF;
+END $$;
+
+-- An event loader goes with its last table.
+CREATE OR REPLACE FUNCTION reorg_guard.drop_idle_loaders(chain_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM @extschema@.reorg_drop_loader(reorg_guard.chain_name($1), l.name)
+    FROM reorg_guard.loader l
+    WHERE l.chain_id = $1 AND l.loads_events
+      AND NOT EXISTS (SELECT FROM reorg_guard.guard g WHERE g.loader_id = l.id AND g.active);
+END $$;

@@ -1,0 +1,166 @@
+/*
+ * api.c
+ *	  reorg_load_events(): check what is asked for, and create the table as the caller.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/varlena.h"
+
+#include "base/gate.h"
+#include "base/query.h"
+#include "base/values.h"
+#include "events/columns.h"
+#include "events/filter.h"
+
+enum
+{
+	ARG_TBL,
+	ARG_CHAIN,
+	ARG_EVENT,
+	ARG_ADDRESSES,
+	ARG_START_HEIGHT,
+	ARG_MATCHING,
+	ARG_FACTORY,
+	ARG_FACTORY_COLUMN,
+	ARG_LOADER,
+	ARG_BINARY_HASHES
+};
+
+static SqlArg
+passed_arg(FunctionCallInfo fcinfo, int arg, Oid type)
+{
+	return (SqlArg){type, PG_GETARG_DATUM(arg), PG_ARGISNULL(arg)};
+}
+
+static char *
+text_arg(FunctionCallInfo fcinfo, int arg, const char *what)
+{
+	require_arg(fcinfo, arg, what);
+	return text_to_cstring(PG_GETARG_TEXT_PP(arg));
+}
+
+static List *
+addresses_arg(FunctionCallInfo fcinfo)
+{
+	List *addresses = NIL;
+	ArrayIterator elements;
+	Datum value;
+	bool isnull = false;
+
+	if (PG_ARGISNULL(ARG_ADDRESSES))
+		return NIL;
+	elements = array_create_iterator(PG_GETARG_ARRAYTYPE_P(ARG_ADDRESSES), 0, NULL);
+	while (array_iterate(elements, &value, &isnull) && !isnull)
+		addresses = lappend(addresses, TextDatumGetCString(value));
+	if (isnull || addresses == NIL)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("addresses %s", isnull ? "holds a NULL" : "is empty"),
+				 errhint("List the contracts, or leave it out to load those of any.")));
+	return addresses;
+}
+
+/* The column of the factory's table that has the children. NULL if there is no factory. */
+static char *
+factory_column_arg(FunctionCallInfo fcinfo)
+{
+	char *named = PG_ARGISNULL(ARG_FACTORY_COLUMN)
+					  ? NULL
+					  : NameStr(*PG_GETARG_NAME(ARG_FACTORY_COLUMN));
+	const AbiEvent *event;
+	List *columns;
+	List *fitting = NIL;
+	StringInfoData choices;
+	ListCell *cell;
+
+	if (PG_ARGISNULL(ARG_FACTORY) ? named != NULL : !PG_ARGISNULL(ARG_ADDRESSES))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg(named && PG_ARGISNULL(ARG_FACTORY)
+								   ? "factory_column is given, and no factory"
+								   : "both addresses and a factory are given"),
+						errhint("Give either addresses, or a factory and its column.")));
+	if (PG_ARGISNULL(ARG_FACTORY))
+		return NULL;
+
+	event = abi_parse_event(private_string("SELECT (reorg_guard.feed_of($1)).event",
+										   SQL_ARGS(oid_arg(PG_GETARG_OID(ARG_FACTORY)))));
+	require_reader(PG_GETARG_OID(ARG_FACTORY), InvalidOid);
+	columns = argument_columns(event);
+	initStringInfo(&choices);
+	foreach (cell, event->fields)
+		if (((AbiField *) lfirst(cell))->type->kind == ABI_ADDRESS)
+		{
+			fitting = lappend(fitting, list_nth(columns, foreach_current_index(cell)));
+			appendStringInfo(&choices, "'%s', ", (char *) llast(fitting));
+		}
+
+	if (named == NULL && list_length(fitting) == 1)
+		return linitial(fitting);
+	if (named == NULL ||
+		(column_place(fitting, named) < 0 && strcmp(named, "address") != 0))
+		ereport(
+			ERROR,
+			(errcode(named ? ERRCODE_UNDEFINED_COLUMN : ERRCODE_AMBIGUOUS_COLUMN),
+			 named ? errmsg("the factory has no column \"%s\" of addresses", named)
+				   : errmsg("cannot tell which of the factory's columns has its children"),
+			 errhint("Pass factory_column, as one of %s'address'.", choices.data)));
+	return named;
+}
+
+/* The table of that name, if it was stopped and can go on. Otherwise a new one. */
+static Oid
+table_to_load(FunctionCallInfo fcinfo, Columns columns)
+{
+	RangeVar *name = makeRangeVarFromNameList(
+		textToQualifiedNameList(cstring_to_text(text_arg(fcinfo, ARG_TBL, "tbl"))));
+	Oid schema = RangeVarGetCreationNamespace(name);
+	Oid relid = get_relname_relid(name->relname, schema);
+	char *table = quote_qualified_identifier(get_namespace_name(schema), name->relname);
+
+	if (OidIsValid(relid))
+	{
+		private_run("SELECT reorg_guard.check_resumable($1, $2)",
+					SQL_ARGS(oid_arg(relid), oid_arg(GetUserId())), NULL, NULL);
+		return relid;
+	}
+	query_run(create_table_sql(table, columns), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+
+	/* It makes the count in reorg_event_tables cheap. */
+	query_run(
+		psprintf("CREATE INDEX ON %s (block_number) WHERE undecoded IS NOT NULL", table),
+		NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+	return get_relname_relid(name->relname, schema);
+}
+
+SQL_FUNCTION(reorg_load_events);
+
+Datum
+reorg_load_events(PG_FUNCTION_ARGS)
+{
+	char *chain = name_arg(fcinfo, ARG_CHAIN, "chain");
+	AbiEvent *event = abi_parse_event(text_arg(fcinfo, ARG_EVENT, "event"));
+	char *factory_column = factory_column_arg(fcinfo);
+	Oid relid;
+
+	require_arg(fcinfo, ARG_BINARY_HASHES, "binary_hashes");
+	(void) filter_compile(event, addresses_arg(fcinfo),
+						  PG_ARGISNULL(ARG_MATCHING) ? NULL
+													 : PG_GETARG_JSONB_P(ARG_MATCHING));
+	relid = table_to_load(fcinfo, event_columns(event, PG_GETARG_BOOL(ARG_BINARY_HASHES)));
+
+	private_run("SELECT reorg_guard.add_feed($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+				SQL_ARGS(oid_arg(relid), string_arg(chain),
+						 string_arg(abi_event_declaration(event)),
+						 passed_arg(fcinfo, ARG_ADDRESSES, TEXTARRAYOID),
+						 passed_arg(fcinfo, ARG_START_HEIGHT, INT8OID),
+						 passed_arg(fcinfo, ARG_MATCHING, JSONBOID),
+						 passed_arg(fcinfo, ARG_FACTORY, REGCLASSOID),
+						 string_arg(factory_column),
+						 passed_arg(fcinfo, ARG_LOADER, TEXTOID),
+						 passed_arg(fcinfo, ARG_BINARY_HASHES, BOOLOID)),
+				NULL, NULL);
+	PG_RETURN_OID(relid);
+}

@@ -1,0 +1,221 @@
+/*
+ * lane.c
+ *	  One named loader that the worker runs: where it is, and how far it may go.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+
+#include "base/query.h"
+#include "base/transaction.h"
+#include "catalog/event.h"
+#include "events/factory.h"
+#include "events/lane.h"
+
+static Feed *
+feed_of_guard(List *feeds, int64 guard_id)
+{
+	ListCell *cell;
+
+	foreach (cell, feeds)
+		if (((Feed *) lfirst(cell))->table.guard_id == guard_id)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* NULL if the loader has no event table that runs. */
+Lane *
+lane_create(Loading *loading, const Loader *loader)
+{
+	Lane *lane = palloc0(sizeof(Lane));
+	ListCell *cell;
+
+	*lane = (Lane){loading,
+				   loader->id,
+				   pstrdup(loader->name),
+				   .position = NO_HEIGHT,
+				   .reorg_id = NO_REORG,
+				   .span = span_begin(),
+				   .error_height = NO_HEIGHT};
+	foreach (cell, loading->feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		if (feed->table.loader_id != loader->id)
+			continue;
+		feed->inner_factory = feed_of_guard(lane->feeds, feed->factory.guard_id);
+		lane->has_inner_factory |= feed->inner_factory != NULL;
+		lane->feeds = lappend(lane->feeds, feed);
+
+		/* Any text will do for one that an earlier worker left. */
+		if (feed->had_error)
+			strlcpy(lane->error, "?", sizeof(lane->error));
+	}
+	return lane->feeds != NIL ? lane : NULL;
+}
+
+/* Drop whatever was fetched from this height up. */
+void
+lane_restart(Lane *lane, int64 cursor)
+{
+	ListCell *cell;
+
+	foreach (cell, lane->pieces)
+		piece_free(lfirst(cell));
+	list_free(lane->pieces);
+	lane->pieces = NIL;
+	lane->cursor = cursor;
+	foreach (cell, lane->feeds)
+		forget_children(lfirst(cell), cursor);
+}
+
+/* The chain is stale once it has lasted for the grace. */
+void
+lane_set_error(Lane *lane, const char *error, int64 grace_ms)
+{
+	int length = pg_mbcliplen(error, (int) strlen(error), LANE_ERROR_BYTES - 1);
+
+	lane->error_height = lane->cursor;
+	if (strncmp(lane->error, error, length) == 0 && lane->error[length] == '\0')
+		return;
+	strlcpy(lane->error, error, length + 1);
+	lane->error_grace_ms = grace_ms;
+	lane->error_is_unsaved = true;
+}
+
+/* Called outside a transaction. Only a change is written and logged. */
+void
+lane_save_error(Lane *lane)
+{
+	const char *error = lane->error[0] != '\0' ? lane->error : NULL;
+
+	if (!lane->error_is_unsaved)
+		return;
+	transaction_begin("loading events");
+	private_run("SELECT reorg_guard.note_feed_error($1, $2, $3, $4)",
+				SQL_ARGS(int64_arg(lane->loading->chain_id), int64_arg(lane->loader_id),
+						 string_arg(error), int64_arg(lane->error_grace_ms)),
+				NULL, NULL);
+	transaction_commit();
+	lane->error_is_unsaved = false;
+	if (error != NULL)
+		ereport(LOG, (errmsg("loading events for loader \"%s\": %s", lane->loader, error)));
+}
+
+static void
+clear_error(Lane *lane)
+{
+	lane_set_error(lane, "", 0);
+	lane->rest.failures = 0;
+}
+
+/* It is written, or has nothing to write. */
+void
+lane_pass_first_piece(Lane *lane)
+{
+	Piece *piece = linitial(lane->pieces);
+	ListCell *cell;
+
+	lane->cursor = piece->to + 1;
+	foreach (cell, lane->feeds)
+		if (((Feed *) lfirst(cell))->inner_factory != NULL)
+			((Feed *) lfirst(cell))->children_below = lane->cursor;
+	if (piece_blocks(piece) > 0 && lane->cursor > lane->error_height)
+		clear_error(lane);
+	lane->pieces = list_delete_first(lane->pieces);
+	piece_free(piece);
+}
+
+static const Loader *
+loader_with_id(List *loaders, int64 id)
+{
+	ListCell *cell;
+
+	foreach (cell, loaders)
+		if (((Loader *) lfirst(cell))->id == id)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The loader that a table which catches up on its own is to join, if that one runs. */
+static const Loader *
+loader_to_join(const Lane *lane, List *loaders)
+{
+	const Feed *feed = linitial(lane->feeds);
+	ListCell *cell;
+
+	foreach (cell, lane->loading->lanes)
+	{
+		const Lane *other = lfirst(cell);
+
+		if (other != lane && strcmp(other->loader, feed->wanted_loader) == 0)
+			return loader_with_id(loaders, other->loader_id);
+	}
+	return NULL;
+}
+
+bool
+lane_can_join(const Lane *lane, List *loaders)
+{
+	const Loader *wanted = loader_to_join(lane, loaders);
+
+	return wanted != NULL && lane->position >= wanted->position;
+}
+
+/* It goes no further than its factories, nor than the loader that it is to join. */
+static void
+find_limit(Lane *lane, const Chain *chain, List *loaders)
+{
+	const Loader *wanted = loader_to_join(lane, loaders);
+	ListCell *cell;
+
+	lane->limit = Min(tip_height(chain), wanted ? wanted->position - 1 : MAX_HEIGHT);
+	foreach (cell, lane->feeds)
+	{
+		Feed *feed = lfirst(cell);
+		const Loader *factory = loader_with_id(loaders, feed->factory.loader_id);
+
+		if (feed->start_height == NO_HEIGHT)
+			lane->limit = NO_HEIGHT;
+		if (feed->factory_column == NULL)
+			continue;
+		if (factory == NULL)
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("the factory of %s was dropped or unguarded",
+								   qualified_name(feed->table.relid))));
+		if (feed->inner_factory == NULL)
+			lane->limit = Min(lane->limit, factory->position - 1);
+		read_children(feed, factory->position);
+	}
+}
+
+/* False if a reorg or a rewind has made what was fetched useless. */
+bool
+lane_survey(Lane *lane, const Chain *chain, List *loaders)
+{
+	const Loader *loader = loader_with_id(loaders, lane->loader_id);
+	int64 fork = lowest_fork_since(chain, &lane->reorg_id);
+	int64 fetched = lane->pieces ? ((Piece *) llast(lane->pieces))->to : lane->cursor - 1;
+	bool is_unmoved;
+	ListCell *cell;
+
+	if (loader == NULL)
+		elog(ERROR, "loader \"%s\" is gone", lane->loader);
+	is_unmoved = loader->position == lane->position && fork >= fetched;
+	if (!is_unmoved)
+	{
+		lane->position = loader->position;
+		lane->advanced_at = GetCurrentTimestamp();
+		lane->error_height = NO_HEIGHT;
+		lane->rest = (Rest){0};
+		lane_restart(lane, loader->position);
+	}
+	if (fork < MAX_HEIGHT)
+		foreach (cell, lane->feeds)
+			forget_children(lfirst(cell), fork + 1);
+
+	find_limit(lane, chain, loaders);
+	if (lane->cursor > lane->limit && lane->error[0] != '\0')
+		clear_error(lane);
+	return is_unmoved;
+}

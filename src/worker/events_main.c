@@ -1,0 +1,91 @@
+/*
+ * events_main.c
+ *	  The main loop of the process that loads one chain's events.
+ *
+ * It is apart from the main worker, so that neither a long backfill nor a slow trigger
+ * delays a header. It ends with that worker, or when there is nothing left to load. A
+ * twin that overlaps with it for a moment is harmless: reorg_advance() lets one through.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/ipc.h"
+#include "storage/latch.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "catalog/worker_state.h"
+#include "events/loading.h"
+#include "node/http.h"
+#include "worker/event_workers.h"
+#include "worker/process.h"
+
+static bool
+is_wanted(const EventWorkerTask *task)
+{
+	WorkerPhase phase;
+
+	return worker_pid(MyDatabaseId, &phase) == task->main_worker;
+}
+
+/* A reply comes in many parts, and only its end is a reason to look at the database. */
+static void
+wait_until(TimestampTz due)
+{
+	pgstat_report_activity(STATE_IDLE, NULL);
+	pgstat_report_stat(false);
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		http_progress();
+	} while (!http_wait(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), due)) &&
+			 GetCurrentTimestamp() < due);
+}
+
+static void
+work(const EventWorkerTask *task)
+{
+	TimestampTz due;
+
+	handle_signals();
+	due = loading_work(task->chain_id);
+	if (due == DT_NOEND)
+		proc_exit(0);
+	wait_until(due);
+}
+
+void
+reorg_guard_events_main(Datum database)
+{
+	MemoryContext context;
+	EventWorkerTask task;
+
+	memcpy(&task, MyBgworkerEntry->bgw_extra, sizeof(task));
+	connect_worker(DatumGetObjectId(database));
+	configure_session();
+
+	context = AllocSetContextCreate(TopMemoryContext, "reorg_guard worker",
+									ALLOCSET_DEFAULT_SIZES);
+	while (is_wanted(&task))
+	{
+		MemoryContextSwitchTo(context);
+		PG_TRY();
+		{
+			work(&task);
+		}
+		PG_CATCH();
+		{
+			ErrorData *error = roll_back_error(context, false);
+
+			/* The main worker starts another. */
+			if (!loading_abandon_step(error))
+				ereport(FATAL, (errcode(error->sqlerrcode),
+								errmsg("could not load events: %s", error->message)));
+		}
+		PG_END_TRY();
+		MemoryContextSwitchTo(TopMemoryContext);
+		MemoryContextReset(context);
+	}
+	proc_exit(0);
+}
