@@ -1,0 +1,79 @@
+"""Contracts that come from another event table."""
+
+import pytest
+
+from events.loading import assert_equals_node, follow, load, rows, wait_for_error, wait_until_level
+from support.database import fails_with, wait_until
+from support.mock_logs import CREATED, FACTORY, address, created, transfer
+
+
+def of_child(number, value=1):
+    return transfer(value, contract=address(number))
+
+
+def since(births):
+    return lambda height, log: births.get(int(log.address, 16), 2**62) <= height
+
+
+def load_both(db, how):
+    with db.transaction():
+        load(db, "pairs", CREATED, addresses=[FACTORY])
+        if how == "together":
+            load(db, factory="pairs", factory_column="pair", start_height=None)
+    if how != "together":
+        wait_until(lambda: db.value("SELECT position > 1000 FROM reorg_event_tables"))
+        load(db, factory="pairs", factory_column="pair",
+             loader="own" if how == "own loader" else None)
+
+
+@pytest.mark.parametrize("how", ["together", "later", "own loader"])
+def test_child_counts_from_its_own_block(db, node, how):
+    node.emit(99, of_child(1))
+    node.emit(100, of_child(1), created(1), of_child(1), created(3, factory=address(99)))
+    node.emit(101, of_child(1), of_child(2), of_child(3))
+    node.emit(995, created(2), of_child(2), of_child(1))
+    follow(db, node)
+    load_both(db, how)
+    assert_equals_node(db, node, keep=since({1: 100, 2: 995}))
+    assert all("address" in call["params"][0] for call in node.calls("eth_getLogs"))
+
+    # The branch that takes the creation away has the same logs of that contract.
+    node.blocks = node.blocks[:991]
+    for _ in range(12):
+        node.mine_with(of_child(1), of_child(2), branch="b")
+    assert_equals_node(db, node, keep=since({1: 100}))
+    node.mine_with(created(2), of_child(2), branch="b")
+    assert_equals_node(db, node, keep=since({1: 100, 2: 1003}))
+
+
+def test_children_of_children(db, node):
+    node.emit(200, of_child(2), created(2, factory=address(1)), created(1), of_child(1))
+    follow(db, node)
+    with db.transaction():
+        load(db, "makers", CREATED, addresses=[FACTORY])
+        load(db, "pairs", CREATED, factory="makers", factory_column="pair")
+        load(db, factory="pairs", factory_column="pair")
+    assert_equals_node(db, node, keep=since({2: 200}))
+
+
+def test_100_000_children(db, node):
+    for height in range(100):
+        node.emit(height, *map(created, range(1000 * height + 1, 1000 * height + 1001)))
+    node.emit(50, of_child(1), of_child(51_000), of_child(51_001))
+    node.emit(999, of_child(100_000), of_child(100_001))
+    follow(db, node)
+    load_both(db, "together")
+    wait_until_level(db, node)
+    db("SELECT reorg_stop_worker(); SELECT reorg_start_worker()")
+    node.mine_with(of_child(77_777), of_child(200_000))
+    wait_until_level(db, node)
+    assert [row[0] for row in rows(db)] == [50, 50, 999, 1001]
+
+
+def test_factory_that_is_stopped_or_dropped(db, node):
+    follow(db, node)
+    load_both(db, "together")
+    with fails_with("2BP01"):
+        db("SELECT reorg_stop_events('pairs')")
+    db("DROP TABLE pairs CASCADE")
+    wait_for_error(db, "factory")
