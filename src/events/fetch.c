@@ -135,7 +135,7 @@ stop_at_first_piece(Lane *lane, const char *why, bool was_answered)
 	int64 patience = lane->loading->settings->patience_ms;
 
 	piece->refused_by = 0;
-	back_off(&lane->rest, 0);
+	rest_longer(&lane->rest, 0);
 	if (lane->rest.failures <= QUIET_FAILURES)
 		return;
 	depart(lane, lane->source_place, !lane->other_way);
@@ -185,7 +185,7 @@ fail_piece(Lane *lane, Piece *piece, const char *why, bool was_answered)
 		return;
 	}
 	if (!was_answered)
-		back_off(&source->rest, piece->client->retry_after);
+		rest_longer(&source->rest, piece->client->retry_after);
 
 	/* The range shrinks before the batch does, which would part logs from the node's
 	 * height. */
@@ -247,7 +247,7 @@ poll_piece(Lane *lane, int place)
 	if (progress == RPC_THROTTLED && piece->client->over_rate &&
 		piece->client->retry_after <= 1)
 	{
-		back_off(&piece->source->rest, piece->client->retry_after);
+		rest_longer(&piece->source->rest, piece->client->retry_after);
 		piece->is_paused = true;
 	}
 	else if (progress == RPC_DONE)

@@ -273,7 +273,7 @@ loading_abandon_step(const ErrorData *error)
 	if (blocks <= 1 || may_pass)
 	{
 		may_pass |= ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
-		back_off(&lane->rest, 0);
+		rest_longer(&lane->rest, 0);
 		lane_set_error(lane, text, may_pass ? loading->settings->patience_ms : 0);
 		lane->is_broken = !is_writing;
 	}

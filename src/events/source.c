@@ -106,7 +106,7 @@ source_take_back(Source *source, RpcClient *client)
 
 /* Requests that fail together count once. */
 void
-back_off(Rest *rest, long retry_after)
+rest_longer(Rest *rest, long retry_after)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	int64 delay = Min(SHORTEST_BACK_OFF_MS << rest->failures, LONGEST_BACK_OFF_MS);

@@ -31,7 +31,7 @@ extern int64 sources_height(List *sources);
 extern Source *source_with_height(List *sources, int place, int64 height, uint32 excluded);
 extern RpcClient *source_lend_client(Source *source);
 extern void source_take_back(Source *source, RpcClient *client);
-extern void back_off(Rest *rest, long retry_after);
+extern void rest_longer(Rest *rest, long retry_after);
 extern bool is_resting(const Rest *rest);
 
 #endif

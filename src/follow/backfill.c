@@ -230,7 +230,7 @@ take_history(Step *step)
 	if (child->parent_height != NO_HEIGHT)
 		return ask_heights(step, STEP_HISTORY_PARENT, child->parent_height,
 						   child->parent_height);
-	return ask_by_hash(step, STEP_HISTORY_PARENT, child->parent)
+	return ask_for_hash(step, STEP_HISTORY_PARENT, child->parent)
 			   ? STEP_ASKED
 			   : take_break(step, scout->walk_failure.text);
 }

@@ -348,7 +348,7 @@ take_lacking_parent(Step *step)
 	if (scout->node.inquiry.from_height != NO_HEIGHT)
 	{
 		scout->walk_failure = walk_failure(step, root);
-		if (ask_by_hash(step, STEP_DOWN, root->parent))
+		if (ask_for_hash(step, STEP_DOWN, root->parent))
 			return STEP_ASKED;
 	}
 	return step->settings->genesis_key ? ask_heights(step, STEP_GAP_GENESIS, 0, 0)

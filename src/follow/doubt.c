@@ -92,7 +92,7 @@ take_agreeing_head(Step *step, bool is_canonical)
 		return ask_heights(step, STEP_CHECK_GENESIS, 0, 0);
 	if (is_canonical && scout->node.protocol->tells_off_chain &&
 		scout->status.syncing == SYNCING_NO &&
-		ask_by_hash(step, STEP_OUR_TIP, step->tip->hash))
+		ask_for_hash(step, STEP_OUR_TIP, step->tip->hash))
 		return STEP_ASKED;
 	return wait_for_lagging_node(step);
 }
@@ -175,7 +175,7 @@ take_block_at_our_tip(Step *step)
 	}
 
 	if (head->height < step->tip->height && may_be_stuck(step))
-		return ask_by_hash(step, STEP_OUR_TIP, step->tip->hash)
+		return ask_for_hash(step, STEP_OUR_TIP, step->tip->hash)
 				   ? STEP_ASKED
 				   : wait_for_sight_of_tip(step);
 	return take_denial(step);

@@ -60,7 +60,7 @@ ask_heights(Step *step, FollowStep purpose, int64 from, int64 to)
 
 /* False if the protocol cannot. */
 bool
-ask_by_hash(Step *step, FollowStep purpose, BlockHash hash)
+ask_for_hash(Step *step, FollowStep purpose, BlockHash hash)
 {
 	if (step->scout->node.protocol->by_hash == NULL || hash.key == NULL)
 		return false;

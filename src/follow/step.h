@@ -30,7 +30,7 @@ extern Trouble trouble_of(TroubleKind kind, const char *text);
 extern const char *answer_failure(const Scout *scout);
 extern Header *answered_header(const Scout *scout);
 extern StepResult ask_heights(Step *step, FollowStep purpose, int64 from, int64 to);
-extern bool ask_by_hash(Step *step, FollowStep purpose, BlockHash hash);
+extern bool ask_for_hash(Step *step, FollowStep purpose, BlockHash hash);
 extern bool lock_unmoved(Step *step);
 extern bool same_block(const Header *one, const Header *other);
 extern bool is_parent_of(const Header *parent, const Header *child);
