@@ -6,9 +6,10 @@
 
 #include "catalog/heap.h"
 #include "catalog/pg_type.h"
-#include "events/columns.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
+
+#include "events/columns.h"
 
 #define UNDECODED "undecoded"
 

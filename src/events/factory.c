@@ -7,12 +7,12 @@
  */
 #include "postgres.h"
 
-#include "events/factory.h"
 #include "utils/memutils.h"
 
 #include "base/hash_key.h"
 #include "base/identity.h"
 #include "base/query.h"
+#include "events/factory.h"
 
 static void
 add_child(Feed *feed, Datum address, Oid type, int64 height)

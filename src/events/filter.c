@@ -4,11 +4,11 @@
  */
 #include "postgres.h"
 
-#include "events/columns.h"
-#include "events/filter.h"
 #include "utils/builtins.h"
 
 #include "base/hash_key.h"
+#include "events/columns.h"
+#include "events/filter.h"
 
 /* geth's limit for addresses, and for the values of one topic. */
 #define MOST_IN_A_CALL 1000

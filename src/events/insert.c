@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "events/insert.h"
 #include "executor/spi.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
@@ -14,6 +13,7 @@
 #include "base/as_owner.h"
 #include "base/identity.h"
 #include "base/query.h"
+#include "events/insert.h"
 
 /* One statement takes at most this much, so that its arrays stay small. */
 #define MOST_ROWS 1000

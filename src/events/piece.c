@@ -8,10 +8,10 @@
  */
 #include "postgres.h"
 
-#include "events/piece.h"
 #include "utils/memutils.h"
 
 #include "events/factory.h"
+#include "events/piece.h"
 #include "node/protocol/common.h"
 
 /* More addresses than this take fewer bytes to sift here than to send. */

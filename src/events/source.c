@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "events/source.h"
 #include "utils/timestamp.h"
 
 #include "catalog/worker_state.h"
+#include "events/source.h"
 
 #define SHORTEST_BACK_OFF_MS 100
 #define LONGEST_BACK_OFF_MS 5000

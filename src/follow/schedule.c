@@ -7,11 +7,11 @@
  */
 #include "postgres.h"
 
-#include "base/transaction.h"
 #include "pgstat.h"
 #include "utils/memutils.h"
 
 #include "base/query.h"
+#include "base/transaction.h"
 #include "base/version.h"
 #include "catalog/pulse.h"
 #include "follow/backfill.h"

@@ -9,6 +9,7 @@
 #include "postmaster/interrupt.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
+
 #include "worker/process.h"
 
 BackgroundWorker

@@ -105,7 +105,8 @@ class MockLogs(MockEvm):
                 raise LookupError(-32602)
             query = query | {"address": set(query["address"])}
         if "blockHash" not in query:
-            blocks = self.canonical_with_logs(int(query["fromBlock"], 16), int(query["toBlock"], 16))
+            low, high = int(query["fromBlock"], 16), int(query["toBlock"], 16)
+            blocks = self.canonical_with_logs(low, high)
         elif not (blocks := list(filter(None, [self.find(query["blockHash"][2:])]))):
             raise LookupError(-32000)
         return [self.as_json(block, index, log) for block in blocks
