@@ -123,3 +123,18 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WHERE h.chain_id = $1 AND h.status = 'c' AND h.height >= $2
     ORDER BY h.height LIMIT 1
 $$;
+
+-- For if_not_exists: what is there must be what was asked for.
+CREATE OR REPLACE FUNCTION reorg_guard.require_same(what text, existing jsonb, wanted jsonb,
+    hint text)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    different text := string_agg(key, ', ' ORDER BY key) FROM jsonb_each(wanted)
+                      WHERE value IS DISTINCT FROM existing -> key;
+BEGIN
+    IF different IS NOT NULL THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('%s already exists, with other settings: %s', what, different),
+            HINT = hint;
+    END IF;
+END $$;

@@ -85,11 +85,13 @@ BEGIN
     RETURN given;
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.height_names() RETURNS text[] LANGUAGE sql IMMUTABLE
+    RETURN '{block_number, blocknumber, block_height, block_num, height, number, slot}'::text[];
+
 CREATE OR REPLACE FUNCTION reorg_guard.height_column(tbl regclass, given name) RETURNS name
 LANGUAGE sql STABLE
-RETURN reorg_guard.find_column(tbl, 'height_column', given,
-    '{block_number, blocknumber, block_height, block_num, height, number, slot}',
-    reorg_guard.number_types(), true);
+RETURN reorg_guard.find_column(tbl, 'height_column', given, reorg_guard.height_names(),
+                               reorg_guard.number_types(), true);
 
 -- Outside a table of headers, a bare "hash" is the transaction's.
 CREATE OR REPLACE FUNCTION reorg_guard.hash_column(tbl regclass, given name, of_headers boolean)
@@ -223,3 +225,23 @@ BEGIN
               WHERE (namesake.conname, namesake.connamespace) = (k.conname, k.connamespace)
                 AND namesake.contype <> 'f' AND c.relowner <> owner));
 END $$;
+
+-- Unique keys under which an orphan can collide with its replacement. A key is
+-- safe if it includes the block's hash, or a value made up for each row.
+CREATE OR REPLACE FUNCTION reorg_guard.risky_keys(tbl regclass, height_column text,
+    hash_column text)
+RETURNS TABLE (index regclass, within_height boolean, columns text)
+LANGUAGE sql STABLE AS $$
+    SELECT i.indexrelid, coalesce(bool_or(a.attname = height_column), false),
+           string_agg(pg_get_indexdef(i.indexrelid, k.place, true), ', ' ORDER BY k.place)
+    FROM reorg_guard.members(tbl) m
+    JOIN pg_index i ON i.indrelid = m AND (i.indisunique OR i.indisexclusion)
+    CROSS JOIN generate_series(1, i.indnkeyatts) k (place)
+    LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[k.place - 1])
+    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = i.indexrelid)
+    GROUP BY i.indexrelid
+    HAVING bool_or(a.attname = hash_column OR a.attidentity <> '' OR pg_get_expr(d.adbin, d.adrelid)
+                   ~ '^(\w+\.)?(nextval|gen_random_uuid|uuid_generate_v[14]|uuidv[47])\(')
+           IS NOT TRUE
+$$;

@@ -21,7 +21,7 @@ END $$;
 CREATE OR REPLACE FUNCTION @extschema@.reorg_add_chain(chain text, lag int DEFAULT 0,
     retraction text DEFAULT 'immediate', fork_choice text DEFAULT 'latest',
     max_depth int DEFAULT -1, release_on text DEFAULT 'lag', keep_blocks bigint DEFAULT 1000000,
-    stale_after interval DEFAULT '2 hours')
+    stale_after interval DEFAULT '2 hours', if_not_exists boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     settings reorg_guard.chain;
@@ -37,7 +37,12 @@ BEGIN
     VALUES (chain, lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after,
             true)
     ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
+    IF NOT FOUND AND if_not_exists THEN
+        PERFORM reorg_guard.require_same(format('chain "%s"', chain), to_jsonb(c),
+                                         jsonb_strip_nulls(to_jsonb(settings)),
+                                         'Change its settings with reorg_alter_chain().')
+        FROM reorg_guard.chain c WHERE c.name = $1;
+    ELSIF NOT FOUND THEN
         RAISE duplicate_object USING MESSAGE = format('chain "%s" already exists', chain),
             HINT = 'Change its settings with reorg_alter_chain().';
     END IF;

@@ -49,7 +49,8 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.max_endpoints() RETURNS int LANGUAGE sql IMMUTABLE RETURN 16;
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_endpoint(chain text, endpoint text, url text,
-    http_headers text[], cookie_file text, ca_file text, timeout interval, batch_size int)
+    http_headers text[], cookie_file text, ca_file text, timeout interval, batch_size int,
+    if_not_exists boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -68,7 +69,15 @@ BEGIN
     VALUES (followed, endpoint, url, coalesce(http_headers, '{}'), cookie_file, ca_file, timeout,
             batch_size)
     ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
+    IF NOT FOUND AND if_not_exists THEN
+        PERFORM reorg_guard.require_same(format('endpoint "%s"', endpoint), to_jsonb(e),
+            jsonb_build_object('url', url, 'http_headers', coalesce(http_headers, '{}'),
+                               'cookie_file', cookie_file, 'ca_file', ca_file, 'timeout', timeout,
+                               'batch_size', batch_size),
+            'Drop it first with reorg_drop_endpoint().')
+        FROM reorg_guard.endpoint e WHERE (e.chain_id, e.name) = (followed, endpoint);
+        RETURN;
+    ELSIF NOT FOUND THEN
         RAISE duplicate_object USING
             MESSAGE = format('endpoint "%s" already exists on chain "%s"', endpoint, chain),
             HINT = 'Drop it first with reorg_drop_endpoint(). reorg_follow() replaces "main".';
@@ -87,7 +96,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_add_endpoint(chain text, endpoint text, url text,
     http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
-    timeout interval DEFAULT NULL, batch_size int DEFAULT NULL)
+    timeout interval DEFAULT NULL, batch_size int DEFAULT NULL, if_not_exists boolean DEFAULT false)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_add_endpoint IS
     'give a followed chain another node, with its own credentials';

@@ -40,7 +40,7 @@ BEGIN
             use_finality, check_parents, coalesce(was.passed, '{}'), was.network, was.genesis_key);
     DELETE FROM reorg_guard.endpoint e WHERE e.chain_id = followed AND e.name = 'main';
     PERFORM reorg_guard.add_endpoint(chain, 'main', url, http_headers, cookie_file, ca_file, NULL,
-                                     NULL);
+                                     NULL, false);
 
     IF quorum < was.quorum THEN
         RAISE WARNING USING

@@ -69,7 +69,15 @@ BEGIN
            clock_timestamp()
     FROM (SELECT r, nextval('reorg_guard.hole_id_seq') FROM unnest(heights) r) added (r, n);
 
-    IF FOUND AND EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    -- A repair says for itself which tables it reloads.
+    PERFORM reorg_guard.add_holes(o, heights, reason) FROM reorg_guard.guard o
+    WHERE reason <> 'reloading' AND o.chain_id = g.chain_id AND o.active AND o.via_id = g.id;
+
+    IF EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
         IF reorg_guard.rows_can_fill(reason) AND g.loader_id IS NULL THEN
             heights := heights - reorg_guard.filled_heights(g, heights);
         END IF;

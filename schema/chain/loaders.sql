@@ -2,7 +2,7 @@
 -- Named loaders.
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_add_loader(chain text, loader text,
-    start_height bigint)
+    start_height bigint, if_not_exists boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owner_id bigint := reorg_guard.lock_chain(chain);
@@ -12,7 +12,12 @@ BEGIN
     INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height)
     VALUES (owner_id, loader, start_height, start_height, start_height)
     ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
+    IF NOT FOUND AND if_not_exists THEN
+        PERFORM reorg_guard.require_same(format('loader "%s"', loader), to_jsonb(l),
+                                         jsonb_build_object('start_height', $3),
+                                         'reorg_rewind() moves it back.')
+        FROM reorg_guard.loader l WHERE (l.chain_id, l.name) = (owner_id, loader);
+    ELSIF NOT FOUND THEN
         RAISE duplicate_object USING
             MESSAGE = format('loader "%s" already exists on chain "%s"', loader, chain),
             HINT = 'reorg_resume() gives its position, and reorg_rewind() moves it back.';

@@ -19,10 +19,12 @@ BEGIN
     RETURN f;
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.check_resumable(tbl regclass, caller regrole) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.check_resumable(tbl regclass, caller regrole,
+    if_not_exists boolean)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF (reorg_guard.find_feed(tbl)).stopped IS NOT TRUE THEN
+    IF (SELECT stopped OR if_not_exists FROM reorg_guard.find_feed(tbl)
+        WHERE guard_id IS NOT NULL) IS NOT TRUE THEN
         RAISE duplicate_table USING MESSAGE = format('relation %s already exists', tbl),
             HINT = 'reorg_load_events() creates its table. Choose another name, or drop this one.';
     ELSIF NOT pg_has_role(caller, (SELECT relowner FROM pg_class WHERE oid = tbl), 'USAGE') THEN
@@ -124,7 +126,7 @@ BEGIN
         start_height := coalesce(start_height, reorg_guard.default_start(f, maker));
 
         PERFORM reorg_guard.guard_table(tbl, chain, 'block_number', 'block_hash', NULL, NULL,
-                                        f.loader, false, NULL);
+                                        f.loader, false, NULL, NULL, false, NULL);
         f.guard_id := (reorg_guard.guard_of(tbl, chain)).id;
 
         -- It is to be loaded anew, so it lacks nothing that an earlier table of its name had.
@@ -147,7 +149,7 @@ END $$;
 CREATE OR REPLACE FUNCTION @extschema@.reorg_load_events(tbl text, chain text, event text,
     addresses text[] DEFAULT NULL, start_height bigint DEFAULT NULL, matching jsonb DEFAULT NULL,
     factory regclass DEFAULT NULL, factory_column name DEFAULT NULL, loader text DEFAULT NULL,
-    binary_hashes boolean DEFAULT false)
+    binary_hashes boolean DEFAULT false, if_not_exists boolean DEFAULT false)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_load_events IS
     'create a table for a contract event, guard it, and have the worker keep it loaded';

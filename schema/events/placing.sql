@@ -24,7 +24,8 @@ RETURNS void LANGUAGE sql AS $$
         INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
                                         loads_events)
         VALUES (f.chain_id, format('events %s', f.guard_id), $2, $2, $3, true) RETURNING id)
-    UPDATE reorg_guard.guard SET loader_id = (SELECT id FROM own) WHERE id = f.guard_id
+    UPDATE reorg_guard.guard SET loader_id = (SELECT id FROM own)
+    WHERE id IN (SELECT reorg_guard.with_descendants(f.guard_id))
 $$;
 
 -- A table that is stopped must not stay with a loader that moves.
@@ -97,7 +98,8 @@ BEGIN
     PERFORM @extschema@.reorg_rewind(chain, own.name, wanted.position)
     WHERE own.position > wanted.position;
     IF (reorg_guard.loader_of(guard_id)).position = wanted.position THEN
-        UPDATE reorg_guard.guard SET loader_id = wanted.id WHERE id = $2;
+        UPDATE reorg_guard.guard SET loader_id = wanted.id
+        WHERE id IN (SELECT reorg_guard.with_descendants($2));
         UPDATE reorg_guard.loader SET start_height = least(start_height, own.start_height),
                                       first_height = least(first_height, own.first_height)
         WHERE id = wanted.id;

@@ -14,7 +14,8 @@ DECLARE
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,
-        reorg_alter_follow, reorg_drop_endpoint, reorg_pass_gap, reorg_restart_chain}';
+        reorg_alter_follow, reorg_drop_endpoint, reorg_pass_gap, reorg_restart_chain,
+        reorg_overrule}';
     follow constant text[] := '{reorg_follow, reorg_unfollow, reorg_alter_follow,
         reorg_add_endpoint, reorg_drop_endpoint}';
 BEGIN
@@ -70,7 +71,7 @@ DECLARE
         content_sql, place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics,
         table_metrics, wrap, report_lags, job_name, require_cron, hash_at, cut_height, within_cut,
         cut_shows, cut_checked_heights, cut_hashes, follower_error, heard, blocks_per_second,
-        undecoded_rows, report_events}';
+        undecoded_rows, report_events, height_names}';
     statement text;
     member pg_class;
 BEGIN

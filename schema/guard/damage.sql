@@ -11,7 +11,10 @@ RETURNS text LANGUAGE sql STABLE AS $$
                   string_agg(format(', %s => %L', key, value), ''))
     FROM json_each_text(json_build_object(
         'loader', (SELECT name FROM reorg_guard.loader WHERE id = g.loader_id),
-        'height_column', g.height_column, 'hash_column', g.hash_column,
+        'height_column', (reorg_guard.named_columns(g))[1],
+        'hash_column', (reorg_guard.named_columns(g))[2], 'canonical_column', g.canonical_column,
+        'via', (SELECT p.tbl FROM reorg_guard.guard p WHERE p.id = g.via_id),
+        'via_column', g.via_column,
         'parent_column', g.parent_column, 'work_column', g.work_column,
         'time_column', g.time_column, 'chain_column', g.chain_column, 'chain_value', g.chain_value,
         'restore', nullif(g.restore, false), 'undo_blocks', g.undo_blocks,
@@ -45,6 +48,17 @@ BEGIN
         RETURN;
     END IF;
 
+    IF g.doubted IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM reorg_guard.doubt_damage(g);
+    END IF;
+    IF g.via_id IS NOT NULL AND (reorg_guard.find_via_key(g)).oid IS NULL THEN
+        RETURN QUERY
+            SELECT g.tbl::text, 'foreign_key_gone', NULL::timestamptz,
+                   format('The foreign key on %I by which %s reaches its block is gone, so its '
+                          'rows cannot be retracted. Add it again.', g.via_column, g.tbl),
+                   format(E'-- Only if the key is not coming back:\n'
+                           'SELECT reorg_unguard_table(%L);', g.tbl);
+    END IF;
     RETURN QUERY
         SELECT g.tbl::text, CASE WHEN view IS NULL THEN 'view_dropped' ELSE 'view_replaced' END,
                NULL::timestamptz,

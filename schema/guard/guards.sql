@@ -70,6 +70,9 @@ BEGIN
                 MESSAGE = format('%s is already guarded on chain "%s"', other.tbl,
                                  reorg_guard.chain_name(other.chain_id)),
                 HINT = format('To change how, call reorg_unguard_table(%L) first.', other.tbl);
+        ELSIF other.via_id IS NOT NULL AND g.via_id IS NOT NULL
+              AND (reorg_guard.root_of(other)).tbl = (reorg_guard.root_of(g)).tbl THEN
+            CONTINUE; -- Their roots keep the chains apart.
         ELSIF (other.chain_column = g.chain_column AND other.chain_value <> g.chain_value
                AND other.height_column = g.height_column) IS NOT TRUE THEN
             RAISE duplicate_object USING
@@ -84,8 +87,8 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.has_rows(g reorg_guard.guard, comparison text, height bigint)
 RETURNS boolean LANGUAGE sql
 RETURN reorg_guard.run_as_owner(g.tbl, format(
-    'SELECT FROM %s WHERE %s AND %3$I OPERATOR(pg_catalog.%s) %s ORDER BY %3$I LIMIT 1',
-    g.tbl, reorg_guard.chain_filter(g.id), g.height_column, comparison, height)) > 0;
+    'SELECT %s AND %2$I OPERATOR(pg_catalog.%s) %s ORDER BY %2$I LIMIT 1',
+    reorg_guard.rows_sql(g), g.height_column, comparison, height)) > 0;
 
 CREATE OR REPLACE FUNCTION reorg_guard.adopt_owned_rows(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -121,11 +124,13 @@ BEGIN
     RETURNING id, suspect_span INTO g.id, g.suspect_span;
     INSERT INTO reorg_guard.guard (id, chain_id, tbl, kind, loader_id, restore, view_name,
         height_column, hash_column, chain_column, chain_value, parent_column, work_column,
-        time_column, undo_height, undo_blocks, undo_batch, suspect_span)
+        time_column, undo_height, undo_blocks, undo_batch, suspect_span, canonical_column, via_id,
+        via_column, doubted)
     VALUES (coalesce(g.id, nextval('reorg_guard.guard_id_seq')), g.chain_id, g.tbl, g.kind,
         g.loader_id, g.restore, g.view_name, g.height_column, g.hash_column, g.chain_column,
         g.chain_value, g.parent_column, g.work_column, g.time_column, g.undo_height,
-        g.undo_blocks, g.undo_batch, coalesce(g.suspect_span, 0))
+        g.undo_blocks, g.undo_batch, coalesce(g.suspect_span, 0), g.canonical_column, g.via_id,
+        g.via_column, g.doubted)
     RETURNING * INTO g;
 
     -- A reorg whose snapshot lacks this guard must fail.
@@ -133,11 +138,27 @@ BEGIN
     RETURN g;
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.install_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.guard_settings(g reorg_guard.guard) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_object_agg(key, value)
+           || jsonb_build_object('loader', g.loader_id, 'via', g.via_id)
+    FROM jsonb_each(to_jsonb(g))
+    WHERE key ~ '_column$' OR key IN ('kind', 'restore', 'chain_value', 'view_name', 'undo_blocks')
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.install_guard(g reorg_guard.guard, if_not_exists boolean)
+RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
 DECLARE
+    existing reorg_guard.guard := o FROM reorg_guard.guard o
+                                  WHERE (o.tbl, o.chain_id) = (g.tbl, g.chain_id) AND o.active;
     finding @extschema@.reorg_finding;
 BEGIN
+    IF if_not_exists AND existing.id IS NOT NULL THEN
+        PERFORM reorg_guard.require_same(format('the guard of %s', g.tbl),
+            reorg_guard.guard_settings(existing), reorg_guard.guard_settings(g),
+            format('To change how, call reorg_unguard_table(%L) first.', g.tbl));
+        RETURN existing;
+    END IF;
     PERFORM reorg_guard.check_sharing(g);
     IF reorg_guard.needs_retraction(g)
        AND (SELECT retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id) THEN
@@ -170,15 +191,26 @@ END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
     hash_column name, chain_column name, chain_value text, loader text, restore boolean,
-    view_name name)
+    view_name name, via regclass, if_not_exists boolean, via_column name)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'r', loader, view_name);
 BEGIN
     g.restore := restore;
-    g.height_column := reorg_guard.height_column(tbl, height_column);
+    IF via IS NOT NULL THEN
+        PERFORM reorg_guard.check_value(
+            via, 'via', num_nonnulls(height_column, hash_column, chain_column, chain_value) = 0,
+            'given without height_column, hash_column and chain_column, which are its parent''s');
+        RETURN (reorg_guard.install_guard(reorg_guard.with_via(g, via, via_column),
+                                          if_not_exists)).view;
+    END IF;
+
+    PERFORM reorg_guard.check_value(via_column, 'via_column', false, 'given with via')
+    WHERE via_column IS NOT NULL;
+    g.height_column := reorg_guard.checked_height_column(tbl, height_column, chain);
     g.hash_column := reorg_guard.hash_column(tbl, hash_column, reorg_guard.looks_like_headers(tbl));
-    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value));
+    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
+                                   if_not_exists);
     IF g.hash_column IS NULL AND loader IS NULL THEN
         RAISE NOTICE USING
             MESSAGE = format('%s has no block hash, so it is retracted by height', tbl),
@@ -190,14 +222,16 @@ END $$;
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_table(tbl regclass, chain text,
     height_column name DEFAULT NULL, hash_column name DEFAULT NULL, chain_column name DEFAULT NULL,
     chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT false,
-    view_name name DEFAULT NULL)
+    view_name name DEFAULT NULL, via regclass DEFAULT NULL, if_not_exists boolean DEFAULT false,
+    via_column name DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_table IS
     'guard an append-only table, and return its view of released rows';
 
 CREATE OR REPLACE FUNCTION reorg_guard.track_headers(tbl regclass, chain text, height_column name,
     hash_column name, parent_column name, work_column name, time_column name, chain_column name,
-    chain_value text, loader text, restore boolean, view_name name)
+    chain_value text, loader text, restore boolean, view_name name, canonical_column name,
+    check_parents boolean, if_not_exists boolean)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'h', loader, view_name);
@@ -205,14 +239,20 @@ BEGIN
     g.restore := restore;
     g.height_column := reorg_guard.height_column(tbl, height_column);
     g.hash_column := reorg_guard.hash_column(tbl, hash_column, true);
-    g.parent_column := reorg_guard.find_column(tbl, 'parent_column', parent_column,
-                                               reorg_guard.parent_names(),
-                                               reorg_guard.hash_types());
+    PERFORM reorg_guard.require(check_parents, 'check_parents');
+    IF check_parents THEN
+        g.parent_column := reorg_guard.find_column(
+            tbl, 'parent_column', parent_column, reorg_guard.parent_names(),
+            reorg_guard.hash_types());
+    END IF;
+    g.canonical_column := reorg_guard.find_column(tbl, 'canonical_column', canonical_column, '{}',
+                                                  '{boolean}');
     g.work_column := reorg_guard.find_column(tbl, 'work_column', work_column, '{}',
                                              reorg_guard.number_types());
     g.time_column := reorg_guard.time_column(tbl, time_column);
-    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value));
-    IF g.parent_column IS NULL THEN
+    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
+                                   if_not_exists);
+    IF g.parent_column IS NULL AND check_parents THEN
         RAISE NOTICE USING
             MESSAGE = format('%s has no parent hash, so its blocks are checkpoints', tbl),
             HINT = 'A reorg is then seen only when a height is loaded again; '
@@ -225,7 +265,8 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain t
     height_column name DEFAULT NULL, hash_column name DEFAULT NULL, parent_column name DEFAULT NULL,
     work_column name DEFAULT NULL, time_column name DEFAULT NULL, chain_column name DEFAULT NULL,
     chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT false,
-    view_name name DEFAULT NULL)
+    view_name name DEFAULT NULL, canonical_column name DEFAULT NULL,
+    check_parents boolean DEFAULT true, if_not_exists boolean DEFAULT false)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_track_headers IS
     'guard a table of blocks, and record lineage from what is inserted into it';
@@ -255,7 +296,7 @@ BEGIN
     g.undo_blocks := undo_blocks;
     g.undo_height := position FROM reorg_guard.loader_position WHERE id = g.loader_id;
     g.undo_batch := nextval('reorg_guard.batch_id_seq');
-    RETURN (reorg_guard.install_guard(g)).view;
+    RETURN (reorg_guard.install_guard(g, false)).view;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
@@ -293,7 +334,7 @@ BEGIN
             format('Take it out with reorg_alter_cut(), or call reorg_drop_cut(%L, %L).',
                    reorg_guard.chain_name(k.chain_id), k.name))
         FROM reorg_guard.cuts_using(g.id) k;
-        PERFORM reorg_guard.retire_guard(g.id);
+        PERFORM reorg_guard.refuse_if_parent(g, 'unguard'), reorg_guard.retire_guard(g.id);
         UPDATE reorg_guard.table_name SET watched = false WHERE guard_id = g.id;
     END LOOP;
     PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, g.view);
@@ -330,7 +371,9 @@ COMMENT ON FUNCTION @extschema@.reorg_refresh_view IS
 CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
     SELECT c.name AS chain, g.tbl, g.view,
            CASE g.kind WHEN 'r' THEN 'rows' WHEN 'h' THEN 'headers' ELSE 'state' END AS kind,
-           g.height_column::name, g.hash_column::name, g.chain_column::name, g.chain_value,
+           CASE WHEN g.via_id IS NULL THEN g.height_column END::name AS height_column,
+           CASE WHEN g.via_id IS NULL THEN g.hash_column END::name AS hash_column,
+           g.chain_column::name, g.chain_value,
            l.name AS loader, g.restore,
            nullif(g.verified_height, -1) AS verified_height,
            EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed) AS pending,
@@ -339,7 +382,9 @@ CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
            (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
             WHERE a.guard_id = g.id AND a.cause = 'c') AS corrected,
            (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
-            WHERE a.guard_id = g.id AND a.cause = 'd') AS discarded
+            WHERE a.guard_id = g.id AND a.cause = 'd') AS discarded,
+           (SELECT p.tbl FROM reorg_guard.guard p WHERE p.id = g.via_id) AS via,
+           g.canonical_column::name
     FROM reorg_guard.guard g
     JOIN reorg_guard.chain c ON c.id = g.chain_id
     LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id

@@ -1,11 +1,6 @@
 
 -- Keeping saved rows readable while their table's columns and types change. See catalog/layout.c.
 
-CREATE OR REPLACE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURNS text[]
-    LANGUAGE sql IMMUTABLE
-    RETURN ARRAY[g.height_column, g.hash_column, g.chain_column, g.parent_column, g.work_column,
-                 g.time_column];
-
 CREATE OR REPLACE FUNCTION reorg_guard.replace_in_layouts(guard_id bigint, old_name text,
     new_name text)
 RETURNS void LANGUAGE sql AS $$
@@ -33,8 +28,10 @@ BEGIN
         PERFORM reorg_guard.replace_in_layouts(g.id, old_name, new_name);
         renamed := array_replace(reorg_guard.named_columns(g), old_name, new_name);
         UPDATE reorg_guard.guard
-        SET (height_column, hash_column, chain_column, parent_column, work_column, time_column)
-          = (renamed[1], renamed[2], renamed[3], renamed[4], renamed[5], renamed[6])
+        SET (height_column, hash_column, chain_column, parent_column, work_column, time_column,
+             canonical_column, via_column)
+          = (coalesce(renamed[1], height_column), coalesce(renamed[2], hash_column), renamed[3],
+             renamed[4], renamed[5], renamed[6], renamed[7], renamed[8])
         WHERE id = g.id;
     END IF;
 END $$;

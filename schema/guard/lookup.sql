@@ -63,3 +63,10 @@ RETURNS void LANGUAGE sql STABLE AS $$
                             'Run this as the table''s owner, or as a member of that role.')
     FROM pg_class WHERE oid = tbl AND NOT pg_has_role(reorg_guard.caller(), relowner, 'USAGE')
 $$;
+
+-- The columns of its table that a guard reads.
+CREATE OR REPLACE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN ARRAY[CASE WHEN g.via_id IS NULL THEN g.height_column END,
+                 CASE WHEN g.via_id IS NULL THEN g.hash_column END, g.chain_column, g.parent_column,
+                 g.work_column, g.time_column, g.canonical_column, g.via_column];

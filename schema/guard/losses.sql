@@ -27,7 +27,7 @@ RETURNS SETOF reorg_guard.sighting
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     top bigint := max(high) FROM reorg_guard.sighting WHERE guard_id = g.id;
-    cheap boolean := g.kind <> 's' AND reorg_guard.cheap_to_probe(g.id);
+    cheap boolean := g.kind <> 's' AND g.via_id IS NULL AND reorg_guard.cheap_to_probe(g.id);
     m record;
     seen reorg_guard.sighting;
 

@@ -1,33 +1,13 @@
 
 -- What would make a table's retraction slow, fail or lose rows.
 
--- Unique keys under which an orphan can collide with its replacement. A key is
--- safe if it includes the block's hash, or a value made up for each row.
-CREATE OR REPLACE FUNCTION reorg_guard.risky_keys(tbl regclass, height_column text,
-    hash_column text)
-RETURNS TABLE (index regclass, within_height boolean, columns text)
-LANGUAGE sql STABLE AS $$
-    SELECT i.indexrelid, coalesce(bool_or(a.attname = height_column), false),
-           string_agg(pg_get_indexdef(i.indexrelid, k.place, true), ', ' ORDER BY k.place)
-    FROM reorg_guard.members(tbl) m
-    JOIN pg_index i ON i.indrelid = m AND (i.indisunique OR i.indisexclusion)
-    CROSS JOIN generate_series(1, i.indnkeyatts) k (place)
-    LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[k.place - 1])
-    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-    WHERE NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = i.indexrelid)
-    GROUP BY i.indexrelid
-    HAVING bool_or(a.attname = hash_column OR a.attidentity <> '' OR pg_get_expr(d.adbin, d.adrelid)
-                   ~ '^(\w+\.)?(nextval|gen_random_uuid|uuid_generate_v[14]|uuidv[47])\(')
-           IS NOT TRUE
-$$;
-
 CREATE OR REPLACE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'warning',
            format('%s has no index on %I, so every reorg scans it', g.tbl, g.height_column),
            format('CREATE INDEX ON %s (%s);', g.tbl,
                   concat_ws(', ', quote_ident(g.chain_column), quote_ident(g.height_column)))
-    WHERE g.height_column IS NOT NULL AND EXISTS (
+    WHERE g.height_column IS NOT NULL AND g.via_id IS NULL AND EXISTS (
         SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m
         WHERE (c.relkind = 'r' OR c.relkind = 'p' AND NOT c.relhassubclass) AND NOT EXISTS (
             SELECT FROM pg_index i
@@ -53,7 +33,7 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     JOIN pg_index i ON i.indexrelid = k.index
     LEFT JOIN pg_constraint c ON (c.conindid, c.conrelid) = (k.index, i.indrelid)
                              AND c.contype <> 'f'
-    WHERE NOT reorg_guard.needs_retraction(g)
+    WHERE NOT reorg_guard.needs_retraction(g) AND g.via_id IS NULL
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard, chain text)
@@ -71,8 +51,12 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
                   k.conname, g.tbl,
                   CASE WHEN k.confdeltype IN ('a', 'r') OR g.kind = 's' THEN 'a retraction can fail'
                        ELSE 'its rows change without being archived' END),
-           format('SELECT reorg_guard_table(%L, %L);', k.conrelid::regclass,
-                  coalesce(chain, 'your chain'))
+           CASE WHEN g.id IS NULL AND reorg_guard.usual_height_column(k.conrelid) IS NULL
+                THEN format(E'-- Once its parent is guarded:\n'
+                             'SELECT reorg_guard_table(%L, %L, via => %L, via_column => %L);',
+                            k.conrelid::regclass, coalesce(chain, 'your chain'), g.tbl,
+                            reorg_guard.key_column(k))
+                ELSE reorg_guard.guarding_advice(k.conrelid, chain) END
     FROM pg_constraint k
     WHERE k.confrelid IN (SELECT reorg_guard.members(g.tbl)) AND k.conparentid = 0
       AND NOT EXISTS (SELECT FROM (SELECT tbl FROM reorg_guard.guard WHERE active
@@ -94,15 +78,32 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
         > (SELECT count(*) FROM reorg_guard.columns(g.tbl))
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.key_findings(k pg_constraint)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT 'warning',
+           format('%s has no index on its foreign key %I, so every reorg scans it',
+                  k.conrelid::regclass, k.conname),
+           format('CREATE INDEX ON %s (%s);', k.conrelid::regclass,
+                  (SELECT string_agg(quote_ident(child), ', ' ORDER BY place)
+                   FROM reorg_guard.key_pairs(k)))
+    WHERE EXISTS (SELECT FROM reorg_guard.members(k.conrelid) m JOIN pg_class c ON c.oid = m
+                  WHERE (c.relkind = 'r' OR NOT c.relhassubclass)
+                    AND NOT reorg_guard.indexes_key(m, k))
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.findings(g reorg_guard.guard, chain text)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT * FROM reorg_guard.delete_findings(g, chain)
     UNION ALL
     SELECT * FROM reorg_guard.index_findings(g)
+    UNION ALL
+    SELECT * FROM reorg_guard.key_findings(reorg_guard.find_via_key(g))
+    UNION ALL
+    SELECT * FROM reorg_guard.shape_findings(g, chain)
     ORDER BY 1, 2
 $$;
 
--- Reads only the catalogs, which anyone may.
+-- Anyone may read the catalogs. The table is sampled only for those who may read it.
 CREATE OR REPLACE FUNCTION @extschema@.reorg_check_table(tbl regclass, chain text DEFAULT NULL,
     height_column name DEFAULT NULL, hash_column name DEFAULT NULL, chain_column name DEFAULT NULL,
     loader text DEFAULT NULL)
@@ -118,11 +119,18 @@ BEGIN
     WHERE o.tbl = tbl AND o.active AND c.name = coalesce(chain, c.name) LIMIT 1;
     chain := coalesce(chain, (SELECT c.name FROM reorg_guard.chain c WHERE c.id = g.chain_id));
 
-    IF g.kind IS DISTINCT FROM 's' THEN
+    IF g.id IS NULL AND height_column IS NULL AND reorg_guard.needs_via(tbl) THEN
+        RETURN QUERY VALUES ('error', format('%s has no height, so it must be guarded through its '
+                                             'foreign key', tbl),
+                             reorg_guard.guarding_advice(tbl, chain));
+        RETURN QUERY SELECT * FROM reorg_guard.key_findings(reorg_guard.likely_via_key(tbl));
+        RETURN;
+    ELSIF g.kind IS DISTINCT FROM 's' AND g.via_id IS NULL THEN
         of_headers := reorg_guard.looks_like_headers(tbl);
         g.tbl := tbl;
         g.kind := coalesce(g.kind, 'r');
-        g.height_column := reorg_guard.height_column(tbl, coalesce(height_column, g.height_column));
+        g.height_column := reorg_guard.checked_height_column(
+            tbl, coalesce(height_column, g.height_column), chain);
         g.hash_column := reorg_guard.hash_column(tbl, coalesce(hash_column, g.hash_column),
                                                  of_headers);
         g.chain_column := reorg_guard.find_column(tbl, 'chain_column',
@@ -131,6 +139,11 @@ BEGIN
         g.loader_id := CASE WHEN loader IS NULL THEN g.loader_id ELSE 0 END;
     END IF;
     RETURN QUERY SELECT * FROM reorg_guard.findings(g, chain);
+    IF chain IS NOT NULL AND g.hash_column IS NOT NULL AND g.via_id IS NULL
+       AND (g.id IS NOT NULL OR g.chain_column IS NULL) AND has_table_privilege(
+           coalesce(nullif(current_setting('role'), 'none'), session_user), tbl, 'SELECT') THEN
+        RETURN QUERY SELECT * FROM reorg_guard.hash_findings(g, chain);
+    END IF;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_check_table IS
     'what would make retracting from a table slow, fail or lose rows, and how to fix it';

@@ -36,7 +36,7 @@ BEGIN
     PERFORM reorg_guard.lower_cuts(g.chain_id, ARRAY[g.id], '{-1}', format('the new %s', g.tbl));
 
     IF g.loader_id IS NOT NULL AND reorg_guard.run_as_owner(g.tbl, format(
-           'SELECT FROM %s WHERE %s LIMIT 1', g.tbl, reorg_guard.chain_filter(g.id))) = 0 THEN
+           'SELECT %s LIMIT 1', reorg_guard.rows_sql(g))) = 0 THEN
         PERFORM reorg_guard.add_holes(
             g, multirange(expected * int8range(lower(had), NULL)), 'lost');
 

@@ -41,12 +41,24 @@ CREATE OR REPLACE FUNCTION reorg_guard.add_triggers(g reorg_guard.guard)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     changes constant text := 'AFTER INSERT OR UPDATE OR DELETE';
+    is_header text := CASE
+        WHEN g.chain_column IS NULL THEN 'NEW.' || quote_ident(g.canonical_column)
+        ELSE concat('NEW.', reorg_guard.chain_filter(g.id, with_flag => false),
+                    ' AND NEW.' || quote_ident(g.canonical_column)) END;
 BEGIN
     IF g.kind = 'h' THEN
         PERFORM reorg_guard.add_trigger(g, g.tbl, 'track', 'BEFORE INSERT',
-            'ROW' || CASE WHEN g.chain_column IS NULL THEN ''
-                          ELSE format(' WHEN (NEW.%s)', reorg_guard.chain_filter(g.id)) END,
-            'track_header');
+                                        concat('ROW', ' WHEN (' || is_header || ')'),
+                                        'track_header');
+
+        -- Afterwards, one statement can flag two rivals. Before, the loser leaves its key in time.
+        PERFORM reorg_guard.add_trigger(g, g.tbl, 'flag',
+            CASE WHEN EXISTS (SELECT FROM reorg_guard.risky_keys(g.tbl, g.height_column,
+                                                                 g.hash_column))
+                 THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END,
+            format('ROW WHEN (%s AND OLD.%I IS NOT TRUE)', is_header, g.canonical_column),
+            'track_header')
+        WHERE g.canonical_column IS NOT NULL;
     ELSIF g.kind = 's' THEN
         PERFORM reorg_guard.add_trigger(g, g.tbl, 'capture', changes, 'ROW', 'capture'),
                 reorg_guard.add_trigger(g, g.tbl, 'flush', changes, 'STATEMENT', 'capture');
@@ -60,7 +72,8 @@ RETURNS TABLE (member regclass, name text, disabled boolean) LANGUAGE sql STABLE
     SELECT m, needed.name, t.oid IS NOT NULL
     FROM reorg_guard.members(g.tbl) m
     JOIN pg_class c ON c.oid = m AND (m = g.tbl OR c.relispartition)
-    CROSS JOIN unnest(CASE WHEN g.kind = 'h' THEN '{track}'::text[]
+    CROSS JOIN unnest(CASE WHEN g.canonical_column IS NOT NULL THEN '{track, flag}'::text[]
+                           WHEN g.kind = 'h' THEN '{track}'
                            WHEN m = g.tbl THEN '{capture, flush, truncate}'
                            ELSE '{capture, truncate}' END) purpose
     CROSS JOIN format('reorg_guard_%s_%s', purpose, g.id) needed (name)

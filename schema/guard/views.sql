@@ -31,6 +31,22 @@ LANGUAGE sql STABLE AS $$
     FROM (SELECT cut_id IS NOT NULL AND g.loader_id IS NOT NULL AND g.kind = 'r') t (by_height)
 $$;
 
+-- With the chain's filter. A row with no height is shown when its root's is.
+CREATE OR REPLACE FUNCTION reorg_guard.shown_rows_sql(g reorg_guard.guard, cut_id bigint)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    root reorg_guard.guard := reorg_guard.root_of(g);
+BEGIN
+    IF g.via_id IS NULL THEN
+        RETURN concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
+                         reorg_guard.view_condition(g, cut_id));
+    END IF;
+    root.height_column := g.height_column;
+    root.hash_column := g.hash_column;
+    RETURN format('EXISTS (SELECT FROM %s WHERE %s AND %s)', reorg_guard.ancestors_sql(g.id),
+                  reorg_guard.ancestor_link_sql(g.id), reorg_guard.view_condition(root, cut_id));
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.view_query(tbl regclass, cut text, width int DEFAULT NULL)
 RETURNS text
 LANGUAGE plpgsql STABLE AS $$
@@ -40,8 +56,7 @@ DECLARE
 BEGIN
     SELECT (array_agg(g))[1] AS g, min(v.cut_id) AS cut_id,
            string_agg(reorg_guard.bound_sql(g.id, v.cut_id), ', ' ORDER BY g.id) AS bounds,
-           string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
-                                reorg_guard.view_condition(g, v.cut_id)), ' OR ' ORDER BY g.id)
+           string_agg(reorg_guard.shown_rows_sql(g, v.cut_id), ' OR ' ORDER BY g.id)
                FILTER (WHERE g.kind <> 's') AS condition
     INTO chains FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
     WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2;

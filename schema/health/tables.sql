@@ -152,7 +152,9 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard;
 BEGIN
-    FOR g IN SELECT * FROM reorg_guard.guard WHERE chain_id = c.id AND active ORDER BY tbl::text
+    -- The advice for a table in doubt would be to delete its rows.
+    FOR g IN SELECT * FROM reorg_guard.guard WHERE chain_id = c.id AND active AND doubted IS NULL
+             ORDER BY tbl::text
     LOOP
         IF g.loader_id IS NULL THEN
             RETURN QUERY SELECT * FROM reorg_guard.unowned_table_problems(c, g);

@@ -30,7 +30,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.cannot_wait(append_only boolean, owned bo
     has_hash boolean) RETURNS boolean
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cannot_wait';
 
-CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint, with_flag boolean DEFAULT true)
+    RETURNS text
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
 CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';

@@ -51,13 +51,14 @@ BEGIN
     END IF;
 
     -- On a sharded table, the rows must come here before lineage can judge them.
-    RETURN format('WITH live AS %s MATERIALIZED (SELECT * FROM %s WHERE %s AND %4$I <= %5$s) '
-                  'SELECT * FROM live WHERE CASE WHEN %4$I <= %6$s '
+    RETURN format('WITH live AS %s MATERIALIZED (SELECT * %3$s AND %4$I <= %5$s) '
+                  'SELECT %2$s FROM live WHERE CASE WHEN %4$I <= %6$s '
                   'THEN NOT reorg_guard.disproved(%7$s, %4$I, %8$s) '
                   'ELSE reorg_guard.hash_key(%8$s) = ANY (%9$L::bytea[]) END UNION ALL %10$s',
                   CASE WHEN NOT reorg_guard.is_distributed(g.tbl) THEN 'NOT' END,
-                  g.tbl, reorg_guard.chain_filter(g.id), g.height_column, branch.top, branch.base,
-                  g.id, reorg_guard.hash_sql(g), branch.keys,
+                  reorg_guard.column_list(g.tbl), reorg_guard.rows_sql(g), g.height_column,
+                  branch.top, branch.base, (reorg_guard.root_of(g)).id,
+                  reorg_guard.hash_sql(g), branch.keys,
                   reorg_guard.archive_sql(g, chunks.ids));
 END $$;
 

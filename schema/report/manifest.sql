@@ -19,7 +19,7 @@ BEGIN
         OR EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active) THEN
         g := reorg_guard.guard_of(tbl, chain);
     END IF;
-    height_column := g.height_column;
+    height_column := (reorg_guard.named_columns(g))[1];
     chain_filter := coalesce(reorg_guard.chain_filter(g.id), 'true');
 END $$;
 

@@ -136,6 +136,7 @@ DECLARE
     g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);
     block reorg_guard.header := h FROM reorg_guard.header h
         WHERE (h.chain_id, h.key) = (g.chain_id, $2);
+    restored bigint[];
 BEGIN
     IF g.loader_id IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING
@@ -153,7 +154,9 @@ BEGIN
             MESSAGE = format('the rows of block %s were purged from the archive', block.hash),
             HINT = 'Load the block again.';
     END IF;
-    RETURN reorg_guard.restore_blocks(g.id, block.height, block.height, NULL);
+    restored := ARRAY(SELECT reorg_guard.restore_blocks(id, block.height, block.height, NULL)
+                      FROM reorg_guard.with_descendants(g.id) id);
+    RETURN restored[1];
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.restore(tbl regclass, hash text, chain text) RETURNS bigint

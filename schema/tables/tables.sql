@@ -112,7 +112,12 @@ CREATE TABLE reorg_guard.guard (
     view_name         text NOT NULL,
     undo_blocks       int,
     undo_batch        bigint,                       -- the undo log starts after this batch
-    suspect_span      bigint NOT NULL DEFAULT 0     -- the length of its longest suspect range
+    suspect_span      bigint NOT NULL DEFAULT 0,    -- the length of its longest suspect range
+    canonical_column  text,
+    via_id            bigint,                       -- the guard of the rows that these refer to
+    via_column        text,                         -- in that foreign key, and in no other to it
+    doubted           int8range,                    -- heights whose hashes match no header
+    overruled_to      bigint                        -- up to here such hashes are wrong for sure
 );
 CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
 

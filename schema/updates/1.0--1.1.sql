@@ -75,7 +75,12 @@ CREATE TABLE reorg_guard.guard (
     view_name         text NOT NULL,
     undo_blocks       int,
     undo_batch        bigint,
-    suspect_span      bigint NOT NULL DEFAULT 0
+    suspect_span      bigint NOT NULL DEFAULT 0,
+    canonical_column  text,
+    via_id            bigint,
+    via_column        text,
+    doubted           int8range,
+    overruled_to      bigint
 );
 INSERT INTO reorg_guard.guard
 SELECT id, chain_id, verified_height, released_height, undo_height, loader_id, tbl, view, active,
@@ -278,8 +283,10 @@ ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.old_follower;
 ALTER EXTENSION reorg_guard DROP SEQUENCE reorg_guard.old_follower_revision_seq;
 DROP TABLE reorg_guard.old_follower;
 
--- It gains arguments. finish/update.sql gives the new one this one's grants.
+-- These gain arguments. finish/update.sql gives the new ones their grants.
 DROP FUNCTION @extschema@.reorg_follow;
+DROP FUNCTION @extschema@.reorg_guard_table, @extschema@.reorg_track_headers,
+    @extschema@.reorg_add_chain, @extschema@.reorg_add_loader;
 
 CREATE TABLE reorg_guard.feed (
     chain_id       bigint NOT NULL,

@@ -51,7 +51,8 @@ BEGIN
     DELETE FROM reorg_guard.suspect WHERE guard_id = ANY (guards);
     DELETE FROM reorg_guard.hole WHERE guard_id = ANY (guards);
     DELETE FROM reorg_guard.sighting WHERE guard_id = ANY (guards);
-    UPDATE reorg_guard.guard SET verified_height = -1, released_height = -1, last_error = NULL
+    UPDATE reorg_guard.guard SET verified_height = -1, released_height = -1, last_error = NULL,
+                                 doubted = NULL, overruled_to = NULL
     WHERE id = ANY (guards);
     UPDATE reorg_guard.chain
     SET released_floor = -1, released_peak = -1, safe_height = -1, finalized_height = -1,

@@ -90,7 +90,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_cut(chain text, cut text, tables regclass[], lag int,
-    release_on text, delay interval, pace regclass)
+    release_on text, delay interval, pace regclass, if_not_exists boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     k reorg_guard.cut;
@@ -99,7 +99,18 @@ BEGIN
     INSERT INTO reorg_guard.cut (chain_id, name, held_by)
     VALUES (reorg_guard.lock_chain(chain), cut, 'not having been settled yet')
     ON CONFLICT DO NOTHING RETURNING * INTO k;
-    IF NOT FOUND THEN
+    IF NOT FOUND AND if_not_exists THEN
+        k := reorg_guard.lock_cut(chain, cut);
+        PERFORM reorg_guard.require_same(format('cut "%s"', cut),
+            to_jsonb(k) || jsonb_build_object(
+                'pace', (SELECT tbl FROM reorg_guard.guard WHERE id = k.pace_id),
+                'tables', ARRAY(SELECT id FROM reorg_guard.cut_guards(k.id))),
+            jsonb_build_object('lag', lag, 'release_on', release_on, 'delay', delay, 'pace', pace,
+                               'tables',
+                               ARRAY(SELECT id FROM reorg_guard.guards_of(tables, chain))),
+            'Change it with reorg_alter_cut().');
+        RETURN;
+    ELSIF NOT FOUND THEN
         RAISE duplicate_object USING
             MESSAGE = format('cut "%s" already exists on chain "%s"', cut, chain),
             HINT = 'Change it with reorg_alter_cut().';
@@ -110,7 +121,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_add_cut(chain text, cut text, tables regclass[],
     lag int DEFAULT NULL, release_on text DEFAULT NULL, delay interval DEFAULT NULL,
-    pace regclass DEFAULT NULL)
+    pace regclass DEFAULT NULL, if_not_exists boolean DEFAULT false)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_open_gate';
 COMMENT ON FUNCTION @extschema@.reorg_add_cut IS
     'give tables views that end at one height, up to which all of them are whole';

@@ -88,7 +88,7 @@ DECLARE
     last_chunk bigint := nextval('reorg_guard.archive_id_seq');
 BEGIN
     PERFORM reorg_guard.require_unowned(g), reorg_guard.require_retraction(g.chain_id);
-    PERFORM reorg_guard.evict(g);
+    PERFORM reorg_guard.require_no_doubt(g), reorg_guard.evict(g);
     RETURN coalesce(sum(row_count), 0) FROM reorg_guard.archive
     WHERE guard_id = g.id AND id > last_chunk;
 END $$;
@@ -110,7 +110,8 @@ BEGIN
     missing := range_agg(m.heights) FROM unnest(guards) g, reorg_guard.missing_heights(g) m;
 
     -- While the chain is halted, a node would serve the branch that was refused.
-    IF missing IS NULL OR c.halted_key IS NOT NULL THEN
+    IF missing IS NULL OR c.halted_key IS NOT NULL
+       OR EXISTS (SELECT FROM unnest(guards) WHERE doubted IS NOT NULL) THEN
         RETURN;
     END IF;
     SELECT max(reorg_guard.highest_right_row(g, lower(missing), reorg_guard.tip_height(c.id))) - 1
@@ -136,7 +137,8 @@ BEGIN
     PERFORM reorg_guard.require_unowned(g), reorg_guard.require_retraction(cleared)
     FROM unnest(guards) g;
 
-    PERFORM reorg_guard.note_losses(g), reorg_guard.evict(g) FROM unnest(guards) g;
+    PERFORM reorg_guard.require_no_doubt(g), reorg_guard.note_losses(g), reorg_guard.evict(g)
+    FROM unnest(guards) g;
     PERFORM reorg_guard.clear_range(chain, array_agg(g.id), from_height, to_height)
     FROM unnest(guards) g;
 

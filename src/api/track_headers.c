@@ -10,13 +10,16 @@
 #include "postgres.h"
 
 #include "catalog/pg_subscription_rel.h"
+#include "miscadmin.h"
 #include "replication/logicalworker.h"
 #include "replication/worker_internal.h"
 #include "utils/fmgrprotos.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/endpoint.h"
 #include "catalog/guard_relation.h"
+#include "catalog/worker_state.h"
 #include "lineage/record.h"
 #include "lineage/work.h"
 #include "retract/dependents.h"
@@ -144,7 +147,7 @@ read_time(TupleTableSlot *row, Column column, Header *header)
 }
 
 static Header *
-header_from_insert(const Tracker *tracker, TupleTableSlot *row)
+header_from_new_row(const Tracker *tracker, TupleTableSlot *row)
 {
 	BlockHash hash = read_hash(row, tracker->hash);
 	Datum value = 0;
@@ -207,9 +210,25 @@ is_level(const Guard *guard)
 	return has_rows(guard, height_range(Max(tip - LEVEL_BLOCKS, 0), tip));
 }
 
+/* Whether the worker runs, and a node that it hears has our chain up to this height. */
+static bool
+node_vouches_for(const Chain *chain, int64 height)
+{
+	FollowSettings *settings = follow_settings(chain->id);
+	WorkerPhase phase;
+	ListCell *cell;
+
+	if (settings == NULL || worker_pid(MyDatabaseId, &phase) == 0)
+		return false;
+	foreach (cell, settings->endpoints)
+		if (agreeing_height(((Endpoint *) lfirst(cell))->id) >= height)
+			return true;
+	return false;
+}
+
 /*
- * A loader may have met an orphan, whether or not the worker saw it. It is believed
- * only if it keeps up with the chain, and replaces its own block with a new one.
+ * A loader may have met an orphan, whether or not the worker saw it. It is believed only
+ * where no node is heard, if it keeps up with the chain and replaces its own block.
  */
 static bool
 is_behind_follower(const Guard *guard, const Header *header)
@@ -220,7 +239,8 @@ is_behind_follower(const Guard *guard, const Header *header)
 	if (rival == NULL || keys_equal(rival->hash.key, header->hash.key))
 		return false;
 	return header_by_key(chain, header->hash.key) != NULL ||
-		   !occupants(guard, rival).itself || !is_level(guard);
+		   node_vouches_for(chain, header->height) || !occupants(guard, rival).itself ||
+		   !is_level(guard);
 }
 
 static bool
@@ -312,19 +332,20 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 {
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	Tracker *tracker = fcinfo->flinfo->fn_extra;
+	bool is_update;
+	HeapTuple row;
 	Header *header;
 	Chain *chain;
 
-	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_BEFORE(trigger->tg_event) ||
-		!TRIGGER_FIRED_FOR_ROW(trigger->tg_event) ||
-		!TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-			 errmsg(
-				 "reorg_guard.track_header() must be fired BEFORE INSERT FOR EACH ROW")));
+	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event) ||
+		TRIGGER_FIRED_BY_DELETE(trigger->tg_event))
+		ereport(ERROR,
+				(errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				 errmsg("reorg_guard.track_header() must be fired for each new row")));
+	is_update = TRIGGER_FIRED_BY_UPDATE(trigger->tg_event);
+	row = is_update ? trigger->tg_newtuple : trigger->tg_trigtuple;
 	if (lineage_is_replicated_too())
-		return PointerGetDatum(trigger->tg_trigtuple);
+		return PointerGetDatum(row);
 	if (tracker == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(fcinfo->flinfo->fn_mcxt);
@@ -333,14 +354,14 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 		MemoryContextSwitchTo(caller);
 	}
 
-	header = header_from_insert(tracker, trigger->tg_trigslot);
+	header = header_from_new_row(tracker,
+								 is_update ? trigger->tg_newslot : trigger->tg_trigslot);
 	chain = chain_lock(tracker->chain_name);
 
 	/* The follower will record this block, with its parent. */
 	if (header->parent.key == NULL && chain_is_followed(chain))
-		return PointerGetDatum(trigger->tg_trigtuple);
+		return PointerGetDatum(row);
 
 	tracker->tracked.guard->chain = chain;
-	return PointerGetDatum(record_tracked(&tracker->tracked, header) ? trigger->tg_trigtuple
-																	 : NULL);
+	return PointerGetDatum(record_tracked(&tracker->tracked, header) ? row : NULL);
 }

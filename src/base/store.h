@@ -75,7 +75,7 @@ typedef enum StoreObject
 } StoreObject;
 
 #define MAX_SCAN_KEYS 3
-#define MAX_STORE_COLUMNS 24
+#define MAX_STORE_COLUMNS 28
 
 typedef struct StoreScan
 {

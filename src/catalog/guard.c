@@ -41,7 +41,11 @@ enum
 	COL_VIEW_NAME,
 	COL_UNDO_BLOCKS,
 	COL_UNDO_BATCH,
-	COL_SUSPECT_SPAN
+	COL_SUSPECT_SPAN,
+	COL_CANONICAL_COLUMN,
+	COL_VIA_ID,
+	COL_VIA_COLUMN,
+	COL_DOUBTED
 };
 
 /* 1.0 had two more columns before undo_height, and a third before height_column. */
@@ -84,8 +88,15 @@ guard_from_row(const StoreScan *scan)
 	guard->work_column = column_string(scan, place(COL_WORK_COLUMN));
 	guard->time_column = column_string(scan, place(COL_TIME_COLUMN));
 	guard->last_error = column_string(scan, place(COL_LAST_ERROR));
-	guard->suspect_span =
-		schema_is_1_0() ? MAX_HEIGHT : column_int64(scan, COL_SUSPECT_SPAN);
+	guard->suspect_span = MAX_HEIGHT;
+	guard->via_id = NO_GUARD;
+	if (likely(!schema_is_1_0()))
+	{
+		guard->suspect_span = column_int64(scan, COL_SUSPECT_SPAN);
+		guard->canonical_column = column_string(scan, COL_CANONICAL_COLUMN);
+		guard->via_id = column_int64(scan, COL_VIA_ID);
+		guard->is_doubted = !column_is_null(scan, COL_DOUBTED);
+	}
 	return guard;
 }
 

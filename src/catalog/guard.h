@@ -9,6 +9,7 @@
 
 #include "catalog/chain.h"
 
+#define NO_GUARD INT64CONST(-1)
 #define NO_LOADER INT64CONST(-1)
 
 typedef enum GuardKind
@@ -45,7 +46,10 @@ typedef struct Guard
 	char *parent_column;
 	char *work_column;
 	char *time_column;
+	char *canonical_column;
 	char *last_error;
+	int64 via_id;	 /* then its height and hash are named as guard_sql() gives them */
+	bool is_doubted; /* its hashes match no header, so the sweep leaves it alone */
 
 	/* Set by guards_in_delete_order(). */
 	List *parents; /* the other guards that its foreign keys lead to */

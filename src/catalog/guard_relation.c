@@ -81,6 +81,48 @@ chain_filter(const Guard *guard)
 }
 
 static bool
+is_flag_type(Oid type)
+{
+	return type == BOOLOID;
+}
+
+/* The chain's rows, less those that are flagged as no headers. */
+static char *
+row_filter(const Guard *guard)
+{
+	const char *flag = guard->canonical_column;
+
+	if (flag == NULL)
+		return chain_filter(guard);
+	(void) guard_column_type(guard, flag, is_flag_type);
+	return psprintf("%s AND %s", chain_filter(guard), quote_identifier(flag));
+}
+
+/* The guard with a height that a guard's foreign keys lead to. Locks the tables on the way.
+ */
+static const Guard *
+lock_ancestors(const Guard *guard)
+{
+	while (guard->via_id != NO_GUARD)
+	{
+		guard = guard_read(guard->via_id, LATEST);
+		if (guard->active)
+			LockRelationOid(guard->relid, AccessShareLock);
+	}
+	return guard;
+}
+
+static void
+join_ancestors(GuardSql *sql, const Guard *guard)
+{
+	const SqlArg *id = SQL_ARGS(int64_arg(guard->id));
+
+	sql->ancestors = private_string("SELECT reorg_guard.ancestors_sql($1)", id);
+	sql->chain_filter = private_string("SELECT reorg_guard.ancestor_link_sql($1)", id);
+	sql->rows = psprintf("%s, %s", sql->table, sql->ancestors);
+}
+
+static bool
 may_be_remote(Oid relid)
 {
 	ListCell *cell;
@@ -100,6 +142,7 @@ GuardSql
 guard_sql(const Guard *guard)
 {
 	GuardSql sql = {.hash = "NULL::pg_catalog.text", .hash_type = TEXTOID};
+	const Guard *root;
 
 	if (!ConditionalLockRelationOid(guard->relid, AccessShareLock))
 	{
@@ -108,15 +151,19 @@ guard_sql(const Guard *guard)
 		guard = guard_read(guard->id, guard->chain->snapshot);
 	}
 
-	sql.table = guard_table_name(guard);
+	root = lock_ancestors(guard);
+	sql.rows = sql.table = guard_table_name(guard);
+	sql.chain_filter = row_filter(guard);
+	if (root != guard)
+		join_ancestors(&sql, guard);
+
 	sql.height = quote_identifier(guard->height_column);
-	sql.height_type = guard_column_type(guard, guard->height_column, is_height_type);
+	sql.height_type = guard_column_type(root, root->height_column, is_height_type);
 	if (guard->hash_column != NULL)
 	{
 		sql.hash = quote_identifier(guard->hash_column);
-		sql.hash_type = guard_column_type(guard, guard->hash_column, is_hash_type);
+		sql.hash_type = guard_column_type(root, root->hash_column, is_hash_type);
 	}
-	sql.chain_filter = chain_filter(guard);
 	sql.remote = may_be_remote(guard->relid);
 	return sql;
 }
@@ -146,9 +193,18 @@ has_height_index(const Guard *guard, Relation table)
 	return found;
 }
 
-/* Can a few heights be read without waiting, and without a long scan? */
-bool
-guard_is_cheap_to_probe(const Guard *guard)
+static bool
+has_index_to_probe(const Guard *guard, Relation table)
+{
+	if (guard->via_id == NO_GUARD)
+		return has_height_index(guard, table);
+	return private_int64("SELECT reorg_guard.has_via_index($1, $2)::int::bigint",
+						 SQL_ARGS(int64_arg(guard->id), oid_arg(RelationGetRelid(table)))) >
+		   0;
+}
+
+static bool
+table_is_cheap_to_probe(const Guard *guard)
 {
 	List *members = find_all_inheritors(guard->relid, NoLock, NULL);
 	int64 pages = 0;
@@ -163,22 +219,37 @@ guard_is_cheap_to_probe(const Guard *guard)
 		table = try_table_open(lfirst_oid(cell), NoLock);
 		if (table == NULL)
 			continue;
-		if (table->rd_rel->relkind == RELKIND_RELATION && !has_height_index(guard, table))
+		if (table->rd_rel->relkind == RELKIND_RELATION && !has_index_to_probe(guard, table))
 			pages += RelationGetNumberOfBlocks(table);
 		table_close(table, NoLock);
 	}
 	return pages <= SMALL_TABLE_PAGES;
 }
 
+/* Can a few heights be read without waiting, and without a long scan? */
+bool
+guard_is_cheap_to_probe(const Guard *guard)
+{
+	while (guard->active && table_is_cheap_to_probe(guard))
+	{
+		if (guard->via_id == NO_GUARD)
+			return true;
+		guard = guard_read(guard->via_id, LATEST);
+	}
+	return false;
+}
+
 SQL_FUNCTION(reorg_guard_chain_filter);
 
-/* reorg_guard.chain_filter(guard_id): the condition that picks the chain's rows. */
+/* reorg_guard.chain_filter(guard_id, with_flag): the condition that picks the chain's rows.
+ */
 Datum
 reorg_guard_chain_filter(PG_FUNCTION_ARGS)
 {
 	Guard *guard = guard_read(PG_GETARG_INT64(0), GetActiveSnapshot());
 
-	PG_RETURN_TEXT_P(cstring_to_text(chain_filter(guard)));
+	PG_RETURN_TEXT_P(
+		cstring_to_text(PG_GETARG_BOOL(1) ? row_filter(guard) : chain_filter(guard)));
 }
 
 SQL_FUNCTION(reorg_guard_cheap_to_probe);

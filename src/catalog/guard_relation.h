@@ -11,9 +11,11 @@
 typedef struct GuardSql
 {
 	const char *table;
+	const char *ancestors; /* a subquery with its rows' heights and hashes, or NULL */
+	const char *rows;	   /* both, for FROM */
 	const char *height;
 	const char *hash;		  /* NULL::text in a hashless table */
-	const char *chain_filter; /* a condition, always */
+	const char *chain_filter; /* a condition, always; it also joins the ancestors */
 	Oid height_type;
 	Oid hash_type;
 	bool remote; /* its rows may be on other servers */

@@ -26,7 +26,8 @@ enum
 	ARG_FACTORY,
 	ARG_FACTORY_COLUMN,
 	ARG_LOADER,
-	ARG_BINARY_HASHES
+	ARG_BINARY_HASHES,
+	ARG_IF_NOT_EXISTS
 };
 
 static SqlArg
@@ -110,7 +111,7 @@ factory_column_arg(FunctionCallInfo fcinfo)
 	return named;
 }
 
-/* The table of that name, if it was stopped and can go on. Otherwise a new one. */
+/* The table of that name, if it was stopped or may exist. Otherwise a new one. */
 static Oid
 table_to_load(FunctionCallInfo fcinfo, Columns columns)
 {
@@ -122,8 +123,10 @@ table_to_load(FunctionCallInfo fcinfo, Columns columns)
 
 	if (OidIsValid(relid))
 	{
-		private_run("SELECT reorg_guard.check_resumable($1, $2)",
-					SQL_ARGS(oid_arg(relid), oid_arg(GetUserId())), NULL, NULL);
+		private_run("SELECT reorg_guard.check_resumable($1, $2, $3)",
+					SQL_ARGS(oid_arg(relid), oid_arg(GetUserId()),
+							 passed_arg(fcinfo, ARG_IF_NOT_EXISTS, BOOLOID)),
+					NULL, NULL);
 		return relid;
 	}
 	query_run(create_table_sql(table, columns), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);

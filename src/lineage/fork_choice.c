@@ -242,8 +242,9 @@ choose_fork(const Chain *chain, Header *head, Header *rejoin, Intent intent)
 
 	/* An at-least-once feed sends old headers again; they are no news. */
 	replayed = intent == INTENT_OFFER && !chain->heaviest &&
-			   (head->status == STATUS_SUPERSEDED || head->late) &&
-			   head->height < decision->old_tip->height;
+			   (head->late ? head->height <= decision->old_tip->height
+						   : head->status == STATUS_SUPERSEDED &&
+								 head->height < decision->old_tip->height);
 	if (replayed && place_is_taken(chain, head))
 		return refuse_branch(chain, decision, OUTCOME_SIDE, NULL);
 	if (intent == INTENT_OFFER && repeat_refusal(chain, decision))

@@ -113,8 +113,12 @@ start(Archiver *self, TupleDesc desc)
 	self->judge = judge_create(self->guard->chain, self->guard, self->occasion);
 	self->pass = store_nextval(PASS_SEQUENCE);
 	self->time = GetCurrentTimestamp();
-	self->height_index = find_column(desc, self->guard->height_column, &self->height_type);
-	self->hash_index = find_column(desc, self->guard->hash_column, &self->hash_type);
+	if (self->guard->via_id == NO_GUARD)
+	{
+		self->height_index =
+			find_column(desc, self->guard->height_column, &self->height_type);
+		self->hash_index = find_column(desc, self->guard->hash_column, &self->hash_type);
+	}
 	self->chunk_context =
 		AllocSetContextCreate(self->context, "reorg_guard chunks", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(caller);
@@ -218,23 +222,14 @@ find_chunk(Archiver *self, int64 height, Spelling spelling)
 	return chunk;
 }
 
-/* A RowCallback for DELETE ... RETURNING *. */
+/* Keep a row of the block that has this height and hash. */
 void
-archive_row(TupleTableSlot *row, void *archiver)
+archive_row_at(Archiver *self, TupleTableSlot *row, int64 height, Spelling spelling)
 {
-	Archiver *self = archiver;
-	int64 height;
-	Spelling spelling = {0};
 	int length_before;
 
 	if (self->encoder == NULL)
 		start(self, row->tts_tupleDescriptor);
-	height = row_height(row->tts_values[self->height_index],
-						row->tts_isnull[self->height_index], self->height_type);
-	if (self->hash_index >= 0)
-		spelling = row_spelling(row->tts_values[self->hash_index],
-								row->tts_isnull[self->hash_index], self->hash_type);
-
 	if (self->current == NULL || self->current->height != height ||
 		!spellings_equal(self->current->spelling, spelling))
 		self->current = find_chunk(self, height, spelling);
@@ -246,6 +241,24 @@ archive_row(TupleTableSlot *row, void *archiver)
 	self->buffered += self->current->images.bytes.len - length_before;
 	if (self->buffered >= MAX_BUFFERED_BYTES)
 		store_chunks(self);
+}
+
+/* A RowCallback for DELETE ... RETURNING *, on a table that has a height. */
+void
+archive_row(TupleTableSlot *row, void *archiver)
+{
+	Archiver *self = archiver;
+	Spelling spelling = {0};
+
+	if (self->encoder == NULL)
+		start(self, row->tts_tupleDescriptor);
+	if (self->hash_index >= 0)
+		spelling = row_spelling(row->tts_values[self->hash_index],
+								row->tts_isnull[self->hash_index], self->hash_type);
+	archive_row_at(self, row,
+				   row_height(row->tts_values[self->height_index],
+							  row->tts_isnull[self->height_index], self->height_type),
+				   spelling);
 }
 
 /* Returns the height of the highest row archived, or NO_HEIGHT. */

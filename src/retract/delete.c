@@ -29,9 +29,10 @@ typedef struct Part
 {
 	Selection *selection;
 	GuardSql sql;
-	char *condition;
+	char *joined;	 /* the condition, on the table with any ancestors */
+	char *condition; /* on the table alone */
 	Archiver *archiver;
-	TupleTableSlot *slot; /* for its rows, if the statement has several parts */
+	TupleTableSlot *slot; /* for its rows, in a joint statement */
 } Part;
 
 typedef struct Statement
@@ -125,10 +126,13 @@ add_part(Statement *statement, Selection *selection, List *blocks)
 
 	part->selection = selection;
 	part->sql = guard_sql(selection->guard);
-	part->condition =
+	part->condition = part->joined =
 		selection->whole
 			? height_condition(&part->sql, selection->heights, &statement->params)
 			: blocks_condition(&part->sql, blocks, &statement->params);
+	if (part->sql.ancestors != NULL)
+		part->condition =
+			psprintf("EXISTS (SELECT FROM %s WHERE %s)", part->sql.ancestors, part->joined);
 	part->archiver = archiver_create(selection->guard, selection->occasion);
 	statement->parts = lappend(statement->parts, part);
 }
@@ -211,7 +215,16 @@ check_none_left(const Part *part, const SqlArg *args)
 						errhint("Retry the transaction.")));
 }
 
-/* Foreign keys are checked when it ends. Each part's rows come in a column of their own. */
+/* The columns that each part has in a joint statement. */
+enum
+{
+	JOINT_ROW,
+	JOINT_HEIGHT,
+	JOINT_HASH,
+	JOINT_COLUMNS
+};
+
+/* Foreign keys are checked when it ends. Each part's rows come in columns of their own. */
 static char *
 joint_statement(List *parts)
 {
@@ -224,10 +237,12 @@ joint_statement(List *parts)
 		Part *part = lfirst(cell);
 		int n = foreach_current_index(cell);
 
-		deletes =
-			psprintf("%s part%d AS (DELETE FROM %s t WHERE %s RETURNING coalesce(t.*))",
-					 deletes ? psprintf("%s,", deletes) : "WITH", n, part->sql.table,
-					 part->condition);
+		deletes = psprintf("%s part%d AS (DELETE FROM %s t %s%s WHERE %s"
+						   " RETURNING coalesce(t.*), %s, %s)",
+						   deletes ? psprintf("%s,", deletes) : "WITH", n, part->sql.table,
+						   part->sql.ancestors ? "USING " : "",
+						   part->sql.ancestors ? part->sql.ancestors : "", part->joined,
+						   part->sql.height, part->sql.hash);
 		joins = joins ? psprintf("%s FULL JOIN part%d ON false", joins, n) : "part0";
 		part->slot = MakeSingleTupleTableSlot(
 			lookup_rowtype_tupdesc_copy(get_rel_type_id(table_of(part)), -1),
@@ -244,11 +259,17 @@ archive_joint_row(TupleTableSlot *row, void *parts)
 	foreach (cell, (List *) parts)
 	{
 		Part *part = lfirst(cell);
+		int first = foreach_current_index(cell) * JOINT_COLUMNS;
+		const Datum *values = row->tts_values + first;
+		const bool *isnull = row->tts_isnull + first;
 
-		if (row->tts_isnull[foreach_current_index(cell)])
+		if (isnull[JOINT_ROW])
 			continue;
-		ExecStoreHeapTupleDatum(row->tts_values[foreach_current_index(cell)], part->slot);
-		archive_row(part->slot, part->archiver);
+		ExecStoreHeapTupleDatum(values[JOINT_ROW], part->slot);
+		archive_row_at(
+			part->archiver, part->slot,
+			row_height(values[JOINT_HEIGHT], isnull[JOINT_HEIGHT], part->sql.height_type),
+			row_spelling(values[JOINT_HASH], isnull[JOINT_HASH], part->sql.hash_type));
 	}
 }
 
@@ -272,7 +293,7 @@ run_statement(const Statement *statement)
 						check_cascade, &check);
 	}
 
-	if (list_length(statement->parts) > 1)
+	if (list_length(statement->parts) > 1 || first->sql.ancestors != NULL)
 		write_as_owner(tables, joint_statement(statement->parts), args, archive_joint_row,
 					   statement->parts);
 	else

@@ -46,7 +46,7 @@ reach_of(List *selections)
 static bool
 can_lose_rows(const Guard *guard, Occasion occasion)
 {
-	return guard->kind != GUARD_STATE &&
+	return guard->kind != GUARD_STATE && !guard->is_doubted &&
 		   (guard->loader_id == NO_LOADER || occasion.kind == OCCASION_SWEEP);
 }
 
@@ -121,6 +121,27 @@ delete_past_foreign_keys(List *guards, List *selections)
 						(Occasion){OCCASION_IN_THE_WAY, first->occasion.reorg, NO_HEIGHT}));
 	delete_rows(selections);
 	return selections;
+}
+
+/*
+ * Rows with no height of their own go with the rows that they refer to, whatever their key
+ * says on delete. A reorg and the sweep give them their turn first; an eviction does not.
+ */
+static void
+take_rows_via(List *guards, const Selection *parent)
+{
+	ListCell *cell;
+
+	foreach (cell, guards)
+	{
+		Selection same_blocks = *parent;
+
+		same_blocks.guard = lfirst(cell);
+		if (same_blocks.guard->via_id != parent->guard->id)
+			continue;
+		take_rows_via(guards, &same_blocks);
+		(void) delete_past_foreign_keys(guards, list_make1(&same_blocks));
+	}
 }
 
 /* Carry out the fate of selected rows of one group, whose children have had their turn. */
@@ -216,6 +237,8 @@ retract_found(List *guards, Selection *found)
 			if (((Selection *) lfirst(cell))->guard != found->guard)
 				selections = lappend(selections, lfirst(cell));
 	}
+	else if (found->guard->chain->retraction != RETRACT_OFF)
+		take_rows_via(guards, found);
 
 	foreach (cell, selections)
 	{

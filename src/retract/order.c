@@ -69,6 +69,12 @@ find_parents(Guard *guard, List *guards)
 {
 	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
 	List *reached = referenced_tables(catalog, guard->relid, false);
+	ListCell *cell;
+
+	/* Even if that key was dropped, so that its parent's rows wait for these. */
+	foreach (cell, guards)
+		if (((Guard *) lfirst(cell))->id == guard->via_id)
+			guard->parents = list_make1(lfirst(cell));
 
 	for (int i = 0; i < list_length(reached); i++)
 	{

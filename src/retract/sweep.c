@@ -11,6 +11,7 @@
 
 #include "base/attempt.h"
 #include "base/identity.h"
+#include "base/query.h"
 #include "catalog/guard_relation.h"
 #include "catalog/suspect.h"
 #include "retract/apply.h"
@@ -44,12 +45,36 @@ typedef struct Job
 	int64 verified; /* when it succeeds */
 } Job;
 
+/* Look again at whether the table's hashes mean what lineage's do, around these heights. */
+static void
+weigh_doubt(List *guards, const Guard *guard, Int64List heights)
+{
+	ListCell *cell;
+
+	private_run("SELECT reorg_guard.weigh_doubt($1, $2)",
+				SQL_ARGS(int64_arg(guard->id), int64s_arg(heights)), NULL, NULL);
+	foreach (cell, guards)
+	{
+		Guard *other = lfirst(cell);
+
+		other->is_doubted = guard_read(other->id, LATEST)->is_doubted;
+	}
+}
+
+/* NULL, with nothing deleted, if the table is in doubt. */
 static Selection *
 sweep_heights(List *guards, Guard *guard, Heights heights)
 {
 	Selection *found =
 		find_rows(guard, heights, (Occasion){OCCASION_SWEEP, NULL, NO_HEIGHT});
 
+	if (found->highest_loser != NO_HEIGHT)
+	{
+		if (!guard->is_doubted)
+			weigh_doubt(guards, guard, found->found);
+		if (guard->is_doubted)
+			return NULL;
+	}
 	retract_found(guards, found);
 	return found;
 }
@@ -61,6 +86,7 @@ sweep_suspects(List *guards, Guard *guard, List *suspects, int64 from)
 	Int64List listed = {0};
 	List *swept_whole = NIL;
 	int64 highest = from - 1;
+	Selection *swept;
 	ListCell *cell;
 
 	if (suspects == NIL)
@@ -76,10 +102,12 @@ sweep_suspects(List *guards, Guard *guard, List *suspects, int64 from)
 		if (suspect->from_height >= from)
 			swept_whole = lappend(swept_whole, lfirst(cell));
 	}
-	narrow_marks(swept_whole, sweep_heights(guards, guard,
-											listed.count < LONGEST_HEIGHT_LIST
-												? height_list(listed)
-												: height_range(listed.items[0], highest)));
+	swept = sweep_heights(guards, guard,
+						  listed.count < LONGEST_HEIGHT_LIST
+							  ? height_list(listed)
+							  : height_range(listed.items[0], highest));
+	if (swept != NULL)
+		narrow_marks(swept_whole, swept);
 }
 
 static Int64List
@@ -155,11 +183,19 @@ sweep_table(void *arg)
 		job->sweep->deep - guard->verified_height < SWEEP_DEPTH)
 		return;
 
+	if (job->sweep->first && guard->hash_column != NULL && guard->via_id == NO_GUARD)
+		weigh_doubt(guards, guard, (Int64List){0});
+
 	sweep_suspects(guards, guard, suspects, 0);
 	if ((job->sweep->first || guard->last_error != NULL) &&
 		guard->chain->retraction != RETRACT_OFF)
 		sweep_heights(guards, guard, height_list(rivals_to_visit(job)));
-	sweep_heights(guards, guard, window);
+	if (guard->is_doubted || sweep_heights(guards, guard, window) == NULL)
+	{
+		/* Such rows may have been written behind the sweep, too. */
+		job->verified = NO_HEIGHT;
+		return;
+	}
 
 	job->verified = Max(guard->verified_height, window.to);
 	job->sweep->more |= job->verified < job->sweep->deep;

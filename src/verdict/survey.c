@@ -122,7 +122,7 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 
 	/* Counting runs here beats a hash aggregate, unless rows must travel to us. */
 	query = psprintf("SELECT %s, %s%s FROM %s WHERE %s%s", self.sql.height, self.sql.hash,
-					 self.sql.remote ? ", pg_catalog.count(*)" : "", self.sql.table,
+					 self.sql.remote ? ", pg_catalog.count(*)" : "", self.sql.rows,
 					 height_condition(&self.sql, heights, &params),
 					 self.sql.remote ? " GROUP BY 1, 2" : "");
 
@@ -262,6 +262,22 @@ keep_bounds(TupleTableSlot *row, void *arg)
 			bounds, i, row->tts_isnull[i] ? NO_HEIGHT : DatumGetInt64(row->tts_values[i]));
 }
 
+/* The planner takes min() and max() from an index only where there is no join. */
+static char *
+bounds_query(const GuardSql *sql, const char *condition)
+{
+	char *ordered = psprintf("SELECT %s FROM %s WHERE %s ORDER BY 1", sql->height,
+							 sql->rows, condition);
+
+	if (sql->ancestors != NULL)
+		return psprintf(
+			"SELECT (%s LIMIT 1)::pg_catalog.int8, (%s DESC LIMIT 1)::pg_catalog.int8",
+			ordered, ordered);
+	return psprintf("SELECT pg_catalog.min(%s)::pg_catalog.int8, "
+					"pg_catalog.max(%s)::pg_catalog.int8 FROM %s WHERE %s",
+					sql->height, sql->height, sql->rows, condition);
+}
+
 SQL_FUNCTION(reorg_guard_height_bounds);
 
 /*
@@ -281,12 +297,9 @@ reorg_guard_height_bounds(PG_FUNCTION_ARGS)
 	char *query;
 
 	if (!PG_ARGISNULL(1))
-		sql.table = psprintf("%s%s", has_subclass(PG_GETARG_OID(1)) ? "ONLY " : "",
-							 qualified_name(PG_GETARG_OID(1)));
-	query = psprintf("SELECT pg_catalog.min(%s)::pg_catalog.int8, "
-					 "pg_catalog.max(%s)::pg_catalog.int8 FROM %s WHERE %s",
-					 sql.height, sql.height, sql.table,
-					 height_condition(&sql, heights, &params));
+		sql.rows = psprintf("%s%s", has_subclass(PG_GETARG_OID(1)) ? "ONLY " : "",
+							qualified_name(PG_GETARG_OID(1)));
+	query = bounds_query(&sql, height_condition(&sql, heights, &params));
 	caller = become_table_owner(guard->relid);
 	query_run(query, params.args, QUERY_READ, keep_bounds, &bounds);
 	resume_identity(caller);

@@ -66,7 +66,7 @@ CASES = [
 ]
 ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", "worker_stopped",
              "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
-             "events_failing", "no_worker_slot"}
+             "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone"}
 ENDPOINT_TROUBLES = {"broken_link", "other_branch", "other_network"}
 
 
@@ -101,6 +101,7 @@ def fix(db, code):
 def test_every_problem_is_tested_and_documented():
     source = "".join(path.read_text() for path in [*ROOT.glob("schema/health/*.sql"),
                                                    ROOT / "schema/guard/damage.sql"])
+    source += (ROOT / "schema/guard/doubt.sql").read_text()
     codes = set(re.findall(r"'([a-z]+(?:_[a-z]+)+)'", source)) - ENDPOINT_TROUBLES
     codes = {code for code in codes if not code.startswith(("pg_", "reorg_guard", "reorg_track"))
              and not re.search(r"_(column|value|blocks|name|maintain|processes)$", code)}

@@ -1,0 +1,73 @@
+
+-- Signs that a table is not what it is taken for.
+
+CREATE OR REPLACE FUNCTION reorg_guard.shape_findings(g reorg_guard.guard, chain text)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    WITH unguard (first) AS (
+        SELECT CASE WHEN g.id IS NOT NULL
+                    THEN format('SELECT reorg_unguard_table(%L); ', g.tbl) ELSE '' END)
+    (SELECT 'error',
+            format('%s is unique by height only where %I, so its other rows may be no headers',
+                   g.tbl, c.name),
+            first || format('SELECT reorg_track_headers(%L, %L, height_column => %L, '
+                            'hash_column => %L, canonical_column => %L);', g.tbl,
+                            coalesce(chain, 'your chain'), g.height_column, g.hash_column, c.name)
+     FROM unguard, pg_index i, reorg_guard.columns(g.tbl) c
+     WHERE (g.kind = 'h' OR reorg_guard.looks_like_headers(g.tbl)) AND g.canonical_column IS NULL
+       AND i.indrelid = g.tbl AND i.indisunique AND c.type = 'boolean'::regtype
+       AND quote_ident(g.height_column) IN (SELECT pg_get_indexdef(i.indexrelid, place, true)
+                                            FROM generate_series(1, i.indnkeyatts) place)
+       AND pg_get_expr(i.indpred, i.indrelid, true) IN (
+           quote_ident(c.name), quote_ident(c.name) || ' = true', quote_ident(c.name) || ' IS TRUE')
+     LIMIT 1)
+    UNION ALL
+    -- A transaction's key is its hash. Any other that lacks the height names a thing that lasts.
+    (SELECT 'warning',
+            format('%s has one row for each (%s). If that row is updated in place, a reorg '
+                   'deletes it, and this should be a state table', g.tbl, k.columns),
+            format(E'-- If so, have its loader call reorg_advance(), and:\n%s'
+                    'SELECT reorg_add_loader(%L, %L, %s, if_not_exists => true), '
+                    'reorg_guard_state_table(%L, %2$L, %3$L);', first,
+                   coalesce(chain, 'your chain'), coalesce(l.name, c.relname),
+                   coalesce(l.start_height, (SELECT reorg_guard.tip_height(o.id) + 1
+                                             FROM reorg_guard.chain o WHERE o.name = $2), 0), g.tbl)
+     FROM unguard, reorg_guard.risky_keys(g.tbl, g.height_column, g.hash_column) k
+     JOIN pg_index i ON i.indexrelid = k.index AND i.indisprimary
+     JOIN pg_class c ON c.oid = g.tbl LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id
+     WHERE g.kind = 'r' AND g.via_id IS NULL AND NOT k.within_height
+       AND (pg_stat_get_tuples_updated(g.tbl) > 0
+            OR k.columns ~* 'account|address|pubkey|owner|holder|wallet'
+               AND k.columns !~* 'hash|signature|tx')
+     LIMIT 1)
+$$;
+
+-- Compare the hashes at the table's newest heights with lineage.
+CREATE OR REPLACE FUNCTION reorg_guard.hash_findings(g reorg_guard.guard, chain text)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tip bigint := reorg_guard.tip_height(reorg_guard.chain_id(chain));
+    sample jsonb := reorg_guard.read_as_owner(g.tbl, format(
+        'SELECT pg_catalog.jsonb_agg(s)::pg_catalog.text FROM (SELECT DISTINCT ON (%1$I) '
+        '%1$I::pg_catalog.int8 AS height, reorg_guard.hash_key(%2$I) AS key FROM %3$s '
+        'WHERE %4$s AND %1$I OPERATOR(pg_catalog.<=) %5$s AND %2$I IS NOT NULL '
+        'ORDER BY %1$I DESC LIMIT %6$s) s', g.height_column, g.hash_column, g.tbl,
+        CASE WHEN g.id IS NULL THEN 'true' ELSE reorg_guard.chain_filter(g.id) END,
+        tip, 2 * reorg_guard.longest_unseen_fork()));
+BEGIN
+    RETURN QUERY
+        WITH judged AS (
+            SELECT s.*, NOT EXISTS (SELECT FROM reorg_guard.header h WHERE h.height = s.height
+                                    AND (h.chain_id, h.key) = (c.chain_id, s.key)) AS is_strange
+            FROM jsonb_to_recordset(sample) s (height bigint, key bytea)
+            JOIN reorg_guard.header c ON c.status = 'c' AND c.height = s.height
+            WHERE c.chain_id = reorg_guard.chain_id(chain))
+        SELECT CASE WHEN count(*) FILTER (WHERE is_strange) > reorg_guard.longest_unseen_fork()
+                    THEN 'error' ELSE 'warning' END,
+               format('at %s of its newest %s heights, column %I of %s matches no header. %s',
+                      count(*) FILTER (WHERE is_strange), count(*), g.hash_column, g.tbl,
+                      (SELECT reorg_guard.likely_mistake(reorg_guard.chain_id(chain),
+                                                         array_agg(height), array_agg(key))
+                       FROM judged WHERE is_strange)),
+               '-- Name the height_column and hash_column that hold what reorg_blocks does.'
+        FROM judged HAVING count(*) > 2 AND 2 * count(*) FILTER (WHERE is_strange) > count(*);
+END $$;
