@@ -16,6 +16,7 @@ else
 fi
 export ANVIL=${ANVIL:-$CACHE/anvil/anvil}
 export CACHED_HARDHAT=$CACHE/hardhat/node_modules/.bin/hardhat
+export SOLCJS=$CACHE/solc/node_modules/.bin/solcjs
 export VIEM=$CACHE/viem/node_modules/viem
 
 # Nothing may lead a client to an existing cluster, or a sub-make to our caller's.
@@ -84,6 +85,21 @@ start_cluster() {
     as_server "$REORG_BINDIR/pg_ctl" -s -D "$home/data" -l "$home/log" start ||
         die "the server did not start: $(tail -n 5 "$home/log")"
     export PGHOST=$home PGUSER=postgres PGDATABASE=postgres
+}
+
+# No flushes, vacuums or parallel workers: they would hide our cost, or add noise to it.
+start_bench_cluster() {
+    SETTINGS="
+        shared_buffers = ${SHARED_BUFFERS:-4GB}
+        maintenance_work_mem = 512MB
+        random_page_cost = 1.1
+        max_parallel_workers_per_gather = 0
+        autovacuum = off
+        wal_level = minimal
+        max_wal_senders = 0
+        max_wal_size = 8GB
+        checkpoint_timeout = 1h
+    " start_cluster
 }
 
 psql() {
