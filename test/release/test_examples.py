@@ -1,5 +1,7 @@
 """The example loaders against a real Anvil, through reorgs and a kill -9."""
 
+import os
+import shutil
 import subprocess
 import sys
 
@@ -106,9 +108,23 @@ def test_table_and_balances_agree_with_the_node(db, kind, key):
         assert db.value("SELECT bool_or(new_height < old_height) FROM reorg_events")
 
 
-def test_the_example_of_an_unchanged_loader(db):
-    result = subprocess.run([sys.executable, ROOT / "examples" / "try_unchanged.py", "--reorgs=2"],
+def run_example(db, program, *arguments):
+    result = subprocess.run([sys.executable, ROOT / "examples" / program, *arguments],
                             env=db.cluster.environment() | {"PGDATABASE": db.name},
                             capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "confirmed" in result.stdout and "Against the node: 0 differences" in result.stdout
+    return result.stdout
+
+
+def test_the_example_of_an_unchanged_loader(db):
+    output = run_example(db, "try_unchanged.py", "--reorgs=2")
+    assert "confirmed" in output and "Against the node: 0 differences" in output
+
+
+@pytest.mark.skipif(not shutil.which(os.environ.get("SOLCJS", "solcjs")), reason="solc is absent")
+def test_the_example_of_events(db):
+    output = run_example(db, "try_events.py")
+    assert ("depth 100: 3,140 transfers up to block 314;"
+            " 0 wrong transfers, 0 missing transfers, 0 wrong balances") in output
+    assert db.value("SELECT count(*) FROM balances WHERE balance > 0") == 100
+    assert db.value("SELECT count(*) FROM reorg_retracted(NULL::transfers)") == 1110
