@@ -6,11 +6,13 @@ import cuts
 import reads
 import writes
 from dataset import Dataset
+from events import events
 from following import following
 from growth import growth, idle_worker
 from harness import sql
 
-PARTS = ["reads", "cuts", "checks", "idle", "writes", "state", "headers", "growth", "follow"]
+ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
+PARTS = [*ON_DATASET, "growth", "follow", "events"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -47,7 +49,7 @@ def main() -> None:
 
     print(sql("SELECT version()"))
     print("Ratios are medians over interleaved rounds, with quartiles. Lower is better.")
-    for hash_type in options.hashes if set(options.only) - {"growth", "follow"} else []:
+    for hash_type in options.hashes if set(options.only) & set(ON_DATASET) else []:
         on_dataset(Dataset(hash_type, 20 * headers, headers, headers // 500), options.only,
                    options.rounds)
     if "growth" in options.only:
@@ -55,6 +57,8 @@ def main() -> None:
         growth(headers)
     if "follow" in options.only:
         following(headers // 5)
+    if "events" in options.only:
+        events(headers // 5, options.rounds)
 
 
 if __name__ == "__main__":
