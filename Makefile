@@ -48,7 +48,7 @@ PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
 
 # These set up what they need, so they must work before PGXS is installed.
 SCRIPTED = demo demo-psql test test-nodes test-versions test-sanitizers soak fuzz \
-	bench bench-quick example lint dist deb
+	bench bench-quick bench-ponder example lint dist deb
 ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 ifeq ($(wildcard $(PGXS)),)
 $(error PostgreSQL's server headers are missing. Run scripts/install-packages build)
@@ -79,7 +79,7 @@ $(sort $(dir $(OBJS))):
 	mkdir -p $@
 
 .PHONY: $(SCRIPTED)
-demo test test-nodes test-versions test-sanitizers soak fuzz bench example dist deb:
+demo test test-nodes test-versions test-sanitizers soak fuzz bench bench-ponder example dist deb:
 	@scripts/$@ $(ARGS)
 lint:
 	@scripts/check-layers src $(C_LAYERS)
