@@ -27,7 +27,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			assert(*height != '\0' && height[strspn(height, "0123456789")] == '\0');
 		}
 	assert(headers.error[0] == '\0' || strncmp(headers.error, "line ", 5) == 0);
-	records_close(&headers.reader);
+	header_file_close(&headers);
 	(void) fclose(file);
 	return 0;
 }

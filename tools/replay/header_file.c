@@ -9,15 +9,11 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "header_file.h"
 
 #define MAX_TITLE_LINES 20
-#define DIGITS "0123456789"
 #define NAME_BYTES 32
-#define SECONDS_DIGITS 10
-#define MILLISECONDS_DIGITS 13
 
 /* Each without case, spaces or punctuation. The first is ours. */
 static const char *const column_names[HEADER_FIELDS][6] = {
@@ -113,7 +109,10 @@ bool
 header_file_open(HeaderFile *headers, FILE *file)
 {
 	headers->error[0] = '\0';
-	records_open(&headers->reader, file);
+	headers->line = 1;
+	records_open(&headers->reader, &headers->text);
+	if (!text_open(&headers->text, file))
+		return fail(headers, "the file could not be read");
 	while (next_record(headers) && headers->line <= MAX_TITLE_LINES)
 		if (count_known_titles(headers->record) >= 2)
 			return map_columns(headers);
@@ -124,109 +123,23 @@ header_file_open(HeaderFile *headers, FILE *file)
 }
 
 static bool
-means_nothing(const char *value)
-{
-	static const char *const spellings[] = {"",	   "null", "none", "nan",
-											"n/a", "na",   "\\n",  "-"};
-
-	for (size_t i = 0; i < sizeof(spellings) / sizeof(*spellings); i++)
-		if (strcasecmp(value, spellings[i]) == 0)
-			return true;
-	return false;
-}
-
-/* As in 2.12183E+20, which is all that a spreadsheet keeps of a long number. */
-static bool
-is_rounded(const char *value)
-{
-	size_t mantissa = strspn(value, DIGITS ".,");
-	const char *exponent = value + mantissa;
-
-	return mantissa > 0 && toupper((unsigned char) exponent[0]) == 'E' &&
-		   exponent[1] == '+';
-}
-
-/* The length of the mark between groups of digits that starts here, or 0. */
-static size_t
-group_mark(const char *at)
-{
-	static const char *const marks[] = {
-		",", ".", " ", "'", "_", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x99"};
-
-	for (size_t i = 0; i < sizeof(marks) / sizeof(*marks); i++)
-	{
-		size_t length = strlen(marks[i]);
-
-		if (strncmp(at, marks[i], length) == 0 && strspn(at + length, DIGITS) == 3)
-			return length;
-	}
-	return 0;
-}
-
-/* Copy the digits of a whole number, which may be grouped in threes or end in .0. */
-static bool
-whole_number(const char *value, char *digits)
-{
-	size_t length = 0;
-
-	/* 5.000 is five to some and five thousand to others. */
-	size_t leading = strspn(value, DIGITS);
-
-	if (leading == 0 || (leading <= 3 && strcmp(value + leading, ".000") == 0))
-		return false;
-	while (length < NUMBER_BYTES - 1)
-	{
-		if (isdigit((unsigned char) *value))
-			digits[length++] = *value++;
-		else if (leading <= 3 && group_mark(value) > 0)
-			value += group_mark(value);
-		else
-			break;
-	}
-	digits[length] = '\0';
-	if (*value == '.' || *value == ',')
-		value += 1 + strspn(value + 1, "0");
-	return *value == '\0';
-}
-
-static bool
 read_number(HeaderFile *headers, HeaderField field)
 {
 	const char *value = headers->values[field];
-	char *digits = headers->numbers[field];
-	size_t hex_digits =
-		strncmp(value, "0x", 2) ? 0 : strspn(value + 2, DIGITS "abcdefABCDEF");
 
-	if (hex_digits > 0 && hex_digits <= 16 && value[2 + hex_digits] == '\0')
-		(void) snprintf(digits, NUMBER_BYTES, "%llu", strtoull(value, NULL, 16));
-	else if (!whole_number(value + (*value == '+'), digits))
-		return false;
-	headers->values[field] = digits;
-	return true;
+	headers->values[field] = headers->numbers[field];
+	return number_as_sql(value, headers->numbers[field]);
 }
 
-/* Unix time, or a date that starts with its year and so has one meaning. */
 static bool
 read_time(HeaderFile *headers)
 {
 	const char *value = headers->values[FIELD_TIME];
-	char *digits = headers->numbers[FIELD_TIME];
-	struct tm parts;
-	time_t seconds;
 
-	if (strspn(value, DIGITS) == 4 && (value[4] == '-' || value[4] == '/'))
-		return true;
-	if (!read_number(headers, FIELD_TIME) ||
-		(strlen(digits) > SECONDS_DIGITS && strlen(digits) != MILLISECONDS_DIGITS))
-		return fail(headers,
-					"time \"%.40s\" is neither Unix time nor like 2023-02-21 09:09:03",
-					value);
-
-	digits[SECONDS_DIGITS] = '\0';
-	seconds = (time_t) strtoll(digits, NULL, 10);
-	(void) strftime(digits, NUMBER_BYTES, "%Y-%m-%d %H:%M:%S+00",
-					gmtime_r(&seconds, &parts));
-	return true;
+	headers->values[FIELD_TIME] = time_as_sql(value, headers->numbers[FIELD_TIME]);
+	return headers->values[FIELD_TIME] != NULL ||
+		   fail(headers, "time \"%.40s\" is neither Unix time nor like 2023-02-21 09:09:03",
+				value);
 }
 
 /* Undo the two ways of telling a spreadsheet that a cell is text. */
@@ -311,4 +224,11 @@ header_file_next(HeaderFile *headers)
 		if (!read_value(headers, field))
 			return false;
 	return true;
+}
+
+void
+header_file_close(HeaderFile *headers)
+{
+	records_close(&headers->reader);
+	text_close(&headers->text);
 }

@@ -6,9 +6,9 @@
 #define REORG_HEADER_FILE_H
 
 #include "records.h"
+#include "values.h"
 
 #define HEADER_ERROR_BYTES 400
-#define NUMBER_BYTES 160
 
 /* In the order of reorg_record_block()'s arguments. */
 typedef enum HeaderField
@@ -24,6 +24,7 @@ typedef enum HeaderField
 
 typedef struct HeaderFile
 {
+	TextFile text;
 	RecordReader reader;
 	Record *record;
 	long line;					/* of that record, or of the error */
@@ -38,5 +39,6 @@ typedef struct HeaderFile
 
 extern bool header_file_open(HeaderFile *headers, FILE *file);
 extern bool header_file_next(HeaderFile *headers);
+extern void header_file_close(HeaderFile *headers);
 
 #endif

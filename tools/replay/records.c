@@ -3,25 +3,21 @@
  *	  The records of a CSV file, as programs, spreadsheets and Windows save it.
  *
  * Only the line that names the columns can say which separator a file has. So each line
- * comes once for every separator, until the caller keeps one. Blank records are passed
- *over.
+ * comes once for every separator, until the caller keeps one. Blank records are left
+ * out.
  */
 #include <string.h>
 
 #include "records.h"
 
-#define END_OF_FILE_MARK 0x1A
 #define NO_BREAK_SPACE "\xC2\xA0"
 #define OPTIONS (CSV_STRICT | CSV_STRICT_FINI)
 
 void
-records_open(RecordReader *reader, FILE *file)
+records_open(RecordReader *reader, TextFile *text)
 {
 	memset(reader, 0, sizeof(RecordReader));
-	reader->next_line = reader->error_line = 1;
-	if (!text_open(&reader->text, file))
-		reader->error = "the file could not be read";
-
+	reader->text = text;
 	reader->first = reader->splitters;
 	for (size_t i = 0; i < strlen(SEPARATORS); i++)
 	{
@@ -37,7 +33,6 @@ records_close(RecordReader *reader)
 {
 	for (size_t i = 0; i < strlen(SEPARATORS); i++)
 		csv_free(&reader->splitters[i].parser);
-	text_close(&reader->text);
 }
 
 /* From now on, split by the separator of the last record alone. */
@@ -157,7 +152,7 @@ finish(RecordReader *reader)
 {
 	reader->at_end = true;
 	for (Splitter *self = reader->first; self <= reader->last; self++)
-		if (ferror(reader->text.file))
+		if (ferror(reader->text->file))
 			self->error = "the file could not be read";
 		else if (self->error == NULL &&
 				 csv_fini(&self->parser, add_field, end_record, self) != 0)
@@ -167,21 +162,9 @@ finish(RecordReader *reader)
 static void
 read_line(RecordReader *reader)
 {
-	const char *piece;
-	size_t length = 0;
-	char last = 0;
+	Piece piece;
 
-	if (reader->next == reader->length)
-	{
-		reader->next = 0;
-		reader->length = text_read(&reader->text, reader->chunk, sizeof(reader->chunk) - 1);
-		reader->chunk[reader->length] = '\0';
-	}
-	piece = reader->chunk + reader->next;
-	while (reader->next + length < reader->length && last != '\r' && last != '\n' &&
-		   piece[length] != END_OF_FILE_MARK)
-		last = piece[length++];
-	if (length == 0)
+	if (!text_next(reader->text, &piece))
 	{
 		finish(reader);
 		return;
@@ -189,11 +172,7 @@ read_line(RecordReader *reader)
 
 	for (Splitter *self = reader->first; self <= reader->last; self++)
 		if (self->error == NULL)
-			feed(self, piece, length, reader->next_line);
-	reader->next += length;
-	reader->next_line +=
-		(last == '\r' || last == '\n') && !(reader->after_return && length == 1);
-	reader->after_return = last == '\r';
+			feed(self, piece.start, piece.length, piece.line);
 }
 
 /* NULL at the end of the file, or with "error" set if no separator in use can read on. */

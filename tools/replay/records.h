@@ -36,13 +36,8 @@ typedef struct Splitter
 
 typedef struct RecordReader
 {
-	TextFile text;
-	char chunk[TEXT_CHUNK_BYTES];
-	size_t next;
-	size_t length;
+	TextFile *text;
 	bool at_end;
-	bool after_return;
-	long next_line;
 
 	Splitter splitters[sizeof(SEPARATORS) - 1];
 	Splitter *first; /* of those that are still in use */
@@ -53,7 +48,7 @@ typedef struct RecordReader
 	long error_line;
 } RecordReader;
 
-extern void records_open(RecordReader *reader, FILE *file);
+extern void records_open(RecordReader *reader, TextFile *text);
 extern Record *records_next(RecordReader *reader);
 extern void records_keep_separator(RecordReader *reader);
 extern void records_close(RecordReader *reader);

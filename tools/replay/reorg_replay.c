@@ -189,7 +189,7 @@ show_progress(void)
 	(void) fprintf(stderr, "\r%ld headers", replay.headers);
 	if (replay.file_bytes > 0)
 		(void) fprintf(stderr, " (%ld%%)",
-					   100 * headers.reader.text.bytes_read / replay.file_bytes);
+					   100 * headers.text.bytes_read / replay.file_bytes);
 }
 
 static void

@@ -1,6 +1,6 @@
 /*
  * text_file.c
- *	  Read a file as UTF-8.
+ *	  Read a file as lines of UTF-8.
  */
 #include <string.h>
 
@@ -13,6 +13,8 @@
 
 /* Of 100. ICU gives any bytes at all a small chance of being UTF-16. */
 #define LEAST_CONFIDENCE 50
+
+#define END_OF_FILE_MARK 0x1A
 
 static void
 read_chunk(TextFile *text)
@@ -34,6 +36,7 @@ text_open(TextFile *text, FILE *file)
 	bool is_wide;
 
 	*text = (TextFile){.file = file, .pivot_next = text->pivot, .pivot_end = text->pivot};
+	text->next_line = 1;
 	read_chunk(text);
 	ucnv_detectUnicodeSignature(text->raw, (int32_t) text->bytes_read, &mark_length,
 								&status);
@@ -53,8 +56,8 @@ text_open(TextFile *text, FILE *file)
 }
 
 /* 0 at the end of the file, or if it cannot be read. */
-size_t
-text_read(TextFile *text, char *buffer, size_t size)
+static size_t
+convert(TextFile *text, char *buffer, size_t size)
 {
 	char *filled = buffer;
 
@@ -72,6 +75,40 @@ text_read(TextFile *text, char *buffer, size_t size)
 		text->at_end = is_last && status != U_BUFFER_OVERFLOW_ERROR;
 	}
 	return (size_t) (filled - buffer);
+}
+
+/* What is next in the file, as far as one chunk goes. It stays to be read. */
+static const char *
+text_peek(TextFile *text)
+{
+	if (text->next == text->length)
+	{
+		text->next = 0;
+		text->length = convert(text, text->chunk, sizeof(text->chunk) - 1);
+		text->chunk[text->length] = '\0';
+	}
+	return text->chunk + text->next;
+}
+
+/* False at the end of the file, or if it cannot be read. */
+bool
+text_next(TextFile *text, Piece *piece)
+{
+	const char *start = text_peek(text);
+	size_t length = 0;
+	char last = 0;
+
+	while (text->next + length < text->length && last != '\r' && last != '\n' &&
+		   start[length] != END_OF_FILE_MARK)
+		last = start[length++];
+	if (length == 0)
+		return false;
+
+	*piece = (Piece){start, length, text->next_line, last == '\r' || last == '\n'};
+	text->next += length;
+	text->next_line += piece->ends_line && !(text->after_return && length == 1);
+	text->after_return = last == '\r';
+	return true;
 }
 
 void

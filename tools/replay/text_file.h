@@ -1,6 +1,6 @@
 /*
  * text_file.h
- *	  Read a file as UTF-8.
+ *	  Read a file as lines of UTF-8.
  */
 #ifndef REORG_TEXT_FILE_H
 #define REORG_TEXT_FILE_H
@@ -26,10 +26,25 @@ typedef struct TextFile
 	UChar *pivot_next;
 	UChar *pivot_end;
 	bool at_end;
+
+	char chunk[TEXT_CHUNK_BYTES];
+	size_t next;
+	size_t length;
+	long next_line;
+	bool after_return;
 } TextFile;
 
+/* All or part of one line, valid until the next. */
+typedef struct Piece
+{
+	const char *start;
+	size_t length;
+	long line;
+	bool ends_line;
+} Piece;
+
 extern bool text_open(TextFile *text, FILE *file);
-extern size_t text_read(TextFile *text, char *buffer, size_t size);
+extern bool text_next(TextFile *text, Piece *piece);
 extern void text_close(TextFile *text);
 
 #endif
