@@ -68,7 +68,7 @@ $(UPDATE_SQL): $(call schema_files,updates/prepare updates/1.0--$(EXTVERSION) \
 
 reorg_replay: $(wildcard $(HERE)tools/replay/*.[ch])
 	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) \
-		-lcsv -licuuc -licui18n -o $@
+		-lcsv -lyajl -licuuc -licui18n -o $@
 
 reorg_repair: $(wildcard $(HERE)tools/repair/*.[ch])
 	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) -o $@

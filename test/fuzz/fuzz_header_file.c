@@ -1,6 +1,6 @@
 /*
  * fuzz_header_file.c
- *	  Any file gives whole headers, or an error that names a line.
+ *	  Any file, CSV or JSON Lines, gives whole headers, or an error that names a line.
  */
 #include <assert.h>
 #include <stdint.h>
@@ -10,24 +10,45 @@
 
 extern int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-int
-LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static bool
+is_digits(const char *value)
+{
+	return *value != '\0' && value[strspn(value, DIGITS)] == '\0';
+}
+
+static void
+read_all(const uint8_t *data, size_t size, const ColumnChoices *choices)
 {
 	static HeaderFile headers;
+	const char *const *values = headers.values;
+	const char *error = headers.source.error;
 	FILE *file = fmemopen((void *) data, size, "rb");
 
 	if (file == NULL)
-		return 0;
-	if (header_file_open(&headers, file))
+		return;
+	if (header_file_open(&headers, file, choices))
 		while (header_file_next(&headers))
 		{
-			const char *height = headers.values[FIELD_HEIGHT];
-
-			assert(headers.values[FIELD_HASH] != NULL);
-			assert(*height != '\0' && height[strspn(height, "0123456789")] == '\0');
+			assert(values[FIELD_HASH] != NULL && is_digits(values[FIELD_HEIGHT]));
+			assert(values[FIELD_WORK] == NULL || is_digits(values[FIELD_WORK]));
+			assert((values[FIELD_CHAIN] == NULL) == choices->is_skipped[FIELD_CHAIN]);
+			assert(values[FIELD_PARENT] == NULL || !choices->is_skipped[FIELD_PARENT]);
 		}
-	assert(headers.error[0] == '\0' || strncmp(headers.error, "line ", 5) == 0);
+	assert(*error == '\0' || (strncmp(error, "line ", 5) == 0 && headers.source.line > 0));
 	header_file_close(&headers);
 	(void) fclose(file);
+}
+
+int
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const ColumnChoices usual = {0};
+	static const ColumnChoices chosen = {
+		.names = {[FIELD_HEIGHT] = "id", [FIELD_TIME] = "at.time"},
+		.is_skipped = {[FIELD_CHAIN] = true, [FIELD_PARENT] = true},
+	};
+
+	read_all(data, size, &usual);
+	read_all(data, size, &chosen);
 	return 0;
 }

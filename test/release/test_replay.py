@@ -56,6 +56,8 @@ SAME_FILE = {
     "quotes in text": ('"Blocks" of May\n' + SAMPLE.replace("chain,", "chain,note,").replace(
         "\nc,", '\nc,"2" or 3",')).encode(),
     "end of file mark": SAMPLE.encode() + b"\x1a",
+    "title in braces": ('{"exported": "May"}\n' + SAMPLE).encode(),
+    "names in brackets": SAMPLE.replace("chain,height,hash", "[chain],[height],[hash]").encode(),
     "semicolons": ("sep=;\n" + SAMPLE.replace(",", ";")).encode(),
     "title and empty rows": ("Headers, 2024\n,,\n" + SAMPLE + ",,,,,\n\n").encode(),
     "quoted": ('"' + SAMPLE.strip().replace(",", '", "').replace("\n", '"\n"') + '"').encode(),
@@ -74,7 +76,9 @@ def test_saved_forms_give_the_same_result(db, tmp_path, form):
 
 
 @pytest.mark.parametrize("old, new, message", [
-    ("parent_hash", "father", 'line 1: there is no column "parent_hash"'),
+    (",hash", ",digest", 'line 1: there is no column "hash"\nHint: Name it with --column hash='),
+    ("chain,", "net,", 'line 1: there is no column "chain"\nHint: Name the chain with --chain'),
+    ("work,", "slot,", '"height" and "slot" could both be height\nHint: Choose one with --column'),
     ("0xb1,0xa0,5", "0xb1,0xa0,2.12183E+20", 'line 4: work "2.12183E+20" was rounded'),
     ("1700000013", "01/02/2024", 'line 4: time "01/02/2024" is neither'),
     ("1002", "ten", 'line 5: height "ten" is not'),
@@ -100,3 +104,77 @@ def test_progress_shows_on_a_terminal_only(db, tmp_path):
     assert b"1000 headers (100%)" in os.read(screen, 1000)
     os.close(screen)
     os.close(terminal)
+
+
+def replay_text(db, text, *options):
+    return replay(db, "-", *options, input=text)
+
+
+def test_abbreviations_of_1_0_still_work(db):
+    assert replay_text(db, SAMPLE, "--c", "c", "--f", "latest").stdout == RESULT
+
+
+def test_columns_can_be_named(db):
+    text = SAMPLE.replace("height,hash,parent_hash,work", "H\xf6he,_id,id,height")
+    done = replay_text(db, text + text, "--column", "height=H\xf6he", "--column", "hash=_id",
+                       "--column=parent_hash=ID")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert db("SELECT tip_height, tip_hash FROM reorg_status") == [(1002, "0xb2")]
+
+
+@pytest.mark.parametrize("options, status, message", [
+    ("--column time=when", 1, 'line 1: there is no column "when"\nHint: Check the name in --col'),
+    ("--column height=nr", 1, 'line 1: there is no column "nr"'),
+    ("--column height", 2, "takes FIELD=NAME"),
+    ("--column id=height", 2, '"id" is not chain, height,'),
+    ("--column height=n --column work=n", 2, '"n" cannot be both height and work'),
+    ("--skip hash", 2, 'takes parent_hash, work or time, and not "hash"'),
+])
+def test_a_wrong_option_is_named(db, options, status, message):
+    done = replay_text(db, SAMPLE, *options.split())
+    assert done.returncode == status and message in done.stderr
+
+
+def test_dates_with_two_meanings_can_be_skipped(db):
+    text = SAMPLE.replace("1700000013", "01/02/2024")
+    assert "--skip time" in replay_text(db, text).stderr
+    assert replay_text(db, text, "--skip", "time").stdout == RESULT
+    assert db.value("SELECT count(block_time) FROM reorg_blocks") == 0
+
+
+BLOCKCHAIR = """\
+id\thash\ttime\tmedian_time\tdifficulty\tchainwork\tguessed_miner
+700\t00a0\t2021-09-11 04:14:32\t2021-09-11 03:00:00\t1.5\t0f00\tUnknown
+701\t00a1\t2021-09-11 04:24:32\t2021-09-11 03:10:00\t1.5\t0f01\t"A, B" pool
+"""
+
+
+def test_a_file_with_no_parents_is_checkpoints(db):
+    assert "pass --column height=id" in replay_text(db, BLOCKCHAIR, "-c", "c").stderr
+    options = "-c", "c", "--column", "height=id", "--fail-on-waiting"
+    assert "line 4: it has 2 fields" in replay_text(db, BLOCKCHAIR + "702\t00", *options).stderr
+
+    done = replay_text(db, BLOCKCHAIR, *options)
+    assert done.returncode == 0 and "the headers are checkpoints" in done.stderr
+    assert db("SELECT height, hash, parent_hash, status FROM reorg_blocks ORDER BY 1") == [
+        (700, "00a0", None, "canonical"), (701, "00a1", None, "canonical")]
+    assert replay_text(db, BLOCKCHAIR, *options, "--skip", "parent_hash").stderr == ""
+
+
+@pytest.mark.parametrize("lines, message", [
+    ("1,a1,a0 2,a2,a1 3,b3,b2 4,b4,b3", "has 2 of its headers left waiting, from height 3"),
+    ("1,a1,a0 3,b3,b2 2,a2,a1 3,a3,a2 4,a4,a3", "has 1 of its headers left waiting"),
+    ("1,a1,a0 2,b2, 2,b2,b1", "is left waiting for a parent"),
+])
+def test_headers_left_waiting_fail_on_request(db, lines, message):
+    text = "\n".join(["height,hash,parent_hash", *lines.split()])
+    usual = replay_text(db, text, "-c", "c", "--dry-run")
+    strict = replay_text(db, text, "-c", "c", "--fail-on-waiting")
+    assert (usual.returncode, strict.returncode) == (0, 3)
+    assert strict.stdout == usual.stdout and message in strict.stderr
+    assert db("SELECT chain FROM reorg_status") == [("c",)]
+
+
+def test_headers_that_waited_and_were_linked_do_not_fail(db):
+    text = "height,hash,parent_hash\n1,a1,a0\n2,a2,a1\n3,b3,b2\n2,b2,a1\n"
+    assert replay_text(db, text, "-c", "c", "--fail-on-waiting").returncode == 0

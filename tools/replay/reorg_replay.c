@@ -1,11 +1,10 @@
 /*
  * reorg_replay.c
- *	  Record the headers in a CSV file, and print each chain's head and histogram.
+ *	  Record the headers in a file, and print each chain's head and histogram.
  *
  * The whole file is one transaction, so a bad line leaves nothing behind.
  */
 #include <errno.h>
-#include <getopt.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,20 +14,9 @@
 #include <libpq-fe.h>
 
 #include "header_file.h"
+#include "options.h"
 
 #define HEADERS_BETWEEN_UPDATES 1000
-#define USAGE_STATUS 2
-
-static const char usage[] =
-	"Usage: reorg_replay [OPTION]... FILE\n"
-	"Record the block headers in a CSV file, or in standard input if FILE is -.\n"
-	"Its columns are height, hash and parent_hash, and optionally chain, work and time.\n"
-	"\n"
-	"  -d, --dbname=CONNINFO    the database; the PG* variables apply as for psql\n"
-	"  -c, --chain=NAME         record every header on this chain\n"
-	"  -f, --fork-choice=RULE   latest (the default) or heaviest, for chains that it adds\n"
-	"  -n, --dry-run            print the result, and roll back\n"
-	"  -h, --help               show this\n";
 
 typedef struct Chain
 {
@@ -38,12 +26,6 @@ typedef struct Chain
 
 typedef struct Replay
 {
-	const char *conninfo;
-	const char *chain;
-	const char *fork_choice;
-	const char *path;
-	bool dry_run;
-
 	PGconn *connection;
 	Chain *chains; /* in the order met */
 	int nchains;
@@ -52,6 +34,7 @@ typedef struct Replay
 	bool shows_progress;
 } Replay;
 
+static ReplayOptions options;
 static Replay replay;
 static HeaderFile headers;
 
@@ -87,8 +70,8 @@ checked(PGresult *result)
 		PQresultStatus(result) == PGRES_COMMAND_OK)
 		return result;
 	if (headers.values[FIELD_HASH] != NULL)
-		(void) snprintf(place, sizeof(place), "line %ld: ", headers.line);
-	die("%s: %s%s%s%s", replay.path, place,
+		(void) snprintf(place, sizeof(place), "line %ld: ", headers.source.line);
+	die("%s: %s%s%s%s", options.path, place,
 		message ? message : PQerrorMessage(replay.connection), hint ? "\nHint: " : "",
 		hint ? hint : "");
 }
@@ -105,7 +88,7 @@ connect_to_database(void)
 {
 	const char *keywords[] = {"dbname", "client_encoding", "fallback_application_name",
 							  NULL};
-	const char *values[] = {replay.conninfo, "UTF8", "reorg_replay", NULL};
+	const char *values[] = {options.conninfo, "UTF8", "reorg_replay", NULL};
 	PGresult *installed;
 
 	replay.connection = PQconnectdbParams(keywords, values, true);
@@ -129,14 +112,14 @@ connect_to_database(void)
 static void
 add_chain_unless_it_exists(const char *name)
 {
-	const char *values[] = {name, replay.fork_choice ? replay.fork_choice : "latest"};
+	const char *values[] = {name, options.fork_choice ? options.fork_choice : "latest"};
 	PGresult *existing =
 		query("SELECT fork_choice FROM reorg_status WHERE chain = $1", 1, values);
 
 	if (PQntuples(existing) == 0)
 		PQclear(query("SELECT reorg_add_chain($1, fork_choice => $2)", 2, values));
-	else if (replay.fork_choice &&
-			 strcmp(PQgetvalue(existing, 0, 0), replay.fork_choice) != 0)
+	else if (options.fork_choice &&
+			 strcmp(PQgetvalue(existing, 0, 0), options.fork_choice) != 0)
 		die("chain \"%s\" exists, with fork choice %s\nHint: Change it with "
 			"reorg_alter_chain(), "
 			"or name another chain with --chain.",
@@ -198,16 +181,16 @@ record_headers(void)
 	while (header_file_next(&headers))
 	{
 		headers.values[FIELD_CHAIN] =
-			meet_chain(replay.chain ? replay.chain : headers.values[FIELD_CHAIN]);
+			meet_chain(options.chain ? options.chain : headers.values[FIELD_CHAIN]);
 		PQclear(checked(PQexecPrepared(replay.connection, "record", HEADER_FIELDS,
 									   headers.values, NULL, NULL, 0)));
 		replay.headers++;
 		show_progress();
 	}
-	if (headers.error[0] != '\0')
-		die("%s: %s", replay.path, headers.error);
+	if (headers.source.error[0] != '\0')
+		die("%s: %s", options.path, headers.source.error);
 	if (replay.headers == 0)
-		die("%s: it holds no headers", replay.path);
+		die("%s: it holds no headers", options.path);
 	headers.values[FIELD_HASH] = NULL;
 	clear_progress();
 }
@@ -256,69 +239,81 @@ print_results(void)
 	}
 }
 
+/* Its parents may only have a name that we do not know. */
 static void
-parse_arguments(int argc, char **argv)
+mention_checkpoints(void)
 {
-	static const struct option options[] = {
-		{"dbname", required_argument, NULL, 'd'},
-		{"chain", required_argument, NULL, 'c'},
-		{"fork-choice", required_argument, NULL, 'f'},
-		{"dry-run", no_argument, NULL, 'n'},
-		{"help", no_argument, NULL, 'h'},
-		{0},
-	};
-	int option;
+	if (headers.source.has_field[FIELD_PARENT] || options.columns.is_skipped[FIELD_PARENT])
+		return;
+	(void) fprintf(
+		stderr,
+		"reorg_replay: there is no %s \"parent_hash\", so the headers are checkpoints\n"
+		"Hint: Name it with --column parent_hash=NAME, or confirm with --skip "
+		"parent_hash.\n",
+		headers.source.noun);
+}
 
-	while ((option = getopt_long(argc, argv, "d:c:f:nh", options, NULL)) != -1)
+/* The state alone would miss those below the tip, which hold up no head. */
+static bool
+report_waiting(void)
+{
+	bool is_any = false;
+
+	for (int i = 0; i < replay.nchains; i++)
 	{
-		if (option == 'd')
-			replay.conninfo = optarg;
-		else if (option == 'c')
-			replay.chain = optarg;
-		else if (option == 'f')
-			replay.fork_choice = optarg;
-		else if (option == 'n')
-			replay.dry_run = true;
-		else
-			break;
+		PGresult *result =
+			query("SELECT count(*), min(height) FROM reorg_blocks"
+				  " WHERE chain = $1 AND status = 'waiting'"
+				  " HAVING count(*) > 0 OR"
+				  " (SELECT state FROM reorg_status WHERE chain = $1) = 'waiting'",
+				  1, (const char *[]){replay.chains[i].stored_name});
+
+		if (PQntuples(result) > 0 && PQgetisnull(result, 0, 1))
+			(void) fprintf(stderr,
+						   "reorg_replay: chain \"%s\" is left waiting for a parent\n",
+						   replay.chains[i].name);
+		else if (PQntuples(result) > 0)
+			(void) fprintf(stderr,
+						   "reorg_replay: chain \"%s\" has %s of its headers left waiting, "
+						   "from height %s\n",
+						   replay.chains[i].name, PQgetvalue(result, 0, 0),
+						   PQgetvalue(result, 0, 1));
+		is_any |= PQntuples(result) > 0;
+		PQclear(result);
 	}
-	if (option != -1 || optind != argc - 1)
-	{
-		(void) fputs(usage, option == 'h' ? stdout : stderr);
-		exit(option == 'h' ? EXIT_SUCCESS : USAGE_STATUS);
-	}
-	replay.path = argv[optind];
+	return is_any;
 }
 
 static void
 open_file(void)
 {
-	FILE *file = strcmp(replay.path, "-") == 0 ? stdin : fopen(replay.path, "rb");
+	FILE *file = strcmp(options.path, "-") == 0 ? stdin : fopen(options.path, "rb");
 	struct stat status;
 
 	if (file == NULL)
-		die("%s: %s", replay.path, strerror(errno));
+		die("%s: %s", options.path, strerror(errno));
 	if (fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode))
 		replay.file_bytes = status.st_size;
-	if (!header_file_open(&headers, file))
-		die("%s: %s", replay.path, headers.error);
-	if (headers.columns[FIELD_CHAIN] < 0 && replay.chain == NULL)
-		die("%s: line %ld: there is no column \"chain\"\nHint: Name the chain with "
-			"--chain.",
-			replay.path, headers.line);
+	if (!header_file_open(&headers, file, &options.columns))
+		die("%s: %s", options.path, headers.source.error);
 }
 
 int
 main(int argc, char **argv)
 {
-	parse_arguments(argc, argv);
+	int status = EXIT_SUCCESS;
+
+	parse_replay_options(&options, argc, argv);
 	open_file();
 	connect_to_database();
 
 	replay.shows_progress = isatty(STDERR_FILENO);
 	record_headers();
+	mention_checkpoints();
 	print_results();
-	PQclear(query(replay.dry_run ? "ROLLBACK" : "COMMIT", 0, NULL));
+	if (options.fails_on_waiting && report_waiting())
+		status = WAITING_STATUS;
+	PQclear(query(options.dry_run ? "ROLLBACK" : "COMMIT", 0, NULL));
 	PQfinish(replay.connection);
-	return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+	return fflush(stdout) == 0 ? status : EXIT_FAILURE;
 }

@@ -78,7 +78,7 @@ convert(TextFile *text, char *buffer, size_t size)
 }
 
 /* What is next in the file, as far as one chunk goes. It stays to be read. */
-static const char *
+const char *
 text_peek(TextFile *text)
 {
 	if (text->next == text->length)

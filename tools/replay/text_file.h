@@ -44,6 +44,7 @@ typedef struct Piece
 } Piece;
 
 extern bool text_open(TextFile *text, FILE *file);
+extern const char *text_peek(TextFile *text);
 extern bool text_next(TextFile *text, Piece *piece);
 extern void text_close(TextFile *text);
 

@@ -6,7 +6,6 @@
  * meant is still there it is used, and where it is lost or in doubt it is refused.
  */
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -82,16 +81,45 @@ whole_number(const char *value, char *digits)
 	return *value == '\0';
 }
 
+/* Work does not fit in 64 bits, so multiply out by digits. They are right-aligned. */
+static bool
+hex_number(const char *hex, char *digits)
+{
+	char *const end = digits + NUMBER_BYTES - 1;
+	char *start = end - 1;
+
+	*start = '0';
+	*end = '\0';
+	for (; *hex != '\0'; hex++)
+	{
+		int carry = (int) strtol((char[]){*hex, '\0'}, NULL, 16);
+
+		for (char *digit = end - 1; digit >= start; digit--)
+		{
+			carry += (*digit - '0') * 16;
+			*digit = (char) ('0' + carry % 10);
+			carry /= 10;
+		}
+		for (; carry > 0; carry /= 10)
+		{
+			if (start == digits)
+				return false;
+			*--start = (char) ('0' + carry % 10);
+		}
+	}
+	memmove(digits, start, end - start + 1);
+	return true;
+}
+
 bool
 number_as_sql(const char *value, char *digits)
 {
 	size_t hex_digits =
 		strncmp(value, "0x", 2) ? 0 : strspn(value + 2, DIGITS "abcdefABCDEF");
 
-	if (hex_digits == 0 || hex_digits > 16 || value[2 + hex_digits] != '\0')
-		return whole_number(value + (*value == '+'), digits);
-	(void) snprintf(digits, NUMBER_BYTES, "%llu", strtoull(value, NULL, 16));
-	return true;
+	if (hex_digits > 0 && value[2 + hex_digits] == '\0')
+		return hex_number(value + 2, digits);
+	return whole_number(value + (*value == '+'), digits);
 }
 
 /* Unix time, or a date that starts with its year and so has one meaning. Else NULL. */
