@@ -110,6 +110,10 @@ def replay_text(db, text, *options):
     return replay(db, "-", *options, input=text)
 
 
+def test_a_file_that_cannot_be_read(db, tmp_path):
+    assert "line 1: the file could not be read" in replay(db, tmp_path).stderr
+
+
 def test_abbreviations_of_1_0_still_work(db):
     assert replay_text(db, SAMPLE, "--c", "c", "--f", "latest").stdout == RESULT
 

@@ -75,6 +75,7 @@ BAD_FILE = {
     "line 2: this is a JSON array": "\n" + json.dumps(BLOCKS, indent=2),
     "line 1: this is pretty-printed JSON": json.dumps(BLOCKS[0], indent=2),
     "line 4: the object does not end on this line": PLAIN[:-30],
+    "and no JSON object starts the file": "// blocks\n" + PLAIN,
     "line 1: more follows the object": PLAIN.replace("\n", ""),
     "line 2: more follows the object": PLAIN.replace("12}", "12} 1"),
     "line 3: it is not valid JSON": PLAIN.replace('"0xb1",', "0xb1,"),

@@ -91,9 +91,10 @@ csv_headers_open(CsvHeaders *csv, Source *source, TextFile *text)
 	if (source->error[0] != '\0')
 		return false;
 	source->line = 1;
-	return fail(source,
-				"no line names the columns height and hash\n"
-				"Hint: Name them with --column height=NAME and --column hash=NAME.");
+	return fail(
+		source,
+		"no line names the columns height and hash, and no JSON object starts the file\n"
+		"Hint: Name them with --column height=NAME and --column hash=NAME.");
 }
 
 void

@@ -6,6 +6,7 @@
  * comes once for every separator, until the caller keeps one. Blank records are left
  * out.
  */
+#include <stddef.h>
 #include <string.h>
 
 #include "records.h"
@@ -16,12 +17,17 @@
 void
 records_open(RecordReader *reader, TextFile *text)
 {
-	memset(reader, 0, sizeof(RecordReader));
 	reader->text = text;
+	reader->at_end = false;
+	reader->error = NULL;
 	reader->first = reader->splitters;
 	for (size_t i = 0; i < strlen(SEPARATORS); i++)
 	{
 		reader->last = &reader->splitters[i];
+
+		/* The text is megabytes, and is written before it is read. */
+		memset(reader->last, 0, offsetof(Splitter, text));
+		reader->last->record.line = 1;
 		(void) csv_init(&reader->last->parser, OPTIONS);
 		csv_set_delim(&reader->last->parser, SEPARATORS[i]);
 		csv_set_blk_size(&reader->last->parser, TEXT_CHUNK_BYTES);
