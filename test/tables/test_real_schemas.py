@@ -16,7 +16,8 @@ UNCLES = """
 SERIAL_IDS = """
     CREATE TABLE block (id bigserial PRIMARY KEY, hash text UNIQUE, block_no int,
                         previous_id bigint REFERENCES block);
-    CREATE TABLE tx (id bigserial PRIMARY KEY, hash text, block_id bigint NOT NULL REFERENCES block);
+    CREATE TABLE tx (id bigserial PRIMARY KEY, hash text,
+                     block_id bigint NOT NULL REFERENCES block);
     CREATE TABLE tx_out (id bigserial PRIMARY KEY, tx_id bigint NOT NULL REFERENCES tx,
                          consumed_by_tx_id bigint REFERENCES tx ON DELETE SET NULL);
     CREATE INDEX ON block (block_no)"""
@@ -28,10 +29,10 @@ def hint_of(db, statement):
     return caught.value.diag.message_hint
 
 
-def follow_findings(db, table, *arguments):
+def follow_findings(db, table):
     """Run the first fix, again and again, until preflight finds nothing."""
     for _ in range(8):
-        found = db(f"SELECT fix FROM reorg_check_table({', '.join(map(repr, [table, *arguments]))})")
+        found = db("SELECT fix FROM reorg_check_table(%s)", table)
         if not found:
             return
         db(found[0].fix)
