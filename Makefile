@@ -11,9 +11,9 @@ C_LAYERS = base abi catalog verdict image read state retract lineage api node fo
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,suspects chains lineage loaders cut_height holes endpoints follow) \
-	$(addprefix guard/,lookup via state_query predicate_sql views triggers names doubt damage losses) \
-	guard/successors \
-	$(addprefix guard/,advice misfits preflight guards layouts ddl) \
+	$(addprefix guard/,lookup via state_query predicate_sql views triggers names doubt) \
+	$(addprefix guard/,damage losses successors) \
+	$(addprefix guard/,advice misfits preflight guards layouts ddl migration) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets missing repair settle cuts move breaks) \
 	$(addprefix events/,placing feeds progress) \

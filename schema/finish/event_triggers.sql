@@ -12,7 +12,15 @@ CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
                  'CREATE FOREIGN TABLE', 'CREATE VIEW')
     EXECUTE FUNCTION reorg_guard.after_ddl();
 CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
+CREATE EVENT TRIGGER reorg_guard_before_migration ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')
+    EXECUTE FUNCTION reorg_guard.before_migration();
+CREATE EVENT TRIGGER reorg_guard_after_migration ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')
+    EXECUTE FUNCTION reorg_guard.after_migration();
 ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_before_migration ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_migration ENABLE ALWAYS;

@@ -148,6 +148,7 @@ BEGIN
                 HINT = format('Call reorg_unguard_table(%L) first.', g.tbl);
         ELSE
             PERFORM reorg_guard.replace_in_layouts(g.id, dropped.address_names[3], NULL);
+            PERFORM reorg_guard.drop_from_feeds(g, dropped.address_names[3]);
         END IF;
     END LOOP;
 

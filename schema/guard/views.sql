@@ -236,7 +236,8 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Make one of a table's views, or bring it up to date. Runs none of its owner's code.
-CREATE OR REPLACE FUNCTION reorg_guard.build_view(tbl regclass, cut text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION reorg_guard.build_view(tbl regclass, cut text DEFAULT NULL,
+    with_grants boolean DEFAULT true)
 RETURNS regclass
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -252,9 +253,10 @@ BEGIN
         EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', v.view,
                        reorg_guard.view_options(v.view), query);
     END IF;
-    PERFORM reorg_guard.secure_view(tbl, v.view), reorg_guard.copy_grants(tbl, v.view);
+    PERFORM reorg_guard.secure_view(tbl, v.view);
+    PERFORM reorg_guard.copy_grants(tbl, v.view) WHERE with_grants;
     PERFORM reorg_guard.copy_grants(g.view, v.view) FROM reorg_guard.guard g
-    WHERE g.id = v.guard_id AND cut IS NOT NULL;
+    WHERE g.id = v.guard_id AND cut IS NOT NULL AND with_grants;
     PERFORM reorg_guard.register_view(tbl, cut, v.view);
     RETURN v.view;
 END $$;

@@ -134,6 +134,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
 CREATE OR REPLACE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_type_change';
+CREATE OR REPLACE FUNCTION reorg_guard.before_migration() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_migration';
+CREATE OR REPLACE FUNCTION reorg_guard.after_migration() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_migration';
 
 -- For manifests.
 

@@ -337,6 +337,7 @@ CREATE TABLE reorg_guard.feed (
     factory_column text,
     last_error     text,
     problem_at     timestamptz,                 -- when that error makes the chain stale
+    dropped_columns text[],                     -- of the table, so not to be written
     PRIMARY KEY (chain_id, guard_id)
 );
 

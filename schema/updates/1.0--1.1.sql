@@ -302,5 +302,6 @@ CREATE TABLE reorg_guard.feed (
     factory_column text,
     last_error     text,
     problem_at     timestamptz,
+    dropped_columns text[],
     PRIMARY KEY (chain_id, guard_id)
 );

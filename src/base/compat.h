@@ -23,12 +23,14 @@
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define owns_schema(schema, role) object_ownercheck(NamespaceRelationId, schema, role)
 #define JsonActionResult JsonParseErrorType
 #define JSON_ACTION_DONE JSON_SUCCESS
 #else
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define owns_schema(schema, role) pg_namespace_ownercheck(schema, role)
 #define JsonActionResult void
 #define JSON_ACTION_DONE
 #endif

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "executor/spi.h"
+#include "storage/lmgr.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -81,6 +82,16 @@ add_row(Inserter *self, const Log *log, Datum *row, bool *isnull)
 	self->rows++;
 }
 
+/* One that was renamed must stop the loader instead, or its values would be lost. */
+static bool
+was_dropped(const Feed *feed, const char *column)
+{
+	return get_attnum(feed->table.relid, column) == InvalidAttrNumber &&
+		   private_int64("SELECT count(*) FROM reorg_guard.feed "
+						 "WHERE guard_id = $1 AND $2 = ANY (dropped_columns)",
+						 SQL_ARGS(int64_arg(feed->table.guard_id), string_arg(column))) > 0;
+}
+
 static SPIPlanPtr
 prepare_insert(const Inserter *self)
 {
@@ -91,14 +102,19 @@ prepare_insert(const Inserter *self)
 	char *sql;
 	SPIPlanPtr plan;
 
+	LockRelationOid(self->feed->table.relid, RowExclusiveLock);
 	initStringInfo(&names);
 	initStringInfo(&arrays);
 	for (int i = 0; i < self->width; i++)
 	{
+		const char *name = list_nth(columns->names, i);
+		const char *comma = names.len > 0 ? ", " : "";
+
 		types[i] = get_array_type(list_nth_oid(columns->types, i));
-		appendStringInfo(&names, "%s%s", i > 0 ? ", " : "",
-						 quote_identifier(list_nth(columns->names, i)));
-		appendStringInfo(&arrays, "%spg_catalog.unnest($%d)", i > 0 ? ", " : "", i + 1);
+		if (was_dropped(self->feed, name))
+			continue;
+		appendStringInfo(&names, "%s%s", comma, quote_identifier(name));
+		appendStringInfo(&arrays, "%spg_catalog.unnest($%d)", comma, i + 1);
 	}
 	sql = psprintf("INSERT INTO %s (%s) SELECT %s", qualified_name(self->feed->table.relid),
 				   names.data, arrays.data);

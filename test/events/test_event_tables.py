@@ -279,3 +279,21 @@ def test_chain_that_is_no_longer_followed(db, node):
     wait_until_level(db, node)
     db("SELECT reorg_unfollow('c')")
     assert "not followed" in problems(db)["events_failing"].detail
+
+
+def test_the_loader_follows_a_migration(db, node):
+    follow(db, node)
+    load(db)
+    wait_until_level(db, node)
+    db('ALTER TABLE transfers DROP block_time, DROP "from", ALTER value TYPE numeric(78)')
+    node.mine_with(transfer(1))
+    assert_equals_node(db, node)
+    assert problems(db) == {} and rows(db, "transfers_final") == rows(db)
+    with fails_with("2BP01", "reorg_guard reads it"):
+        db("ALTER TABLE transfers DROP undecoded")
+
+    db('ALTER TABLE transfers RENAME "to" TO receiver')
+    node.mine_with(transfer(2))
+    wait_for_error(db, '"to"')
+    db("DROP TABLE transfers")
+    assert db("TABLE reorg_event_tables") == []

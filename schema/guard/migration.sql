@@ -1,0 +1,110 @@
+
+-- Views that step aside for a change to their table. See src/image/migration.c.
+
+-- Our views that read a column of a table, or with no column any of it. One that somebody has
+-- replaced is theirs. Citus has copies of a view on its workers, whose columns we cannot reach.
+CREATE OR REPLACE FUNCTION reorg_guard.views_in_the_way(changed regclass, column_name text,
+    dropping boolean, with_children boolean)
+RETURNS TABLE (view regclass, tbl regclass, shows_column boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT v.view, v.tbl, bool_or(member = v.tbl AND column_name IS NOT NULL)
+    FROM reorg_guard.members(changed) member
+    LEFT JOIN pg_attribute a ON a.attrelid = member AND a.attname = column_name
+    JOIN pg_depend d ON (d.refclassid, d.refobjid) = ('pg_class'::regclass, member)
+                    AND (column_name IS NULL OR d.refobjsubid = a.attnum)
+    JOIN pg_rewrite r ON (r.tableoid, r.oid) = (d.classid, d.objid) AND r.rulename = '_RETURN'
+    JOIN reorg_guard.generated_view v ON v.view = r.ev_class
+    JOIN pg_class c ON c.oid = v.view
+    WHERE member = changed
+       OR with_children AND (dropping AND (a.attislocal OR a.attinhcount > 1)) IS NOT TRUE
+    GROUP BY v.view, v.tbl, c.relnatts
+    HAVING bool_and(reorg_guard.view_reads(v.view, v.tbl) AND NOT reorg_guard.is_distributed(v.tbl)
+                    AND reorg_guard.column_types(v.view, c.relnatts)
+                        = reorg_guard.column_types(v.tbl, c.relnatts))
+    ORDER BY v.view
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.set_aside(view regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE OR REPLACE VIEW %s %s AS SELECT %s WHERE false', view,
+                   reorg_guard.view_options(view), string_agg(
+                       format('NULL::%s %s AS %I', format_type(atttypid, atttypmod),
+                              'COLLATE ' || nullif(attcollation, 0)::regcollation, attname),
+                       ', ' ORDER BY attnum))
+    FROM pg_attribute WHERE attrelid = view;
+
+    -- Its condition would keep the chain's column from changing type. No row can come meanwhile.
+    PERFORM reorg_guard.add_trigger(g, g.tbl, 'track', 'BEFORE INSERT', 'ROW', 'track_header')
+    FROM reorg_guard.guard g
+    WHERE CASE WHEN g.view = $1 AND g.kind = 'h' AND g.chain_column IS NOT NULL
+               THEN NOT EXISTS (SELECT FROM reorg_guard.failed_triggers(g)) END;
+END $$;
+
+-- Otherwise the views would be made, and fail when they are read.
+CREATE OR REPLACE FUNCTION reorg_guard.check_column_types(g reorg_guard.guard) RETURNS void
+LANGUAGE sql AS $$
+    SELECT reorg_guard.fail(
+        '42804', format('column "%s" of %s cannot have type %s, because reorg_guard reads it',
+                        c.name, g.tbl, c.type),
+        format('Choose one of: %s. Or call reorg_unguard_table(%L) first.',
+               array_to_string(usable, ', '), g.tbl))
+    FROM reorg_guard.columns(g.tbl) c, LATERAL (SELECT CASE
+        WHEN c.name IN (g.height_column, g.work_column) THEN reorg_guard.number_types()
+        WHEN c.name IN (g.hash_column, g.parent_column) THEN reorg_guard.hash_types()
+        WHEN c.name = g.time_column THEN reorg_guard.number_types()
+            || '{timestamp with time zone, timestamp without time zone}'::text[] END) t (usable)
+    WHERE c.type::text <> ALL (usable)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.put_back(view regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    v reorg_guard.generated_view := o FROM reorg_guard.generated_view o WHERE o.view = $1 LIMIT 1;
+BEGIN
+    IF v.tbl IS NULL THEN
+        EXECUTE format('DROP VIEW %s', view);
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.check_column_types(g) FROM reorg_guard.guard g
+    WHERE g.tbl = v.tbl AND g.active;
+    PERFORM reorg_guard.build_view(v.tbl, v.cut, with_grants => false);
+    PERFORM reorg_guard.add_triggers(g)
+    FROM reorg_guard.guard g
+    JOIN pg_trigger t ON (t.tgrelid, t.tgname) = (g.tbl, 'reorg_guard_track_' || g.id)
+    WHERE g.view = $1 AND g.chain_column IS NOT NULL AND t.tgqual IS NULL;
+END $$;
+
+-- An event table's loader leaves out a column that was dropped, and stops for one that is
+-- otherwise missing.
+CREATE OR REPLACE FUNCTION reorg_guard.drop_from_feeds(g reorg_guard.guard, column_name text)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.fail(
+        '2BP01', format('cannot drop column "%s" of %s, because reorg_guard reads it', $2, g.tbl),
+        format('Call reorg_unguard_table(%L) first.', reader.tbl))
+    FROM reorg_guard.feed f JOIN reorg_guard.guard reader ON reader.id = f.guard_id
+    WHERE (f.factory_id, f.factory_column) = (g.id, $2) OR f.guard_id = g.id AND $2 = 'undecoded';
+    UPDATE reorg_guard.feed SET dropped_columns = array_remove(dropped_columns, $2) || $2
+    WHERE guard_id = g.id;
+$$;
+
+-- A view that is read with SELECT * or by an old name would change under its readers, so new
+-- columns and names wait to be asked for.
+CREATE OR REPLACE FUNCTION reorg_guard.mention_old_views(changed regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    behind record;
+BEGIN
+    FOR behind IN
+        SELECT v.tbl, string_agg(DISTINCT quote_ident(c.name), ', ') AS names
+        FROM reorg_guard.members(changed) member
+        JOIN reorg_guard.generated_view v ON v.tbl = member AND v.view IS NOT NULL,
+        LATERAL (SELECT name, row_number() OVER (ORDER BY number) FROM reorg_guard.columns(v.tbl)
+                 EXCEPT SELECT name, number FROM reorg_guard.columns(v.view)) c
+        GROUP BY v.tbl
+    LOOP
+        RAISE NOTICE USING
+            MESSAGE = format('the views of %s do not show %s yet', behind.tbl, behind.names),
+            HINT = format('SELECT reorg_refresh_view(%L);', behind.tbl);
+    END LOOP;
+END $$;
