@@ -14,6 +14,7 @@ _numbers = itertools.count()
 def cluster():
     """Shared by tests that neither restart the server nor change its settings."""
     with Cluster(**{"reorg_guard.naptime": "100ms"}) as shared:
+        shared.create_database("fresh").close()
         yield shared
 
 
@@ -22,7 +23,7 @@ def db(cluster):
     """A new database with the extension."""
     name = f"test_{next(_numbers)}"
     log_length = len(cluster.log())
-    yield cluster.create_database(name)
+    yield cluster.create_database(name, template="fresh")
     assert "terminated by signal" not in cluster.log()[log_length:]
     cluster.drop_database(name)
 

@@ -111,11 +111,11 @@ class Cluster:
         self._databases.append(Database(self, name, user))
         return self._databases[-1]
 
-    def create_database(self, name, extension=True):
+    def create_database(self, name, extension=True, template=None):
         with self.connect() as admin:
-            admin(f"CREATE DATABASE {name}")
+            admin(f"CREATE DATABASE {name} TEMPLATE {template or 'template1'}")
         database = self.connect(name)
-        if extension:
+        if extension and not template:
             database("CREATE EXTENSION reorg_guard")
         return database
 
