@@ -170,6 +170,31 @@ def test_renames_are_followed(db):
     assert (everywhere(db), archived(db)) == (["a1"], ["a2"])
 
 
+def test_migrations_work_under_the_views_of_children(db):
+    guard(db)
+    db.grow("a", 1, 3)
+    load(db, "a1", "a2", "a3")
+    db("ALTER TABLE tx ALTER height TYPE bigint; ALTER TABLE output ALTER n TYPE bigint;"
+       "ALTER TABLE asset ALTER id TYPE varchar(9); ALTER TABLE tx ALTER id TYPE varchar(9)")
+    assert everywhere(db, "{}_final") == ["a1", "a2"]
+    db.record(3, "b3", "a2")
+    assert (everywhere(db), archived(db)) == (["a1", "a2"], ["a3"])
+    db("DROP TABLE asset, output, tx")
+    assert db("TABLE reorg_tables") == []
+
+
+def test_a_child_whose_parent_is_dropped_is_broken_and_holds_up_nothing(db):
+    guard(db)
+    db.grow("a", 1, 2)
+    load(db, "a1", "a2")
+    db("DROP TABLE tx CASCADE")
+    assert db.record(2, "b2", "a1").outcome == "reorg"
+    db("CALL reorg_maintain()")
+    assert "foreign_key_gone" in problems(db)
+    db("SELECT reorg_unguard_table('asset'); SELECT reorg_unguard_table('output')")
+    assert db.status().state == "ok"
+
+
 def test_what_cannot_work_is_refused(db):
     guard(db)
     db("CREATE TABLE input (tx text REFERENCES tx, spent_by text REFERENCES tx)")
