@@ -12,8 +12,8 @@ C_LAYERS = base abi catalog verdict image read state retract lineage api node fo
 REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,suspects chains lineage loaders cut_height holes endpoints follow) \
 	$(addprefix guard/,lookup via state_query predicate_sql views triggers names doubt) \
-	$(addprefix guard/,damage losses successors) \
-	$(addprefix guard/,advice misfits preflight guards layouts ddl migration) \
+	$(addprefix guard/,damage losses successors shared_state) \
+	$(addprefix guard/,advice misfits preflight guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets missing repair settle cuts move breaks) \
 	$(addprefix events/,placing feeds progress) \

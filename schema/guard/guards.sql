@@ -73,6 +73,8 @@ BEGIN
         ELSIF other.via_id IS NOT NULL AND g.via_id IS NOT NULL
               AND (reorg_guard.root_of(other)).tbl = (reorg_guard.root_of(g)).tbl THEN
             CONTINUE; -- Their roots keep the chains apart.
+        ELSIF 's' IN (other.kind, g.kind) THEN
+            PERFORM reorg_guard.check_state_sharing(g, other);
         ELSIF (other.chain_column = g.chain_column AND other.chain_value <> g.chain_value
                AND other.height_column = g.height_column) IS NOT TRUE THEN
             RAISE duplicate_object USING
@@ -104,7 +106,8 @@ BEGIN
 
     -- Rows from before the loader started are its to replace, too.
     IF (CASE g.kind WHEN 's'
-        THEN reorg_guard.run_as_owner(g.tbl, format('SELECT FROM %s LIMIT 1', g.tbl)) > 0
+        THEN reorg_guard.run_as_owner(g.tbl, format('SELECT FROM %s WHERE %s LIMIT 1', g.tbl,
+                                                    reorg_guard.chain_filter(g.id))) > 0
         ELSE reorg_guard.has_rows(g, '<', l.first_height) END) THEN
         UPDATE reorg_guard.loader SET first_height = 0 WHERE id = l.id;
     END IF;
@@ -285,7 +288,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
-    undo_blocks int, view_name name)
+    undo_blocks int, view_name name, chain_column name, chain_value text)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
@@ -293,6 +296,10 @@ BEGIN
     PERFORM reorg_guard.require(loader, 'loader'), reorg_guard.check_capturable(tbl),
             reorg_guard.check_value(undo_blocks, 'undo_blocks', undo_blocks >= 0, '0 or more');
 
+    g := reorg_guard.with_chain_column(g, chain_column, chain_value);
+
+    -- Sharing first: a table that must be unguarded should keep its key until then.
+    PERFORM reorg_guard.check_sharing(g), reorg_guard.check_chain_in_key(g);
     g.undo_blocks := undo_blocks;
     g.undo_height := position FROM reorg_guard.loader_position WHERE id = g.loader_id;
     g.undo_batch := nextval('reorg_guard.batch_id_seq');
@@ -300,7 +307,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
-    loader text, undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL)
+    loader text, undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL,
+    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
     'guard a table that is updated in place, and return its view as of the lag';

@@ -7,17 +7,17 @@ CREATE OR REPLACE FUNCTION reorg_guard.images_sql(g reorg_guard.guard, batches t
     RETURN format('reorg_guard.undo_images((SELECT coalesce(t.*) FROM %s t WHERE false), %s, %s) u',
                   g.tbl, g.id, batches);
 
--- Each key that the batches touched, as it was before them.
-CREATE OR REPLACE FUNCTION reorg_guard.earliest_sql(g reorg_guard.guard, batches text) RETURNS text
+-- Each key that the images have, as it was before their batches.
+CREATE OR REPLACE FUNCTION reorg_guard.earliest_sql(tbl regclass, images text) RETURNS text
     LANGUAGE sql STABLE
     RETURN format('SELECT DISTINCT ON (%1$s) u.existed, u.image FROM %2$s '
                   'ORDER BY %1$s, u.batch, u.command, u.existed DESC',
-                  (reorg_guard.key_sql(g.tbl)).columns, reorg_guard.images_sql(g, batches));
+                  (reorg_guard.key_sql(tbl)).columns, images);
 
 -- The table as it was before the batches. With the condition outside the UNION, the
 -- planner keeps ordered and parameterised scans; as "<> 1" it expects most rows to pass.
 -- That form is quick only if its subquery can be hashed.
-CREATE OR REPLACE FUNCTION reorg_guard.state_query(g reorg_guard.guard, batches text,
+CREATE OR REPLACE FUNCTION reorg_guard.state_query(tbl regclass, images text,
     width int DEFAULT NULL) RETURNS text
 LANGUAGE sql STABLE AS $body$
     SELECT format(CASE WHEN k.hashed_operator IS NOT NULL THEN $$
@@ -27,9 +27,9 @@ LANGUAGE sql STABLE AS $body$
         ELSE $$
             SELECT %1$s FROM %2$s t WHERE NOT EXISTS (SELECT FROM %5$s WHERE %6$s)
             UNION ALL SELECT %3$s FROM (%4$s) u WHERE u.existed$$ END,
-        reorg_guard.column_list(g.tbl, 't.', width => width), g.tbl,
-        reorg_guard.column_list(g.tbl, '(u.image).', width => width),
-        reorg_guard.earliest_sql(g, batches), reorg_guard.images_sql(g, batches), k.equality,
+        reorg_guard.column_list(tbl, 't.', width => width), tbl,
+        reorg_guard.column_list(tbl, '(u.image).', width => width),
+        reorg_guard.earliest_sql(tbl, images), images, k.equality,
         k.live_columns, k.hashed_operator, k.columns)
-    FROM reorg_guard.key_sql(g.tbl) k
+    FROM reorg_guard.key_sql(tbl) k
 $body$;

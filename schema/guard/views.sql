@@ -47,6 +47,30 @@ BEGIN
                   reorg_guard.ancestor_link_sql(g.id), reorg_guard.view_condition(root, cut_id));
 END $$;
 
+-- No two chains have a key in common, so their undo logs can be read as one.
+CREATE OR REPLACE FUNCTION reorg_guard.state_view_query(tbl regclass, cut text, width int)
+RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    images text[];
+    condition text;
+    query text;
+BEGIN
+    SELECT array_agg(reorg_guard.images_sql(g, concat_ws(', ', 'NULL', v.cut_id)) ORDER BY g.id),
+           string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
+                                'reorg_guard.cut_height(' || v.cut_id || ') >= 0'),
+                      ' OR ' ORDER BY g.id)
+    INTO images, condition
+    FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
+    WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2;
+
+    query := reorg_guard.state_query(tbl, CASE cardinality(images) WHEN 1 THEN images[1] ELSE
+        format('(SELECT * FROM %s) u', array_to_string(images, ' UNION ALL SELECT * FROM ')) END,
+        width);
+    RETURN CASE condition WHEN '' THEN query
+                          ELSE format('SELECT * FROM (%s) t WHERE %s', query, condition) END;
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.view_query(tbl regclass, cut text, width int DEFAULT NULL)
 RETURNS text
 LANGUAGE plpgsql STABLE AS $$
@@ -61,12 +85,8 @@ BEGIN
     INTO chains FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
     WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2;
 
-    IF (chains.g).kind = 's' AND cut IS NULL THEN
-        RETURN reorg_guard.state_query(chains.g, 'NULL', width);
-    ELSIF (chains.g).kind = 's' THEN
-        RETURN format('SELECT * FROM (%s) t WHERE %s >= 0',
-                      reorg_guard.state_query(chains.g, 'NULL, ' || chains.cut_id, width),
-                      chains.bounds);
+    IF (chains.g).kind = 's' THEN
+        RETURN reorg_guard.state_view_query(tbl, cut, width);
     END IF;
 
     -- A subquery's value is sent to the shards; a function call is not.

@@ -79,6 +79,16 @@ CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid 
     OUT last_poll timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
 
+-- For filling a column of a state table.
+
+CREATE OR REPLACE FUNCTION reorg_guard.fill_sources(tbl regclass, query text) RETURNS regclass[]
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_fill_sources';
+CREATE OR REPLACE FUNCTION reorg_guard.run_unlogged(tbl regclass, loader_ids bigint[],
+    statement text) RETURNS bigint
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_unlogged';
+CREATE OR REPLACE FUNCTION reorg_guard.log_saved_rows(guard_id bigint, query text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_log_saved_rows';
+
 -- Users' views and triggers name these, so every later release must keep them.
 
 CREATE OR REPLACE FUNCTION reorg_guard.shows_support(internal) RETURNS internal

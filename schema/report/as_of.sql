@@ -87,7 +87,10 @@ BEGIN
             format('the undo log of %s does not reach back to it', g.tbl),
             'A state table keeps undo_blocks of history, and none below the finalized block.');
     END IF;
-    RETURN reorg_guard.state_query(g, quote_literal(since.ids));
+    RETURN format('SELECT * FROM (%s) t WHERE %s',
+                  reorg_guard.state_query(g.tbl,
+                                          reorg_guard.images_sql(g, quote_literal(since.ids))),
+                  reorg_guard.chain_filter(g.id));
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.as_of_query(tbl regclass, key bytea, chain text) RETURNS text

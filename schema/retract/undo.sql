@@ -21,7 +21,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.undo_batches(guard_id bigint, batches big
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
-    earliest text := reorg_guard.earliest_sql(g, quote_literal(batches));
+    images text := reorg_guard.images_sql(g, quote_literal(batches));
+    earliest text := reorg_guard.earliest_sql(g.tbl, images);
     equality text := (reorg_guard.key_sql(g.tbl)).equality;
     key_name name := conname FROM pg_constraint WHERE conrelid = g.tbl AND contype = 'p';
     put_back text;
@@ -45,8 +46,7 @@ BEGIN
             earliest, g.tbl, equality, put_back, key_name, updates));
     ELSE
         PERFORM reorg_guard.run_as_owner(g.tbl, format(
-            'DELETE FROM %s t WHERE EXISTS (SELECT FROM %s WHERE %s)',
-            g.tbl, reorg_guard.images_sql(g, quote_literal(batches)), equality));
+            'DELETE FROM %s t WHERE EXISTS (SELECT FROM %s WHERE %s)', g.tbl, images, equality));
         restored := reorg_guard.run_as_owner(
             g.tbl, format('WITH earliest AS (%s) %s', earliest, put_back));
     END IF;
@@ -85,12 +85,13 @@ BEGIN
     FROM reorg_guard.undo u WHERE u.guard_id = g.id AND u.batch_id = $2 AND u.existed;
 
     -- A loader's own tables go back together, so keys between them still hold, unless
-    -- a key is newer than a batch that was undone.
+    -- a key is newer than a batch that was undone, or can lead to another chain's rows.
     FOR k IN SELECT * FROM pg_constraint c
              WHERE c.contype = 'f' AND c.conparentid = 0 AND g.tbl IN (c.conrelid, c.confrelid)
                AND (NOT ARRAY[c.conrelid, c.confrelid] <@ ARRAY(
                         SELECT o.tbl::oid FROM reorg_guard.guard o
                         WHERE o.active AND o.loader_id = g.loader_id)
+                    OR reorg_guard.may_cross_chains(c, g.loader_id)
                     OR c.convalidated AND age(c.xmin) <= ANY (
                         SELECT age(b.xmin) FROM reorg_guard.batch b
                         WHERE b.loader_id = g.loader_id AND NOT b.undone

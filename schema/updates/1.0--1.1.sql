@@ -286,7 +286,7 @@ DROP TABLE reorg_guard.old_follower;
 -- These gain arguments. finish/update.sql gives the new ones their grants.
 DROP FUNCTION @extschema@.reorg_follow;
 DROP FUNCTION @extschema@.reorg_guard_table, @extschema@.reorg_track_headers,
-    @extschema@.reorg_add_chain, @extschema@.reorg_add_loader;
+    @extschema@.reorg_add_chain, @extschema@.reorg_add_loader, @extschema@.reorg_guard_state_table;
 
 CREATE TABLE reorg_guard.feed (
     chain_id       bigint NOT NULL,

@@ -45,6 +45,7 @@ struct RowDecoder
 {
 	const Guard *guard;
 	char *table_name;
+	bool needs_same_key;
 	Identity caller;
 	TupleDesc desc;
 	MemoryContext layout_context;
@@ -87,6 +88,13 @@ decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view)
 	decoder->caller = become_table_owner(guard->relid);
 	(void) use_portable_settings();
 	return decoder;
+}
+
+/* For the undo log. The archive is read whatever the key has become. */
+void
+decoder_require_same_key(RowDecoder *decoder)
+{
+	decoder->needs_same_key = true;
 }
 
 void
@@ -209,7 +217,7 @@ use_layout(RowDecoder *decoder, int64 layout_id)
 	decoder->estate = CreateExecutorState();
 	for (int i = 0; i < decoder->desc->natts; i++)
 		plan_column(decoder, table, i);
-	if (decoder->guard->kind == GUARD_STATE)
+	if (decoder->needs_same_key)
 		check_same_key(decoder, table);
 	MemoryContextSwitchTo(caller);
 	table_close(table, NoLock);

@@ -52,6 +52,7 @@ extern void images_free(Images *images);
 typedef void (*ImageCallback)(Datum *values, bool *isnull, void *arg);
 
 extern RowDecoder *decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view);
+extern void decoder_require_same_key(RowDecoder *decoder);
 extern void decoder_finish(RowDecoder *decoder);
 extern TupleDesc decoder_row_type(const RowDecoder *decoder);
 extern void decode_images(RowDecoder *decoder, int64 layout_id, const bytea *images,

@@ -9,6 +9,9 @@
  *
  * Images are buffered until their statement ends. A buffer is only ever stored by
  * the subtransaction that filled it, so that both are rolled back together.
+ *
+ * Each chain that shares a table has triggers of its own, which pass over the others'
+ * rows. A row that moves between two is deleted from one and inserted into the other.
  */
 #include "postgres.h"
 
@@ -26,9 +29,11 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/query.h"
 #include "image/image.h"
 #include "state/capture.h"
 #include "state/cascade.h"
+#include "state/chain_test.h"
 
 #define MAX_PENDING 64
 
@@ -45,12 +50,14 @@ typedef struct OpenBatch
 	SubTransactionId subtransaction;
 } OpenBatch;
 
-/* A state table, or a partition of one, that this transaction has written. */
+/* A state table or a partition that this transaction has written, for one guard. */
 typedef struct Source
 {
 	Oid relid;
+	Oid trigger;
 	Guard *guard;
-	RowEncoder *encoder;
+	ChainTest *chain_test; /* NULL if every row is the chain's */
+	RowEncoder *encoder;   /* NULL until one of the chain's rows is logged */
 	bool has_parent;
 	List *cascades;
 } Source;
@@ -217,19 +224,34 @@ find_source(const TriggerData *trigger)
 	ListCell *cell;
 
 	foreach (cell, sources)
-		if (((Source *) lfirst(cell))->relid == RelationGetRelid(table))
+		if (((Source *) lfirst(cell))->trigger == trigger->tg_trigger->tgoid)
 			return lfirst(cell);
 
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	source = palloc(sizeof(Source));
 	source->relid = RelationGetRelid(table);
+	source->trigger = trigger->tg_trigger->tgoid;
 	source->guard = guard_of_trigger(trigger, GUARD_STATE);
-	source->encoder = encoder_create(source->guard, RelationGetDescr(table));
+	source->chain_test = chain_test_create(source->guard, table);
+	source->encoder = NULL;
 	source->has_parent = has_superclass(source->relid);
 	source->cascades = cascades_from(table);
 	sources = lappend(sources, source);
 	MemoryContextSwitchTo(caller);
 	return source;
+}
+
+/* Only when needed, so that one chain's loader stores no layout for another. */
+static inline void
+make_encoder(Source *source, TupleDesc rows)
+{
+	if (unlikely(source->encoder == NULL))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+		source->encoder = encoder_create(source->guard, rows);
+		MemoryContextSwitchTo(caller);
+	}
 }
 
 static void
@@ -263,6 +285,26 @@ log_image(Source *source, int64 batch_id, int64 command, bool existed, TupleTabl
 		capture_flush();
 }
 
+static void
+log_saved_row(TupleTableSlot *row, void *arg)
+{
+	Source *source = arg;
+
+	make_encoder(source, row->tts_tupleDescriptor);
+	log_image(source, DatumGetInt64(row->tts_values[0]), DatumGetInt64(row->tts_values[1]),
+			  true, row);
+}
+
+/* Log the rows of a query. Each has its batch, its command, and the table's columns. */
+void
+capture_saved_rows(Guard *guard, const char *query)
+{
+	Source source = {.guard = guard};
+
+	query_run(query, NO_SQL_ARGS, QUERY_READ_LATEST, log_saved_row, &source);
+	capture_flush();
+}
+
 static bool
 predates(HeapTupleHeader version, const OpenBatch *batch)
 {
@@ -270,55 +312,79 @@ predates(HeapTupleHeader version, const OpenBatch *batch)
 		   HeapTupleHeaderGetCmin(version) < batch->first_command;
 }
 
+/* "before" and "after" are the row's versions, each NULL unless it is the chain's. */
 static void
 log_change(Source *source, const OpenBatch *batch, CommandId command,
-		   const TriggerData *trigger)
+		   const TriggerData *trigger, TupleTableSlot *before, TupleTableSlot *after)
 {
 	/* A rewrite makes old rows look new. Then all are logged, and commands order them. */
 	bool rewritten = relation_was_rewritten(trigger->tg_relation);
 	int64 order = rewritten ? command : 0;
 
-	if (TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
-	{
-		log_image(source, batch->batch_id, order, false, trigger->tg_trigslot);
-		return;
-	}
-
-	if (predates(trigger->tg_trigtuple->t_data, batch))
-		log_image(source, batch->batch_id, BEFORE_BATCH, true, trigger->tg_trigslot);
-	else if (rewritten)
-		log_image(source, batch->batch_id, order, true, trigger->tg_trigslot);
-	if (TRIGGER_FIRED_BY_UPDATE(trigger->tg_event) &&
-		encoder_keys_differ(source->encoder, trigger->tg_trigslot, trigger->tg_newslot))
-		log_image(source, batch->batch_id, order, false, trigger->tg_newslot);
+	make_encoder(source, RelationGetDescr(trigger->tg_relation));
+	if (before != NULL && predates(trigger->tg_trigtuple->t_data, batch))
+		log_image(source, batch->batch_id, BEFORE_BATCH, true, before);
+	else if (before != NULL && rewritten)
+		log_image(source, batch->batch_id, order, true, before);
+	if (after != NULL &&
+		(before == NULL || encoder_keys_differ(source->encoder, before, after)))
+		log_image(source, batch->batch_id, order, false, after);
 }
 
-static void
-capture_row(const TriggerData *trigger)
+static OpenBatch *
+require_batch(const Guard *guard, bool updated)
 {
-	Source *source = find_source(trigger);
-	OpenBatch *batch = find_open_batch(source->guard->loader_id);
-	HeapTupleHeader version = trigger->tg_trigtuple->t_data;
-	CommandId command = TRIGGER_FIRED_BY_INSERT(trigger->tg_event)
-							? HeapTupleHeaderGetCmin(version)
-							: HeapTupleHeaderGetCmax(version);
+	OpenBatch *batch = find_open_batch(guard->loader_id);
 
 	if (batch == NULL || batch->batch_id == NO_BATCH)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			 errmsg("cannot write to state table %s outside a batch",
-					guard_table_name(source->guard)),
+					guard_table_name(guard)),
+			 guard->chain_column
+				 ? errdetail("The row belongs to chain \"%s\".", guard->chain->name)
+				 : 0,
 			 errhint(
-				 "Call reorg_advance() for its loader first, in the same transaction.")));
+				 "Call reorg_advance() for its loader first, in the same transaction.%s",
+				 updated ? " To fill a new column, call reorg_fill_column(table, "
+						   "column, expression)."
+						 : "")));
+	return batch;
+}
+
+static void
+capture_row(const TriggerData *trigger)
+{
+	Source *source = find_source(trigger);
+	bool inserted = TRIGGER_FIRED_BY_INSERT(trigger->tg_event);
+	bool updated = TRIGGER_FIRED_BY_UPDATE(trigger->tg_event);
+	TupleTableSlot *before = inserted ? NULL : trigger->tg_trigslot;
+	TupleTableSlot *after = inserted  ? trigger->tg_trigslot
+							: updated ? trigger->tg_newslot
+									  : NULL;
+	HeapTupleHeader version = trigger->tg_trigtuple->t_data;
+	CommandId command =
+		inserted ? HeapTupleHeaderGetCmin(version) : HeapTupleHeaderGetCmax(version);
+	OpenBatch *batch;
+
+	if (source->chain_test != NULL)
+	{
+		before = row_if_of_chain(source->chain_test, before);
+		after = row_if_of_chain(source->chain_test, after);
+		if (before == NULL && after == NULL)
+			return;
+	}
+
+	batch = require_batch(source->guard, updated);
 	first_uncaptured_command = Max(first_uncaptured_command, command + 1);
 	if (!batch->logged)
 		return;
 
-	if (source->cascades != NIL && !TRIGGER_FIRED_BY_INSERT(trigger->tg_event))
+	if (source->cascades != NIL && before != NULL)
 		check_cascades(source->cascades, trigger);
 	changes_captured++;
-	log_change(source, batch, command, trigger);
+	log_change(source, batch, command, trigger, before, after);
 
 	/* The statement may name another table of the tree, and fire no trigger of ours. */
 	if (source->has_parent)

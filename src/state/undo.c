@@ -10,7 +10,9 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "funcapi.h"
+#include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
 
@@ -42,6 +44,22 @@ undo_has_batch(const Guard *guard, int64 batch_id)
 	return found;
 }
 
+/* Fail with 40001 if reorg_fill_column() has replaced images since our snapshot. */
+static void
+require_fresh_images(const Guard *guard, Int64List batches)
+{
+	LockRelationOid(guard->relid, RowExclusiveLock);
+	for (int i = 0; i < batches.count; i++)
+	{
+		StoreScan scan;
+
+		scan_batch(&scan, guard, batches.items[i], LATEST);
+		while (scan_next(&scan, ForwardScanDirection))
+			;
+		scan_end(&scan);
+	}
+}
+
 void
 undo_batches(const Guard *guard, Int64List batches)
 {
@@ -52,6 +70,8 @@ undo_batches(const Guard *guard, Int64List batches)
 		touched = undo_has_batch(guard, batches.items[i]);
 	if (!touched)
 		return;
+	if (IsolationUsesXactSnapshot())
+		require_fresh_images(guard, batches);
 
 	guc_level = NewGUCNestLevel();
 	set_local("session_replication_role", "replica");
@@ -159,6 +179,7 @@ reorg_guard_undo_images(PG_FUNCTION_ARGS)
 			batches_above(guard, chain_released(guard->chain, tip_height(guard->chain)));
 	}
 	decoder = decoder_create(fcinfo, guard, view);
+	decoder_require_same_key(decoder);
 	reader.result = result_begin(fcinfo);
 	reader.row_type = decoder_row_type(decoder);
 
