@@ -162,7 +162,10 @@ BEGIN
             format('To change how, call reorg_unguard_table(%L) first.', g.tbl));
         RETURN existing;
     END IF;
+
+    -- Sharing first: a table that must be unguarded should keep its key until then.
     PERFORM reorg_guard.check_sharing(g);
+    PERFORM reorg_guard.check_chain_in_key(g) WHERE g.kind = 's';
     IF reorg_guard.needs_retraction(g)
        AND (SELECT retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id) THEN
         RAISE object_not_in_prerequisite_state USING
@@ -288,7 +291,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
-    undo_blocks int, view_name name, chain_column name, chain_value text)
+    undo_blocks int, view_name name, chain_column name, chain_value text, if_not_exists boolean)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
@@ -297,18 +300,16 @@ BEGIN
             reorg_guard.check_value(undo_blocks, 'undo_blocks', undo_blocks >= 0, '0 or more');
 
     g := reorg_guard.with_chain_column(g, chain_column, chain_value);
-
-    -- Sharing first: a table that must be unguarded should keep its key until then.
-    PERFORM reorg_guard.check_sharing(g), reorg_guard.check_chain_in_key(g);
     g.undo_blocks := undo_blocks;
     g.undo_height := position FROM reorg_guard.loader_position WHERE id = g.loader_id;
     g.undo_batch := nextval('reorg_guard.batch_id_seq');
-    RETURN (reorg_guard.install_guard(g, false)).view;
+    RETURN (reorg_guard.install_guard(g, if_not_exists)).view;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
     loader text, undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL,
-    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL)
+    chain_column name DEFAULT NULL, chain_value text DEFAULT NULL,
+    if_not_exists boolean DEFAULT false)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
     'guard a table that is updated in place, and return its view as of the lag';

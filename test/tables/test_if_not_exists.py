@@ -7,6 +7,7 @@ from support.database import fails_with
 TABLES = """
     CREATE TABLE blocks (height int, hash text, parent_hash text, other text);
     CREATE TABLE t (id int PRIMARY KEY, height int, block_hash text);
+    CREATE TABLE balances (account text PRIMARY KEY, amount int);
     CREATE TABLE child (t int REFERENCES t)"""
 # Each call, and a setting that would make it another.
 CALLS = [
@@ -15,6 +16,7 @@ CALLS = [
     ("reorg_track_headers('blocks', 'c', if_not_exists => true{})", "hash_column => 'other'"),
     ("reorg_guard_table('t', 'c', if_not_exists => true{})", "loader => 'l'"),
     ("reorg_guard_table('child', 'c', via => 't', if_not_exists => true{})", "view_name => 'v'"),
+    ("reorg_guard_state_table('balances', 'c', 'l', if_not_exists => true{})", "undo_blocks => 9"),
     ("reorg_add_cut('c', 'k', '{{t, child}}', if_not_exists => true{})", "lag => 9"),
 ]
 CATALOG = "TABLE reorg_tables", "TABLE reorg_cuts", "TABLE reorg_loaders"
