@@ -59,8 +59,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.following_fix(c reorg_guard.chain, f reor
 RETURNS text LANGUAGE sql STABLE AS $$
     WITH endpoints AS (SELECT * FROM reorg_guard.endpoint_state WHERE chain_id = c.id)
     SELECT coalesce(
-        (SELECT format(E'-- Unless you add endpoints:\nSELECT reorg_alter_follow(%L, quorum => %s);',
-                       c.name, count(*))
+        (SELECT format(E'-- Unless you add endpoints:\n'
+                       'SELECT reorg_alter_follow(%L, quorum => %s);', c.name, count(*))
          FROM endpoints HAVING count(*) < f.quorum),
         (SELECT fix FROM reorg_guard.endpoint_state e, reorg_guard.endpoint_fix(c, e) fix
          WHERE e.chain_id = c.id AND fix IS NOT NULL AND e.trouble <> 'history'
@@ -94,7 +94,8 @@ BEGIN
                               reorg_guard.follower_trouble(c),
                               'The worker has not reached it. ' || string_agg(
                                   format('Endpoint %s: %s.', e.name, coalesce(
-                                      e.last_error, 'at height ' || e.node_height, 'no answer yet')),
+                                      e.last_error, 'at height ' || e.node_height,
+                                      'no answer yet')),
                                   ' ' ORDER BY e.preference))),
                    reorg_guard.following_fix(c, f)
             FROM reorg_guard.endpoint_state e WHERE e.chain_id = c.id;

@@ -20,13 +20,14 @@ BEGIN
         SELECT c.name,
                CASE WHEN outrun THEN 'undo_outrun' ELSE 'reorg_halted' END, h.seen_at,
                format('The branch ending at %s (height %s) was refused: %s. %s, or keep the '
-                      'present one with reorg_acknowledge(%L).%s', h.hash, h.height, c.halted_reason,
+                      'present one with reorg_acknowledge(%L).%s', h.hash, h.height,
+                      c.halted_reason,
                       format(CASE WHEN outrun
                                   THEN 'Unguard that table to take it with reorg_accept(%L)'
                                   ELSE 'Take it with reorg_accept(%L)' END, c.name), c.name,
-                      (SELECT format(' If the node calls blocks finalized too early, as devnets do, '
-                                     'first call reorg_alter_follow(%L, use_finality => false).',
-                                     c.name)
+                      (SELECT format(' If the node calls blocks finalized too early, as devnets '
+                                     'do, first call reorg_alter_follow(%L, use_finality => '
+                                     'false).', c.name)
                        FROM reorg_guard.follower
                        WHERE chain_id = c.id AND use_finality AND c.halted_cause = 'f')),
                CASE WHEN NOT outrun THEN format(

@@ -16,7 +16,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
            (derived.worker).pid AS worker_pid, (derived.worker).last_pass,
            coalesce((SELECT g.last_error FROM reorg_guard.guard g
                      WHERE g.chain_id = c.id AND g.active AND g.last_error IS NOT NULL LIMIT 1),
-                    reorg_guard.follower_error(f.chain_id), (derived.worker).last_error) AS last_error,
+                    reorg_guard.follower_error(f.chain_id),
+                    (derived.worker).last_error) AS last_error,
            f.protocol AS followed_by,
            (derived.heard).node_height, (derived.heard).last_poll,
            c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks, c.stale_after

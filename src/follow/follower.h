@@ -90,13 +90,13 @@ typedef struct Scout
 	TimestampTz next_poll;
 	TimestampTz poll_began;
 	int64 poll_version; /* of our tip, then */
-	bool is_retry;		/* the last poll was cut short with nothing done */
 	int failures;
+	bool is_retry; /* the last poll was cut short with nothing done */
+	bool was_tried;
 
 	/* Its last status. The head is NULL if that failed, or was of another network. */
 	MemoryContext status_context;
 	NodeStatus status;
-	bool was_tried;
 	TimestampTz heard_at;
 	int64 heard_height;
 
@@ -118,17 +118,17 @@ typedef struct Scout
 	/* How far lineage is known to be its chain, and its marks up to there. */
 	int64 held_height;
 	int64 held_version; /* the last tip that it was seen to have */
-	bool is_stranger;	/* it was last seen to share nothing */
 	int64 safe_height;
 	int64 finalized_height;
+	bool is_stranger; /* it was last seen to share nothing */
 
 	/* Older headers. */
+	bool asked_genesis;
 	List *history;
 	int64 history_top; /* the height of the recorded header that they are under */
 	Spell history_failures;
 	Int64List given_up; /* such heights, which were passed and cannot be mended */
 	TimestampTz next_look;
-	bool asked_genesis;
 	bytea *genesis_key;
 
 	Trouble trouble;

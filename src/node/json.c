@@ -214,8 +214,9 @@ json_hex(const Json *value)
 int
 json_byte_count(const Json *value)
 {
-	int digits =
-		json_is(value, JSON_TOKEN_STRING) ? value->token_end - value->token - 4 : -1;
+	int digits = json_is(value, JSON_TOKEN_STRING)
+					 ? (int) (value->token_end - value->token) - 4
+					 : -1;
 
 	return digits >= 0 && digits % 2 == 0 &&
 				   hex_digits(value->token + 1) != value->token + 1

@@ -166,7 +166,8 @@ work(MemoryContext context)
 	exit_if_unwanted();
 	pulse_beat(WHOLE_DATABASE);
 
-	pass_is_owed |= worker_was_woken() | event_worker_is_due();
+	pass_is_owed |= worker_was_woken();
+	pass_is_owed |= event_worker_is_due();
 	if (GetCurrentTimestamp() >= next_pass())
 		run_pass(context);
 	next_poll = followers_work(wake_event_worker);
