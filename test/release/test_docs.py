@@ -38,8 +38,16 @@ def test_page(db, page):
             assert shown[-len(words(output)):] == words(output), sql + done.stdout
 
 
+def anchors(page):
+    """The names that GitHub gives a page's headings."""
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+            for heading in re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)}
+
+
 def test_links_lead_somewhere():
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-    links = [page.parent / link for page in pages
-             for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert links and [link for link in links if not link.exists()] == []
+    links = [(page.parent / path if path else page, anchor) for page in pages
+             for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())]
+    assert links and [target for target, _ in links if not target.exists()] == []
+    assert [(target, anchor) for target, anchor in links
+            if anchor and anchor not in anchors(target)] == []
