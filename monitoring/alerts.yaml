@@ -116,6 +116,13 @@ groups:
           summary: Endpoint {{ $labels.endpoint }} of chain {{ $labels.chain }} fails, lags or disagrees
           description: The column last_error of reorg_endpoints says which.
 
+      - alert: ReorgNotMonitored
+        expr: time() - max_over_time(reorg_read_time_seconds[1h]) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: The metrics of {{ $labels.instance }} are more than 5 minutes old
+          description: No other alert can be trusted. Check the exporter's log, and the database.
+
       - alert: ReorgCutSetback
         expr: increase(reorg_cut_setbacks_total[15m]) > 0
         for: 0m

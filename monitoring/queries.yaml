@@ -1,4 +1,5 @@
 # For Prometheus's postgres_exporter: --extend.query-path=queries.yaml
+# That flag is deprecated, so a new set-up should use sql_exporter.yaml.
 # Its role needs SELECT on the guarded tables for held_rows and orphaned_rows only.
 
 reorg:
@@ -32,6 +33,11 @@ reorg:
     - worker_up: {usage: GAUGE, description: 1 if the background worker runs}
     - missing_heights: {usage: GAUGE, description: Heights at which tables may lack rows}
     - depth: {usage: HISTOGRAM, description: Depth of reorgs in blocks}
+
+reorg_read:
+  query: SELECT extract(epoch FROM now()) AS time_seconds
+  metrics:
+    - time_seconds: {usage: GAUGE, description: When the database was last read}
 
 reorg_chain:
   query: |

@@ -1,45 +1,13 @@
 """The query file through the real postgres_exporter, and the alert rules through promtool."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
-import urllib.request
 
 import pytest
 
-from support.cluster import ROOT, free_port
-from support.database import wait_until
-
-MONITORING = ROOT / "monitoring"
-ODD_NAME = 'a "b"\\\n}'
-
-
-def require(program):
-    return shutil.which(program) or pytest.skip(f"{program} is not installed")
-
-
-def scrape(db):
-    port = free_port()
-    exporter = subprocess.Popen(
-        [require("prometheus-postgres-exporter"), f"--web.listen-address=127.0.0.1:{port}",
-         f"--extend.query-path={MONITORING / 'queries.yaml'}", "--disable-default-metrics",
-         "--disable-settings-metrics"],
-        env=os.environ | {"DATA_SOURCE_NAME": db.dsn + " sslmode=disable"})
-
-    def fetch():
-        try:
-            with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
-                return response.read().decode()
-        except OSError:
-            return None
-
-    try:
-        return wait_until(fetch, "the exporter")
-    finally:
-        exporter.kill()
-        exporter.wait()
+from release.exporters import MONITORING, ODD_NAME, fetch, postgres_exporter
+from support.programs import require
 
 
 def samples(page):
@@ -62,7 +30,8 @@ def test_the_exporter_serves_what_reorg_metrics_returns(db):
     db("SELECT reorg_add_cut(%s, 'k', '{t}')", ODD_NAME)
     db("SELECT reorg_settle()")
 
-    page = scrape(db)
+    with postgres_exporter(db) as address:
+        page = fetch(address)
     served = samples(page)
     metrics = db("SELECT * FROM reorg_metrics() WHERE name !~ 'age_seconds'")
     assert {"reorg_health_problems", "reorg_cut_height"} <= {metric.name for metric in metrics}
@@ -89,20 +58,31 @@ ALERTS |= {f'reorg_health_problems{{chain="c", subject="s", problem="{problem}"}
 ALERTS['reorg_cut_setbacks_total{chain="c", cut="k"}'] = "CutSetback"
 
 
-@pytest.mark.parametrize("series", ALERTS)
-def test_each_state_and_problem_raises_its_alert_alone(tmp_path, series):
+def check_alert(tmp_path, series, values, alert, quiet_at="1m"):
+    """It alone fires at 20 minutes."""
     rules = MONITORING / "alerts.yaml"
-    values = "0x10 1+0x30" if "setbacks" in series else "0 0 1+0x30"
     (tmp_path / "test.json").write_text(json.dumps({"rule_files": [str(rules)], "tests": [{
         "interval": "1m",
         "input_series": [{"series": series, "values": values}],
         "promql_expr_test": [
-            {"expr": "count(ALERTS)", "eval_time": "1m", "exp_samples": []},
+            {"expr": "count(ALERTS)", "eval_time": quiet_at, "exp_samples": []},
             {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "20m",
-             "exp_samples": [{"labels": f'{{alertname="Reorg{ALERTS[series]}"}}', "value": 1}]}],
+             "exp_samples": [{"labels": f'{{alertname="Reorg{alert}"}}', "value": 1}]}],
     }]}))
     assert subprocess.run([require("promtool"), "test", "rules",
                            tmp_path / "test.json"]).returncode == 0
+
+
+@pytest.mark.parametrize("series", ALERTS)
+def test_each_state_and_problem_raises_its_alert_alone(tmp_path, series):
+    values = "0x10 1+0x30" if "setbacks" in series else "0 0 1+0x30"
+    check_alert(tmp_path, series, values, ALERTS[series])
+
+
+@pytest.mark.parametrize("after_it_stops", ["600x10", "stale"], ids=["repeated", "absent"])
+def test_old_metrics_raise_an_alert(tmp_path, after_it_stops):
+    check_alert(tmp_path, "reorg_read_time_seconds", f"0+60x10 {after_it_stops}", "NotMonitored",
+                quiet_at="14m")
 
 
 def test_a_table_that_cannot_be_read_silences_nothing(db):
