@@ -17,6 +17,8 @@ pytestmark = [
                        reason="packages are for the system's PostgreSQL"),
 ]
 
+VERSION = json.loads((ROOT / "META.json").read_text())["version"]
+
 
 def output_of(*command, cwd=None):
     return subprocess.check_output(command, text=True, cwd=cwd).strip()
@@ -39,7 +41,9 @@ def from_archive(work, root):
 def from_deb(work, root):
     package = output_of(ROOT / "scripts" / "deb", work)
     depends = output_of("dpkg-deb", "--field", package, "Depends")
-    assert "libcurl" in depends and "libnettle" in depends and "postgresql-" in depends
+    for needed in "postgresql-", "libpq", "libcurl", "libnettle", "libyajl", "libcsv", "libicu":
+        assert needed in depends
+    assert output_of("dpkg-deb", "--field", package, "Version") == f"{VERSION}-1"
     subprocess.run(["dpkg-deb", "--extract", package, root], check=True)
 
 
@@ -69,3 +73,5 @@ def test_first_example(work, install):
         db = cluster.connect()
         db(sql)
         assert db("SELECT depth, reorgs FROM reorg_depth_histogram()") == [(2, 1)]
+        assert VERSION.startswith(
+            db.value("SELECT extversion || '.' FROM pg_extension WHERE extname = 'reorg_guard'"))
