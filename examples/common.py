@@ -26,12 +26,9 @@ def resume_height(db: Connection) -> int:
     return int(value(db, "SELECT reorg_resume(%s, %s)", CHAIN, LOADER))
 
 
-def write_batch(db: Connection, first: int, last: int, last_hash: str,
-                logs: list[dict[str, Any]]) -> None:
-    """Advance first: it fails with 40001 if a reorg has made this batch stale."""
-    with db.transaction(), db.cursor() as cursor:
-        cursor.execute("SELECT reorg_advance(%s, %s, %s, %s, %s)",
-                       (CHAIN, LOADER, first, last, last_hash))
+def write_logs(db: Connection, logs: list[dict[str, Any]]) -> None:
+    """Call this after advancing, in the same transaction."""
+    with db.cursor() as cursor:
         cursor.executemany(
             "INSERT INTO logs VALUES (%s, %s, %s, %s, %s, %s, %s)",
             [(int(log["blockNumber"], 16), log["blockHash"], int(log["logIndex"], 16),

@@ -2,7 +2,7 @@
 
 import sys
 
-from common import CHAIN, Connection, resume_height, run, write_batch
+from common import CHAIN, LOADER, Connection, resume_height, run, write_logs
 from node_rpc import NodeError, call
 
 RANGE = 500
@@ -13,11 +13,6 @@ def hash_at(url: str, height: int) -> str:
     if block is None:
         raise NodeError(f"the node has not reached block {height}")
     return str(block["hash"])
-
-
-def checkpoint(db: Connection, height: int, block_hash: str, head: str | None) -> None:
-    db.execute("SELECT reorg_record_block(%s, %s, %s::text, NULL, expected_head => %s)",
-               (CHAIN, height, block_hash, head))
 
 
 def recorded(db: Connection, at_most: int) -> tuple[int, str] | None:
@@ -44,7 +39,8 @@ def step(db: Connection, url: str) -> bool:
     head = recorded(db, 2**62)
     if head is None:
         below = max(first - 1, 0)
-        checkpoint(db, below, hash_at(url, below), None)
+        db.execute("SELECT reorg_record_block(%s, %s, %s, NULL)",
+                   (CHAIN, below, hash_at(url, below)))
         return True
 
     # The end's hash is read first and last. If it holds, all between was one branch.
@@ -59,9 +55,11 @@ def step(db: Connection, url: str) -> bool:
     if hash_at(url, last) != last_hash:
         return True
 
+    # This fails with 40001 if the head or the position has moved meanwhile.
     with db.transaction():
-        checkpoint(db, last, last_hash, head[1])
-        write_batch(db, first, last, last_hash, logs)
+        db.execute("SELECT reorg_record_and_advance(%s, %s, %s, %s, %s, NULL, expected_head => %s)",
+                   (CHAIN, LOADER, first, last, last_hash, head[1]))
+        write_logs(db, logs)
     return True
 
 

@@ -17,6 +17,22 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_record_block(chain text, height big
 SELECT reorg_guard.describe('reorg_record_block',
     'record a header, and retract the rows of any blocks that it replaces');
 
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_blocks(chain text, heights bigint[],
+    hashes text[], parent_hashes text[], work numeric[] DEFAULT NULL,
+    block_times timestamptz[] DEFAULT NULL, expected_head text DEFAULT NULL)
+    RETURNS SETOF @extschema@.reorg_outcome ROWS 100 LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_blocks(chain text, heights bigint[],
+    hashes bytea[], parent_hashes bytea[], work numeric[] DEFAULT NULL,
+    block_times timestamptz[] DEFAULT NULL, expected_head bytea DEFAULT NULL)
+    RETURNS SETOF @extschema@.reorg_outcome ROWS 100 LANGUAGE c AS 'MODULE_PATHNAME';
+-- Many drivers send an array with no type, which would fit both of those. PostgreSQL prefers text.
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_blocks(chain text, heights bigint[],
+    hashes text, parent_hashes text, work numeric[] DEFAULT NULL,
+    block_times timestamptz[] DEFAULT NULL, expected_head text DEFAULT NULL)
+    RETURNS SETOF @extschema@.reorg_outcome ROWS 100 LANGUAGE c AS 'MODULE_PATHNAME';
+SELECT reorg_guard.describe('reorg_record_blocks',
+    'record headers in turn, and return the outcome of each');
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_set_head(chain text, hash text,
     expected_head text DEFAULT NULL)
     RETURNS SETOF @extschema@.reorg_outcome ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME';

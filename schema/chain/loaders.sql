@@ -68,6 +68,21 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_advance(chain text, loader text, fr
 SELECT reorg_guard.describe('reorg_advance',
     'claim a range of heights, before writing its rows in the same transaction');
 
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_and_advance(chain text, loader text,
+    from_height bigint, to_height bigint, to_hash text, parent_hash text,
+    work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
+    expected_head text DEFAULT NULL) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_and_advance(chain text, loader text,
+    from_height bigint, to_height bigint, to_hash bytea, parent_hash bytea,
+    work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
+    expected_head bytea DEFAULT NULL) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+CREATE OR REPLACE FUNCTION @extschema@.reorg_record_and_advance(chain text, loader text,
+    from_height bigint, to_height bigint, to_hash "any", parent_hash "any",
+    work numeric DEFAULT NULL, block_time timestamptz DEFAULT NULL,
+    expected_head "any" DEFAULT NULL::text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+SELECT reorg_guard.describe('reorg_record_and_advance',
+    'record a header and claim the range of heights that ends at it, or do neither');
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_rewind(chain text, loader text, height bigint)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_rewind IS

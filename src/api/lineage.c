@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "funcapi.h"
 #include "utils/snapmgr.h"
 
+#include "api/lineage.h"
+#include "base/result.h"
 #include "lineage/record.h"
 #include "lineage/walk.h"
 #include "lineage/work.h"
@@ -21,8 +21,7 @@ enum
 	COL_RESUME_HEIGHT,
 	COL_NEED_HEIGHT,
 	COL_NEED_HASH,
-	COL_REORG_ID,
-	OUTCOME_COLUMNS
+	COL_REORG_ID
 };
 
 static const char *const outcome_names[] = {
@@ -32,16 +31,11 @@ static const char *const outcome_names[] = {
 	[OUTCOME_EXTENDED] = "extended",
 };
 
-static Datum
-outcome_row(FunctionCallInfo fcinfo, const Decision *decision)
+StoreRow
+outcome_columns(const Decision *decision)
 {
 	Outcome outcome = decision->outcome;
 	StoreRow row = {0};
-	TupleDesc desc;
-
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
-	memset(row.isnull, true, sizeof(row.isnull));
 
 	row_set_string(&row, COL_OUTCOME, outcome_names[outcome]);
 	row_set(&row, COL_DEPTH,
@@ -58,10 +52,18 @@ outcome_row(FunctionCallInfo fcinfo, const Decision *decision)
 		row_set_int64(&row, COL_NEED_HEIGHT, decision->root->height - 1);
 		row_set_string(&row, COL_NEED_HASH, decision->root->parent.text);
 	}
-	return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.isnull));
+	return row;
 }
 
-static void
+static Datum
+outcome_row(FunctionCallInfo fcinfo, const Decision *decision)
+{
+	StoreRow row = outcome_columns(decision);
+
+	return result_row(fcinfo, &row);
+}
+
+void
 check_expected_head(const Chain *chain, BlockHash expected)
 {
 	Header *tip;
@@ -96,6 +98,31 @@ refuse_checkpoint_if_followed(const Chain *chain, const Header *header)
 				 errhint("Read hashes from reorg_blocks, or pass the parent hash.")));
 }
 
+/* "work" and "time" are a numeric and a timestamptz. */
+Header *
+given_header(int64 height, BlockHash hash, BlockHash parent, NullableDatum work,
+			 NullableDatum time)
+{
+	Header *header = header_make(height, hash, parent);
+
+	if (!work.isnull)
+	{
+		header->work = DatumGetNumeric(work.value);
+		check_work(header->work);
+	}
+	header->time = DatumGetTimestampTz(time.value);
+	header->has_time = !time.isnull && !TIMESTAMP_NOT_FINITE(header->time);
+	return header;
+}
+
+/* Record such a header. The caller holds the chain's lock. */
+Decision *
+record_given(Chain *chain, Header *header)
+{
+	refuse_checkpoint_if_followed(chain, header);
+	return record_header(chain, header);
+}
+
 SQL_FUNCTION(reorg_record_block);
 
 Datum
@@ -104,22 +131,13 @@ reorg_record_block(PG_FUNCTION_ARGS)
 	char *name = name_arg(fcinfo, 0, "chain");
 	int64 height = height_arg(fcinfo, 1, "height");
 	BlockHash hash = required_hash_arg(fcinfo, 2, "hash");
-	Header *header = header_make(height, hash, hash_arg(fcinfo, 3, "parent_hash"));
+	BlockHash parent = hash_arg(fcinfo, 3, "parent_hash");
 	BlockHash expected = hash_arg(fcinfo, 6, "expected_head");
-	Chain *chain;
+	Header *header = given_header(height, hash, parent, fcinfo->args[4], fcinfo->args[5]);
+	Chain *chain = chain_lock(name);
 
-	if (!PG_ARGISNULL(4))
-	{
-		header->work = PG_GETARG_NUMERIC(4);
-		check_work(header->work);
-	}
-	header->has_time = !PG_ARGISNULL(5) && !TIMESTAMP_NOT_FINITE(PG_GETARG_TIMESTAMPTZ(5));
-	header->time = PG_GETARG_TIMESTAMPTZ(5);
-
-	chain = chain_lock(name);
 	check_expected_head(chain, expected);
-	refuse_checkpoint_if_followed(chain, header);
-	return outcome_row(fcinfo, record_header(chain, header));
+	return outcome_row(fcinfo, record_given(chain, header));
 }
 
 SQL_FUNCTION(reorg_set_head);

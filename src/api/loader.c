@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
+#include "api/lineage.h"
 #include "api/loader.h"
 #include "base/identity.h"
 #include "catalog/cut.h"
@@ -16,14 +17,42 @@
 #include "state/capture.h"
 
 static void
-refuse_batch(const Loader *loader, int64 from, int64 to, const char *why)
+refuse_batch(const Loader *loader, Batch batch, const char *why, const char *hint)
 {
 	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 					errmsg("loader \"%s\" cannot advance from %lld to %lld", loader->name,
-						   (long long) from, (long long) to),
-					errdetail_internal("%s", why),
-					errhint("Roll back, and resume from height %lld.",
-							(long long) loader->position)));
+						   (long long) batch.from_height, (long long) batch.to_height),
+					errdetail_internal("%s", why), errhint("%s", hint)));
+}
+
+/* Why a loader cannot take this batch, or NULL. "end" is the header with that hash. */
+static const char *
+batch_fault(const Loader *loader, Batch batch, BlockHash hash, const Header *end)
+{
+	if (batch.from_height < loader->position)
+		return "That height is already loaded.";
+	if (batch.from_height > loader->position)
+		return "Lower heights are not loaded, or were retracted.";
+	if (batch.to_height < batch.from_height)
+		return "The range is reversed.";
+	if (end == NULL || end->status != STATUS_CANONICAL || end->height != batch.to_height)
+		return psprintf("Block %s is %s.", hash.text,
+						end ? "not canonical at that height" : "not recorded");
+	return NULL;
+}
+
+/* Why recording a header has left no batch to take, or NULL. */
+static const char *
+outcome_fault(const Decision *decision, const Header *header)
+{
+	if (decision->outcome == OUTCOME_WAITING)
+		return psprintf("Block %s waits for block %s at height %lld.", header->hash.text,
+						decision->root->parent.text,
+						(long long) decision->root->height - 1);
+	if (decision->outcome == OUTCOME_HALTED)
+		return psprintf("Block %s halts the chain: %s.", header->hash.text,
+						decision->halt.reason);
+	return NULL;
 }
 
 /* A cut may be lower than finality, and reads such a table through its undo log. */
@@ -44,6 +73,16 @@ has_state_in_a_cut(Chain *chain, const Loader *loader)
 	return false;
 }
 
+static void
+take_batch(Chain *chain, const Loader *loader, Batch batch, BlockHash hash)
+{
+	batch.logged = batch.to_height > chain->finalized_recorded ||
+				   batch.to_height > chain_released(chain, tip_height(chain)) ||
+				   has_state_in_a_cut(chain, loader);
+	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
+					   batch.logged);
+}
+
 /* What reorg_advance() does. */
 void
 advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
@@ -52,7 +91,7 @@ advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
 	Batch batch = {.from_height = from, .to_height = to};
 	Loader *loader;
 	Chain *chain;
-	Header *end;
+	const char *fault;
 
 	PreventCommandIfReadOnly("reorg_advance()");
 	prevent_reentry();
@@ -60,24 +99,12 @@ advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
 
 	/* Read again: we may have waited for a reorg. */
 	chain = chain_by_name(chain_name, LATEST);
-	end = header_by_key(chain, hash.key);
-	if (from != loader->position)
-		refuse_batch(loader, from, to,
-					 from < loader->position
-						 ? "That height is already loaded."
-						 : "Lower heights are not loaded, or were retracted.");
-	if (to < from)
-		refuse_batch(loader, from, to, "The range is reversed.");
-	if (end == NULL || end->status != STATUS_CANONICAL || end->height != to)
-		refuse_batch(loader, from, to,
-					 psprintf("Block %s is %s.", hash.text,
-							  end ? "not canonical at that height" : "not recorded"));
-
-	batch.logged = to > chain->finalized_recorded ||
-				   to > chain_released(chain, tip_height(chain)) ||
-				   has_state_in_a_cut(chain, loader);
-	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
-					   batch.logged);
+	fault = batch_fault(loader, batch, hash, header_by_key(chain, hash.key));
+	if (fault != NULL)
+		refuse_batch(loader, batch, fault,
+					 psprintf("Roll back, and resume from height %lld.",
+							  (long long) loader->position));
+	take_batch(chain, loader, batch, hash);
 }
 
 SQL_FUNCTION(reorg_advance);
@@ -91,6 +118,46 @@ reorg_advance(PG_FUNCTION_ARGS)
 	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
 
 	advance_loader(chain_name, name_arg(fcinfo, 1, "loader"), from, to, hash);
+	PG_RETURN_INT64(to + 1);
+}
+
+SQL_FUNCTION(reorg_record_and_advance);
+
+/*
+ * It does both or fails. If it returned without advancing, a loader that did not look at
+ * the result would write rows that no batch holds.
+ */
+Datum
+reorg_record_and_advance(PG_FUNCTION_ARGS)
+{
+	char *chain_name = name_arg(fcinfo, 0, "chain");
+	char *name = name_arg(fcinfo, 1, "loader");
+	int64 from = height_arg(fcinfo, 2, "from_height");
+	int64 to = height_arg(fcinfo, 3, "to_height");
+	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
+	BlockHash parent = hash_arg(fcinfo, 5, "parent_hash");
+	BlockHash expected = hash_arg(fcinfo, 8, "expected_head");
+	Header *header = given_header(to, hash, parent, fcinfo->args[6], fcinfo->args[7]);
+	Batch batch = {.from_height = from, .to_height = to};
+	Chain *chain;
+	Loader *loader;
+	const char *fault;
+
+	prevent_reentry();
+	chain = chain_lock(chain_name);
+	check_expected_head(chain, expected);
+	fault = outcome_fault(record_given(chain, header), header);
+
+	/* Only now, since a reorg takes every loader's lock in order, and may move this one. */
+	loader = loader_lock(chain, name);
+	if (fault == NULL)
+		fault = batch_fault(loader, batch, hash, header_by_key(chain, hash.key));
+	if (fault != NULL)
+		refuse_batch(
+			loader, batch, fault,
+			"Roll back, record the header with reorg_record_block() and act on its "
+			"outcome. Then go on from reorg_resume().");
+	take_batch(chain, loader, batch, hash);
 	PG_RETURN_INT64(to + 1);
 }
 

@@ -241,7 +241,7 @@ require_arg(FunctionCallInfo fcinfo, int arg, const char *what)
 						errhint("Pass a value for %s.", what)));
 }
 
-static void
+void
 check_height(int64 height, const char *what)
 {
 	if (height < 0 || height > MAX_HEIGHT)

@@ -35,6 +35,7 @@ extern BlockHash hash_arg(FunctionCallInfo fcinfo, int arg, const char *what);
 extern BlockHash required_hash_arg(FunctionCallInfo fcinfo, int arg, const char *what);
 extern void require_hash(BlockHash hash, const char *what);
 extern void require_arg(FunctionCallInfo fcinfo, int arg, const char *what);
+extern void check_height(int64 height, const char *what);
 extern int64 height_arg(FunctionCallInfo fcinfo, int arg, const char *what);
 extern char *name_arg(FunctionCallInfo fcinfo, int arg, const char *what);
 

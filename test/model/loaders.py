@@ -5,6 +5,7 @@ another loader may run.
 """
 
 import random
+from contextlib import suppress
 
 import psycopg
 
@@ -129,14 +130,32 @@ class Follower:
         return self.db.status().tip_hash == self.node.head.hash
 
     def round(self):
-        block = self.node.head
+        yield from self.walk_from(self.node.head)
+
+    def walk_from(self, block):
         while block:
             yield
-            result = self.simulation.record(block)
+            result = self.record(block)
             yield
             if result.outcome == "side":
                 self.sql.call("reorg_set_head", block.hash)
             block = result.need_hash and self.node.by_hash(result.need_hash)
+
+    def record(self, block):
+        return self.simulation.record(block)
+
+
+class ArrayFollower(Follower):
+    """Sends a few ancestors along with each header."""
+
+    def record(self, block):
+        blocks = [b for b in block.branch()[-self.rng.randint(1, 4):]
+                  if b.height >= self.node.base.height]
+        outcomes = self.sql("SELECT * FROM reorg_record_blocks('c', %s, %s, %s)",
+                            [b.height for b in blocks], [b.hash for b in blocks],
+                            [b.parent_hash for b in blocks])
+        assert len(outcomes) == len(blocks)
+        return outcomes[-1]
 
 
 class NamedLoader(Follower):
@@ -159,10 +178,16 @@ class NamedLoader(Follower):
     def is_done(self):
         return super().is_done() and self.position() > self.node.head.height
 
-    def commit(self, first, blocks, before=lambda: None):
+    def commit(self, first, blocks, *header):
+        """With the rest of a header, from its parent on, record it too."""
+        end = blocks[-1].height, blocks[-1].hash
         with self.sql.transaction():
-            before()
-            self.sql.call("reorg_advance", self.name, first, blocks[-1].height, blocks[-1].hash)
+            if header and self.rng.random() < 0.7:
+                self.sql.call("reorg_record_and_advance", self.name, first, *end, *header)
+            else:
+                if header:
+                    self.sql.call("reorg_record_block", *end, *header)
+                self.sql.call("reorg_advance", self.name, first, *end)
             for table in self.tables:
                 table.write(blocks)
         self.batch_ends = [end for end in self.batch_ends if end < first] + [blocks[-1].height]
@@ -183,6 +208,20 @@ class FullHeaderLoader(NamedLoader):
             self.commit(first, blocks)
 
 
+class BlockLoader(NamedLoader):
+    """Records each header with its rows, and by itself only when that is refused."""
+
+    def round(self):
+        first = self.position()
+        yield
+        block = self.node.at(first)
+        yield
+        if block:
+            with suppress(psycopg.errors.SerializationFailure):
+                return self.commit(first, [block], block.parent_hash)
+        yield from self.walk_from(block or self.node.head)
+
+
 class RangeLoader(NamedLoader):
     """Sees only the hash at the end of each range."""
 
@@ -201,8 +240,7 @@ class RangeLoader(NamedLoader):
         if node.at(end.height) is not end or node.returns != returns:
             return
         yield
-        self.commit(first, blocks, before=lambda: self.sql.call(
-            "reorg_record_block", end.height, end.hash, None, None, None, head))
+        self.commit(first, blocks, None, None, None, head)
 
     def _agreed_head(self):
         recorded = self.db("SELECT height, hash FROM reorg_blocks WHERE status = 'canonical'"

@@ -3,8 +3,9 @@
 import pytest
 
 from model.blocks import missing_heights, plain_rows, seeds
-from model.loaders import (KEYS, ByHeightLoader, Follower, FullHeaderLoader, LogTable,
-                           RangeLoader, Simulation, TrackedLoader, up_to)
+from model.loaders import (KEYS, ArrayFollower, BlockLoader, ByHeightLoader, Follower,
+                           FullHeaderLoader, LogTable, NamedLoader, RangeLoader, Simulation,
+                           TrackedLoader, up_to)
 
 STEPS = 250
 
@@ -16,14 +17,16 @@ def check_plain_condition(db, table):
 @pytest.mark.parametrize("seed", seeds(0))
 @pytest.mark.parametrize("kinds", [
     pytest.param([FullHeaderLoader, FullHeaderLoader], id="headers"),
+    pytest.param([BlockLoader, BlockLoader], id="blocks"),
+    pytest.param([BlockLoader, ArrayFollower], id="blocks-and-arrays"),
     pytest.param([RangeLoader, RangeLoader], id="ranges"),
     pytest.param([RangeLoader, Follower], id="ranges-and-headers")])
 def test_owned_tables_hold_each_canonical_row_once(db, kinds, seed):
     simulation = Simulation(db, seed)
     owned = []
     for number, kind in enumerate(kinds):
-        if kind is Follower:
-            simulation.loaders.append(Follower(simulation))
+        if not issubclass(kind, NamedLoader):
+            simulation.loaders.append(kind(simulation))
             continue
         loader = kind(simulation, f"loader{number}")
         simulation.loaders.append(loader)

@@ -110,6 +110,32 @@ def replay_text(db, text, *options):
     return replay(db, "-", *options, input=text)
 
 
+def long_file(last, changes):
+    """Its line n has height n."""
+    lines = {n: f"c,{n},a{n},a{n - 1}," for n in range(2, last + 1)} | changes
+    return "\n".join(["chain,height,hash,parent_hash,time", *lines.values()])
+
+
+@pytest.mark.parametrize("bad, message", [
+    ("c,1030,a7,a1029,", "block a7 is recorded at height 7"),
+    ("c,99999999999999999999,a1030,a1029,", 'value "99999999999999999999" is out of range'),
+    ("c,1030,a1030,a1029,2024-13-01", "date/time field value out of range"),
+])
+def test_the_first_bad_line_of_a_long_file_is_named(db, bad, message):
+    done = replay_text(db, long_file(1060, {1030: bad, 1050: "c,ten,a1050,a1049,"}))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"line 1030: {message}" in done.stderr and "Nothing was recorded" in done.stderr
+    assert db("TABLE reorg_status") == []
+
+
+def test_a_long_file_keeps_odd_hashes_and_chains_apart(db):
+    odd = {20: 'c,20,"{x,""y\\}",a19,', 21: 'c,21,a21,"{x,""y\\}",', 61: "d,1,a1,,",
+           62: "c,61,a61,a60,"}
+    assert replay_text(db, long_file(62, odd)).stdout.splitlines()[1:] == [
+        "c,latest,61,a61,", "d,latest,1,a1,"]
+    assert db.value("SELECT hash FROM reorg_blocks WHERE height = 20") == '{x,"y\\}'
+
+
 def test_a_file_that_cannot_be_read(db, tmp_path):
     assert "line 1: the file could not be read" in replay(db, tmp_path).stderr
 

@@ -14,9 +14,13 @@
 #include <libpq-fe.h>
 
 #include "header_file.h"
+#include "header_run.h"
 #include "options.h"
 
 #define HEADERS_BETWEEN_UPDATES 1000
+
+/* A shorter run is not worth a savepoint. */
+#define MIN_ARRAY_LENGTH 16
 
 typedef struct Chain
 {
@@ -29,6 +33,8 @@ typedef struct Replay
 	PGconn *connection;
 	Chain *chains; /* in the order met */
 	int nchains;
+	HeaderRun run; /* read, and not sent yet */
+	long line;	   /* of the header that an error would be about, or 0 */
 	long headers;
 	long file_bytes;
 	bool shows_progress;
@@ -69,8 +75,8 @@ checked(PGresult *result)
 	if (PQresultStatus(result) == PGRES_TUPLES_OK ||
 		PQresultStatus(result) == PGRES_COMMAND_OK)
 		return result;
-	if (headers.values[FIELD_HASH] != NULL)
-		(void) snprintf(place, sizeof(place), "line %ld: ", headers.source.line);
+	if (replay.line > 0)
+		(void) snprintf(place, sizeof(place), "line %ld: ", replay.line);
 	die("%s: %s%s%s%s", options.path, place,
 		message ? message : PQerrorMessage(replay.connection), hint ? "\nHint: " : "",
 		hint ? hint : "");
@@ -165,9 +171,12 @@ meet_chain(const char *name)
 }
 
 static void
-show_progress(void)
+count_recorded(int count)
 {
-	if (!replay.shows_progress || replay.headers % HEADERS_BETWEEN_UPDATES != 0)
+	long updates = replay.headers / HEADERS_BETWEEN_UPDATES;
+
+	replay.headers += count;
+	if (!replay.shows_progress || replay.headers / HEADERS_BETWEEN_UPDATES == updates)
 		return;
 	(void) fprintf(stderr, "\r%ld headers", replay.headers);
 	if (replay.file_bytes > 0)
@@ -175,23 +184,87 @@ show_progress(void)
 					   100 * headers.text.bytes_read / replay.file_bytes);
 }
 
+/* False, with nothing changed, if any header is refused. */
+static bool
+record_as_arrays(const char *chain, const HeaderRun *run)
+{
+	char *values[HEADER_FIELDS] = {[FIELD_CHAIN] = (char *) chain};
+	PGresult *result;
+	bool recorded;
+
+	for (int field = FIELD_HEIGHT; field < HEADER_FIELDS; field++)
+		if ((values[field] = run_array(run, field)) == NULL)
+			die("out of memory");
+
+	PQclear(query("SAVEPOINT run", 0, NULL));
+	result = PQexecParams(
+		replay.connection,
+		"SELECT count(*) FROM reorg_record_blocks($1, $2, $3::text[], $4, $5, $6)",
+		HEADER_FIELDS, NULL, (const char **) values, NULL, NULL, 0);
+	recorded = PQresultStatus(result) == PGRES_TUPLES_OK;
+	if (PQstatus(replay.connection) != CONNECTION_OK)
+		checked(result);
+	PQclear(result);
+	PQclear(query(recorded ? "RELEASE run" : "ROLLBACK TO run", 0, NULL));
+
+	for (int field = FIELD_HEIGHT; field < HEADER_FIELDS; field++)
+		free(values[field]);
+	return recorded;
+}
+
+/* This way an error is known to be one line's. */
+static void
+record_singly(const char *chain, const HeaderRun *run)
+{
+	for (int i = 0; i < run->count; i++)
+	{
+		const char *values[HEADER_FIELDS];
+
+		memcpy(values, run->headers[i].values, sizeof(values));
+		values[FIELD_CHAIN] = chain;
+		replay.line = run->headers[i].line;
+		PQclear(checked(PQexecPrepared(replay.connection, "record", HEADER_FIELDS, values,
+									   NULL, NULL, 0)));
+		count_recorded(1);
+	}
+}
+
+static void
+record_run(HeaderRun *run)
+{
+	const char *chain;
+
+	if (run->count == 0)
+		return;
+	replay.line = run->headers[0].line;
+	chain = meet_chain(run->headers[0].values[FIELD_CHAIN]);
+	if (run->count >= MIN_ARRAY_LENGTH && record_as_arrays(chain, run))
+		count_recorded(run->count);
+	else
+		record_singly(chain, run);
+	replay.line = 0;
+	run_clear(run);
+}
+
 static void
 record_headers(void)
 {
+	HeaderRun *run = &replay.run;
+
 	while (header_file_next(&headers))
 	{
-		headers.values[FIELD_CHAIN] =
-			meet_chain(options.chain ? options.chain : headers.values[FIELD_CHAIN]);
-		PQclear(checked(PQexecPrepared(replay.connection, "record", HEADER_FIELDS,
-									   headers.values, NULL, NULL, 0)));
-		replay.headers++;
-		show_progress();
+		if (options.chain != NULL)
+			headers.values[FIELD_CHAIN] = options.chain;
+		if (!run_continues(run, headers.values[FIELD_CHAIN]))
+			record_run(run);
+		if (!run_add(run, headers.values, headers.source.line))
+			die("out of memory");
 	}
+	record_run(run);
 	if (headers.source.error[0] != '\0')
 		die("%s: %s", options.path, headers.source.error);
 	if (replay.headers == 0)
 		die("%s: it holds no headers", options.path);
-	headers.values[FIELD_HASH] = NULL;
 	clear_progress();
 }
 
