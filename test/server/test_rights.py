@@ -18,7 +18,7 @@ LOADER_CALLS = [
     "SELECT reorg_advance('c', 'l', 1, 1, 'a1')",
     "SELECT reorg_record_blocks('c', '{3}', '{a3}', '{a2}')",
     "SELECT reorg_record_blocks('c', '{3}', ARRAY['a3'], ARRAY['a2'])",
-    "SELECT reorg_record_and_advance('c', 'l', 2, 3, 'a3', 'a2')",
+    "SELECT reorg_record_and_advance('c', 'l', 2, 2, 'a2', 'a1')",
     "SELECT reorg_retract()",
     "CALL reorg_maintain()",
     "SELECT reorg_dismiss('app.t', 1, 3)",
