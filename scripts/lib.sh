@@ -17,7 +17,8 @@ fi
 export ANVIL=${ANVIL:-$CACHE/anvil/anvil}
 export CACHED_HARDHAT=$CACHE/hardhat/node_modules/.bin/hardhat
 export SOLCJS=$CACHE/solc/node_modules/.bin/solcjs
-export VIEM=$CACHE/viem/node_modules/viem
+export TYPESCRIPT_MODULES=$CACHE/typescript/node_modules
+export VIEM=$TYPESCRIPT_MODULES/viem
 
 # Nothing may lead a client to an existing cluster, or a sub-make to our caller's.
 unset MAKEFLAGS MAKELEVEL MFLAGS
