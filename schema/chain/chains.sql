@@ -114,8 +114,7 @@ BEGIN
     END IF;
     PERFORM @extschema@.reorg_drop_loader(chain, name)
     FROM reorg_guard.loader WHERE chain_id = dropped ORDER BY name;
-    WITH cuts AS (DELETE FROM reorg_guard.cut WHERE chain_id = dropped RETURNING id)
-    DELETE FROM reorg_guard.cut_table WHERE cut_id IN (TABLE cuts);
+    PERFORM reorg_guard.forget_cut(id) FROM reorg_guard.cut WHERE chain_id = dropped;
     PERFORM @extschema@.reorg_unfollow(chain);
     DELETE FROM reorg_guard.header WHERE chain_id = dropped;
     DELETE FROM reorg_guard.event WHERE chain_id = dropped;

@@ -45,6 +45,12 @@ BEGIN
     RETURN CASE WHEN reached BETWEEN state.lowest AND wanted THEN reached ELSE -1 END;
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.forget_cut(cut_id bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM reorg_guard.setback WHERE cut_id = $1;
+    DELETE FROM reorg_guard.cut_table WHERE cut_id = $1;
+    DELETE FROM reorg_guard.cut WHERE id = $1;
+$$;
+
 -- Falls in one transaction are one setback, since nobody can see between them.
 CREATE OR REPLACE FUNCTION reorg_guard.move_cut(k reorg_guard.cut, new_height bigint, why text)
 RETURNS void
@@ -62,6 +68,10 @@ BEGIN
         setbacks = setbacks + (falls AND fell_in IS DISTINCT FROM pg_current_xact_id())::int,
         fell_in = CASE WHEN falls THEN pg_current_xact_id() END
     WHERE id = k.id;
+    INSERT INTO reorg_guard.setback
+    SELECT id, setbacks, k.height, height, moved_at, why FROM reorg_guard.cut
+    WHERE id = k.id AND falls
+    ON CONFLICT (cut_id, number) DO UPDATE SET to_height = new_height, cause = why;
     PERFORM pg_notify('reorg_guard_cut', jsonb_build_object(
         'chain', c.name, 'cut', k.name, 'height', nullif(new_height, -1), 'setback', falls)::text)
     FROM reorg_guard.chain c WHERE c.id = k.chain_id;
@@ -102,3 +112,11 @@ CREATE OR REPLACE VIEW @extschema@.reorg_cuts AS
            (SELECT tbl FROM reorg_guard.guard WHERE id = k.pace_id AND active) AS pace
     FROM reorg_guard.cut k JOIN reorg_guard.chain c ON c.id = k.chain_id;
 COMMENT ON VIEW @extschema@.reorg_cuts IS 'each cut, its height, and what holds it there';
+
+CREATE OR REPLACE VIEW @extschema@.reorg_setbacks AS
+    SELECT c.name AS chain, k.name AS cut, s.number AS setback, s.from_height, s.to_height,
+           s.fell_at, s.cause
+    FROM reorg_guard.setback s JOIN reorg_guard.cut k ON k.id = s.cut_id
+    JOIN reorg_guard.chain c ON c.id = k.chain_id;
+COMMENT ON VIEW @extschema@.reorg_setbacks IS
+    'each fall of a cut; what it had shown above to_height is in question';

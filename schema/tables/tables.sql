@@ -279,6 +279,17 @@ CREATE TABLE reorg_guard.cut_table (
     PRIMARY KEY (guard_id, cut_id)
 );
 
+-- Each fall of a cut, so that whoever copies its rows can tell which to take back.
+CREATE TABLE reorg_guard.setback (
+    cut_id      bigint NOT NULL,
+    number      bigint NOT NULL,            -- the cut's setbacks, this one included
+    from_height bigint NOT NULL,
+    to_height   bigint NOT NULL,
+    fell_at     timestamptz NOT NULL,
+    cause       text NOT NULL,
+    PRIMARY KEY (cut_id, number)
+);
+
 -- What state rows were before a batch changed them.
 CREATE TABLE reorg_guard.undo (
     guard_id  bigint NOT NULL,

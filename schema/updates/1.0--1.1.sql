@@ -192,6 +192,16 @@ CREATE TABLE reorg_guard.cut (
     CONSTRAINT cut_by_name UNIQUE (chain_id, name)
 );
 
+CREATE TABLE reorg_guard.setback (
+    cut_id      bigint NOT NULL,
+    number      bigint NOT NULL,
+    from_height bigint NOT NULL,
+    to_height   bigint NOT NULL,
+    fell_at     timestamptz NOT NULL,
+    cause       text NOT NULL,
+    PRIMARY KEY (cut_id, number)
+);
+
 CREATE TABLE reorg_guard.cut_table (
     guard_id  bigint NOT NULL,
     cut_id    bigint NOT NULL,

@@ -167,7 +167,7 @@ DECLARE
     k reorg_guard.cut := reorg_guard.lock_cut(chain, cut);
 BEGIN
     PERFORM reorg_guard.remove_from_cut(k, '{}');
-    DELETE FROM reorg_guard.cut WHERE id = k.id;
+    PERFORM reorg_guard.forget_cut(k.id);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_cut(chain text, cut text)

@@ -49,6 +49,8 @@ def test_a_halted_branch_lowers_a_cut_to_its_fork(db):
     assert db.record(3, "b3", "a2").outcome == "halted"
     assert (heights(db, "t_k"), heights(db, "t_final")) == (upto(2), upto(7))
     assert (settle(db), cut(db).held_by, cut(db).setbacks) == (2, "a halted branch", 1)
+    assert db("SELECT cut, setback, from_height, to_height, cause FROM reorg_setbacks") == [
+        ("k", 1, 7, 2, "a halted branch")]
     db("SELECT reorg_acknowledge('c')")
     assert settle(db) == 7
 
