@@ -10,6 +10,7 @@
 #include "base/version.h"
 #include "catalog/chain.h"
 #include "lineage/refusal_memo.h"
+#include "mirror/rounds.h"
 #include "state/capture.h"
 #include "worker/main.h"
 
@@ -21,6 +22,7 @@ void
 _PG_init(void)
 {
 	worker_define_settings();
+	mirrors_define_settings();
 	MarkGUCPrefixReserved("reorg_guard");
 
 	version_init();

@@ -45,7 +45,17 @@ BEGIN
     RETURN CASE WHEN reached BETWEEN state.lowest AND wanted THEN reached ELSE -1 END;
 END $$;
 
+-- A NULL guard stands for all.
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_mirrored(cut_id bigint, guard_id bigint)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.fail('2BP01', format('the mirror into %s reads cut "%s"', m.target, k.name),
+                            format('Call reorg_drop_mirror(%L) first.', m.target))
+    FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id
+    WHERE m.cut_id = $1 AND m.guard_id = coalesce($2, m.guard_id)
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.forget_cut(cut_id bigint) RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.refuse_if_mirrored($1, NULL);
     DELETE FROM reorg_guard.setback WHERE cut_id = $1;
     DELETE FROM reorg_guard.cut_table WHERE cut_id = $1;
     DELETE FROM reorg_guard.cut WHERE id = $1;

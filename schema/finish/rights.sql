@@ -10,7 +10,8 @@ DECLARE
         reorg_guard_state_table, reorg_unguard_table, reorg_refresh_view, reorg_confirm,
         reorg_evict, reorg_repairable, reorg_clear, reorg_add_cut, reorg_alter_cut,
         reorg_drop_cut, reorg_settle, reorg_move_guard, reorg_alter_loader, reorg_load_events,
-        reorg_stop_events, reorg_fill_column, reorg_record_blocks, reorg_record_and_advance}';
+        reorg_stop_events, reorg_fill_column, reorg_record_blocks, reorg_record_and_advance,
+        reorg_add_mirror, reorg_drop_mirror}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,

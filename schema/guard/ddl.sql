@@ -126,6 +126,9 @@ BEGIN
     FROM pg_event_trigger_dropped_objects() d JOIN pg_class c ON c.oid = d.objid
     WHERE d.classid = 'pg_class'::regclass AND d.objsubid > 0;
 
+    DELETE FROM reorg_guard.mirror m USING pg_event_trigger_dropped_objects() d
+    WHERE (d.classid, d.objid, d.objsubid) = ('pg_class'::regclass, m.target, 0);
+
     FOR dropped IN
         SELECT v.tbl, v.cut, d.address_names FROM pg_event_trigger_dropped_objects() d
         JOIN reorg_guard.generated_view v ON v.view = d.objid WHERE d.classid = 'pg_class'::regclass

@@ -12,6 +12,9 @@ DECLARE
     g reorg_guard.guard;
 BEGIN
     PERFORM reorg_guard.check_guardable(tbl);
+    PERFORM reorg_guard.fail('42809', format('%s is the target of a mirror', m.target),
+                             format('Call reorg_drop_mirror(%L) first.', m.target))
+    FROM reorg_guard.mirror m WHERE m.target IN (SELECT reorg_guard.members(tbl));
     g.tbl := tbl;
     g.kind := kind;
     g.restore := false;

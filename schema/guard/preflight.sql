@@ -1,22 +1,40 @@
 
 -- What would make a table's retraction slow, fail or lose rows.
 
-CREATE OR REPLACE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
+CREATE OR REPLACE FUNCTION reorg_guard.height_index_findings(tbl regclass, chain_column text,
+    height_column text, scanner text)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'warning',
-           format('%s has no index on %I, so every reorg scans it', g.tbl, g.height_column),
-           format('CREATE INDEX ON %s (%s);', g.tbl,
-                  concat_ws(', ', quote_ident(g.chain_column), quote_ident(g.height_column)))
-    WHERE g.height_column IS NOT NULL AND g.via_id IS NULL AND EXISTS (
-        SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m
+           format('%s has no index on %I, so every %s scans it', tbl, height_column, scanner),
+           format('CREATE INDEX ON %s (%s);', tbl,
+                  concat_ws(', ', quote_ident(chain_column), quote_ident(height_column)))
+    WHERE EXISTS (
+        SELECT FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m
         WHERE (c.relkind = 'r' OR c.relkind = 'p' AND NOT c.relhassubclass) AND NOT EXISTS (
             SELECT FROM pg_index i
             WHERE i.indrelid = m AND i.indisvalid AND i.indpred IS NULL
               AND (SELECT amname <> 'hash' FROM pg_class x JOIN pg_am ON pg_am.oid = x.relam
                    WHERE x.oid = i.indexrelid)
-              AND (pg_get_indexdef(i.indexrelid, 1, true) = quote_ident(g.height_column)
-                   OR pg_get_indexdef(i.indexrelid, 1, true) = quote_ident(g.chain_column)
-                  AND pg_get_indexdef(i.indexrelid, 2, true) = quote_ident(g.height_column))))
+              AND (pg_get_indexdef(i.indexrelid, 1, true) = quote_ident(height_column)
+                   OR pg_get_indexdef(i.indexrelid, 1, true) = quote_ident(chain_column)
+                  AND pg_get_indexdef(i.indexrelid, 2, true) = quote_ident(height_column))))
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.publication_findings(tbl regclass)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT 'error',
+           format('%s is published without a replica identity, so DELETE fails', m),
+           format('ALTER TABLE %s REPLICA IDENTITY FULL;', m)
+    FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m
+    WHERE c.relkind = 'r' AND c.relreplident <> 'f' AND pg_get_replica_identity_index(m) IS NULL
+      AND EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
+                  WHERE p.pubdelete AND t.relid IN (m, tbl))
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.index_findings(g reorg_guard.guard)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.height_index_findings(g.tbl, g.chain_column, g.height_column, 'reorg')
+    WHERE g.height_column IS NOT NULL AND g.via_id IS NULL
     UNION ALL
     SELECT 'warning',
            format('unique key %s (%s) lacks the block hash, so an orphan can swallow its '
@@ -38,13 +56,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard, chain text)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
-    SELECT 'error',
-           format('%s is published without a replica identity, so DELETE fails', m),
-           format('ALTER TABLE %s REPLICA IDENTITY FULL;', m)
-    FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m
-    WHERE c.relkind = 'r' AND c.relreplident <> 'f' AND pg_get_replica_identity_index(m) IS NULL
-      AND EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
-                  WHERE p.pubdelete AND t.relid IN (m, g.tbl))
+    SELECT * FROM reorg_guard.publication_findings(g.tbl)
     UNION ALL
     SELECT CASE WHEN k.confdeltype IN ('a', 'r') THEN 'error' ELSE 'warning' END,
            format('%s is not guarded and has foreign key %I to %s, so %s', k.conrelid::regclass,
@@ -103,6 +115,17 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     ORDER BY 1, 2
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.target_findings(m reorg_guard.mirror)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.publication_findings(m.target)
+    UNION ALL
+    SELECT * FROM reorg_guard.height_index_findings(m.target, NULL, m.height_column,
+                                                    'step of its mirror')
+    UNION ALL
+    SELECT * FROM reorg_guard.remote_findings(m.target)
+    ORDER BY 1, 2
+$$;
+
 -- Anyone may read the catalogs. The table is sampled only for those who may read it.
 CREATE OR REPLACE FUNCTION @extschema@.reorg_check_table(tbl regclass, chain text DEFAULT NULL,
     height_column name DEFAULT NULL, hash_column name DEFAULT NULL, chain_column name DEFAULT NULL,
@@ -115,6 +138,14 @@ DECLARE
     of_headers boolean;
 BEGIN
     PERFORM reorg_guard.check_guardable(tbl), reorg_guard.check_chain(chain);
+    RETURN QUERY SELECT f.* FROM reorg_guard.mirror m, reorg_guard.target_findings(m) f
+                 WHERE m.target = tbl
+                    OR m.guard_id IN (SELECT id FROM reorg_guard.guard o WHERE o.tbl = tbl);
+    IF tbl IN (SELECT target FROM reorg_guard.mirror) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT * FROM reorg_guard.remote_findings(tbl);
+
     SELECT o.* INTO g FROM reorg_guard.guard o JOIN reorg_guard.chain c ON c.id = o.chain_id
     WHERE o.tbl = tbl AND o.active AND c.name = coalesce(chain, c.name) LIMIT 1;
     chain := coalesce(chain, (SELECT c.name FROM reorg_guard.chain c WHERE c.id = g.chain_id));

@@ -30,6 +30,7 @@ BEGIN
            WHERE guard_id = earlier AND low IS NOT NULL HAVING count(*) > 0;
     DELETE FROM reorg_guard.sighting WHERE guard_id = earlier;
     UPDATE reorg_guard.cut_table SET guard_id = g.id WHERE guard_id = earlier;
+    UPDATE reorg_guard.mirror SET guard_id = g.id WHERE guard_id = earlier;
     UPDATE reorg_guard.cut SET pace_id = g.id WHERE pace_id = earlier;
 
     -- Their heights say nothing of the new table.

@@ -31,20 +31,27 @@ LANGUAGE sql STABLE AS $$
     FROM (SELECT cut_id IS NOT NULL AND g.loader_id IS NOT NULL AND g.kind = 'r') t (by_height)
 $$;
 
--- With the chain's filter. A row with no height is shown when its root's is.
-CREATE OR REPLACE FUNCTION reorg_guard.shown_rows_sql(g reorg_guard.guard, cut_id bigint)
+-- A row with no height is shown when its root's is.
+CREATE OR REPLACE FUNCTION reorg_guard.root_condition(g reorg_guard.guard, cut_id bigint)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     root reorg_guard.guard := reorg_guard.root_of(g);
+BEGIN
+    root.height_column := g.height_column;
+    root.hash_column := g.hash_column;
+    RETURN reorg_guard.view_condition(root, cut_id);
+END $$;
+
+-- With the chain's filter.
+CREATE OR REPLACE FUNCTION reorg_guard.shown_rows_sql(g reorg_guard.guard, cut_id bigint)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF g.via_id IS NULL THEN
         RETURN concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
                          reorg_guard.view_condition(g, cut_id));
     END IF;
-    root.height_column := g.height_column;
-    root.hash_column := g.hash_column;
     RETURN format('EXISTS (SELECT FROM %s WHERE %s AND %s)', reorg_guard.ancestors_sql(g.id),
-                  reorg_guard.ancestor_link_sql(g.id), reorg_guard.view_condition(root, cut_id));
+                  reorg_guard.ancestor_link_sql(g.id), reorg_guard.root_condition(g, cut_id));
 END $$;
 
 -- No two chains have a key in common, so their undo logs can be read as one.

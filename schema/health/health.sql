@@ -15,6 +15,7 @@ BEGIN
     RETURN QUERY SELECT * FROM reorg_guard.event_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.loader_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.pace_problems(c);
+    RETURN QUERY SELECT * FROM reorg_guard.mirror_problems(c);
     RETURN QUERY SELECT * FROM reorg_guard.job_problems(c);
 END $$;
 

@@ -79,6 +79,15 @@ CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid 
     OUT last_poll timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
 
+-- For mirrors.
+
+CREATE OR REPLACE FUNCTION reorg_guard.read_target(target regclass, query text) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_target';
+CREATE OR REPLACE FUNCTION reorg_guard.copy_rows(source regclass, query text, target regclass,
+    statement text, OUT rows_read bigint, OUT rows_written bigint, OUT top bigint,
+    OUT write_seconds float8)
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_copy_rows';
+
 -- For filling a column of a state table.
 
 CREATE OR REPLACE FUNCTION reorg_guard.fill_sources(tbl regclass, query text) RETURNS regclass[]

@@ -83,6 +83,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
             ('reorg_events_eta_seconds', extract(epoch FROM eta)),
             ('reorg_events_undecoded_rows', undecoded)) m (name, value)
         UNION ALL
+        SELECT m.name, jsonb_build_object('chain', chain, 'cut', cut, 'target', target::text),
+               m.value
+        FROM @extschema@.reorg_mirrors, LATERAL (VALUES
+            ('reorg_mirror_height', height), ('reorg_mirror_behind_blocks', behind),
+            ('reorg_mirror_copied_rows_total', copied_rows)) m (name, value)
+        UNION ALL
         SELECT 'reorg_health_problems', jsonb_build_object(
                    'chain', chain, 'subject', subject, 'problem', problem, 'state', state), 1
         FROM @extschema@.reorg_health() GROUP BY chain, subject, problem, state) metrics

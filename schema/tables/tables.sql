@@ -290,6 +290,24 @@ CREATE TABLE reorg_guard.setback (
     PRIMARY KEY (cut_id, number)
 );
 
+-- A table that receives a cut's rows. No reorg reads or writes this.
+CREATE TABLE reorg_guard.mirror (
+    id            bigint PRIMARY KEY            -- it has a pulse, so no chain may have its id
+                  DEFAULT nextval('reorg_guard.guard_id_seq'),
+    cut_id        bigint NOT NULL,
+    guard_id      bigint NOT NULL,
+    height        bigint NOT NULL,              -- the target has the cut's rows up to here
+    top           bigint NOT NULL,              -- the highest of them
+    setbacks      bigint NOT NULL,              -- those of the cut that it has followed
+    copied_rows   bigint NOT NULL DEFAULT 0,
+    caught_up_at  timestamptz NOT NULL DEFAULT now(),
+    failing_since timestamptz,
+    batch_rows    int NOT NULL DEFAULT 1000,
+    target        regclass NOT NULL UNIQUE,
+    height_column text NOT NULL,                -- the target's
+    last_error    text
+);
+
 -- What state rows were before a batch changed them.
 CREATE TABLE reorg_guard.undo (
     guard_id  bigint NOT NULL,

@@ -202,6 +202,23 @@ CREATE TABLE reorg_guard.setback (
     PRIMARY KEY (cut_id, number)
 );
 
+CREATE TABLE reorg_guard.mirror (
+    id            bigint PRIMARY KEY
+                  DEFAULT nextval('reorg_guard.guard_id_seq'),
+    cut_id        bigint NOT NULL,
+    guard_id      bigint NOT NULL,
+    height        bigint NOT NULL,
+    top           bigint NOT NULL,
+    setbacks      bigint NOT NULL,
+    copied_rows   bigint NOT NULL DEFAULT 0,
+    caught_up_at  timestamptz NOT NULL DEFAULT now(),
+    failing_since timestamptz,
+    batch_rows    int NOT NULL DEFAULT 1000,
+    target        regclass NOT NULL UNIQUE,
+    height_column text NOT NULL,
+    last_error    text
+);
+
 CREATE TABLE reorg_guard.cut_table (
     guard_id  bigint NOT NULL,
     cut_id    bigint NOT NULL,

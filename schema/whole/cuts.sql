@@ -1,18 +1,27 @@
 
 -- Adding, changing and dropping cuts. Each needs the ownership of all the cut's tables.
 
-CREATE OR REPLACE FUNCTION reorg_guard.lock_cut(chain text, cut text)
-RETURNS reorg_guard.cut LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.cut_named(chain_id bigint, cut text)
+RETURNS reorg_guard.cut LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    locked bigint := reorg_guard.lock_chain(chain);
-    k reorg_guard.cut := o FROM reorg_guard.cut o WHERE (o.chain_id, o.name) = (locked, $2);
+    k reorg_guard.cut := o FROM reorg_guard.cut o WHERE (o.chain_id, o.name) = ($1, $2);
 BEGIN
     PERFORM reorg_guard.require(cut, 'cut');
     IF k.id IS NULL THEN
         RAISE undefined_object USING
-            MESSAGE = format('cut "%s" does not exist on chain "%s"', cut, chain),
+            MESSAGE = format('cut "%s" does not exist on chain "%s"', cut,
+                             reorg_guard.chain_name(chain_id)),
             HINT = 'Add it with reorg_add_cut(); reorg_cuts lists them.';
     END IF;
+    RETURN k;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.lock_cut(chain text, cut text)
+RETURNS reorg_guard.cut LANGUAGE plpgsql AS $$
+DECLARE
+    locked bigint := reorg_guard.lock_chain(chain);
+    k reorg_guard.cut := reorg_guard.cut_named(locked, cut);
+BEGIN
     PERFORM reorg_guard.require_owner(tbl) FROM reorg_guard.cut_guards(k.id);
     RETURN k;
 END $$;
@@ -46,8 +55,9 @@ DECLARE
 BEGIN
     FOR gone IN DELETE FROM reorg_guard.cut_table t USING reorg_guard.guard g
                 WHERE t.cut_id = k.id AND g.id = t.guard_id AND g.id <> ALL (kept)
-                RETURNING g.tbl, t.view
+                RETURNING g.tbl, t.view, g.id
     LOOP
+        PERFORM reorg_guard.refuse_if_mirrored(k.id, gone.id);
         PERFORM reorg_guard.release_view(gone.tbl, k.name, gone.view);
     END LOOP;
 END $$;

@@ -55,9 +55,9 @@ deferrable_constraints(List *relids, bool only_deferred)
  * would run as whoever commits, so PostgreSQL refuses to queue one; we make them immediate
  * meanwhile.
  */
-uint64
-write_as_owner(List *relids, const char *sql, const SqlArg *args, RowCallback callback,
-			   void *arg)
+static uint64
+write_over(List *relids, EphemeralNamedRelation input, const char *sql, const SqlArg *args,
+		   RowCallback callback, void *arg)
 {
 	char *deferrable = deferrable_constraints(relids, false);
 	char *deferred = deferrable ? deferrable_constraints(relids, true) : NULL;
@@ -65,10 +65,23 @@ write_as_owner(List *relids, const char *sql, const SqlArg *args, RowCallback ca
 	uint64 rows;
 
 	set_constraints(deferrable, "IMMEDIATE");
-	rows = query_run(sql, args, QUERY_WRITE, callback, arg);
+	rows = query_run_over(input, sql, args, QUERY_WRITE, callback, arg);
 	set_constraints(deferred, "DEFERRED");
 	resume_identity(caller);
 	return rows;
+}
+
+uint64
+write_as_owner(List *relids, const char *sql, const SqlArg *args, RowCallback callback,
+			   void *arg)
+{
+	return write_over(relids, NULL, sql, args, callback, arg);
+}
+
+uint64
+write_rows_as_owner(Oid relid, const char *sql, EphemeralNamedRelation rows)
+{
+	return write_over(list_make1_oid(relid), rows, sql, NO_SQL_ARGS, NULL, NULL);
 }
 
 char *

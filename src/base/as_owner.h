@@ -10,6 +10,7 @@
 extern bool may_have_triggers(Oid relid);
 extern uint64 write_as_owner(List *relids, const char *sql, const SqlArg *args,
 							 RowCallback callback, void *arg);
+extern uint64 write_rows_as_owner(Oid relid, const char *sql, EphemeralNamedRelation rows);
 extern char *string_as_owner(Oid relid, const char *sql, const SqlArg *args,
 							 QueryMode mode);
 

@@ -69,10 +69,10 @@ receive_row(TupleTableSlot *row, DestReceiver *receiver)
 	return true;
 }
 
-/* Run one statement as the current user. Returns the number of rows. */
+/* The statement can read these rows, if any are given, as a table of their name. */
 uint64
-query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callback,
-		  void *arg)
+query_run_over(EphemeralNamedRelation rows, const char *sql, const SqlArg *args,
+			   QueryMode mode, RowCallback callback, void *arg)
 {
 	CallbackReceiver receiver = {*None_Receiver, callback, arg, NULL};
 	SPIExecuteOptions options = {.read_only = mode != QUERY_WRITE,
@@ -84,6 +84,8 @@ query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callb
 	uint64 processed;
 
 	SPI_connect();
+	if (rows != NULL)
+		SPI_register_relation(rows);
 	while (OidIsValid(args[nargs].type))
 		nargs++;
 	types = palloc(nargs * sizeof(Oid));
@@ -117,6 +119,14 @@ query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callb
 		PopActiveSnapshot();
 	SPI_finish();
 	return processed;
+}
+
+/* Run one statement as the current user. Returns the number of rows. */
+uint64
+query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callback,
+		  void *arg)
+{
+	return query_run_over(NULL, sql, args, mode, callback, arg);
 }
 
 /* Run a statement on the extension's own objects, with its owner's rights. */
@@ -176,6 +186,30 @@ private_int64(const char *sql, const SqlArg *args)
 
 	private_run(sql, args, keep_value, &value);
 	return value.number;
+}
+
+typedef struct Numbers
+{
+	MemoryContext context;
+	Int64List list;
+} Numbers;
+
+static void
+keep_number(TupleTableSlot *row, void *arg)
+{
+	Numbers *numbers = arg;
+
+	MemoryContextSwitchTo(numbers->context);
+	int64s_append(&numbers->list, DatumGetInt64(row->tts_values[0]));
+}
+
+Int64List
+private_int64s(const char *sql, const SqlArg *args)
+{
+	Numbers numbers = {CurrentMemoryContext};
+
+	private_run(sql, args, keep_number, &numbers);
+	return numbers.list;
 }
 
 /*

@@ -8,6 +8,7 @@
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/queryenvironment.h"
 
 #include "base/int64_list.h"
 #include "base/store.h"
@@ -76,11 +77,15 @@ typedef enum QueryMode
 
 extern uint64 query_run(const char *sql, const SqlArg *args, QueryMode mode,
 						RowCallback callback, void *arg);
+extern uint64 query_run_over(EphemeralNamedRelation rows, const char *sql,
+							 const SqlArg *args, QueryMode mode, RowCallback callback,
+							 void *arg);
 extern char *query_string(const char *sql, const SqlArg *args, QueryMode mode);
 extern void private_run(const char *sql, const SqlArg *args, RowCallback callback,
 						void *arg);
 extern char *private_string(const char *sql, const SqlArg *args);
 extern int64 private_int64(const char *sql, const SqlArg *args);
+extern Int64List private_int64s(const char *sql, const SqlArg *args);
 
 extern char *qualified_name(Oid relid);
 extern uint64 transactions_ended(void);

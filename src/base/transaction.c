@@ -1,10 +1,11 @@
 /*
  * transaction.c
- *	  The transactions of background workers.
+ *	  The transactions of background workers and procedures.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "executor/spi.h"
 #include "pgstat.h"
 #include "utils/snapmgr.h"
 
@@ -25,4 +26,28 @@ transaction_commit(void)
 {
 	PopActiveSnapshot();
 	CommitTransactionCommand();
+}
+
+/* Each step must see what was committed while it waited for a lock. */
+static void
+begin_next_step(void)
+{
+	if (!IsTransactionState())
+		SPI_start_transaction();
+	XactIsoLevel = XACT_READ_COMMITTED;
+}
+
+/* These two need a connection to SPI that is not atomic. */
+void
+procedure_commit(void)
+{
+	SPI_commit();
+	begin_next_step();
+}
+
+void
+procedure_roll_back(void)
+{
+	SPI_rollback();
+	begin_next_step();
 }

@@ -15,19 +15,10 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "catalog/worker_state.h"
 #include "events/loading.h"
 #include "node/http.h"
-#include "worker/event_workers.h"
 #include "worker/process.h"
-
-static bool
-is_wanted(const EventWorkerTask *task)
-{
-	WorkerPhase phase;
-
-	return worker_pid(MyDatabaseId, &phase) == task->main_worker;
-}
+#include "worker/side_workers.h"
 
 /* A reply comes in many parts, and only its end is a reason to look at the database. */
 static void
@@ -44,12 +35,12 @@ wait_until(TimestampTz due)
 }
 
 static void
-work(const EventWorkerTask *task)
+work(const SideTask *task)
 {
 	TimestampTz due;
 
 	handle_signals();
-	due = loading_work(task->chain_id);
+	due = loading_work(task->subject);
 	if (due == DT_NOEND)
 		proc_exit(0);
 	wait_until(due);
@@ -59,15 +50,11 @@ void
 reorg_guard_events_main(Datum database)
 {
 	MemoryContext context;
-	EventWorkerTask task;
-
-	memcpy(&task, MyBgworkerEntry->bgw_extra, sizeof(task));
-	connect_worker(DatumGetObjectId(database));
-	configure_session();
+	SideTask task = connect_side_worker(database);
 
 	context = AllocSetContextCreate(TopMemoryContext, "reorg_guard worker",
 									ALLOCSET_DEFAULT_SIZES);
-	while (is_wanted(&task))
+	while (side_worker_is_wanted(&task))
 	{
 		MemoryContextSwitchTo(context);
 		PG_TRY();

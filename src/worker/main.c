@@ -24,11 +24,11 @@
 #include "catalog/worker_state.h"
 #include "follow/schedule.h"
 #include "node/http.h"
-#include "worker/event_workers.h"
 #include "worker/main.h"
 #include "worker/maintain.h"
 #include "worker/process.h"
 #include "worker/raise_cuts.h"
+#include "worker/side_workers.h"
 
 /* DROP DATABASE waits five seconds for us to notice it. */
 #define LONGEST_SLEEP_MS 1000
@@ -39,7 +39,8 @@
 #define DEFAULT_NAPTIME_MS 5000
 #define MIN_NAPTIME_MS 10
 
-static int worker_naptime = DEFAULT_NAPTIME_MS;
+int worker_naptime = DEFAULT_NAPTIME_MS;
+
 static TimestampTz last_pass = 0;
 static bool pass_is_owed = true;
 
@@ -140,7 +141,7 @@ run_pass(MemoryContext context)
 	if (!must_wait_for_update())
 	{
 		followers_reload();
-		start_event_workers();
+		start_side_workers();
 		note_upkeep("worker");
 		cuts_may_have_changed();
 		maintain(work_between_steps);
@@ -167,7 +168,7 @@ work(MemoryContext context)
 	pulse_beat(WHOLE_DATABASE);
 
 	pass_is_owed |= worker_was_woken();
-	pass_is_owed |= event_worker_is_due();
+	pass_is_owed |= side_worker_is_due();
 	if (GetCurrentTimestamp() >= next_pass())
 		run_pass(context);
 	next_poll = followers_work(wake_event_worker);

@@ -5,6 +5,8 @@
 #ifndef REORG_WORKER_MAIN_H
 #define REORG_WORKER_MAIN_H
 
+extern int worker_naptime;
+
 extern void worker_define_settings(void);
 extern void launcher_register(void);
 extern void worker_revive(void);

@@ -18,10 +18,12 @@
 #include "base/attempt.h"
 #include "base/identity.h"
 #include "base/query.h"
+#include "base/transaction.h"
 #include "base/version.h"
 #include "catalog/cut.h"
 #include "catalog/pulse.h"
 #include "catalog/worker_state.h"
+#include "mirror/rounds.h"
 #include "retract/sweep.h"
 #include "worker/main.h"
 #include "worker/maintain.h"
@@ -167,16 +169,6 @@ stay_in_transaction(void)
 {
 }
 
-/* Each step must see what was committed while it waited for the lock. */
-static void
-commit_step(void)
-{
-	SPI_commit();
-	if (!IsTransactionState())
-		SPI_start_transaction();
-	XactIsoLevel = XACT_READ_COMMITTED;
-}
-
 SQL_FUNCTION(reorg_maintain);
 
 Datum
@@ -191,10 +183,15 @@ reorg_maintain(PG_FUNCTION_ARGS)
 	SPI_connect_ext(may_commit ? SPI_OPT_NONATOMIC : 0);
 	context = CurrentMemoryContext;
 	if (may_commit)
-		commit_step();
+		procedure_commit();
 	MemoryContextSwitchTo(context);
 	note_caller();
-	maintain(may_commit ? commit_step : stay_in_transaction);
+	maintain(may_commit ? procedure_commit : stay_in_transaction);
+
+	/* Last, so that no chain's lock is held while another server is waited for. */
+	MemoryContextSwitchTo(context);
+	for (Int64List mirrors = all_mirrors(); mirrors.count > 0;)
+		mirrors = mirrors_take_turns(mirrors, may_commit);
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -1,6 +1,8 @@
 /*
- * event_workers.c
- *	  The main worker's care of the processes that load events, one for each chain.
+ * side_workers.c
+ *	  The main worker's care of the processes that do what could delay a header.
+ *
+ * One loads each chain's events, and one keeps the mirrors on each server.
  */
 #include "postgres.h"
 
@@ -14,25 +16,42 @@
 
 #include "base/query.h"
 #include "catalog/endpoint.h"
+#include "catalog/worker_state.h"
 #include "events/feed.h"
-#include "worker/event_workers.h"
+#include "mirror/rounds.h"
 #include "worker/process.h"
+#include "worker/side_workers.h"
 
 /* One that exits, or finds no slot, is tried again no sooner. */
 #define RESTART_MS 1000
 
-typedef struct EventWorker
+typedef struct SideKind
 {
-	int64 chain_id;
+	const char *name;
+	const char *function;
+	const char *note_no_slot; /* a statement about the subject */
+} SideKind;
+
+static const SideKind events = {"reorg_guard events", "reorg_guard_events_main",
+								"SELECT reorg_guard.note_no_slot($1)"};
+static const SideKind mirrors = {
+	"reorg_guard mirrors", "reorg_guard_mirrors_main",
+	"SELECT reorg_guard.note_mirror_error(id, reorg_guard.no_slot_error())"
+	" FROM reorg_guard.mirror WHERE reorg_guard.server_of(target) = $1::oid"};
+
+typedef struct SideWorker
+{
+	const SideKind *kind;
+	int64 subject;
 	BackgroundWorkerHandle *handle; /* NULL if it found no slot */
 	TimestampTz started_at;
-} EventWorker;
+} SideWorker;
 
 static List *workers = NIL;
 
 /* 0 while it starts, and -1 if it has ended or never began. */
 static pid_t
-pid_of(const EventWorker *worker)
+pid_of(const SideWorker *worker)
 {
 	pid_t pid = 0;
 
@@ -43,7 +62,7 @@ pid_of(const EventWorker *worker)
 }
 
 static bool
-is_due(const EventWorker *worker)
+is_due(const SideWorker *worker)
 {
 	return pid_of(worker) < 0 && TimestampDifferenceExceeds(
 									 worker->started_at, GetCurrentTimestamp(), RESTART_MS);
@@ -51,7 +70,7 @@ is_due(const EventWorker *worker)
 
 /* Whether a pass should look after one that has ended. */
 bool
-event_worker_is_due(void)
+side_worker_is_due(void)
 {
 	ListCell *cell;
 
@@ -61,21 +80,25 @@ event_worker_is_due(void)
 	return false;
 }
 
-static EventWorker *
-worker_of(int64 chain_id)
+static SideWorker *
+worker_of(const SideKind *kind, int64 subject)
 {
 	ListCell *cell;
 
 	foreach (cell, workers)
-		if (((EventWorker *) lfirst(cell))->chain_id == chain_id)
-			return lfirst(cell);
+	{
+		SideWorker *worker = lfirst(cell);
+
+		if (worker->kind == kind && worker->subject == subject)
+			return worker;
+	}
 	return NULL;
 }
 
 void
 wake_event_worker(int64 chain_id)
 {
-	EventWorker *worker = worker_of(chain_id);
+	SideWorker *worker = worker_of(&events, chain_id);
 	pid_t pid = worker ? pid_of(worker) : -1;
 	PGPROC *process = pid > 0 ? BackendPidGetProc(pid) : NULL;
 
@@ -84,52 +107,52 @@ wake_event_worker(int64 chain_id)
 }
 
 static void
-stop_event_workers(int code, Datum arg)
+stop_side_workers(int code, Datum arg)
 {
 	ListCell *cell;
 
 	foreach (cell, workers)
-		if (((EventWorker *) lfirst(cell))->handle != NULL)
-			TerminateBackgroundWorker(((EventWorker *) lfirst(cell))->handle);
+		if (((SideWorker *) lfirst(cell))->handle != NULL)
+			TerminateBackgroundWorker(((SideWorker *) lfirst(cell))->handle);
 }
 
 static void
-start_event_worker(int64 chain_id)
+start_side_worker(const SideKind *kind, int64 subject)
 {
 	static bool is_registered = false;
 	BackgroundWorker description =
-		describe_worker("reorg_guard events", "reorg_guard_events_main", BGW_NEVER_RESTART);
-	EventWorkerTask task = {chain_id, MyProcPid};
+		describe_worker(kind->name, kind->function, BGW_NEVER_RESTART);
+	SideTask task = {subject, MyProcPid};
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	EventWorker *worker = palloc0(sizeof(EventWorker));
+	SideWorker *worker = palloc0(sizeof(SideWorker));
 
 	if (!is_registered)
-		before_shmem_exit(stop_event_workers, 0);
+		before_shmem_exit(stop_side_workers, 0);
 	is_registered = true;
 
 	description.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
 	description.bgw_notify_pid = MyProcPid;
 	memcpy(description.bgw_extra, &task, sizeof(task));
-	*worker = (EventWorker){chain_id, NULL, GetCurrentTimestamp()};
+	*worker = (SideWorker){kind, subject, NULL, GetCurrentTimestamp()};
 	(void) RegisterDynamicBackgroundWorker(&description, &worker->handle);
 	workers = lappend(workers, worker);
 	MemoryContextSwitchTo(caller);
 
 	if (worker->handle == NULL)
-		private_run("SELECT reorg_guard.note_no_slot($1)", SQL_ARGS(int64_arg(chain_id)),
-					NULL, NULL);
+		private_run(kind->note_no_slot, SQL_ARGS(int64_arg(subject)), NULL, NULL);
 }
 
 /* Called in each pass, in a transaction. Those that run look for changes themselves. */
 void
-start_event_workers(void)
+start_side_workers(void)
 {
 	Int64List chain_ids = followed_chains();
+	Int64List servers = mirror_servers();
 	ListCell *cell;
 
 	foreach (cell, workers)
 	{
-		EventWorker *worker = lfirst(cell);
+		SideWorker *worker = lfirst(cell);
 
 		if (!is_due(worker))
 			continue;
@@ -141,10 +164,33 @@ start_event_workers(void)
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	for (int i = 0; i < chain_ids.count; i++)
-		if (worker_of(chain_ids.items[i]) != NULL)
+		if (worker_of(&events, chain_ids.items[i]) != NULL)
 			wake_event_worker(chain_ids.items[i]);
 		else if (chain_can_load_events(follow_settings(chain_ids.items[i])) &&
 				 feeds_read(chain_ids.items[i], false) != NIL)
-			start_event_worker(chain_ids.items[i]);
+			start_side_worker(&events, chain_ids.items[i]);
+	for (int i = 0; i < servers.count; i++)
+		if (worker_of(&mirrors, servers.items[i]) == NULL)
+			start_side_worker(&mirrors, servers.items[i]);
 	PopActiveSnapshot();
+}
+
+/* The first thing that such a process does. */
+SideTask
+connect_side_worker(Datum database)
+{
+	SideTask task;
+
+	memcpy(&task, MyBgworkerEntry->bgw_extra, sizeof(task));
+	connect_worker(DatumGetObjectId(database));
+	configure_session();
+	return task;
+}
+
+bool
+side_worker_is_wanted(const SideTask *task)
+{
+	WorkerPhase phase;
+
+	return worker_pid(MyDatabaseId, &phase) == task->main_worker;
 }

@@ -1,0 +1,101 @@
+
+-- Which of a table's columns a mirror's target takes, and the queries that read them.
+
+-- Does a column hold every value of another unchanged?
+CREATE OR REPLACE FUNCTION reorg_guard.holds_values_of(wide pg_attribute, narrow pg_attribute)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT (to_type, wide.atttypmod) = (from_type, narrow.atttypmod) OR wide.atttypmod = -1 AND (
+               to_type = from_type
+               OR array_position(reorg_guard.number_types(), to_type::text)
+                  > array_position(reorg_guard.number_types(), from_type::text)
+               OR to_type = ANY ('{text, varchar}'::regtype[])
+                  AND (SELECT typcategory IN ('S', 'E') FROM pg_type WHERE oid = from_type))
+           IS TRUE
+    FROM reorg_guard.base_type(wide.atttypid) to_type,
+         reorg_guard.base_type(narrow.atttypid) from_type
+$$;
+
+-- Each column of the target that is written, its height first, and the source's name for it.
+-- A table with no height gives its root's. Raises an error unless the two tables fit.
+CREATE OR REPLACE FUNCTION reorg_guard.mirrored_columns(m reorg_guard.mirror, g reorg_guard.guard,
+    OUT targets text[], OUT sources text[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    root reorg_guard.guard := reorg_guard.root_of(g);
+    remotely text := CASE WHEN reorg_guard.server_of(m.target) <> 0
+                          THEN ' -- and likewise on the other server' END;
+    t pg_attribute;
+    s pg_attribute;
+    is_height boolean;
+BEGIN
+    PERFORM reorg_guard.find_column(m.target, 'height_column', m.height_column, '{}',
+                                    reorg_guard.number_types());
+    FOR t IN SELECT * FROM pg_attribute
+             WHERE attrelid = m.target AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+             ORDER BY attname <> m.height_column, attnum
+    LOOP
+        is_height := t.attname = m.height_column;
+        s := a FROM pg_attribute a WHERE a.attnum > 0
+             AND a.attrelid = CASE WHEN is_height THEN root.tbl ELSE g.tbl END
+             AND a.attname = CASE WHEN is_height THEN root.height_column ELSE t.attname END;
+        IF s.attname IS NULL THEN
+            CONTINUE WHEN t.atthasdef OR t.attidentity <> '';
+            RAISE undefined_column USING
+                MESSAGE = format('%s has column "%s", which %s lacks', m.target, t.attname, g.tbl),
+                HINT = format('Drop it, give it a default, or rename it to one of %s.',
+                              reorg_guard.column_list(g.tbl));
+        ELSIF NOT reorg_guard.holds_values_of(t, s) THEN
+            RAISE datatype_mismatch USING
+                MESSAGE = format('column "%s" is %s in %s, and %s in %s', t.attname,
+                                 format_type(t.atttypid, t.atttypmod), m.target,
+                                 format_type(s.atttypid, s.atttypmod), s.attrelid::regclass),
+                HINT = format('ALTER TABLE %s ALTER %I TYPE %s%s;%s', m.target, t.attname,
+                              format_type(s.atttypid, s.atttypmod),
+                              CASE WHEN remotely IS NULL THEN format(
+                                  ' USING %I::text::%s', t.attname,
+                                  format_type(s.atttypid, s.atttypmod)) END, remotely);
+        END IF;
+        targets := targets || t.attname::text;
+        sources := sources || CASE WHEN is_height THEN g.height_column ELSE s.attname::text END;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.name_list(names text[]) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN (SELECT string_agg(quote_ident(name), ', ') FROM unnest(names) name);
+
+CREATE OR REPLACE FUNCTION reorg_guard.heights_sql(height_column text, above bigint, up_to bigint)
+RETURNS text LANGUAGE sql IMMUTABLE
+RETURN format('%1$I OPERATOR(pg_catalog.>) %2$s AND %1$I OPERATOR(pg_catalog.<=) %3$s',
+              height_column, above, up_to);
+
+-- "FROM ... WHERE ...", for the rows that the cut shows at these heights.
+CREATE OR REPLACE FUNCTION reorg_guard.source_rows_sql(m reorg_guard.mirror, g reorg_guard.guard,
+    above bigint, up_to bigint)
+RETURNS text LANGUAGE sql STABLE
+RETURN concat_ws(' AND ', reorg_guard.rows_sql(g), reorg_guard.root_condition(g, m.cut_id),
+                 reorg_guard.heights_sql(g.height_column, above, up_to));
+
+CREATE OR REPLACE FUNCTION reorg_guard.target_rows_sql(m reorg_guard.mirror, above bigint,
+    up_to bigint DEFAULT reorg_guard.max_height())
+RETURNS text LANGUAGE sql STABLE
+RETURN format('FROM %s WHERE %s', m.target, reorg_guard.heights_sql(m.height_column, above, up_to));
+
+CREATE OR REPLACE FUNCTION reorg_guard.digest_sql(columns text[], rows_sql text) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN format('SELECT pg_catalog.concat_ws('' '', pg_catalog.count(*), pg_catalog.sum('
+              'pg_catalog.hashtextextended(ROW(%s)::pg_catalog.text COLLATE "C", 0))) %s',
+              reorg_guard.name_list(columns), rows_sql);
+
+-- At these heights, has the target as many rows as the cut, with the same values in these columns?
+CREATE OR REPLACE FUNCTION reorg_guard.target_agrees(m reorg_guard.mirror, g reorg_guard.guard,
+    targets text[], sources text[], above bigint, up_to bigint)
+RETURNS boolean LANGUAGE sql
+RETURN reorg_guard.read_target(m.target, reorg_guard.digest_sql(
+           targets, reorg_guard.target_rows_sql(m, above, up_to)))
+       = reorg_guard.read_as_owner(g.tbl, reorg_guard.digest_sql(
+           sources, reorg_guard.source_rows_sql(m, g, above, up_to)));
+
+-- The highest height in the target, or -1.
+CREATE OR REPLACE FUNCTION reorg_guard.target_top(m reorg_guard.mirror) RETURNS bigint LANGUAGE sql
+RETURN coalesce(reorg_guard.read_target(m.target, format(
+    'SELECT pg_catalog.max(%I)::pg_catalog.text FROM %s', m.height_column, m.target))::numeric, -1);

@@ -1,0 +1,227 @@
+/*
+ * rounds.c
+ *	  Give mirrors their turns, for their worker and for reorg_maintain().
+ *
+ * A turn is one step and its commit, within a time limit. Whatever goes wrong is noted
+ * for that mirror alone. schema/mirror/steps.sql has the step itself.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timeout.h"
+
+#include "base/attempt.h"
+#include "base/query.h"
+#include "base/transaction.h"
+#include "catalog/pulse.h"
+#include "mirror/rounds.h"
+
+#define DEFAULT_TIMEOUT_MS 20000
+#define TIMEOUT_ERROR \
+	"a step took longer than reorg_guard.mirror_timeout. The target's server may not " \
+	"answer, or a table may be locked or lack an index on its height"
+
+static int mirror_timeout = DEFAULT_TIMEOUT_MS;
+
+void
+mirrors_define_settings(void)
+{
+	DefineCustomIntVariable("reorg_guard.mirror_timeout",
+							"Time after which a step of a mirror is given up.", NULL,
+							&mirror_timeout, DEFAULT_TIMEOUT_MS, 1, INT_MAX, PGC_SUSET,
+							GUC_UNIT_MS, NULL, NULL, NULL);
+}
+
+static Int64List
+list_ids(const char *sql, const SqlArg *args)
+{
+	Int64List ids;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	ids = private_int64s(sql, args);
+	PopActiveSnapshot();
+	return ids;
+}
+
+/* The foreign servers that have targets, and 0 if this one has. */
+Int64List
+mirror_servers(void)
+{
+	return list_ids("SELECT DISTINCT reorg_guard.server_of(target)::bigint"
+					" FROM reorg_guard.mirror",
+					NO_SQL_ARGS);
+}
+
+Int64List
+all_mirrors(void)
+{
+	return list_ids("SELECT id FROM reorg_guard.mirror"
+					" ORDER BY reorg_guard.server_of(target), id",
+					NO_SQL_ARGS);
+}
+
+/* One that fails has no work until all are tried again. */
+Int64List
+mirrors_on(Oid server, bool only_with_work)
+{
+	return list_ids("SELECT id FROM reorg_guard.mirror_state"
+					" WHERE (NOT $2 OR has_work AND last_error IS NULL)"
+					" AND reorg_guard.server_of(target) = $1 ORDER BY id",
+					SQL_ARGS(oid_arg(server), bool_arg(only_with_work)));
+}
+
+static void
+cancel_step(void)
+{
+	QueryCancelPending = true;
+	InterruptPending = true;
+}
+
+static TimeoutId
+step_timer(void)
+{
+	static TimeoutId timer = MAX_TIMEOUTS;
+
+	if (timer == MAX_TIMEOUTS)
+		timer = RegisterTimeout(USER_TIMEOUT, cancel_step);
+	return timer;
+}
+
+/* Returns whether it had gone off. Its cancel must not hit a later statement. */
+static bool
+stop_timer(void)
+{
+	disable_timeout(step_timer(), true);
+	if (!get_timeout_indicator(step_timer(), true))
+		return false;
+	QueryCancelPending = false;
+	return true;
+}
+
+typedef struct Turn
+{
+	int64 mirror_id;
+	bool has_more;
+} Turn;
+
+static void
+take_step(void *arg)
+{
+	Turn *turn = arg;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	turn->has_more = private_int64("SELECT reorg_guard.mirror_step($1)::int::bigint",
+								   SQL_ARGS(int64_arg(turn->mirror_id))) == 1;
+	PopActiveSnapshot();
+}
+
+/* Everyone can read this, so it has no detail that could quote a row. */
+static char *
+describe_error(const ErrorData *error)
+{
+	if (error->detail != NULL &&
+		ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION)
+		return psprintf("%s: %s", error->message, error->detail);
+	return error->message;
+}
+
+static void
+note_error(int64 mirror_id, const char *message)
+{
+	char *target;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	target = private_string("SELECT target::text FROM reorg_guard.mirror"
+							" WHERE id = $1 AND reorg_guard.note_mirror_error($1, $2)",
+							SQL_ARGS(int64_arg(mirror_id), string_arg(message)));
+	PopActiveSnapshot();
+	if (target != NULL)
+		ereport(WARNING, (errmsg("could not copy to %s: %s", target, message)));
+}
+
+/* The other server commits during our commit, so that can fail or hang too. */
+static ErrorData *
+try_step(Turn *turn, bool may_commit)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ErrorData *volatile error = NULL;
+
+	PG_TRY();
+	{
+		error = attempt(take_step, turn);
+		if (error == NULL && may_commit)
+			procedure_commit();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	return error;
+}
+
+/* The other server's statement_timeout has the same code. */
+static bool
+is_our_cancel(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && error->funcname != NULL &&
+		   strcmp(error->funcname, "ProcessInterrupts") == 0;
+}
+
+/* True if it should have another. */
+static bool
+take_turn(int64 mirror_id, bool may_commit)
+{
+	Turn turn = {mirror_id, false};
+	ErrorData *error;
+	bool timed_out;
+
+	/* Until it ends, a step counts as failing; health allows it some time. */
+	pulse_note_upkeep(mirror_id, true);
+	enable_timeout_after(step_timer(), mirror_timeout);
+	error = try_step(&turn, may_commit);
+	timed_out = stop_timer();
+	if (error != NULL && !timed_out && is_our_cancel(error))
+	{
+		pulse_note_upkeep(mirror_id, false);
+		ReThrowError(error);
+	}
+	if (error != NULL)
+	{
+		if (may_commit)
+			procedure_roll_back();
+		note_error(mirror_id, timed_out ? TIMEOUT_ERROR : describe_error(error));
+		if (may_commit)
+			procedure_commit();
+	}
+	pulse_note_upkeep(mirror_id, false);
+	return error == NULL && turn.has_more;
+}
+
+/* Called while connected to SPI, with no snapshot of its own. Returns those with more to
+ * do. */
+Int64List
+mirrors_take_turns(Int64List ids, bool may_commit)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext turn_context =
+		AllocSetContextCreate(caller, "reorg_guard mirror", ALLOCSET_DEFAULT_SIZES);
+	int unfinished = 0;
+
+	for (int i = 0; i < ids.count; i++)
+	{
+		MemoryContextSwitchTo(turn_context);
+		if (take_turn(ids.items[i], may_commit))
+			ids.items[unfinished++] = ids.items[i];
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(turn_context);
+	}
+	MemoryContextDelete(turn_context);
+	ids.count = unfinished;
+	return ids;
+}

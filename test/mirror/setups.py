@@ -1,0 +1,44 @@
+"""A chain whose table t has three rows a block, and mirrors of it into a table named copy."""
+
+from whole.setups import add_chain, add_cut, add_owned_table, load
+
+COLUMNS = "height int, block_hash text, tx text"
+
+
+def add_source(db, tip=5):
+    add_chain(db, tip=0)
+    add_owned_table(db)
+    add_cut(db)
+    extend(db, "a", 1, tip)
+
+
+def extend(db, branch, first, last, parent=None):
+    with db.transaction():
+        db.grow(branch, first, last, parent)
+        db("SELECT reorg_advance('c', 'l', %s, %s, %s::text)", first, last, f"{branch}{last}")
+        for _ in range(3):
+            load(db, branch, first, last)
+    db("SELECT reorg_settle(), reorg_acknowledge('c')")
+
+
+def add_target(db, there=None, name="copy", server="remote"):
+    """It has no key, so nothing but the mirror keeps a row from being doubled."""
+    (there or db)(f"CREATE TABLE {name} ({COLUMNS}); CREATE INDEX ON {name} (height)")
+    if there:
+        db(f"CREATE FOREIGN TABLE {name} ({COLUMNS}) SERVER {server}")
+
+
+def add_mirror(db, target="copy", table="t", settings=""):
+    db(f"SELECT reorg_add_mirror('c', 'k', %s, %s{settings and ', ' + settings})", table, target)
+
+
+def mirror(db, target="copy"):
+    return db.one("SELECT * FROM reorg_mirrors WHERE target = %s::regclass", target)
+
+
+def rows(db, table="copy"):
+    return sorted(db(f"TABLE {table}"))
+
+
+def maintain(db):
+    db("CALL reorg_maintain()")
