@@ -72,6 +72,10 @@ keep_row(TupleTableSlot *row, void *arg)
 		MemoryContext caller = MemoryContextSwitchTo(batch->context);
 
 		about->tupdesc = CreateTupleDescCopy(row->tts_tupleDescriptor);
+
+		/* A scan's own row may have no names, and a nameless column counts as dropped. */
+		for (int i = 0; i < about->tupdesc->natts; i++)
+			namestrcpy(&TupleDescAttr(about->tupdesc, i)->attname, psprintf("column%d", i));
 		batch->height_type = getBaseType(TupleDescAttr(about->tupdesc, 0)->atttypid);
 		MemoryContextSwitchTo(caller);
 	}

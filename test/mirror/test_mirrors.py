@@ -205,8 +205,9 @@ def test_the_other_server_is_checked_when_a_mirror_is_added(db, remote):
     there("ALTER TABLE copy RENAME other TO tx")
     add_mirror(db)
     assert any("one row at a time" in notice for notice in db.notices)
-    assert db("SELECT * FROM reorg_check_table('t')") == db("SELECT * FROM reorg_check_table('copy')")
-    for finding in db("SELECT * FROM reorg_check_table('copy')"):
+    findings = db("SELECT * FROM reorg_check_table('copy')")
+    assert findings == db("SELECT * FROM reorg_check_table('t')") != []
+    for finding in findings:
         db(finding.fix)
     assert db("SELECT * FROM reorg_check_table('copy')") == []
 
@@ -234,7 +235,8 @@ def test_a_mirror_takes_only_the_right_rows_of_its_own_chain(db):
     add_chain(db, "retraction => 'off'")
     db(f"""CREATE TABLE t ({COLUMNS}, chain text DEFAULT 'c');
            SELECT reorg_add_chain('d'), reorg_record_block('d', 9, 'd9', 'd8');
-           SELECT reorg_guard_table('t', c, chain_column => 'chain') FROM unnest('{{c, d}}'::text[]) c;
+           SELECT reorg_guard_table('t', c, chain_column => 'chain')
+           FROM unnest('{{c, d}}'::text[]) c;
            INSERT INTO t VALUES (2, 'a2', 'theirs', 'd'), (2, 'x2', 'orphan', 'c')""")
     load(db, "a", 1, 5)
     add_cut(db)
