@@ -17,6 +17,15 @@ class Cut:
         self.height, self.setbacks, self.shown = -1, 0, []
         self._doubt = None
 
+        self.mirrored = tables[-1]
+        simulation.sql(f"CREATE TABLE {self.mirrored.name}_{name}_copy (LIKE {self.mirrored.name})")
+        simulation.sql("SELECT reorg_add_mirror('c', %s, %s, %s)", name, self.mirrored.name,
+                       f"{self.mirrored.name}_{name}_copy")
+
+    def check_mirror(self):
+        """After upkeep."""
+        assert self.mirrored.read(f"_{self.name}_copy") == self.mirrored.read(f"_{self.name}")
+
     def doubt(self, height):
         """What it shows above this height is in question, so the next check lets it fall."""
         self._doubt = height if self._doubt is None else min(self._doubt, height)
@@ -129,6 +138,8 @@ class Watcher:
             self.doubt(table, -1)
         self.unnoticed.clear()
         self.check_cuts()
+        for cut in self.cuts:
+            cut.check_mirror()
         if wrong := self.wrong_tables():
             assert self.state() != "ok", wrong
 

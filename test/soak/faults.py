@@ -15,6 +15,7 @@ OTHER_BACKEND = """
     WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = ANY (%s)
     ORDER BY state = 'idle', random() LIMIT 1"""
 CLIENT, WORKER = "client backend", "reorg_guard worker"
+SIDE_WORKERS = ("reorg_guard events", "reorg_guard mirrors")
 VICTIMS = ("a backend", "the worker", "the server")
 
 
@@ -37,7 +38,8 @@ class Saboteur(Actor):
             self.block_deletes()
         else:
             function = "pg_terminate_backend" if self.chance(0.1) else "pg_cancel_backend"
-            self.db(f"SELECT {function}(pid) FROM ({OTHER_BACKEND}) victim", [CLIENT, WORKER])
+            self.db(f"SELECT {function}(pid) FROM ({OTHER_BACKEND}) victim",
+                    [CLIENT, WORKER, *SIDE_WORKERS])
 
     def block_deletes(self):
         with self.transaction():
@@ -82,7 +84,8 @@ def unexplained(log):
     """Lines that no injected fault accounts for. log_line_prefix must be the SQLSTATE."""
     explained = re.compile(
         "pre-existing shared memory block|connection to client lost|due to lock timeout"
-        "|could not serialize access|postmaster exited|lock file .* already exists")
+        "|could not serialize access|postmaster exited|lock file .* already exists"
+        "|could not copy to .*(connect|shutting down|starting up|in recovery)")
     complaints = re.findall(r"^(\w{5}) ((?:WARNING|ERROR|FATAL|PANIC): .*)", log, re.MULTILINE)
     return ([line for sqlstate, line in complaints
              if sqlstate not in EXPECTED_ERRORS and not explained.search(line)]

@@ -1,4 +1,4 @@
-"""Loaders, readers, the worker and the job, through reorgs, crashes, cancels and time-outs.
+"""Loaders, readers, mirrors, the worker and the job, through reorgs, crashes and time-outs.
 
 The default is a short form. The full one is REORG_SOAK_REORGS=10000 REORG_SOAK_KILLS=100.
 REORG_SOAK_SEED fixes the history and each client's draws, though not how they interleave.
@@ -11,10 +11,13 @@ from soak.actors import LEVELS, Chain, Job, LateWriter, Loader, Reader, Recorder
 from soak.checks import check_counts, check_nothing_is_lost, check_tables
 from soak.cuts import CutReader, Inspector, Repairer, check_last_cuts, check_truncation
 from soak.faults import Saboteur, unexplained
+from soak.followed import Miner, check_followed_chain, followed_chain
 from soak.model import History
 from soak.schema import LOADERS, create_chain
+from soak.targets import TargetReader, add_mirrors, check_last_targets
 from support.cluster import Cluster
 from support.database import wait_until
+from support.remote import Remote
 
 REORGS = int(os.environ.get("REORG_SOAK_REORGS", 500))
 KILLS = int(os.environ.get("REORG_SOAK_KILLS", 6))
@@ -31,14 +34,14 @@ def add_chain(db, retraction, lag, reorgs):
     return chain
 
 
-def run_clients(soak):
+def run_clients(soak, *others):
     recorders = [Recorder(soak, chain) for chain in soak.chains]
     saboteur = Saboteur(soak, KILLS, REORGS)
     actors = [*recorders, saboteur, LateWriter(soak, "late writer"), Job(soak, "job"),
               *(Loader(soak, f"loader {n}") for n in range(3)),
               *(Reader(soak, f"reader {n}") for n in range(2)),
               CutReader(soak, "cut reader"), Repairer(soak, "repairer"),
-              Inspector(soak, "inspector")]
+              Inspector(soak, "inspector"), *others]
 
     def remaining():
         return len(saboteur.kills) + sum(len(c.history.steps) - 1 - c.step for c in soak.chains)
@@ -76,21 +79,27 @@ def settle(soak, chain):
 
 def test_soak(capsys):
     started = time.monotonic()
-    with Cluster(**SETTINGS) as cluster:
-        db = cluster.create_database("soak")
+    with (Cluster(**SETTINGS) as cluster, Remote() as remote,
+          followed_chain(db := cluster.create_database("soak")) as nodes):
         chains = [add_chain(db, "immediate", 2, REORGS - REORGS // 2),
                   add_chain(db, "deferred", 1, REORGS // 2)]
+        there = remote.link(db)
+        for chain in chains:
+            add_mirrors(db, there, chain.name)
         soak = Soak(db, chains, SEED)
+        miner = Miner(soak, nodes)
         db.close()
         try:
-            run_clients(soak)
+            run_clients(soak, miner, TargetReader(soak, there))
             wait_until(lambda: cluster.run("pg_isready", check=False).returncode == 0, "recovery")
             db.reconnect()
+            check_followed_chain(db, miner)
             for chain in chains:
                 settle(soak, chain)
                 check_tables(db, chain)
                 check_nothing_is_lost(db, chain)
                 check_counts(db, chain)
+                check_last_targets(db, chain)
                 db("SELECT reorg_acknowledge(%s)", chain.name)
                 assert db.status(chain.name).state == "ok"
                 check_last_cuts(db, chain)
@@ -109,6 +118,6 @@ def test_soak(capsys):
     assert soak.figures["reorgs"] == REORGS
     exercised = ["snapshots checked", "job passes", "cancels", "lock time-outs", "rows_corrected",
                  "cuts checked", "setbacks seen", "repairs confirmed", "repairs abandoned",
-                 "inspections of a wrong table",
+                 "inspections of a wrong table", "targets checked", "reorgs of the followed chain",
                  *(f"commits at {level}" for level in LEVELS)]
     assert [name for name in exercised if not soak.figures[name]] == []

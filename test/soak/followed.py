@@ -1,0 +1,79 @@
+"""The soak's followed chain: three endpoints with a quorum, an event table and its balances."""
+
+from contextlib import ExitStack, contextmanager
+
+from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
+                            rows)
+from soak.actors import Actor
+from support.database import wait_until
+from support.mock_logs import MockLogs, transfer
+from support.mock_node import Reply, extended
+
+
+@contextmanager
+def followed_chain(db):
+    """It is named c. Its nodes share their logs, as each finds them by the block's hash."""
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(MockLogs(20)) for _ in range(3)]
+        for node in nodes[1:]:
+            node.logs, node.with_logs = nodes[0].logs, nodes[0].with_logs
+        follow(db, nodes[0], start=False, quorum=2)
+        for number, node in enumerate(nodes[1:]):
+            db("SELECT reorg_add_endpoint('c', %s, %s)", f"spare {number}", node.url)
+        with db.transaction():
+            load(db)
+            db(BALANCES)
+            db("SELECT reorg_add_cut('c', 'k', '{transfers, balances}', lag => 3)")
+        yield nodes
+
+
+class Miner(Actor):
+    """At any time one node may be down, behind, or on a fork of its own."""
+
+    pause = 0.1
+
+    def __init__(self, soak, nodes):
+        super().__init__(soak, "miner")
+        self.nodes, self.blocks, self.odd_one, self.branches = nodes, nodes[0].blocks, None, 0
+
+    def grown(self, depth):
+        self.branches += 1
+        blocks = extended(self.blocks[:len(self.blocks) - depth], depth + 1, f"b{self.branches}")
+        for height in range(len(blocks) - depth - 1, len(blocks)):
+            self.nodes[0].emit(height, *(
+                transfer(self.random.randrange(100), receiver=self.random.randrange(5))
+                for _ in range(self.random.randrange(3))), blocks=blocks)
+        return blocks
+
+    def act(self):
+        if self.chance(0.1):
+            self.heal()
+            self.odd_one = self.random.choice(self.nodes)
+            if self.chance(0.4):
+                self.odd_one.fault = lambda body: Reply("down", status=503)
+            elif self.chance(0.5):
+                self.odd_one.blocks = self.grown(4)
+        depth = self.random.choice([0, 0, 0, 1, 2, 6])
+        self.blocks = self.grown(depth)
+        for node in self.nodes:
+            if node is not self.odd_one:
+                node.blocks = self.blocks
+        if depth:
+            self.soak.count("reorgs of the followed chain")
+
+    def heal(self):
+        for node in self.nodes:
+            node.fault, node.blocks = None, self.blocks
+            node.requests.clear()
+
+
+def check_followed_chain(db, miner):
+    miner.blocks = miner.grown(0)
+    miner.heal()
+    db("SELECT reorg_start_worker()")
+    assert_equals_node(db, miner.nodes[0])
+    assert_balances_add_up(db)
+    db("SELECT reorg_acknowledge('c')")
+    wait_until(lambda: db.status().state == "ok", "the followed chain to be ok")
+    height = db.value("SELECT height FROM reorg_settle('c')")
+    assert rows(db, "transfers_k") == miner.nodes[0].transfers(lambda at, log: at <= height)
