@@ -10,9 +10,10 @@ from events import events
 from following import following
 from growth import growth, idle_worker
 from harness import sql
+from mirrors import mirrors
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
-PARTS = [*ON_DATASET, "growth", "follow", "events"]
+PARTS = [*ON_DATASET, "growth", "follow", "events", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -59,6 +60,8 @@ def main() -> None:
         following(headers // 5)
     if "events" in options.only:
         events(headers // 5, options.rounds)
+    if "mirrors" in options.only:
+        mirrors(20 * headers)
 
 
 if __name__ == "__main__":
