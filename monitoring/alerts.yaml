@@ -76,6 +76,14 @@ groups:
           summary: Loading has stopped for {{ $labels.subject }} on chain {{ $labels.chain }}
           description: reorg_health() has the cause and the fix.
 
+      - alert: ReorgMirrorStalled
+        expr: reorg_health_problems{problem=~"mirror_failing|mirror_behind"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The mirror into {{ $labels.subject }} does not keep up with its cut
+          description: reorg_health() has the cause.
+
       - alert: ReorgWorkerDown
         expr: reorg_health_problems{problem=~"worker_stopped|worker_stuck"} > 0
         for: 2m

@@ -51,7 +51,7 @@ STATES = ["halted", "waiting", "retracting", "broken", "missing", "orphaned", "b
 PROBLEMS = {"loader_stalled": "LoaderStalled", "table_stalled": "LoaderStalled",
             "worker_stopped": "WorkerDown", "worker_stuck": "WorkerDown", "job_failing": "JobDown",
             "job_stopped": "JobDown", "upkeep_failing": "UpkeepFailing",
-            "node_not_followed": "NodeNotFollowed"}
+            "node_not_followed": "NodeNotFollowed", "mirror_failing": "MirrorStalled"}
 ALERTS = {f'reorg_chain_in_state{{chain="c", state="{state}"}}': state.title() for state in STATES}
 ALERTS |= {f'reorg_health_problems{{chain="c", subject="s", problem="{problem}"}}': alert
            for problem, alert in PROBLEMS.items()}

@@ -20,6 +20,8 @@ REFUSE = """CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN 
 REORG = "SELECT reorg_record_block('c', 5, 'b5', 'a4')"
 SWAP = "CREATE TABLE new (LIKE t INCLUDING ALL); INSERT INTO new TABLE t;" \
        "ALTER TABLE t RENAME TO old; ALTER TABLE new RENAME TO t"
+MIRROR = "CREATE TABLE copy (LIKE t); SELECT reorg_add_cut('c', 'k', '{t}');" \
+         "SELECT reorg_settle(); SELECT reorg_add_mirror('c', 'k', 't', 'copy');"
 MAKE_AGAIN = """DO $$ BEGIN
     EXECUTE 'DROP VIEW t_final; CREATE VIEW t_final AS' || pg_get_viewdef('t_final'); END $$"""
 
@@ -57,6 +59,7 @@ CASES = [
     ("loader_stalled", "stale", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
      + AGE.format("batch", "advanced_at") + ";" + AGE.format("loader", "added_at"),
      "SELECT reorg_advance('c', 'l', 6, 6, 'a6')"),
+    ("mirror_behind", "stale", MIRROR + AGE.format("mirror", "caught_up_at"), None),
     ("no_new_headers", "stale", AGE.format("header", "seen_at"),
      "INSERT INTO blocks VALUES (6, 'a6', 'a5')"),
     ("table_stalled", "stale", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
@@ -66,7 +69,8 @@ CASES = [
 ]
 ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", "worker_stopped",
              "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
-             "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone"}
+             "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone",
+             "mirror_failing"}
 ENDPOINT_TROUBLES = {"broken_link", "other_branch", "other_network"}
 
 
