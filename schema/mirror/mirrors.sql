@@ -37,7 +37,7 @@ BEGIN
     ELSIF given IS NULL AND wanted NOT IN (SELECT name FROM reorg_guard.columns(target)) THEN
         RAISE undefined_column USING
             MESSAGE = format('%s lacks the height column "%s"', target, wanted),
-            DETAIL = 'A mirror goes on from its highest row, and deletes by height after a setback.',
+            DETAIL = 'A mirror goes on from its highest row, and deletes by height.',
             HINT = format('Add the column %I bigint, or name another with height_column.', wanted);
     END IF;
     RETURN wanted;
@@ -83,7 +83,8 @@ BEGIN
                    'target, for INSERT and DELETE.';
     ELSIF if_not_exists AND m.id IS NOT NULL THEN
         PERFORM reorg_guard.require_same(format('the mirror into %s', target),
-            jsonb_build_object('cut', m.cut_id, 'tbl', m.guard_id, 'height_column', m.height_column),
+            jsonb_build_object('cut', m.cut_id, 'tbl', m.guard_id, 'height_column',
+                               m.height_column),
             jsonb_build_object('cut', k.id, 'tbl', g.id, 'height_column',
                                coalesce(height_column, m.height_column)),
             format('To change it, call reorg_drop_mirror(%L) first.', target));
