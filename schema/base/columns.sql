@@ -174,24 +174,23 @@ CREATE OR REPLACE FUNCTION reorg_guard.operator_sql(operator oid) RETURNS text L
     RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
             FROM pg_operator WHERE oid = operator);
 
--- A primary key as SQL: its columns in the image u and in the row t, and their equality.
+-- A primary key as SQL: its columns in the image u, its columns in the row t in the table's
+-- order, and their equality.
 CREATE OR REPLACE FUNCTION reorg_guard.key_sql(tbl regclass, OUT columns text,
-    OUT live_columns text, OUT equality text, OUT hashed_operator text)
+    OUT live_columns text, OUT equality text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT string_agg(format('(u.image).%I', a.attname), ', ' ORDER BY place),
-           string_agg(format('t.%I', a.attname), ', ' ORDER BY place),
-           string_agg(format('t.%1$I %2$s (u.image).%1$I', a.attname, op), ' AND ' ORDER BY place),
-           CASE WHEN count(DISTINCT op) = 1 AND bool_and(p.oprcanhash) THEN min(op) END
-    INTO columns, live_columns, equality, hashed_operator
+           string_agg(format('t.%I', a.attname), ', ' ORDER BY a.attnum),
+           string_agg(format('t.%1$I %2$s (u.image).%1$I', a.attname, op), ' AND ' ORDER BY place)
+    INTO columns, live_columns, equality
     FROM pg_index i
     CROSS JOIN generate_series(0, i.indnkeyatts - 1) place
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[place])
     JOIN pg_opclass c ON c.oid = i.indclass[place]
     JOIN pg_amop o ON (o.amopfamily, o.amoplefttype, o.amoprighttype, o.amopstrategy)
                     = (c.opcfamily, c.opcintype, c.opcintype, 3)
-    JOIN pg_operator p ON p.oid = o.amopopr
-    CROSS JOIN reorg_guard.operator_sql(p.oid) op
+    CROSS JOIN reorg_guard.operator_sql(o.amopopr) op
     WHERE i.indrelid = tbl AND i.indisprimary AND i.indimmediate;
     IF columns IS NULL THEN
         RAISE object_not_in_prerequisite_state USING

@@ -320,6 +320,7 @@ COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
 -- The archive stays, and so do the holes: guarding again does not fill them.
 CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.undo WHERE guard_id = $1;
+    DELETE FROM reorg_guard.undo_filter WHERE guard_id = $1;
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.feed WHERE guard_id = $1;

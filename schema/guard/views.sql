@@ -54,26 +54,24 @@ BEGIN
                   reorg_guard.ancestor_link_sql(g.id), reorg_guard.root_condition(g, cut_id));
 END $$;
 
--- No two chains have a key in common, so their undo logs can be read as one.
 CREATE OR REPLACE FUNCTION reorg_guard.state_view_query(tbl regclass, cut text, width int)
 RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    images text[];
+    guards reorg_guard.guard[];
+    moments text[];
     condition text;
     query text;
 BEGIN
-    SELECT array_agg(reorg_guard.images_sql(g, concat_ws(', ', 'NULL', v.cut_id)) ORDER BY g.id),
+    SELECT array_agg(g ORDER BY g.id), array_agg(format('NULL, %L', v.cut_id) ORDER BY g.id),
            string_agg(concat_ws(' AND ', nullif(reorg_guard.chain_filter(g.id), 'true'),
                                 'reorg_guard.cut_height(' || v.cut_id || ') >= 0'),
                       ' OR ' ORDER BY g.id)
-    INTO images, condition
+    INTO guards, moments, condition
     FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
     WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2;
 
-    query := reorg_guard.state_query(tbl, CASE cardinality(images) WHEN 1 THEN images[1] ELSE
-        format('(SELECT * FROM %s) u', array_to_string(images, ' UNION ALL SELECT * FROM ')) END,
-        width);
+    query := reorg_guard.state_query(tbl, guards, moments, width);
     RETURN CASE condition WHEN '' THEN query
                           ELSE format('SELECT * FROM (%s) t WHERE %s', query, condition) END;
 END $$;

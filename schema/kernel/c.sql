@@ -35,6 +35,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint, with_flag b
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
 CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
+CREATE OR REPLACE FUNCTION reorg_guard.key_is_hashable(tbl regclass) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_key_is_hashable';
 CREATE OR REPLACE FUNCTION reorg_guard.try_lock(tbl regclass) RETURNS boolean
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_try_lock';
 CREATE OR REPLACE FUNCTION reorg_guard.has_other_writers(tbl regclass) RETURNS boolean
@@ -137,6 +139,19 @@ CREATE OR REPLACE FUNCTION reorg_guard.undo_images(template anyelement, guard_id
     batch_ids bigint[], cut_id bigint)
     RETURNS TABLE (batch bigint, command bigint, existed boolean, image anyelement)
     LANGUAGE c STABLE PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'reorg_guard_undo_images';
+
+CREATE OR REPLACE FUNCTION reorg_guard.untouched_support(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_untouched_support';
+CREATE OR REPLACE FUNCTION reorg_guard.untouched(guard_id bigint, batch_ids bigint[],
+    cut_id bigint, VARIADIC key "any") RETURNS boolean
+    LANGUAGE c STABLE PARALLEL RESTRICTED COST 4 SUPPORT reorg_guard.untouched_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_untouched';
+CREATE OR REPLACE FUNCTION reorg_guard.earlier_rows_support(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_earlier_rows_support';
+CREATE OR REPLACE FUNCTION reorg_guard.earlier_rows(template anyelement, guard_id bigint,
+    batch_ids bigint[], cut_id bigint, VARIADIC wanted "any") RETURNS SETOF anyelement
+    LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 100 SUPPORT reorg_guard.earlier_rows_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_earlier_rows';
 
 -- For the event triggers.
 

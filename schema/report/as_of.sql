@@ -88,8 +88,7 @@ BEGIN
             'A state table keeps undo_blocks of history, and none below the finalized block.');
     END IF;
     RETURN format('SELECT * FROM (%s) t WHERE %s',
-                  reorg_guard.state_query(g.tbl,
-                                          reorg_guard.images_sql(g, quote_literal(since.ids))),
+                  reorg_guard.state_query(g.tbl, ARRAY[g], ARRAY[format('%L, NULL', since.ids)]),
                   reorg_guard.chain_filter(g.id));
 END $$;
 

@@ -325,6 +325,16 @@ CREATE TABLE reorg_guard.undo (
 ALTER TABLE reorg_guard.archive ALTER images SET STORAGE EXTERNAL;
 ALTER TABLE reorg_guard.undo ALTER images SET STORAGE EXTERNAL;
 
+-- The keys that a batch may have changed. Any row may be missing. See src/state/key_filter.c.
+CREATE TABLE reorg_guard.undo_filter (
+    guard_id bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    scheme   bigint NOT NULL,           -- how they were hashed
+    bits     bytea NOT NULL,
+    PRIMARY KEY (guard_id, batch_id)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE reorg_guard.undo_filter ALTER bits SET STORAGE EXTERNAL;
+
 -- The upkeep that has run in this database, and is expected to go on. A dump leaves it out.
 CREATE TABLE reorg_guard.upkeep (
     kind    text PRIMARY KEY,           -- 'worker' or 'job'

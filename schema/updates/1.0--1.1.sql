@@ -315,6 +315,15 @@ DROP FUNCTION @extschema@.reorg_follow;
 DROP FUNCTION @extschema@.reorg_guard_table, @extschema@.reorg_track_headers,
     @extschema@.reorg_add_chain, @extschema@.reorg_add_loader, @extschema@.reorg_guard_state_table;
 
+CREATE TABLE reorg_guard.undo_filter (
+    guard_id bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    scheme   bigint NOT NULL,
+    bits     bytea NOT NULL,
+    PRIMARY KEY (guard_id, batch_id)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE reorg_guard.undo_filter ALTER bits SET STORAGE EXTERNAL;
+
 CREATE TABLE reorg_guard.feed (
     chain_id       bigint NOT NULL,
     guard_id       bigint NOT NULL,

@@ -33,6 +33,7 @@ DECLARE
 BEGIN
     IF last.id > g.undo_batch THEN
         DELETE FROM reorg_guard.undo WHERE guard_id = g.id AND batch_id <= last.id;
+        DELETE FROM reorg_guard.undo_filter WHERE guard_id = g.id AND batch_id <= last.id;
         UPDATE reorg_guard.guard SET undo_batch = last.id, undo_height = last.to_height + 1
         WHERE id = g.id;
     END IF;

@@ -46,6 +46,7 @@ struct RowDecoder
 	const Guard *guard;
 	char *table_name;
 	bool needs_same_key;
+	List *first_columns; /* NIL for all */
 	Identity caller;
 	TupleDesc desc;
 	MemoryContext layout_context;
@@ -58,22 +59,22 @@ struct RowDecoder
 	TupleTableSlot *row;
 };
 
-/*
- * The function's first argument is of the table's row type. Until decoder_finish()
- * we are the table's owner.
- */
-RowDecoder *
-decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view)
+/* The function's first argument must be of the table's row type. */
+void
+require_row_of(FunctionCallInfo fcinfo, const Guard *guard)
 {
-	RowDecoder *decoder = palloc0(sizeof(RowDecoder));
-	Relation table;
-
 	if (!OidIsValid(guard->relid) ||
 		get_typ_typrelid(get_fn_expr_argtype(fcinfo->flinfo, 0)) != guard->relid)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("the first argument is not a row of the guarded table")));
-	table = table_open(guard->relid, AccessShareLock);
-	require_reader(guard->relid, or_view);
+}
+
+/* The caller checks rights, and calls decoder_begin() before each use. */
+RowDecoder *
+decoder_for(const Guard *guard)
+{
+	RowDecoder *decoder = palloc0(sizeof(RowDecoder));
+	Relation table = table_open(guard->relid, AccessShareLock);
 
 	decoder->guard = guard;
 	decoder->table_name = pstrdup(RelationGetRelationName(table));
@@ -84,10 +85,53 @@ decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view)
 												 ALLOCSET_DEFAULT_SIZES);
 	decoder->row = MakeSingleTupleTableSlot(decoder->desc, &TTSOpsVirtual);
 	table_close(table, NoLock);
-
-	decoder->caller = become_table_owner(guard->relid);
-	(void) use_portable_settings();
 	return decoder;
+}
+
+/* Our lock does not stop our own session from altering the table between two uses. */
+static void
+require_same_types(const RowDecoder *decoder)
+{
+	Relation table = table_open(decoder->guard->relid, AccessShareLock);
+	TupleDesc now = RelationGetDescr(table);
+	bool same = now->natts == decoder->desc->natts;
+
+	for (int i = 0; same && i < now->natts; i++)
+		same = TupleDescAttr(now, i)->atttypid == TupleDescAttr(decoder->desc, i)->atttypid;
+	table_close(table, NoLock);
+	if (!same)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+						errmsg("\"%s\" was altered while its saved rows were being read",
+							   decoder->table_name)));
+}
+
+/* Until decoder_finish() we are the table's owner. */
+void
+decoder_begin(RowDecoder *decoder)
+{
+	require_same_types(decoder);
+	decoder->caller = become_table_owner(decoder->guard->relid);
+	(void) use_portable_settings();
+}
+
+/* A decoder that has begun, for a function whose caller may read the table or that view. */
+RowDecoder *
+decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view)
+{
+	RowDecoder *decoder;
+
+	require_row_of(fcinfo, guard);
+	decoder = decoder_for(guard);
+	require_reader(guard->relid, or_view);
+	decoder_begin(decoder);
+	return decoder;
+}
+
+/* From now on a callback gets only such columns, until it calls decoder_complete_row(). */
+void
+decoder_want_first(RowDecoder *decoder, int place)
+{
+	decoder->first_columns = lappend_int(decoder->first_columns, place);
 }
 
 /* For the undo log. The archive is read whatever the key has become. */
@@ -339,6 +383,12 @@ decode_row(RowDecoder *decoder, bool keys_only)
 		}
 }
 
+void
+decoder_complete_row(RowDecoder *decoder)
+{
+	decode_row(decoder, false);
+}
+
 static void
 describe_decoding(void *decoder)
 {
@@ -362,11 +412,15 @@ decode_images(RowDecoder *decoder, int64 layout_id, const bytea *images, bool ke
 	while (at < end)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(decoder->row_context);
+		ListCell *cell;
 
 		CHECK_FOR_INTERRUPTS();
 		for (int i = 0; i < decoder->layout->ncolumns; i++)
 			decoder->stored[i] = take_value(&at, end, &decoder->last[i]);
-		decode_row(decoder, keys_only);
+		foreach (cell, decoder->first_columns)
+			decode_column(decoder, lfirst_int(cell), keys_only);
+		if (decoder->first_columns == NIL)
+			decode_row(decoder, keys_only);
 		callback(decoder->row->tts_values, decoder->row->tts_isnull, arg);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(decoder->row_context);

@@ -51,7 +51,12 @@ extern void images_free(Images *images);
 /* Called in a memory context that is reset for each row. */
 typedef void (*ImageCallback)(Datum *values, bool *isnull, void *arg);
 
+extern void require_row_of(FunctionCallInfo fcinfo, const Guard *guard);
 extern RowDecoder *decoder_create(FunctionCallInfo fcinfo, const Guard *guard, Oid or_view);
+extern RowDecoder *decoder_for(const Guard *guard);
+extern void decoder_begin(RowDecoder *decoder);
+extern void decoder_want_first(RowDecoder *decoder, int place);
+extern void decoder_complete_row(RowDecoder *decoder);
 extern void decoder_require_same_key(RowDecoder *decoder);
 extern void decoder_finish(RowDecoder *decoder);
 extern TupleDesc decoder_row_type(const RowDecoder *decoder);

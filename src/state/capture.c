@@ -21,6 +21,7 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "executor/spi.h"
 #include "replication/logicalworker.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
@@ -34,6 +35,7 @@
 #include "state/capture.h"
 #include "state/cascade.h"
 #include "state/chain_test.h"
+#include "state/key_filter.h"
 
 #define MAX_PENDING 64
 
@@ -58,6 +60,8 @@ typedef struct Source
 	Guard *guard;
 	ChainTest *chain_test; /* NULL if every row is the chain's */
 	RowEncoder *encoder;   /* NULL until one of the chain's rows is logged */
+	StateKey *key;
+	AttrNumber key_columns[INDEX_MAX_KEYS]; /* in this table */
 	bool has_parent;
 	List *cascades;
 } Source;
@@ -92,8 +96,10 @@ at_transaction_end(XactEvent event, void *arg)
 			capture_flush();
 			PopActiveSnapshot();
 		}
+		filters_store();
 		return;
 	}
+	filters_forget();
 	open_batches = sources = pending = NIL;
 	first_uncaptured_command = FirstCommandId;
 }
@@ -249,6 +255,10 @@ make_encoder(Source *source, TupleDesc rows)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
+		source->key = state_key_of(source->guard->relid);
+		for (int i = 0; i < source->key->ncolumns; i++)
+			source->key_columns[i] =
+				(AttrNumber) SPI_fnumber(rows, source->key->columns[i].name);
 		source->encoder = encoder_create(source->guard, rows);
 		MemoryContextSwitchTo(caller);
 	}
@@ -312,6 +322,19 @@ predates(HeapTupleHeader version, const OpenBatch *batch)
 		   HeapTupleHeaderGetCmin(version) < batch->first_command;
 }
 
+static void
+log_version(Source *source, int64 batch_id, int64 command, bool existed,
+			TupleTableSlot *row)
+{
+	Datum key[INDEX_MAX_KEYS];
+	bool isnull;
+
+	for (int i = 0; i < source->key->ncolumns; i++)
+		key[i] = slot_getattr(row, source->key_columns[i], &isnull);
+	filter_note(source->guard->id, batch_id, source->key, key);
+	log_image(source, batch_id, command, existed, row);
+}
+
 /* "before" and "after" are the row's versions, each NULL unless it is the chain's. */
 static void
 log_change(Source *source, const OpenBatch *batch, CommandId command,
@@ -323,12 +346,12 @@ log_change(Source *source, const OpenBatch *batch, CommandId command,
 
 	make_encoder(source, RelationGetDescr(trigger->tg_relation));
 	if (before != NULL && predates(trigger->tg_trigtuple->t_data, batch))
-		log_image(source, batch->batch_id, BEFORE_BATCH, true, before);
+		log_version(source, batch->batch_id, BEFORE_BATCH, true, before);
 	else if (before != NULL && rewritten)
-		log_image(source, batch->batch_id, order, true, before);
+		log_version(source, batch->batch_id, order, true, before);
 	if (after != NULL &&
 		(before == NULL || encoder_keys_differ(source->encoder, before, after)))
-		log_image(source, batch->batch_id, order, false, after);
+		log_version(source, batch->batch_id, order, false, after);
 }
 
 static OpenBatch *

@@ -137,48 +137,59 @@ return_batch(Reader *reader, RowDecoder *decoder, const Guard *guard, int64 batc
 	scan_end(&scan);
 }
 
-static Int64List
-batches_above(const Guard *guard, int64 height)
+/* From the arguments guard_id, batch_ids and, if it follows, cut_id. */
+Moment
+moment_args(FunctionCallInfo fcinfo, int guard_arg)
 {
-	Loader loader = {.chain = guard->chain, .id = guard->loader_id, .target = height + 1};
+	int batches_arg = guard_arg + 1;
+	int cut_arg = guard_arg + 2;
+	Moment moment = {.is_listed = !PG_ARGISNULL(batches_arg), .cut_id = NO_CUT};
+
+	require_arg(fcinfo, guard_arg, "guard_id");
+	moment.guard_id = PG_GETARG_INT64(guard_arg);
+	if (moment.is_listed)
+		moment.batches = int64s_from_array(PG_GETARG_DATUM(batches_arg));
+	else if (cut_arg < PG_NARGS() && !PG_ARGISNULL(cut_arg))
+		moment.cut_id = PG_GETARG_INT64(cut_arg);
+	return moment;
+}
+
+/* The view that shows it, whose readers may see the batches since. InvalidOid if none. */
+Oid
+moment_view(const Moment *moment, const Guard *guard)
+{
+	if (moment->is_listed)
+		return InvalidOid;
+	return moment->cut_id == NO_CUT ? guard->view : cut_view(moment->cut_id, guard);
+}
+
+Int64List
+batches_since(const Moment *moment, const Guard *guard)
+{
+	Loader loader = {.chain = guard->chain, .id = guard->loader_id};
 	Int64List batches = {0};
 
+	if (moment->is_listed)
+		return moment->batches;
+	loader.target = 1 + (moment->cut_id == NO_CUT
+							 ? chain_released(guard->chain, tip_height(guard->chain))
+							 : cut_height(moment->cut_id, GetActiveSnapshot()));
 	batches_above_target(&loader, &batches);
 	return batches;
 }
 
 SQL_FUNCTION(reorg_guard_undo_images);
 
-/*
- * reorg_guard.undo_images(NULL::tbl, guard_id, batch_ids [, cut_id]). With NULL it reads
- * the batches that are not released yet, or above the cut, which readers of that view may
- * too.
- */
+/* reorg_guard.undo_images(NULL::tbl, guard_id, batch_ids [, cut_id]) */
 Datum
 reorg_guard_undo_images(PG_FUNCTION_ARGS)
 {
+	Moment moment = moment_args(fcinfo, 1);
+	Guard *guard = guard_by_id(moment.guard_id, GetActiveSnapshot());
+	Int64List batches = batches_since(&moment, guard);
+	RowDecoder *decoder = decoder_create(fcinfo, guard, moment_view(&moment, guard));
 	Reader reader = {0};
-	RowDecoder *decoder;
-	Int64List batches;
-	Oid view = InvalidOid;
-	Guard *guard;
 
-	require_arg(fcinfo, 1, "guard_id");
-	guard = guard_by_id(PG_GETARG_INT64(1), GetActiveSnapshot());
-	if (!PG_ARGISNULL(2))
-		batches = int64s_from_array(PG_GETARG_DATUM(2));
-	else if (PG_NARGS() > 3 && !PG_ARGISNULL(3))
-	{
-		view = cut_view(PG_GETARG_INT64(3), guard);
-		batches = batches_above(guard, cut_height(PG_GETARG_INT64(3), GetActiveSnapshot()));
-	}
-	else
-	{
-		view = guard->view;
-		batches =
-			batches_above(guard, chain_released(guard->chain, tip_height(guard->chain)));
-	}
-	decoder = decoder_create(fcinfo, guard, view);
 	decoder_require_same_key(decoder);
 	reader.result = result_begin(fcinfo);
 	reader.row_type = decoder_row_type(decoder);
