@@ -99,11 +99,9 @@ row_spelling(Datum value, bool isnull, Oid type)
 	return spelling;
 }
 
-/* NULL if there is no hash, or an empty one. */
-bytea *
-spelling_key(Spelling spelling)
+static bytea *
+write_key(Spelling spelling, bytea *key)
 {
-	bytea *key;
 	size_t length;
 
 	if (spelling.data == NULL ||
@@ -112,13 +110,21 @@ spelling_key(Spelling spelling)
 		return NULL;
 
 	/* A bytea that spells its hash is read as meant; the sweep would take the row. */
-	key = palloc(VARHDRSZ + KEY_OVERHEAD + spelling.length);
 	if (spelling.binary && !bytes_spell_hex(spelling.data, spelling.length))
 		length = key_from_bytes(spelling.data, spelling.length, VARDATA(key));
 	else
 		length = key_from_text(spelling.data, spelling.length, VARDATA(key));
 	SET_VARSIZE(key, VARHDRSZ + length);
 	return key;
+}
+
+/* NULL if there is no hash, or an empty one. */
+bytea *
+spelling_key(Spelling spelling)
+{
+	if (spelling.data == NULL)
+		return NULL;
+	return write_key(spelling, palloc(VARHDRSZ + KEY_OVERHEAD + spelling.length));
 }
 
 static bool
@@ -132,6 +138,15 @@ bytea *
 row_key(Spelling spelling)
 {
 	bytea *key = spelling_key(spelling);
+
+	return names_no_block(key) ? NULL : key;
+}
+
+/* The same, with no allocation. The spelling must fit a KeyBuffer. */
+bytea *
+row_key_in(Spelling spelling, bytea *buffer)
+{
+	bytea *key = write_key(spelling, buffer);
 
 	return names_no_block(key) ? NULL : key;
 }
@@ -278,6 +293,17 @@ reorg_guard_hash_key(PG_FUNCTION_ARGS)
 	if (key == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_BYTEA_P(key);
+}
+
+SQL_FUNCTION(reorg_guard_header_key);
+
+/* reorg_guard.header_key(hash): unlike a row's, a header's hash may be all zeros. */
+Datum
+reorg_guard_header_key(PG_FUNCTION_ARGS)
+{
+	bytea *key = spelling_key(row_spelling(PG_GETARG_DATUM(0), false, TEXTOID));
+
+	PG_RETURN_BYTEA_P(key != NULL ? key : empty_key());
 }
 
 SQL_FUNCTION(reorg_guard_checked_key);

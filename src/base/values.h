@@ -7,6 +7,7 @@
 
 #include "fmgr.h"
 
+#include "base/hash_key.h"
 #include "base/store.h"
 
 /* For a NULL, negative or fractional height in a row: held for ever. */
@@ -25,6 +26,14 @@ typedef struct Spelling
 	int length;
 	bool binary;
 } Spelling;
+
+/* Room for the key of any hash that a header can have. */
+typedef union KeyBuffer
+{
+	bytea key;
+	int32 alignment;
+	char room[VARHDRSZ + KEY_OVERHEAD + MAX_HASH_BYTES];
+} KeyBuffer;
 
 extern bool keys_equal(const bytea *a, const bytea *b);
 extern bytea *key_copy(const bytea *key, MemoryContext context);
@@ -47,6 +56,7 @@ extern Spelling spelling_copy(Spelling spelling);
 extern char *spelling_text(Spelling spelling);
 extern bytea *spelling_key(Spelling spelling);
 extern bytea *row_key(Spelling spelling);
+extern bytea *row_key_in(Spelling spelling, bytea *buffer);
 extern Oid arg_base_type(FunctionCallInfo fcinfo, int arg);
 
 static inline bool

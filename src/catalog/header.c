@@ -7,11 +7,15 @@
  */
 #include "postgres.h"
 
+#include "storage/bufmgr.h"
 #include "utils/builtins.h"
 
 #include "catalog/header.h"
 
 #define TIP_HINTS 16
+
+/* What a header takes in an index by height, with its share of the free space. */
+#define INDEX_ENTRY_BYTES 32
 
 enum
 {
@@ -270,6 +274,17 @@ tip_height(const Chain *chain)
 
 	scan_end(&scan);
 	return height;
+}
+
+/* Of all chains together. It needs no statistics. */
+int64
+canonical_headers_estimate(void)
+{
+	Relation index = index_open(store_oid(HEADER_CANONICAL), AccessShareLock);
+	int64 pages = RelationGetNumberOfBlocks(index);
+
+	index_close(index, NoLock);
+	return pages * (BLCKSZ / INDEX_ENTRY_BYTES);
 }
 
 /* The lowest header from this height up that the given reorg removed. */

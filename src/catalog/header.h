@@ -59,6 +59,7 @@ extern bool has_rivals(const Chain *chain, int64 from, int64 to);
 extern bool has_rival_child(const Chain *chain, const Header *parent);
 extern List *rival_children(const Chain *chain, const Header *parent);
 extern int64 tip_height(const Chain *chain);
+extern int64 canonical_headers_estimate(void);
 extern bool links_join(const Chain *chain, int64 low, int64 high);
 
 /* Step through HEADER_CANONICAL, HEADER_UNLINKED or HEADER_RIVAL between two heights. */

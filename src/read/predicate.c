@@ -166,28 +166,46 @@ is_contested(ViewState *state, int64 height)
 	return (page->contested[(uint64) height % PAGE_HEIGHTS / 64] >> (height & 63)) & 1;
 }
 
+static inline Spelling
+hash_of_row(const ViewState *state, FunctionCallInfo fcinfo)
+{
+	return row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), state->hash_type);
+}
+
 static const Verdict *
-judge_args(ViewState *state, int64 height, FunctionCallInfo fcinfo)
+verdict_on(ViewState *state, int64 height, Spelling hash)
 {
 	if (state->judge == NULL)
 		load_chain(state);
 
 	/* It is the same snapshot for a whole execution, though perhaps a new copy. */
 	state->guard->chain->snapshot = GetActiveSnapshot();
-	return judge_row(state->judge, height,
-					 row_spelling(PG_GETARG_DATUM(2), PG_ARGISNULL(2), state->hash_type));
+	return judge_row(state->judge, height, hash);
+}
+
+static bool
+is_disproved_row(ViewState *state, int64 height, Spelling hash)
+{
+	return (state->judge == NULL || !judge_clears(state->judge, height, hash)) &&
+		   verdict_is_disproved(verdict_on(state, height, hash));
 }
 
 static pg_noinline bool
 shows_by_hash(ViewState *state, int64 height, FunctionCallInfo fcinfo)
 {
+	Spelling hash;
+
 	if (state->judge == NULL)
 	{
 		load_chain(state);
 		if (height <= state->settled && !is_contested(state, height))
 			return true;
 	}
-	return height <= state->bound && judge_args(state, height, fcinfo)->fate.shown;
+	if (height > state->bound)
+		return false;
+	hash = hash_of_row(state, fcinfo);
+	return judge_clears(state->judge, height, hash) ||
+		   verdict_on(state, height, hash)->fate.shown;
 }
 
 static inline int64
@@ -236,7 +254,7 @@ reorg_guard_cut_shows(PG_FUNCTION_ARGS)
 	if (likely(height <= state->settled && !is_contested(state, height)))
 		PG_RETURN_BOOL(true);
 	PG_RETURN_BOOL(height <= state->bound &&
-				   !verdict_is_disproved(judge_args(state, height, fcinfo)));
+				   !is_disproved_row(state, height, hash_of_row(state, fcinfo)));
 }
 
 SQL_FUNCTION(reorg_guard_disproved);
@@ -248,7 +266,7 @@ reorg_guard_disproved(PG_FUNCTION_ARGS)
 	ViewState *state = get_state(fcinfo, false);
 
 	PG_RETURN_BOOL(
-		verdict_is_disproved(judge_args(state, height_of_row(state, fcinfo), fcinfo)));
+		is_disproved_row(state, height_of_row(state, fcinfo), hash_of_row(state, fcinfo)));
 }
 
 SQL_FUNCTION(reorg_guard_view_bound);

@@ -4,7 +4,7 @@
  *
  * A reader that goes through heights in order gets them in growing runs, and
  * keeps a few pages. One that jumps about gets single heights until it has asked
- * for many, and keeps up to a million: as many as a chain does by default.
+ * for many, and then an index of all the headers in its range.
  */
 #include "postgres.h"
 
@@ -16,12 +16,15 @@
 #include "verdict/page_cache.h"
 
 #define PAGE_HEIGHTS 256
-#define CACHED_PAGES 4096
 
-/* A lookup costs about as much as reading this many more headers in a run. */
-#define HEADERS_PER_JUMP 32
+/* An index is loaded after one jump for so many headers. Each costs as much as 25 do. */
+#define HEADERS_PER_JUMP 128
+#define FEWEST_JUMPS 256
 
-/* A 32-byte hash's key fits, which spares a scan in random order a second cache miss. */
+/* An index reaches past the jumps so far by this part of their range. */
+#define MARGIN_DIVISOR 16
+
+/* A 32-byte hash's key fits. */
 #define SHORT_KEY_BYTES (KEY_OVERHEAD + 32)
 
 typedef struct Entry
@@ -47,9 +50,13 @@ struct CanonicalCache
 	PageCache pages;
 	int64 run_from; /* the heights loaded last */
 	int64 run_to;
-	int64 jumps; /* loads that did not follow on from the last */
+
+	int64 jumps; /* since the last index: loads that did not follow on from the last */
 	int64 lowest_jump;
 	int64 highest_jump;
+	int64 all_headers; /* an estimate, or 0 until it is needed */
+	CanonicalIndex *index;
+	int64 indexed_width;
 };
 
 CanonicalCache *
@@ -59,7 +66,8 @@ canonical_cache_create(const Chain *chain, int64 tip)
 		CurrentMemoryContext, "reorg_guard canonical blocks", ALLOCSET_DEFAULT_SIZES);
 	CanonicalCache *self = MemoryContextAlloc(context, sizeof(CanonicalCache));
 
-	*self = (CanonicalCache){chain, tip, page_cache_make(context, sizeof(CanonicalPage))};
+	*self = (CanonicalCache){chain, tip, page_cache_make(context, sizeof(CanonicalPage)),
+							 .lowest_jump = MAX_HEIGHT};
 	return self;
 }
 
@@ -69,17 +77,44 @@ canonical_cache_free(CanonicalCache *self)
 	MemoryContextDelete(self->pages.context);
 }
 
+static void
+note_jump(CanonicalCache *self, int64 height)
+{
+	self->lowest_jump = Min(self->lowest_jump, height);
+	self->highest_jump = Max(self->highest_jump, height);
+	self->jumps++;
+}
+
 /* Has a reader that jumps about asked for so many heights that it will want them all? */
 static bool
-jumps_are_dense(CanonicalCache *self, int64 height)
+jumps_are_dense(CanonicalCache *self)
 {
-	int64 pages;
+	if (self->jumps < FEWEST_JUMPS ||
+		(self->index != NULL && canonical_index_is_full(self->index)))
+		return false;
+	if (self->all_headers == 0)
+		self->all_headers = canonical_headers_estimate();
+	return self->jumps * HEADERS_PER_JUMP >
+		   Min(self->highest_jump - self->lowest_jump, self->all_headers);
+}
 
-	self->lowest_jump = self->jumps == 0 ? height : Min(self->lowest_jump, height);
-	self->highest_jump = Max(self->highest_jump, height);
-	pages = self->highest_jump / PAGE_HEIGHTS - self->lowest_jump / PAGE_HEIGHTS + 1;
-	return ++self->jumps > (pages + 1) * (PAGE_HEIGHTS / HEADERS_PER_JUMP) &&
-		   pages <= CACHED_PAGES;
+/* For a reader that moves on, each index is at least twice as wide as the last. */
+static void
+load_index(CanonicalCache *self)
+{
+	MemoryContext caller = MemoryContextSwitchTo(self->pages.context);
+	int64 margin =
+		Max((self->highest_jump - self->lowest_jump) / MARGIN_DIVISOR, self->indexed_width);
+	int64 from = self->lowest_jump - Min(margin, self->lowest_jump);
+	int64 to = self->highest_jump + Min(margin, self->tip - self->highest_jump);
+
+	if (self->index != NULL)
+		canonical_index_free(self->index);
+	self->index = NULL; /* in case of an error */
+	self->index = canonical_index_load(self->chain, from, to, self->tip);
+	self->indexed_width = to - from;
+	self->jumps = 0;
+	MemoryContextSwitchTo(caller);
 }
 
 /* Choose the heights to load along with this one, all on its page. */
@@ -96,12 +131,7 @@ plan_run(CanonicalCache *self, int64 height)
 	else if (height < self->run_from && height >= self->run_from - length)
 		below = length - 1;
 	else
-	{
-		if (page_cache_find(&self->pages, height / PAGE_HEIGHTS) == NULL)
-			page_cache_make_room(&self->pages, height / PAGE_HEIGHTS, CACHED_PAGES);
-		if (jumps_are_dense(self, height))
-			below = above = PAGE_HEIGHTS;
-	}
+		note_jump(self, height);
 	self->run_from = Max(height - below, first);
 	self->run_to = Min(height + above, Min(first + PAGE_HEIGHTS - 1, self->tip));
 }
@@ -137,15 +167,17 @@ keep_key(const CanonicalCache *self, CanonicalPage *page, Entry *entry, const by
 	appendBinaryStringInfo(&page->long_keys, VARDATA_ANY(key), entry->key_length);
 }
 
-static const char *
-kept_key(const CanonicalPage *page, const Entry *entry)
+static bool
+has_key(const CanonicalPage *page, const Entry *entry, const bytea *key)
 {
 	int offset;
 
+	if (key == NULL || VARSIZE(key) - VARHDRSZ != entry->key_length)
+		return false;
 	if (entry->key_length <= SHORT_KEY_BYTES)
-		return entry->key_length > 0 ? entry->key : NULL;
+		return memcmp(VARDATA(key), entry->key, entry->key_length) == 0;
 	memcpy(&offset, entry->key, sizeof(int));
-	return page->long_keys.data + offset;
+	return memcmp(VARDATA(key), page->long_keys.data + offset, entry->key_length) == 0;
 }
 
 /* Fill the run from "height" with the headers up to "limit". Returns where it stopped. */
@@ -191,22 +223,36 @@ load_run(CanonicalCache *self, CanonicalPage *page, int64 height)
 	height = fill_entries(self, page, self->run_from, self->run_to);
 	if (height <= self->run_to)
 		fill_entries(self, page, height, self->tip);
+
+	if (jumps_are_dense(self))
+		load_index(self);
 	return page;
 }
 
+/* NULL unless the reader jumps about, and has an index with this height. */
+const CanonicalIndex *
+canonical_index_at(const CanonicalCache *self, int64 height)
+{
+	return self->index != NULL && canonical_index_covers(self->index, height) ? self->index
+																			  : NULL;
+}
+
+/* The key may be NULL. */
 CanonicalBlock
-canonical_block_at(CanonicalCache *self, int64 height)
+canonical_block_at(CanonicalCache *self, int64 height, const bytea *key)
 {
 	CanonicalPage *page;
 	const Entry *entry;
 
 	if (height > self->tip)
 		return (CanonicalBlock){0};
+	if (canonical_index_at(self, height) != NULL)
+		return canonical_index_find(self->index, height, key);
+
 	page = page_cache_find(&self->pages, height / PAGE_HEIGHTS);
 	if (page == NULL || !page->entries[height % PAGE_HEIGHTS].loaded)
 		page = load_run(self, page, height);
-
 	entry = &page->entries[height % PAGE_HEIGHTS];
-	return (CanonicalBlock){kept_key(page, entry), entry->key_length, entry->skipped,
-							entry->released};
+	return (CanonicalBlock){entry->key_length > 0, has_key(page, entry, key),
+							entry->released, entry->skipped};
 }

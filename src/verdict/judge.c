@@ -32,6 +32,7 @@ struct Judge
 	int64 last_height;
 	Spelling last_spelling;
 	Verdict verdict;
+	int64 last_cleared;
 };
 
 /* The highest height at which a block that has not won never will. */
@@ -57,7 +58,7 @@ judge_create(const Chain *chain, const Guard *guard, Occasion occasion)
 	judge->canonical = canonical_cache_create(chain, judge->tip);
 	judge->verdict_context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard verdict", ALLOCSET_DEFAULT_SIZES);
-	judge->last_height = NO_HEIGHT;
+	judge->last_height = judge->last_cleared = NO_HEIGHT;
 	return judge;
 }
 
@@ -75,13 +76,6 @@ judge_tip(const Judge *judge)
 	return judge->tip;
 }
 
-static bool
-is_key_of(CanonicalBlock block, const bytea *key)
-{
-	return (int) VARSIZE(key) - VARHDRSZ == block.key_length &&
-		   memcmp(VARDATA(key), block.key, block.key_length) == 0;
-}
-
 /* A replaced block is disproved above the tip, and where another has its place. */
 static void
 note_replacement(Verdict *verdict, int64 reorg_id)
@@ -97,11 +91,11 @@ note_replacement(Verdict *verdict, int64 reorg_id)
 static void
 consult_lineage(Judge *judge, int64 height, Verdict *verdict)
 {
-	CanonicalBlock block = canonical_block_at(judge->canonical, height);
+	CanonicalBlock block = canonical_block_at(judge->canonical, height, verdict->key);
 	Evidence *row = &verdict->evidence;
 	Header *header;
 
-	if (block.key != NULL && (!row->has_hash || is_key_of(block, verdict->key)))
+	if (block.recorded && (!row->has_hash || block.matches))
 	{
 		row->standing = STANDING_CANONICAL;
 		row->recorded = row->has_hash;
@@ -109,8 +103,7 @@ consult_lineage(Judge *judge, int64 height, Verdict *verdict)
 		return;
 	}
 
-	row->standing =
-		block.key != NULL || block.skipped ? STANDING_DISPROVED : STANDING_UNKNOWN;
+	row->standing = block.recorded || block.skipped ? STANDING_DISPROVED : STANDING_UNKNOWN;
 	header = header_by_key(judge->chain, verdict->key);
 	verdict->misplaced = header != NULL && header->height != height;
 	if (header == NULL || verdict->misplaced)
@@ -234,6 +227,32 @@ judge_row(Judge *judge, int64 height, Spelling spelling)
 	judge->last_height = height;
 	MemoryContextSwitchTo(caller);
 	return &judge->verdict;
+}
+
+/*
+ * True only of a row that is released and not disproved. It spares a reader that jumps
+ * about a verdict on each row. False says nothing.
+ */
+bool
+judge_clears(Judge *judge, int64 height, Spelling spelling)
+{
+	const CanonicalIndex *index = canonical_index_at(judge->canonical, height);
+	CanonicalBlock block;
+	const bytea *key;
+	KeyBuffer buffer;
+
+	/* For more rows of one block, judge_row() is quicker. */
+	if (index == NULL || height == judge->last_cleared || height > judge->released ||
+		spelling.length > MAX_HASH_BYTES)
+		return false;
+	judge->last_cleared = height;
+
+	canonical_index_prefetch(index, height);
+	key = row_key_in(spelling, &buffer.key);
+	if (key == NULL && judge->guard->suspect_span > 0)
+		return false;
+	block = canonical_index_find(index, height, key);
+	return block.recorded ? block.matches || key == NULL : !block.skipped;
 }
 
 SQL_FUNCTION(reorg_guard_sweep_depth);

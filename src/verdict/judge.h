@@ -40,6 +40,7 @@ typedef struct Judge Judge;
 extern Judge *judge_create(const Chain *chain, const Guard *guard, Occasion occasion);
 extern int64 judge_tip(const Judge *judge);
 extern const Verdict *judge_row(Judge *judge, int64 height, Spelling spelling);
+extern bool judge_clears(Judge *judge, int64 height, Spelling spelling);
 extern void judge_free(Judge *judge);
 extern int64 sweep_horizon(int64 tip);
 
