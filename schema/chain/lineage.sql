@@ -76,18 +76,20 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_confirmations(chain text, height bi
 SELECT reorg_guard.describe('reorg_confirmations',
     'how deep a block is: 1 at the tip, -1 if disproved, NULL if unknown');
 
+-- In two halves, one for each partial index. The planner merges them in order of height only
+-- if their conditions are outside the UNION. src/read/implied.c explains the rest.
 CREATE OR REPLACE VIEW @extschema@.reorg_blocks AS
-    WITH headers AS NOT MATERIALIZED (
-        SELECT c.name AS chain, h.*
-        FROM reorg_guard.header h JOIN reorg_guard.chain c ON c.id = h.chain_id)
-    -- In two halves, so that a search by height can use the partial indexes.
-    SELECT chain, height, hash, parent_hash, 'canonical' AS status, seen_at, block_time, work
-    FROM headers WHERE status = 'c'
-    UNION ALL
-    SELECT chain, height, hash, parent_hash,
-           CASE status WHEN 'x' THEN 'superseded' WHEN 's' THEN 'side' ELSE 'waiting' END,
-           seen_at, block_time, work
-    FROM headers WHERE status <> 'c';
+    SELECT c.name AS chain, height, hash, parent_hash, shown AS status, seen_at, block_time, work
+    FROM (SELECT *, true AS is_canonical, 'canonical' AS shown FROM reorg_guard.header
+          UNION ALL
+          SELECT *, false,
+                 CASE status WHEN 'x' THEN 'superseded' WHEN 's' THEN 'side' ELSE 'waiting' END
+          FROM reorg_guard.header) h
+    JOIN reorg_guard.chain c ON c.id = h.chain_id
+    WHERE CASE WHEN is_canonical THEN status = 'c' ELSE status <> 'c' END
+      AND reorg_guard.implied(h.chain_id = reorg_guard.id_of_chain(c.name), c.name)
+      AND reorg_guard.implied(key = reorg_guard.header_key(hash), hash)
+      AND reorg_guard.implied(is_canonical = (shown = 'canonical'), shown);
 COMMENT ON VIEW @extschema@.reorg_blocks IS 'every recorded header';
 
 CREATE OR REPLACE VIEW @extschema@.reorg_events AS

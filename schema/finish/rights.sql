@@ -66,7 +66,7 @@ DECLARE
         shown_hashes, hidden_without_hash, hash_key, checked_key, checked_height, checked_range,
         max_height, chain_id, check_chain, require, check_value, released_height, verified_height,
         head_moved_at, health, bad_states, worker_state, capture, track_header, undo_images,
-        untouched, earlier_rows,
+        untouched, earlier_rows, implied, id_of_chain, header_key,
         archived_rows, table_of_type, reorg_retracted_query, reorg_as_of_query, reorg_live_counts,
         may_read, reorg_lag_evidence, block_interval, base_type, columns, column_list,
         number_types, find_column, height_column, placement, row_digest, block_digest,

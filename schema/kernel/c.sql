@@ -90,6 +90,18 @@ CREATE OR REPLACE FUNCTION reorg_guard.copy_rows(source regclass, query text, ta
     OUT write_seconds float8)
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_copy_rows';
 
+-- For public views, so that their readers' conditions reach our indexes.
+
+CREATE OR REPLACE FUNCTION reorg_guard.implied_support(internal) RETURNS internal
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_implied_support';
+CREATE OR REPLACE FUNCTION reorg_guard.implied(condition boolean, given text) RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE SUPPORT reorg_guard.implied_support
+    AS 'MODULE_PATHNAME', 'reorg_guard_implied';
+CREATE OR REPLACE FUNCTION reorg_guard.id_of_chain(name text) RETURNS bigint
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_id_of_chain';
+CREATE OR REPLACE FUNCTION reorg_guard.header_key(hash text) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_header_key';
+
 -- For filling a column of a state table.
 
 CREATE OR REPLACE FUNCTION reorg_guard.fill_sources(tbl regclass, query text) RETURNS regclass[]

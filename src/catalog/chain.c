@@ -317,3 +317,20 @@ reorg_guard_chain_id(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_INT64(chain_by_name(name_arg(fcinfo, 0, "chain"), GetActiveSnapshot())->id);
 }
+
+SQL_FUNCTION(reorg_guard_id_of_chain);
+
+/* reorg_guard.id_of_chain(name): NULL if there is none, and not an error. */
+Datum
+reorg_guard_id_of_chain(PG_FUNCTION_ARGS)
+{
+	StoreScan scan;
+	int64 id;
+
+	scan_begin(&scan, CHAIN_BY_NAME, GetActiveSnapshot());
+	scan_where_name(&scan, 1, TextDatumGetCString(PG_GETARG_DATUM(0)));
+	fcinfo->isnull = !scan_next(&scan, ForwardScanDirection);
+	id = fcinfo->isnull ? 0 : column_int64(&scan, COL_ID);
+	scan_end(&scan);
+	return Int64GetDatum(id);
+}
