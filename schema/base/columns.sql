@@ -135,6 +135,16 @@ LANGUAGE sql STABLE ROWS 2 AS $$
     SELECT member FROM tree
 $$;
 
+-- The tables of which this one is a member, itself included.
+CREATE OR REPLACE FUNCTION reorg_guard.containers(tbl regclass) RETURNS regclass[]
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE tree (container) AS (
+        SELECT tbl::oid
+        UNION
+        SELECT i.inhparent FROM tree t JOIN pg_inherits i ON i.inhrelid = t.container)
+    SELECT array_agg(container::regclass) FROM tree
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.has_foreign_members(tbl regclass) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m

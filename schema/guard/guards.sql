@@ -65,8 +65,8 @@ DECLARE
     other reorg_guard.guard;
 BEGIN
     FOR other IN SELECT * FROM reorg_guard.guard o WHERE o.active
-                 AND (o.tbl IN (SELECT reorg_guard.members(g.tbl))
-                      OR g.tbl IN (SELECT pg_partition_tree.relid FROM pg_partition_tree(o.tbl)))
+                 AND o.tbl IN (SELECT reorg_guard.members(g.tbl)
+                               UNION SELECT pg_partition_ancestors(g.tbl))
     LOOP
         IF other.tbl <> g.tbl OR other.chain_id = g.chain_id THEN
             RAISE duplicate_object USING

@@ -142,7 +142,7 @@ DECLARE
     g reorg_guard.guard;
 BEGIN
     FOR g IN SELECT * FROM reorg_guard.guard o
-             WHERE rewritten IN (SELECT reorg_guard.members(o.tbl))
+             WHERE o.tbl IN (SELECT unnest(reorg_guard.containers(rewritten)))
     LOOP
         IF has_using THEN
             PERFORM reorg_guard.cannot_follow(g, 'USING');

@@ -69,11 +69,10 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
                             k.conrelid::regclass, coalesce(chain, 'your chain'), g.tbl,
                             reorg_guard.key_column(k))
                 ELSE reorg_guard.guarding_advice(k.conrelid, chain) END
-    FROM pg_constraint k
-    WHERE k.confrelid IN (SELECT reorg_guard.members(g.tbl)) AND k.conparentid = 0
-      AND NOT EXISTS (SELECT FROM (SELECT tbl FROM reorg_guard.guard WHERE active
-                                   UNION SELECT g.tbl) o
-                      WHERE k.conrelid IN (SELECT reorg_guard.members(o.tbl)))
+    FROM pg_constraint k, reorg_guard.containers(k.conrelid)
+    WHERE k.confrelid = ANY (ARRAY(SELECT reorg_guard.members(g.tbl))) AND k.conparentid = 0
+      AND g.tbl <> ALL (containers)
+      AND NOT EXISTS (SELECT FROM reorg_guard.guard WHERE active AND tbl = ANY (containers))
     UNION ALL
     SELECT 'error', format('rule %I rewrites DELETE on %s', rulename, g.tbl),
            format('DROP RULE %I ON %s;', rulename, g.tbl)
