@@ -10,10 +10,11 @@ from events import events
 from following import following
 from growth import growth, idle_worker
 from harness import sql
+from lookups import lookups
 from mirrors import mirrors
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
-PARTS = [*ON_DATASET, "growth", "follow", "events", "mirrors"]
+PARTS = [*ON_DATASET, "growth", "lookups", "follow", "events", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -56,6 +57,8 @@ def main() -> None:
     if "growth" in options.only:
         sql("CREATE EXTENSION IF NOT EXISTS reorg_guard")
         growth(headers)
+    if "lookups" in options.only:
+        lookups(headers // 5, options.rounds)
     if "follow" in options.only:
         following(headers // 5)
     if "events" in options.only:
