@@ -105,6 +105,19 @@ reorg_events:
     - eta_seconds: {usage: GAUGE, description: Time left at that speed}
     - undecoded_rows: {usage: GAUGE, description: Rows with an argument that could not be decoded}
 
+reorg_mirror:
+  query: |
+    SELECT chain, cut, target::text, height, behind AS behind_blocks,
+           copied_rows AS copied_rows_total
+    FROM reorg_mirrors
+  metrics:
+    - chain: {usage: LABEL, description: The chain's name}
+    - cut: {usage: LABEL, description: The cut that it copies}
+    - target: {usage: LABEL, description: The table that it copies to}
+    - height: {usage: GAUGE, description: Highest height that it has copied}
+    - behind_blocks: {usage: GAUGE, description: Blocks of its cut that it has not copied}
+    - copied_rows_total: {usage: COUNTER, description: Rows that it has copied}
+
 reorg_health:
   query: |
     SELECT DISTINCT chain, subject, problem, state, 1 AS problems FROM reorg_health()

@@ -9,7 +9,7 @@ jobs:
     queries:
       - name: reorg
         help: A sample of reorg_metrics(), whose name is in the label metric
-        labels: [metric, chain, state, le, table, loader, cut, endpoint, subject, problem]
+        labels: [metric, chain, state, le, table, loader, cut, endpoint, target, subject, problem]
         values: [value]
         query: |
           SELECT name AS metric, value,
@@ -20,6 +20,7 @@ jobs:
                  coalesce(labels ->> 'loader', '') AS loader,
                  coalesce(labels ->> 'cut', '') AS cut,
                  coalesce(labels ->> 'endpoint', '') AS endpoint,
+                 coalesce(labels ->> 'target', '') AS target,
                  coalesce(labels ->> 'subject', '') AS subject,
                  coalesce(labels ->> 'problem', '') AS problem
           FROM (SELECT * FROM reorg_metrics()
