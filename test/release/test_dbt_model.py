@@ -10,7 +10,7 @@ from support.cluster import ROOT
 (MODEL,) = re.findall(r"```jinja\n(.*?)```", (ROOT / "docs" / "dbt.md").read_text(), re.DOTALL)
 
 
-def dbt_run(db, before_hook=lambda: None):
+def dbt_run(db, after_hook=lambda: None):
     """Returns the number of rows that the model selected."""
     exists = db.value("SELECT to_regclass('marts.model') IS NOT NULL")
     config = {}
@@ -23,12 +23,12 @@ def dbt_run(db, before_hook=lambda: None):
     query = render(MODEL)
     assert (config["materialized"], config["incremental_strategy"]) == ("incremental", "append")
     with db.another("analyst") as dbt, dbt.transaction():
+        dbt(render(config["pre_hook"]))
+        after_hook()
         dbt(f"CREATE TABLE {'pg_temp.new' if exists else 'marts.model'} AS ({query})")
         selected = dbt.value(f"SELECT count(*) FROM {'new' if exists else 'marts.model'}")
         if exists:
             dbt("INSERT INTO marts.model TABLE new")
-        before_hook()
-        dbt(render(config["post_hook"]))
     return selected
 
 
@@ -73,7 +73,7 @@ def test_a_run_reads_only_new_blocks_and_waits_for_a_reload(db):
 def test_the_next_run_mends_a_setback_that_the_cut_has_risen_from(db):
     load(db, "b", 3, 8, "a2")
     assert db.one("SELECT height, setbacks FROM reorg_cuts") == (6, 1)
-    dbt_run(db)
+    assert dbt_run(db) == 4
     assert model(db) == [1, 1, 2, 2, 2, 2]
     load(db, "b", 9, 9)
     assert dbt_run(db) == 1
@@ -85,9 +85,15 @@ def test_a_cut_that_falls_to_nothing_empties_the_model(db):
     assert model(db) == []
 
 
-def test_a_setback_during_a_run_leaves_no_wrong_row(db):
-    load(db, "a", 7, 8)
-    dbt_run(db, before_hook=lambda: load(db, "c", 4, 9, "a3"))
-    assert model(db) == []
-    dbt_run(db)
+def test_the_lowest_of_several_setbacks_counts(db):
+    load(db, "b", 2, 7, "a1")
+    load(db, "c", 4, 8, "b3")
+    assert dbt_run(db) == 5
+    assert model(db) == [1, 2, 2, 3, 3, 3]
+
+
+def test_the_next_run_mends_a_setback_during_a_run(db):
+    dbt_run(db, after_hook=lambda: load(db, "c", 4, 9, "a3"))
+    assert model(db) == [1, 1, 1, 1, 3, 3, 3]
+    assert dbt_run(db) == 4
     assert model(db) == [1, 1, 1, 3, 3, 3, 3]
