@@ -41,7 +41,7 @@ def create_targets() -> None:
             CREATE SERVER elsewhere FOREIGN DATA WRAPPER postgres_fdw OPTIONS (
                 host '{os.environ["PGHOST"]}', dbname 'elsewhere', batch_size '1000',
                 connect_timeout '10');
-            CREATE USER MAPPING FOR CURRENT_USER SERVER elsewhere;
+            CREATE USER MAPPING FOR CURRENT_USER SERVER elsewhere OPTIONS (user 'postgres');
             CREATE FOREIGN TABLE far ({COLUMNS}) SERVER elsewhere""")
 
 
