@@ -48,7 +48,7 @@ PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
 
 # These set up what they need, so they must work before PGXS is installed.
-SCRIPTED = demo demo-psql test test-nodes test-orms test-versions test-sanitizers soak fuzz \
+SCRIPTED = demo demo-psql test test-slow test-nodes test-orms test-versions test-sanitizers soak fuzz \
 	bench bench-quick bench-ponder example lint dist deb
 ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 ifeq ($(wildcard $(PGXS)),)

@@ -10,6 +10,11 @@ from support.cluster import SHARED_DATA, Cluster
 _numbers = itertools.count()
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("REORG_SLOW"):
+        pytest.skip("slow: make test-slow runs it")
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """Shared by tests that neither restart the server nor change its settings."""

@@ -1,6 +1,5 @@
 """The worker follows a real monerod."""
 
-import os
 import shutil
 from collections import Counter
 
@@ -95,7 +94,7 @@ def test_digest_login_and_work(db):
 
 
 @needs_monerod
-@pytest.mark.skipif(not os.environ.get("REORG_SLOW"), reason="slow: make test-nodes runs it")
+@pytest.mark.slow
 def test_restricted_node_with_more_blocks_than_it_serves_at_once(db, monerod):
     monerod.mine(1010)
     followed = Followed(db, monerod, url=monerod.restricted_url, start_height=0, batch_size=5000)

@@ -31,7 +31,7 @@ def capped(db):
     return db
 
 
-@pytest.mark.skipif(not os.environ.get("REORG_SLOW"), reason="slow: make soak runs it")
+@pytest.mark.slow
 def test_waiting_headers(capped):
     capped("SELECT count(*) FROM generate_series(%s, 4, -1) h,"
            " reorg_record_block('c', h, 'b' || h, 'b' || h - 1)", LIMIT + 3)

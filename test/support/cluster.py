@@ -1,5 +1,7 @@
 """Throwaway PostgreSQL clusters, from the installation that scripts/stage made."""
 
+import atexit
+import functools
 import os
 import pwd
 import shutil
@@ -42,6 +44,16 @@ def has_extension(name, bindir=BINDIR):
     return any(root.glob(f"**/extension/{name}.control"))
 
 
+@functools.cache
+def new_data_directory(bindir):
+    """To be copied, which is several times quicker than initdb."""
+    model = Cluster(bindir, initdb=False)
+    atexit.register(model.__exit__)
+    model.run("initdb", "-D", model.data, "-U", "postgres", "-A", "trust", "-E", "UTF8",
+              "--no-locale", "--no-sync")
+    return model.data
+
+
 class Cluster:
     """Listens on a Unix socket only, unless listen_addresses is set. Use in a with block."""
 
@@ -54,8 +66,7 @@ class Cluster:
         self.settings = settings
         self._databases = []
         if initdb:
-            self.run("initdb", "-D", self.data, "-U", "postgres", "-A", "trust", "-E", "UTF8",
-                     "--no-locale", "--no-sync")
+            subprocess.run(["cp", "-a", new_data_directory(bindir), self.data], check=True)
 
     def __enter__(self):
         try:
