@@ -34,6 +34,18 @@ BEGIN
     WHERE tgenabled IN ('A', 'R') AND tgtype & 16 <> 0 AND tgfoid <> 'reorg_guard.capture'::regproc;
 END $$;
 
+-- A plain cast would cut a string that is too long. The type's length function refuses it, when
+-- its third argument says that the cast is not explicit. The new line ends any comment.
+CREATE OR REPLACE FUNCTION reorg_guard.cast_sql(expression text, type oid, modifier int)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format(E'(%s\n)::%s', coalesce(
+        (SELECT format(E'%s.%I((%s\n)::%s, %s, false)', p.pronamespace::regnamespace, p.proname,
+                       expression, format_type(type, -1), modifier)
+         FROM pg_cast c JOIN pg_proc p ON p.oid = c.castfunc AND p.pronargs = 3
+         WHERE (c.castsource, c.casttarget) = (type, type) AND modifier >= 0),
+        expression), format_type(type, modifier))
+$$;
+
 -- The image u with the value in its column, and with its generated columns computed again.
 CREATE OR REPLACE FUNCTION reorg_guard.filled_image_sql(tbl regclass, column_name name, value text)
 RETURNS text LANGUAGE sql STABLE AS $$
@@ -92,8 +104,7 @@ BEGIN
     PERFORM reorg_guard.find_column(tbl, 'column_name', column_name, '{}', NULL);
     PERFORM reorg_guard.check_fillable(tbl, column_name);
 
-    -- The new line ends any comment.
-    value := format(E'(%s\n)::%s', expression, format_type(atttypid, atttypmod))
+    value := reorg_guard.cast_sql(expression, atttypid, atttypmod)
              FROM pg_attribute WHERE attrelid = tbl AND attname = column_name;
     PERFORM reorg_guard.fail('22023', format('cannot fill a column from guarded table %s', source),
                              'Earlier rows would get values of its present state. Use the row''s '

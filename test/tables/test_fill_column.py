@@ -129,6 +129,15 @@ def test_refusals_change_nothing(db, two):
         db("DELETE FROM s")
 
 
+@pytest.mark.parametrize("type", ["varchar(3)", "char(3)"])
+def test_a_string_that_is_too_long_is_not_cut(db, two, type):
+    db(f"ALTER TABLE s ADD short {type}")
+    with fails_with("22001"):
+        fill(db, "'abcd'", "short")
+    fill(db, "'abc'", "short")
+    assert set(db.column("SELECT short FROM s")) == {"abc"}
+
+
 @pytest.mark.parametrize("obstacle", [
     "CREATE TABLE t AS SELECT generate_series(0, 9) m; ALTER TABLE t ADD UNIQUE (m);"
     "ALTER TABLE s ADD FOREIGN KEY (m) REFERENCES t (m)",
