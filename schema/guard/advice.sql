@@ -24,22 +24,48 @@ LANGUAGE sql STABLE AS $$
     ORDER BY array_position(reorg_guard.height_names(), lower(name)) LIMIT 1
 $$;
 
--- The foreign key most likely to lead to a table's block: one that starts a path to a guard.
-CREATE OR REPLACE FUNCTION reorg_guard.likely_via_key(tbl regclass) RETURNS pg_constraint
+-- The foreign keys that are likeliest to lead to a table's block: they start a path to a guard.
+CREATE OR REPLACE FUNCTION reorg_guard.likely_via_keys(tbl regclass) RETURNS SETOF pg_constraint
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE paths (first_key, reached) AS (
         SELECT oid, confrelid FROM pg_constraint
         WHERE conrelid = tbl AND contype = 'f' AND confrelid <> tbl AND conparentid = 0
         UNION
         SELECT p.first_key, k.confrelid FROM paths p
-        JOIN pg_constraint k ON k.conrelid = p.reached AND k.contype = 'f' AND k.confrelid <> tbl)
-    SELECT k.* FROM paths p JOIN pg_constraint k ON k.oid = p.first_key
-    JOIN reorg_guard.guard g ON g.tbl = p.reached AND g.active
-    ORDER BY g.kind = 's',
-             (SELECT bool_and(attnotnull) FROM pg_attribute
-              WHERE attrelid = tbl AND attnum = ANY (k.conkey)) DESC,
-             p.reached <> k.confrelid, k.conkey
-    LIMIT 1
+        JOIN pg_constraint k ON k.conrelid = p.reached AND k.contype = 'f' AND k.confrelid <> tbl),
+    best AS (
+        SELECT k.oid, p.reached <> k.confrelid AS indirect
+        FROM paths p JOIN pg_constraint k ON k.oid = p.first_key
+        JOIN reorg_guard.guard g ON g.tbl = p.reached AND g.active
+        ORDER BY g.kind = 's',
+                 (SELECT bool_and(attnotnull) FROM pg_attribute
+                  WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey)) DESC
+        FETCH FIRST ROW WITH TIES)
+    SELECT k.* FROM (SELECT oid, bool_and(indirect) AS indirect FROM best GROUP BY oid) b
+    JOIN pg_constraint k USING (oid) ORDER BY b.indirect, k.conkey
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.likely_via_key(tbl regclass) RETURNS pg_constraint
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.likely_via_keys(tbl) LIMIT 1
+$$;
+
+-- A bare "number", "slot" or "height" may be that of an output, a storage cell or an image.
+CREATE OR REPLACE FUNCTION reorg_guard.may_be_no_height(tbl regclass, column_name text)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT lower(column_name) = ANY (reorg_guard.height_names()) AND column_name !~* '^block'
+       AND NOT reorg_guard.looks_like_headers(tbl)
+       AND NOT EXISTS (SELECT FROM reorg_guard.columns(tbl) WHERE name ~* '^block_?hash$')
+       AND NOT EXISTS (SELECT FROM pg_constraint k, reorg_guard.key_pairs(k) pair
+                       WHERE k.conrelid = tbl AND k.contype = 'f' AND pair.child = column_name)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.prefers_via(tbl regclass, height_column text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.may_be_no_height(tbl, height_column) AND EXISTS (
+        SELECT FROM reorg_guard.likely_via_keys(tbl) k
+        WHERE NOT EXISTS (SELECT FROM reorg_guard.guard g
+                          WHERE g.tbl = k.confrelid AND g.active AND g.kind = 's'))
 $$;
 
 -- With the statements for any tables on the way to its block.
@@ -51,9 +77,11 @@ DECLARE
     height name := reorg_guard.usual_height_column(tbl);
     parent reorg_guard.guard := g FROM reorg_guard.guard g
                                 WHERE g.tbl = k.confrelid AND g.active ORDER BY g.id LIMIT 1;
+    ways text[];
 BEGIN
     chain := coalesce(chain, reorg_guard.chain_name(parent.chain_id), 'your chain');
-    IF height IS NOT NULL OR k.oid IS NULL OR k.confrelid = ANY (seen) THEN
+    IF height IS NOT NULL AND NOT reorg_guard.prefers_via(tbl, height)
+       OR k.oid IS NULL OR k.confrelid = ANY (seen) THEN
         RETURN format('SELECT %s(%L, %L, height_column => %L);',
                       CASE WHEN reorg_guard.looks_like_headers(tbl) THEN 'reorg_track_headers'
                            ELSE 'reorg_guard_table' END, tbl, chain, coalesce(height, '...'));
@@ -61,12 +89,24 @@ BEGIN
         RETURN format('SELECT reorg_guard_state_table(%L, %L, %L);', tbl, chain,
                       (SELECT name FROM reorg_guard.loader WHERE id = parent.loader_id));
     END IF;
-    RETURN format('%sSELECT reorg_guard_table(%L, %L, via => %L%s);',
-        CASE WHEN parent.id IS NULL
-             THEN reorg_guard.guarding_advice(k.confrelid, chain, seen || tbl) || ' ' END,
-        tbl, chain, k.confrelid::regclass,
-        (SELECT format(', via_column => %L', reorg_guard.key_column(k))
-         FROM reorg_guard.keys_between(tbl, k.confrelid, NULL) HAVING count(*) > 1));
+
+    ways := ARRAY(
+        SELECT format('%sSELECT reorg_guard_table(%L, %L, via => %L%s);',
+            CASE WHEN NOT EXISTS (SELECT FROM reorg_guard.guard g
+                                  WHERE g.tbl = way.confrelid AND g.active)
+                 THEN reorg_guard.guarding_advice(way.confrelid, chain, seen || tbl) || E'\n' END,
+            tbl, chain, way.confrelid::regclass,
+            (SELECT format(', via_column => %L', reorg_guard.key_column(way))
+             FROM reorg_guard.keys_between(tbl, way.confrelid, NULL) HAVING count(*) > 1))
+        FROM reorg_guard.likely_via_keys(tbl) way WHERE way.confrelid <> ALL (seen));
+    IF cardinality(ways) = 1 THEN
+        RETURN ways[1];
+    END IF;
+
+    -- The catalogs cannot tell an input's transaction from the older one that it spends.
+    RETURN regexp_replace(
+        format(E'Choose the parent that a row of %s is written with, and not an older one:\n%s',
+               tbl, array_to_string(ways, E'\nor:\n')), '(^|[\n\r])', '\1-- ', 'g');
 END $$;
 
 -- Whether the table has no height of its own, and a way to one.

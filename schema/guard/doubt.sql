@@ -13,7 +13,13 @@ CREATE OR REPLACE FUNCTION reorg_guard.is_stranger(s reorg_guard.row_group) RETU
     LANGUAGE sql IMMUTABLE
     RETURN s.disproved AND NOT s.superseded AND NOT s.losing AND s.key IS NOT NULL;
 
+-- Fewer heights with such rows say nothing about a table.
+CREATE OR REPLACE FUNCTION reorg_guard.fewest_telling_heights() RETURNS int LANGUAGE sql IMMUTABLE
+    RETURN 3;
+
 -- Of these heights, those around which most rows match no header. NULL if there are none.
+-- A table with few rows never has many such heights, so it is enough that it has no other row
+-- there, and that one fork cannot explain them.
 CREATE OR REPLACE FUNCTION reorg_guard.strange_stretch(g reorg_guard.guard, heights int8multirange)
 RETURNS int8range LANGUAGE sql STABLE AS $$
     WITH judged AS (
@@ -25,9 +31,14 @@ RETURNS int8range LANGUAGE sql STABLE AS $$
     stretches AS (
         SELECT min(height) FILTER (WHERE strange > 0) OVER latest AS low, height,
                strange > 0 AND 2 * sum(strange) OVER latest > sum(rows) OVER latest
-                   AND count(strange) OVER latest > reorg_guard.longest_unseen_fork() AS is_strange
+                   AND count(strange) OVER latest > reorg_guard.longest_unseen_fork()
+               OR sum(strange) OVER everywhere = sum(rows) OVER everywhere
+                   AND count(*) OVER everywhere >= reorg_guard.fewest_telling_heights()
+                   AND max(height) OVER everywhere - min(height) OVER everywhere
+                       >= reorg_guard.longest_unseen_fork() AS is_strange
         FROM judged
-        WINDOW latest AS (ORDER BY height ROWS 2 * reorg_guard.longest_unseen_fork() PRECEDING))
+        WINDOW latest AS (ORDER BY height ROWS 2 * reorg_guard.longest_unseen_fork() PRECEDING),
+               everywhere AS ())
     SELECT reorg_guard.span(min(low), max(height)) FROM stretches WHERE is_strange
     HAVING count(*) > 0
 $$;

@@ -21,7 +21,8 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
            quote_ident(c.name), quote_ident(c.name) || ' = true', quote_ident(c.name) || ' IS TRUE')
      LIMIT 1)
     UNION ALL
-    -- A transaction's key is its hash. Any other that lacks the height names a thing that lasts.
+    -- A transaction's key is its hash. Any other that lacks the height, or the way to it, names a
+    -- thing that lasts.
     (SELECT 'warning',
             format('%s has one row for each (%s). If that row is updated in place, a reorg '
                    'deletes it, and this should be a state table', g.tbl, k.columns),
@@ -31,14 +32,23 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
                    coalesce(chain, 'your chain'), coalesce(l.name, c.relname),
                    coalesce(l.start_height, (SELECT reorg_guard.tip_height(o.id) + 1
                                              FROM reorg_guard.chain o WHERE o.name = $2), 0), g.tbl)
-     FROM unguard, reorg_guard.risky_keys(g.tbl, g.height_column, g.hash_column) k
+     FROM unguard,
+          reorg_guard.risky_keys(g.tbl, coalesce(g.via_column, g.height_column), g.hash_column) k
      JOIN pg_index i ON i.indexrelid = k.index AND i.indisprimary
      JOIN pg_class c ON c.oid = g.tbl LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id
-     WHERE g.kind = 'r' AND g.via_id IS NULL AND NOT k.within_height
+     WHERE g.kind = 'r' AND NOT k.within_height
        AND (pg_stat_get_tuples_updated(g.tbl) > 0
             OR k.columns ~* 'account|address|pubkey|owner|holder|wallet'
                AND k.columns !~* 'hash|signature|tx')
      LIMIT 1)
+    UNION ALL
+    SELECT 'warning',
+           format('if column %I of %s is not the height of a block, a reorg deletes right rows',
+                  g.height_column, g.tbl),
+           E'-- If it is not, guard the table through its foreign key:\n' || first
+               || reorg_guard.guarding_advice(g.tbl, chain)
+    FROM unguard
+    WHERE g.kind = 'r' AND g.hash_column IS NULL AND reorg_guard.prefers_via(g.tbl, g.height_column)
 $$;
 
 -- Compare the hashes at the table's newest heights with lineage.
@@ -69,5 +79,6 @@ BEGIN
                                                          array_agg(height), array_agg(key))
                        FROM judged WHERE is_strange)),
                '-- Name the height_column and hash_column that hold what reorg_blocks does.'
-        FROM judged HAVING count(*) > 2 AND 2 * count(*) FILTER (WHERE is_strange) > count(*);
+        FROM judged HAVING count(*) >= reorg_guard.fewest_telling_heights()
+                       AND 2 * count(*) FILTER (WHERE is_strange) > count(*);
 END $$;

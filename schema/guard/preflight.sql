@@ -37,21 +37,26 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     WHERE g.height_column IS NOT NULL AND g.via_id IS NULL
     UNION ALL
     SELECT 'warning',
-           format('unique key %s (%s) lacks the block hash, so an orphan can swallow its '
-                  'replacement', k.index, k.columns),
+           format('unique key %s (%s) lacks %s, so an orphan can swallow its replacement',
+                  k.index, k.columns, coalesce(quote_ident(g.via_column), 'the block hash')),
            format(E'CREATE UNIQUE INDEX ON %s (%s, %I); %s;\n'
                   '-- A loader that names the old key, as in ON CONFLICT (%5$s), then fails. If it '
-                  'cannot be changed, keep the key and run reorg_repair.',
-                  i.indrelid::regclass, k.columns, g.hash_column,
+                  'cannot be changed, keep the key %6$s.',
+                  i.indrelid::regclass, k.columns, block_column,
                   CASE WHEN c.oid IS NULL THEN format('DROP INDEX %s', k.index)
                        ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', i.indrelid::regclass,
                                    c.conname) END,
-                  translate(k.columns, E'\n\r', '  '))
-    FROM reorg_guard.risky_keys(g.tbl, g.height_column, g.hash_column) k
+                  translate(k.columns, E'\n\r', '  '),
+                  CASE WHEN g.via_id IS NULL THEN 'and run reorg_repair'
+                       ELSE 'only if its upsert moves the row to the new parent' END)
+    FROM coalesce(g.via_column, g.hash_column) block_column
+    CROSS JOIN reorg_guard.risky_keys(g.tbl, g.height_column, block_column) k
     JOIN pg_index i ON i.indexrelid = k.index
     LEFT JOIN pg_constraint c ON (c.conindid, c.conrelid) = (k.index, i.indrelid)
                              AND c.contype <> 'f'
-    WHERE NOT reorg_guard.needs_retraction(g) AND g.via_id IS NULL
+    -- The children of a block whose flag is cleared are never retracted.
+    WHERE CASE WHEN g.via_id IS NULL THEN NOT reorg_guard.needs_retraction(g)
+               ELSE (reorg_guard.root_of(g)).canonical_column IS NOT NULL END
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard, chain text)
@@ -63,13 +68,15 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
                   k.conname, g.tbl,
                   CASE WHEN k.confdeltype IN ('a', 'r') OR g.kind = 's' THEN 'a retraction can fail'
                        ELSE 'its rows change without being archived' END),
-           CASE WHEN g.id IS NULL AND reorg_guard.usual_height_column(k.conrelid) IS NULL
-                THEN format(E'-- Once its parent is guarded:\n'
+           CASE WHEN g.id IS NULL
+                     AND (height IS NULL OR reorg_guard.may_be_no_height(k.conrelid, height))
+                THEN format(E'-- Once its parent is guarded, if the two are written together:\n'
                              'SELECT reorg_guard_table(%L, %L, via => %L, via_column => %L);',
                             k.conrelid::regclass, coalesce(chain, 'your chain'), g.tbl,
                             reorg_guard.key_column(k))
                 ELSE reorg_guard.guarding_advice(k.conrelid, chain) END
-    FROM pg_constraint k, reorg_guard.containers(k.conrelid)
+    FROM pg_constraint k, reorg_guard.containers(k.conrelid),
+         reorg_guard.usual_height_column(k.conrelid) height
     WHERE k.confrelid = ANY (ARRAY(SELECT reorg_guard.members(g.tbl))) AND k.conparentid = 0
       AND g.tbl <> ALL (containers)
       AND NOT EXISTS (SELECT FROM reorg_guard.guard WHERE active AND tbl = ANY (containers))
@@ -154,6 +161,10 @@ BEGIN
                                              'foreign key', tbl),
                              reorg_guard.guarding_advice(tbl, chain));
         RETURN QUERY SELECT * FROM reorg_guard.key_findings(reorg_guard.likely_via_key(tbl));
+        g.tbl := tbl;
+        g.kind := 'r';
+        g.via_column := reorg_guard.key_column(reorg_guard.likely_via_key(tbl));
+        RETURN QUERY SELECT * FROM reorg_guard.shape_findings(g, chain);
         RETURN;
     ELSIF g.kind IS DISTINCT FROM 's' AND g.via_id IS NULL THEN
         of_headers := reorg_guard.looks_like_headers(tbl);
