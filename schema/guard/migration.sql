@@ -34,9 +34,9 @@ BEGIN
                        ', ' ORDER BY attnum))
     FROM pg_attribute WHERE attrelid = view;
 
-    -- Its condition would keep the chain's column from changing type. No row can come meanwhile.
-    PERFORM reorg_guard.add_trigger(g, g.tbl, 'track', 'BEFORE INSERT', 'ROW', 'track_header')
-    FROM reorg_guard.guard g
+    -- Their conditions would keep the chain's column from changing type. No row can come meanwhile.
+    PERFORM reorg_guard.add_trigger(g, g.tbl, purpose, 'BEFORE INSERT', 'ROW', 'track_header')
+    FROM reorg_guard.guard g, unnest(reorg_guard.header_triggers(g)) purpose
     WHERE CASE WHEN g.view = $1 AND g.kind = 'h' AND g.chain_column IS NOT NULL
                THEN NOT EXISTS (SELECT FROM reorg_guard.failed_triggers(g)) END;
 END $$;

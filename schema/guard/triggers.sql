@@ -41,10 +41,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.add_triggers(g reorg_guard.guard)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     changes constant text := 'AFTER INSERT OR UPDATE OR DELETE';
-    is_header text := CASE
-        WHEN g.chain_column IS NULL THEN 'NEW.' || quote_ident(g.canonical_column)
-        ELSE concat('NEW.', reorg_guard.chain_filter(g.id, with_flag => false),
-                    ' AND NEW.' || quote_ident(g.canonical_column)) END;
+    of_chain text := CASE WHEN g.chain_column IS NOT NULL
+                          THEN 'NEW.' || reorg_guard.chain_filter(g.id, with_flag => false) END;
+    flag text := quote_ident(g.canonical_column);
+    is_header text := nullif(concat_ws(' AND ', of_chain, 'NEW.' || flag), '');
 BEGIN
     IF g.kind = 'h' THEN
         PERFORM reorg_guard.add_trigger(g, g.tbl, 'track', 'BEFORE INSERT',
@@ -56,9 +56,12 @@ BEGIN
             CASE WHEN EXISTS (SELECT FROM reorg_guard.risky_keys(g.tbl, g.height_column,
                                                                  g.hash_column))
                  THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END,
-            format('ROW WHEN (%s AND OLD.%I IS NOT TRUE)', is_header, g.canonical_column),
+            format('ROW WHEN (%s AND OLD.%s IS NOT TRUE)', is_header, flag), 'track_header')
+        WHERE flag IS NOT NULL;
+        PERFORM reorg_guard.add_trigger(g, g.tbl, 'unflag', 'AFTER UPDATE',
+            format('ROW WHEN (%sOLD.%s AND NEW.%2$s IS NOT TRUE)', of_chain || ' AND ', flag),
             'track_header')
-        WHERE g.canonical_column IS NOT NULL;
+        WHERE flag IS NOT NULL;
     ELSIF g.kind = 's' THEN
         PERFORM reorg_guard.add_trigger(g, g.tbl, 'capture', changes, 'ROW', 'capture'),
                 reorg_guard.add_trigger(g, g.tbl, 'flush', changes, 'STATEMENT', 'capture');
@@ -66,14 +69,17 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.header_triggers(g reorg_guard.guard) RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN '{track}' || CASE WHEN g.canonical_column IS NOT NULL THEN '{flag, unflag}'::text[] END;
+
 -- The triggers that a guard needs, and that are gone or do not fire.
 CREATE OR REPLACE FUNCTION reorg_guard.failed_triggers(g reorg_guard.guard)
 RETURNS TABLE (member regclass, name text, disabled boolean) LANGUAGE sql STABLE AS $$
     SELECT m, needed.name, t.oid IS NOT NULL
     FROM reorg_guard.members(g.tbl) m
     JOIN pg_class c ON c.oid = m AND (m = g.tbl OR c.relispartition)
-    CROSS JOIN unnest(CASE WHEN g.canonical_column IS NOT NULL THEN '{track, flag}'::text[]
-                           WHEN g.kind = 'h' THEN '{track}'
+    CROSS JOIN unnest(CASE WHEN g.kind = 'h' THEN reorg_guard.header_triggers(g)
                            WHEN m = g.tbl THEN '{capture, flush, truncate}'
                            ELSE '{capture, truncate}' END) purpose
     CROSS JOIN format('reorg_guard_%s_%s', purpose, g.id) needed (name)

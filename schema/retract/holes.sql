@@ -131,6 +131,12 @@ RETURNS void LANGUAGE sql AS $$
     FROM reorg_guard.guard g, reorg_guard.as_heights(ARRAY[height]) heights WHERE g.id = guard_id
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.note_block_lost(guard_id bigint, height bigint)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.add_holes(g, reorg_guard.as_heights(ARRAY[height]), 'lost')
+    FROM reorg_guard.guard g WHERE g.id = guard_id
+$$;
+
 -- Wrong rows were found at these heights. No reorg has listed those that are "unlisted".
 -- Rows with no hash may have been right ones, so other rows beside them prove nothing.
 CREATE OR REPLACE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[],

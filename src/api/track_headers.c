@@ -56,6 +56,7 @@ typedef struct Tracker
 	Column parent;
 	Column work;
 	Column time;
+	Column flag;
 } Tracker;
 
 static Column
@@ -77,6 +78,12 @@ is_time_type(Oid type)
 	return type == TIMESTAMPTZOID || type == TIMESTAMPOID || is_height_type(type);
 }
 
+static bool
+is_flag_type(Oid type)
+{
+	return type == BOOLOID;
+}
+
 static Tracker *
 create_tracker(const TriggerData *trigger)
 {
@@ -91,6 +98,7 @@ create_tracker(const TriggerData *trigger)
 	tracker->parent = find_column(guard, relid, guard->parent_column, is_hash_type);
 	tracker->work = find_column(guard, relid, guard->work_column, is_height_type);
 	tracker->time = find_column(guard, relid, guard->time_column, is_time_type);
+	tracker->flag = find_column(guard, relid, guard->canonical_column, is_flag_type);
 	return tracker;
 }
 
@@ -316,6 +324,28 @@ record_tracked(TrackedTable *table, Header *header)
 }
 
 static bool
+is_flagged(const Tracker *tracker, TupleTableSlot *row)
+{
+	Datum value;
+
+	return read_column(row, tracker->flag, &value) && DatumGetBool(value);
+}
+
+/*
+ * The row has left the views. Usually its replacement comes next and fills the hole, and
+ * for a named loader that is taken on trust.
+ */
+static void
+note_unflagged(const Guard *guard, const Header *header)
+{
+	Header *canonical = canonical_at(guard->chain, header->height);
+
+	if (guard->loader_id == NO_LOADER && canonical != NULL &&
+		keys_equal(canonical->hash.key, header->hash.key))
+		note_block_lost(guard, header->height);
+}
+
+static bool
 lineage_is_replicated_too(void)
 {
 	XLogRecPtr unused;
@@ -333,6 +363,7 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	Tracker *tracker = fcinfo->flinfo->fn_extra;
 	bool is_update;
+	bool is_unflagged;
 	HeapTuple row;
 	Header *header;
 	Chain *chain;
@@ -354,14 +385,20 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 		MemoryContextSwitchTo(caller);
 	}
 
-	header = header_from_new_row(tracker,
-								 is_update ? trigger->tg_newslot : trigger->tg_trigslot);
+	is_unflagged = is_update && !is_flagged(tracker, trigger->tg_newslot);
+	header = header_from_new_row(
+		tracker, is_update && !is_unflagged ? trigger->tg_newslot : trigger->tg_trigslot);
 	chain = chain_lock(tracker->chain_name);
+	tracker->tracked.guard->chain = chain;
+	if (is_unflagged)
+	{
+		note_unflagged(tracker->tracked.guard, header);
+		return PointerGetDatum(row);
+	}
 
 	/* The follower will record this block, with its parent. */
 	if (header->parent.key == NULL && chain_is_followed(chain))
 		return PointerGetDatum(row);
 
-	tracker->tracked.guard->chain = chain;
 	return PointerGetDatum(record_tracked(&tracker->tracked, header) ? row : NULL);
 }

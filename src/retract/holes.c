@@ -87,3 +87,11 @@ note_kept_out(const Guard *guard, int64 height)
 	private_run("SELECT reorg_guard.note_kept_out($1, $2)",
 				SQL_ARGS(int64_arg(guard->id), int64_arg(height)), NULL, NULL);
 }
+
+/* The canonical block's row has left a table of blocks, with no reorg. */
+void
+note_block_lost(const Guard *guard, int64 height)
+{
+	private_run("SELECT reorg_guard.note_block_lost($1, $2)",
+				SQL_ARGS(int64_arg(guard->id), int64_arg(height)), NULL, NULL);
+}
