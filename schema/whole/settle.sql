@@ -51,7 +51,7 @@ BEGIN
         ORDER BY reached LIMIT 1), bound);
     FOR g IN SELECT * FROM reorg_guard.guard WHERE id IN (
         SELECT coalesce((SELECT id FROM reorg_guard.guard WHERE id = k.pace_id AND active),
-                        (reorg_guard.root_of(o)).id)
+                        o.id)
         FROM reorg_guard.cut_guards(k.id) o WHERE o.loader_id IS NULL) ORDER BY id
     LOOP
         bound := reorg_guard.lower_bound(bound, coalesce(reorg_guard.highest_right_row(

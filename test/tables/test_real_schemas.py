@@ -58,6 +58,64 @@ def test_uncles_are_no_headers(db):
     assert (db.histogram(), db.value("SELECT count(*) FROM blocks")) == ({1: 1}, 9)
 
 
+def flagged_family(db):
+    db(f"""{UNCLES}; SELECT reorg_add_chain('c', lag => 1);
+           CREATE TABLE tx (hash text UNIQUE, block text NOT NULL REFERENCES blocks);
+           CREATE INDEX ON tx (block);
+           SELECT reorg_track_headers('blocks', 'c', canonical_column => 'consensus');
+           SELECT reorg_guard_table('tx', 'c', via => 'blocks');
+           SELECT reorg_add_cut('c', 'paid', '{{blocks, tx}}');
+           INSERT INTO blocks SELECT 'a' || h, h, 'a' || h - 1, true FROM generate_series(1, 7) h;
+           INSERT INTO tx SELECT 't' || number, hash FROM blocks""")
+
+
+def cut_height(db):
+    return db.value("SELECT height FROM reorg_settle()")
+
+
+def test_a_canonical_block_whose_flag_is_cleared_is_missing(db):
+    flagged_family(db)
+    assert cut_height(db) == 6
+    db("UPDATE blocks SET consensus = false WHERE number = 4")
+    assert (db.value("SELECT height FROM reorg_cuts"), db.status().state) == (3, "missing")
+    assert db("SELECT tbl::text, from_height, to_height FROM reorg_missing()") == [
+        ("blocks", 4, 4), ("tx", 4, 4)]
+
+    db("UPDATE blocks SET consensus = true WHERE number = 4")
+    assert (cut_height(db), problems(db)) == (6, {})
+
+
+def test_a_key_that_the_children_of_an_uncle_would_keep_is_warned_of(db):
+    flagged_family(db)
+    follow_findings(db, "tx")
+    db("""UPDATE blocks SET consensus = false WHERE number = 7;
+          INSERT INTO blocks VALUES ('b7', 7, 'a6', true), ('b8', 8, 'b7', true);
+          INSERT INTO tx VALUES ('t7', 'b7'), ('t8', 'b8') ON CONFLICT DO NOTHING""")
+    assert (cut_height(db), problems(db)) == (7, {})
+    assert db.column("SELECT block FROM tx_paid WHERE hash = 't7'") == ["b7"]
+
+
+def test_a_cut_waits_for_children_that_are_written_after_their_blocks(db):
+    flagged_family(db)
+    db("INSERT INTO blocks SELECT 'a' || h, h, 'a' || h - 1, true FROM generate_series(8, 12) h")
+    assert cut_height(db) == 6
+    db("INSERT INTO tx SELECT 't' || number, hash FROM blocks WHERE number > 7")
+    assert cut_height(db) == 11
+
+
+def test_the_chain_column_of_a_flagged_table_can_change_type(db):
+    db("""CREATE TABLE blocks (net int, hash text, number int, parent_hash text, consensus boolean);
+          SELECT reorg_add_chain('c');
+          SELECT reorg_track_headers('blocks', 'c', chain_column => 'net', chain_value => '1',
+                                     canonical_column => 'consensus');
+          ALTER TABLE blocks ALTER net TYPE bigint;
+          INSERT INTO blocks VALUES (1, 'a1', 1, 'a0', true), (1, 'a2', 2, 'a1', false),
+                                    (2, 'x9', 9, 'x8', true)""")
+    assert db.status().tip_height == 1
+    db("UPDATE blocks SET consensus = true")
+    assert (db.status().tip_height, problems(db)) == (2, {})
+
+
 def test_a_tracked_table_with_uncles_is_told_to_name_its_flag(db):
     db(f"{UNCLES}; SELECT reorg_add_chain('c'); SELECT reorg_track_headers('blocks', 'c')")
     follow_findings(db, "blocks")
@@ -120,6 +178,67 @@ def test_the_findings_of_a_parent_lead_to_its_whole_family(db):
     assert db.value("SELECT count(*) FROM reorg_tables") == 3
 
 
+def guard_transactions(db):
+    """Ten blocks, with one transaction each, whose id is its height."""
+    db(f"""{SERIAL_IDS}; SELECT reorg_add_chain('c', lag => 0); DROP TABLE tx_out;
+           CREATE INDEX ON tx (block_id);
+           SELECT reorg_track_headers('block', 'c', 'block_no', 'hash');
+           SELECT reorg_guard_table('tx', 'c', via => 'block');
+           INSERT INTO block (hash, block_no) SELECT 'a' || h, h FROM generate_series(1, 10) h;
+           INSERT INTO tx (block_id) SELECT id FROM block ORDER BY id""")
+
+
+def replace_the_tip(db):
+    db("INSERT INTO block (hash, block_no) VALUES ('b10', 10)")
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_storage_slot_is_no_height(db, guarded):
+    guard_transactions(db)
+    db("CREATE TABLE storage (tx_id bigint NOT NULL REFERENCES tx, slot numeric);"
+       "INSERT INTO storage VALUES (1, 500), (10, 0)")
+    if guarded:
+        db("SELECT reorg_guard_table('storage', 'c')")
+    for table in "tx", "storage":
+        follow_findings(db, table)
+    replace_the_tip(db)
+    assert db.column("SELECT slot FROM storage") == [500]
+
+
+@pytest.mark.parametrize("spent", ["tx", "output"])
+def test_the_advice_does_not_guess_between_two_parents(db, spent):
+    guard_transactions(db)
+    db(f"""CREATE TABLE output (id bigint PRIMARY KEY, tx_id bigint NOT NULL REFERENCES tx);
+           INSERT INTO output VALUES (1, 1);
+           SELECT reorg_guard_table('output', 'c', via => 'tx');
+           CREATE TABLE input (spent bigint NOT NULL REFERENCES {spent},
+                               tx_id bigint NOT NULL REFERENCES tx);
+           INSERT INTO input VALUES (1, 10)""")
+    hint = hint_of(db, "SELECT reorg_guard_table('input', 'c')")
+    db(hint)
+    assert db("SELECT 1 FROM reorg_tables WHERE tbl = 'input'::regclass") == []
+
+    _, spending = (line.removeprefix("--") for line in hint.splitlines() if "SELECT" in line)
+    db(spending)
+    replace_the_tip(db)
+    assert db("SELECT * FROM reorg_retracted(NULL::input)") == [(1, 10)]
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_an_account_that_refers_to_its_last_transaction_is_led_to_a_state_table(db, guarded):
+    guard_transactions(db)
+    db("CREATE TABLE account (address text PRIMARY KEY, last_tx bigint NOT NULL REFERENCES tx);"
+       "INSERT INTO account VALUES ('ann', 1)")
+    if guarded:
+        db("SELECT reorg_guard_table('account', 'c', via => 'tx')")
+    db(db.value("SELECT fix FROM reorg_check_table('account', 'c') WHERE problem ~ 'state table'"))
+
+    db("INSERT INTO block (hash, block_no) VALUES ('a11', 11); INSERT INTO tx VALUES (11, '', 11);"
+       "SELECT reorg_advance('c', 'account', 11, 11, 'a11'); UPDATE account SET last_tx = 11")
+    db("INSERT INTO block (hash, block_no) VALUES ('b11', 11)")
+    assert db("TABLE account") == [("ann", 1)]
+
+
 def lineage_of(db, tip):
     db(f"""SELECT reorg_add_chain('c');
            SELECT count(*) FROM generate_series(1, {tip}) h, reorg_record_block('c', h,
@@ -170,6 +289,16 @@ def test_a_table_that_goes_wrong_later_keeps_its_rows_until_an_admin_overrules(d
     db(problems(db)["hashes_unknown"].fix)
     db("CALL reorg_maintain()")
     assert (heights(db), list(problems(db))) == (upto(200), ["rows_missing"])
+
+
+@pytest.mark.parametrize("spacing, kept", [(40, True), (1, False)])
+def test_a_few_strange_rows_are_doubted_unless_one_fork_explains_them(db, spacing, kept):
+    lineage_of(db, 700)
+    db(f"""CREATE TABLE t (height int, block_hash text); CREATE INDEX ON t (height);
+           INSERT INTO t SELECT n * {spacing}, 'f' || n FROM generate_series(1, 5) n;
+           SELECT reorg_guard_table('t', 'c')""")
+    db("CALL reorg_maintain()")
+    assert (len(heights(db)), "hashes_unknown" in problems(db)) == (5 * kept, kept)
 
 
 def test_a_deep_reorg_whose_headers_are_known_is_not_doubted(db):
