@@ -33,6 +33,24 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
     ORDER BY h.height LIMIT 1
 $$;
 
+-- The highest right row that can be found cheaply. A via table is searched block by block, so
+-- only at the two ends of its root's rows: it keeps up with them, or is catching up.
+CREATE OR REPLACE FUNCTION reorg_guard.highest_written(g reorg_guard.guard, from_height bigint,
+    to_height bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    reach constant int := reorg_guard.sweep_depth();
+    root record;
+BEGIN
+    IF g.via_id IS NULL THEN
+        RETURN reorg_guard.highest_right_row(g, from_height, to_height);
+    END IF;
+    root := reorg_guard.height_bounds((reorg_guard.root_of(g)).id, NULL, from_height, to_height);
+    RETURN CASE WHEN root.low IS NOT NULL THEN coalesce(
+        reorg_guard.highest_right_row(g, greatest(root.low, root.high - reach), root.high),
+        reorg_guard.highest_right_row(g, root.low, least(root.low + reach, root.high - reach))) END;
+END $$;
+
 -- How far its loaders have come. With no name, one is taken to have passed every height below
 -- its highest right row, and at least those up to "vouched".
 CREATE OR REPLACE FUNCTION reorg_guard.loader_bound(k reorg_guard.cut, vouched bigint)
@@ -54,7 +72,7 @@ BEGIN
                         o.id)
         FROM reorg_guard.cut_guards(k.id) o WHERE o.loader_id IS NULL) ORDER BY id
     LOOP
-        bound := reorg_guard.lower_bound(bound, coalesce(reorg_guard.highest_right_row(
+        bound := reorg_guard.lower_bound(bound, coalesce(reorg_guard.highest_written(
             g, vouched + 2, reorg_guard.tip_height(k.chain_id)) - 1, vouched),
             format('the pace of %s', g.tbl));
     END LOOP;

@@ -102,6 +102,10 @@ def test_a_cut_waits_for_children_that_are_written_after_their_blocks(db):
     db("INSERT INTO tx SELECT 't' || number, hash FROM blocks WHERE number > 7")
     assert cut_height(db) == 11
 
+    db("INSERT INTO blocks SELECT 'a' || h, h, 'a' || h - 1, true FROM generate_series(13, 900) h;"
+       "INSERT INTO tx SELECT 't' || number, hash FROM blocks WHERE number BETWEEN 13 AND 400")
+    assert [cut_height(db) for _ in range(3)][-1] == 399
+
 
 def test_the_chain_column_of_a_flagged_table_can_change_type(db):
     db("""CREATE TABLE blocks (net int, hash text, number int, parent_hash text, consensus boolean);
