@@ -165,17 +165,21 @@ loader_lock(const Chain *chain, const char *name)
 	return loader;
 }
 
-/* Of the loaders that read their hashes from lineage. MAX_HEIGHT if there is none. */
+/* By any loader. MAX_HEIGHT if there is none. */
 int64
-lowest_position(const Chain *chain)
+lowest_header_needed(const Chain *chain)
 {
 	List *loaders = read_loaders(chain, NULL);
 	int64 lowest = MAX_HEIGHT;
 	ListCell *cell;
 
 	foreach (cell, loaders)
-		if (!((Loader *) lfirst(cell))->loads_events)
-			lowest = Min(lowest, ((Loader *) lfirst(cell))->position);
+	{
+		const Loader *loader = lfirst(cell);
+		int64 floor = loader->loads_events ? tip_height(chain) - NEAR_THE_TIP + 1 : 0;
+
+		lowest = Min(lowest, Max(loader->position, floor));
+	}
 	return lowest;
 }
 

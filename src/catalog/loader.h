@@ -8,13 +8,20 @@
 #include "base/query.h"
 #include "catalog/header.h"
 
+/*
+ * A node that lags answers a range with silence. So this near the tip, events are asked for
+ * by the hashes of recorded headers. Lower down, their loader records the few that it
+ * needs.
+ */
+#define NEAR_THE_TIP 128
+
 typedef struct Loader
 {
 	const Chain *chain;
 	ItemPointerData tid;
 	int64 id;
 	char *name;
-	bool loads_events; /* it records the few old headers that it needs */
+	bool loads_events;
 	int64 first_height;
 	int64 position;	  /* the next height to load */
 	int64 target;	  /* where a rewind will leave it */
@@ -34,7 +41,7 @@ extern Loader *loader_lock(const Chain *chain, const char *name);
 extern List *loaders_lock_all(const Chain *chain);
 extern List *loader_list(const Chain *chain);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
-extern int64 lowest_position(const Chain *chain);
+extern int64 lowest_header_needed(const Chain *chain);
 extern Batch *batch_reaching(const Loader *loader, int64 height);
 extern bool batches_above_target(const Loader *loader, Int64List *ids);
 extern int64 batch_insert(const Loader *loader, Batch batch, const bytea *to_key,

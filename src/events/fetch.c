@@ -8,11 +8,10 @@
 #include "storage/latch.h"
 #include "utils/timestamp.h"
 
+#include "events/answers.h"
 #include "events/factory.h"
 #include "events/fetch.h"
 
-/* A node that lags answers a range with silence, so this near its head we ask by hash. */
-#define NEAR_THE_TIP 128
 #define MOST_BLOCKS_BY_HASH 32
 
 /* Of all a chain's lanes, under way or waiting. Each lane may always have one. */
@@ -64,8 +63,7 @@ leave_rest(Lane *lane, int place, int64 was_to)
 		next->from = piece->to + 1;
 }
 
-/* The linked headers from the piece's start. Where there is a gap, it is a range up to its
- * end. */
+/* The linked headers from the piece's start. It is not by hash if it begins in a gap. */
 static void
 plan_by_hash(Piece *piece, const Chain *chain)
 {
@@ -79,7 +77,7 @@ plan_by_hash(Piece *piece, const Chain *chain)
 		if (header->height > linked_to + 1 &&
 			(header->parent_height == NO_HEIGHT || header->parent_height > linked_to))
 		{
-			piece->to = Min(piece->to, piece->by_hash ? linked_to : header->height - 1);
+			piece->to = Min(piece->to, linked_to);
 			break;
 		}
 		piece->by_hash = true;
@@ -90,7 +88,8 @@ plan_by_hash(Piece *piece, const Chain *chain)
 	scan_end(&scan);
 }
 
-static void
+/* False if it must wait for the follower to record its headers. */
+static bool
 plan_piece(Lane *lane, int place, const Chain *chain)
 {
 	Piece *piece = list_nth(lane->pieces, place);
@@ -106,7 +105,14 @@ plan_piece(Lane *lane, int place, const Chain *chain)
 	{
 		piece->to = Min(piece->to, piece->from + MOST_BLOCKS_BY_HASH - 1);
 		plan_by_hash(piece, chain);
+		if (!piece->by_hash)
+		{
+			piece->to = was_to;
+			MemoryContextSwitchTo(caller);
+			return false;
+		}
 	}
+	piece->anchor = piece->by_hash ? NULL : canonical_at_or_above(chain, piece->to);
 
 	/* The very header that was asked for, or one that was canonical before the asking. */
 	piece->end =
@@ -117,6 +123,14 @@ plan_piece(Lane *lane, int place, const Chain *chain)
 	piece->is_planned = true;
 	MemoryContextSwitchTo(caller);
 	leave_rest(lane, place, was_to);
+	return true;
+}
+
+/* The lowest head that a node may have, to be asked for it. */
+static int64
+height_needed(const Piece *piece)
+{
+	return piece->anchor ? piece->anchor->height : piece->to;
 }
 
 static void
@@ -175,6 +189,7 @@ fail_piece(Lane *lane, Piece *piece, const char *why, bool was_answered)
 	Source *source = piece->source;
 	bool is_first = piece == linitial(lane->pieces);
 	bool is_about_size = was_answered || !piece->client->over_rate;
+	int64 needed = height_needed(piece);
 	Source *other;
 
 	if (piece_blocks(piece) == 0)
@@ -191,7 +206,10 @@ fail_piece(Lane *lane, Piece *piece, const char *why, bool was_answered)
 	 * height. */
 	if (!was_answered && piece_blocks(piece) > 1)
 		piece->client->limit = piece->client->limit_before;
-	if (is_about_size)
+
+	/* One refusal of a size that has been served may be chance, so that takes a second. */
+	piece->is_retried = !piece->is_retried && piece_blocks(piece) <= lane->span.served;
+	if (is_about_size && !piece->is_retried)
 		span_refused(&lane->span, piece_blocks(piece));
 	piece_reset(piece);
 	if (is_first)
@@ -200,7 +218,7 @@ fail_piece(Lane *lane, Piece *piece, const char *why, bool was_answered)
 		return;
 
 	piece->refused_by |= source ? 1U << source->place : 0;
-	other = source_with_height(sources, lane->source_place, piece->from, piece->refused_by);
+	other = source_with_height(sources, lane->source_place, needed, piece->refused_by);
 	if (other != NULL && source != NULL)
 		depart(lane, other->place, lane->other_way);
 	else if (is_first)
@@ -269,16 +287,17 @@ count_started(const Loading *loading)
 	return count;
 }
 
+/* Only the wait of the first piece shows. "lack" goes before its first block's number. */
 static void
-wait_for_source(Lane *lane, Piece *piece)
+wait_for(Lane *lane, Piece *piece, const char *lack)
 {
+	if (piece != linitial(lane->pieces))
+		return;
 	piece->refused_by = 0;
 	if (lane->waiting_since == 0)
 		lane->waiting_since = GetCurrentTimestamp();
 	if (has_passed(lane->waiting_since, QUIET_WAIT_MS))
-		lane_set_error(lane,
-					   psprintf("no endpoint that is on the recorded chain has block %lld",
-								(long long) piece->from),
+		lane_set_error(lane, psprintf("%s block %lld", lack, (long long) piece->from),
 					   lane->loading->settings->patience_ms);
 }
 
@@ -295,15 +314,17 @@ start_round(Lane *lane, int place, const Chain *chain)
 		(piece->refused_by != 0 || lane->rest.failures > 0 ||
 		 count_started(lane->loading) >= MOST_PIECES))
 		return false;
-	if (!piece->is_planned)
-		plan_piece(lane, place, chain);
+	if (!piece->is_planned && !plan_piece(lane, place, chain))
+	{
+		wait_for(lane, piece, "the worker has yet to record the header of");
+		return false;
+	}
 
-	fetch.source = source_with_height(lane->loading->sources, lane->source_place, piece->to,
-									  piece->refused_by);
+	fetch.source = source_with_height(lane->loading->sources, lane->source_place,
+									  height_needed(piece), piece->refused_by);
 	if (fetch.source == NULL)
 	{
-		if (place == 0)
-			wait_for_source(lane, piece);
+		wait_for(lane, piece, "no endpoint that is on the recorded chain has");
 		return false;
 	}
 	if (place == 0)
@@ -350,6 +371,7 @@ ask_for_end_if_due(Lane *lane, const Chain *chain)
 	caller = MemoryContextSwitchTo(piece->context);
 	piece->is_planned = true;
 	piece->end = canonical_at(chain, piece->to);
+	piece->anchor = canonical_at_or_above(chain, piece->to);
 	MemoryContextSwitchTo(caller);
 }
 

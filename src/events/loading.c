@@ -124,19 +124,28 @@ place_tables(const Lane *lane, const Chain *chain, List *loaders)
 	return is_needed;
 }
 
+static bool
+is_still_canonical(const Chain *chain, const Header *header)
+{
+	Header *recorded = header_by_key(chain, header->hash.key);
+
+	return recorded != NULL && recorded->status == STATUS_CANONICAL;
+}
+
 /* In a transaction of its own, so that the chain's lock is not held while rows are written.
  */
 static bool
-record_end(Header *end)
+record_end(const Piece *piece)
 {
 	Chain *chain = begin_with_chain(loading->chain_id);
 	bool is_recorded = false;
 
-	if (chain != NULL && (chain = chain_lock_by_id(chain->id)) != NULL)
+	if (chain != NULL && (chain = chain_lock_by_id(chain->id)) != NULL &&
+		is_still_canonical(chain, piece->anchor))
 	{
 		query_run("SET LOCAL synchronous_commit = off", NO_SQL_ARGS, QUERY_WRITE, NULL,
 				  NULL);
-		is_recorded = record_sparse_checkpoint(chain, header_copy(end));
+		is_recorded = record_sparse_checkpoint(chain, header_copy(piece->end));
 	}
 	transaction_commit();
 	return is_recorded;
@@ -173,7 +182,7 @@ write_first_piece(Lane *lane)
 	is_writing = true;
 	if (piece->end == NULL)
 		lane_pass_first_piece(lane);
-	else if (piece->end->status != STATUS_CANONICAL && !record_end(piece->end))
+	else if (piece->end->status != STATUS_CANONICAL && !record_end(piece))
 		fail_piece(lane, piece, "the node's block there conflicts with the recorded chain",
 				   true);
 	else if (write_batch(lane, piece))

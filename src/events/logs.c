@@ -62,6 +62,17 @@ log_block_hash(const Log *log)
 						   "hash");
 }
 
+/* As much of its block's header as a log tells. */
+Header *
+log_header(const Log *log)
+{
+	Header *header = header_make(log->height, log_block_hash(log), (BlockHash){NULL, NULL});
+
+	header->has_time = log->has_time;
+	header->time = log->time;
+	return header;
+}
+
 bool
 log_is_of_its_contracts(const Log *log)
 {

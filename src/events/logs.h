@@ -8,6 +8,7 @@
 #include "datatype/timestamp.h"
 
 #include "base/values.h"
+#include "catalog/header.h"
 #include "events/feed.h"
 #include "node/json.h"
 
@@ -32,6 +33,7 @@ typedef struct Log
 
 extern Log *log_from_json(const Json *json, Feed *feed);
 extern BlockHash log_block_hash(const Log *log);
+extern Header *log_header(const Log *log);
 extern bool log_is_of_its_contracts(const Log *log);
 extern List *logs_in_order(List *logs, int64 highest);
 

@@ -2,9 +2,10 @@
  * piece.c
  *	  One range of blocks, and the rounds of calls that make it ready to write.
  *
- * First come the logs, then those of children that the first round has revealed, and
- * then the times of blocks whose logs have none. A piece of no blocks only fetches the
- * header below it, so that a long stretch with no logs can be committed.
+ * First come the logs, then those of children that the first round has revealed, then
+ * the receipts of blocks whose logs may have been cut short, and last the times of blocks
+ * whose logs have none. A piece of no blocks only fetches the header below it, so that a
+ * long stretch with no logs can be committed.
  */
 #include "postgres.h"
 
@@ -26,19 +27,8 @@
 /* Headers come with the hashes of their transactions. */
 #define HEADERS_IN_A_ROUND 50
 
-/* A node that cuts its answer short, and does not say so, does it at a round number. */
-#define ROUND_NUMBER 1000
-
 #define NOT_ASKED (-1)
 #define ALL_ASKED INT_MAX
-
-/* What one call was for. */
-typedef struct Purpose
-{
-	Feed *feed;			 /* NULL unless it asks for logs */
-	const Header *block; /* if it asks for them by hash */
-	int first_log;		 /* if it asks for a block's time */
-} Purpose;
 
 Piece *
 piece_create(MemoryContext parent, int64 from, int64 to)
@@ -70,8 +60,8 @@ piece_reset(Piece *piece)
 {
 	piece_end_round(piece);
 	MemoryContextReset(piece->context);
-	*piece =
-		(Piece){piece->context, piece->from, piece->to, .refused_by = piece->refused_by};
+	*piece = (Piece){piece->context, piece->from, piece->to, piece->refused_by,
+					 piece->is_retried};
 }
 
 void
@@ -95,7 +85,32 @@ add_call(Piece *piece, List *calls, const char *method, const char *params, Purp
 
 	*kept = purpose;
 	piece->purposes = lappend(piece->purposes, kept);
-	return (purpose.feed ? rpc_add_for_arrays : rpc_add)(calls, method, params);
+	calls = rpc_add(calls, method, params);
+	((RpcCall *) llast(calls))->reads_arrays =
+		purpose.question == ASKS_LOGS || purpose.question == ASKS_RECEIPTS;
+	((RpcCall *) llast(calls))->optional =
+		purpose.question == ASKS_HEIGHT || purpose.question == ASKS_RECEIPTS;
+	return calls;
+}
+
+static List *
+ask_header_at(Piece *piece, List *calls, int64 height, Question question)
+{
+	return add_call(piece, calls, "eth_getBlockByNumber",
+					psprintf("[\"0x%llx\",false]", (unsigned long long) height),
+					(Purpose){question});
+}
+
+/*
+ * A node that lags may answer with silence, and one that has seen a reorg answers heights
+ * with blocks that lineage knows nothing of. So hear in the same batch where it stands.
+ */
+static List *
+ask_where_it_stands(Piece *piece, List *calls)
+{
+	if (piece->by_hash)
+		return add_call(piece, calls, "eth_blockNumber", "[]", (Purpose){ASKS_HEIGHT});
+	return ask_header_at(piece, calls, piece->anchor->height, ASKS_ANCHOR);
 }
 
 static List *
@@ -108,7 +123,7 @@ ask_logs(Piece *piece, List *calls, Feed *feed, const char *filter)
 						psprintf("[{\"fromBlock\":\"0x%llx\",\"toBlock\":\"0x%llx\",%s}]",
 								 (unsigned long long) Max(piece->from, feed->start_height),
 								 (unsigned long long) piece->to, filter),
-						(Purpose){feed});
+						(Purpose){ASKS_LOGS, feed});
 	foreach (cell, piece->blocks)
 	{
 		const Header *block = lfirst(cell);
@@ -117,7 +132,7 @@ ask_logs(Piece *piece, List *calls, Feed *feed, const char *filter)
 			calls = add_call(piece, calls, "eth_getLogs",
 							 psprintf("[{\"blockHash\":\"0x%s\",%s}]",
 									  hex_digits_of_hash(block->hash.text), filter),
-							 (Purpose){feed, block});
+							 (Purpose){ASKS_LOGS, feed, block});
 	}
 	return calls;
 }
@@ -163,9 +178,7 @@ ask_lacking_logs(Piece *piece, List *feeds, bool other_way)
 		foreach (inner, filters)
 			calls = ask_logs(piece, calls, feed, lfirst(inner));
 	}
-
-	/* A node that lags may answer with silence, so hear in the same batch how far it is. */
-	return calls == NIL ? NIL : rpc_add_optional(calls, "eth_blockNumber", "[]");
+	return calls == NIL ? NIL : ask_where_it_stands(piece, calls);
 }
 
 /* Compare each block's logs with lineage, and take its time from there. */
@@ -217,9 +230,23 @@ ask_lacking_times(Piece *piece)
 		asked = log->height;
 		calls = add_call(piece, calls, "eth_getBlockByHash",
 						 psprintf("[\"%s\",false]", log_block_hash(log).text),
-						 (Purpose){.first_log = i});
+						 (Purpose){ASKS_TIME, .first_log = i});
 	}
 	return calls;
+}
+
+/* Once it has all its logs. Receipts are large, so a round takes those of one block. */
+static List *
+ask_about_blocks(Piece *piece, List *feeds)
+{
+	const Header *block;
+
+	if (piece->doubted == NIL)
+		return ask_lacking_times(piece);
+	block = llast(piece->doubted);
+	return add_call(piece, NIL, "eth_getBlockReceipts",
+					psprintf("[\"%s\"]", block->hash.text),
+					(Purpose){ASKS_RECEIPTS, .block = block, .feeds = feeds});
 }
 
 /* A batch must end at a block whose hash is known: a recorded one, or the last with a log.
@@ -232,12 +259,7 @@ choose_end(Piece *piece)
 	if (piece->end != NULL && piece->end->height > piece->to)
 		piece->end = NULL;
 	if (last != NULL && (piece->end == NULL || piece->end->height < last->height))
-	{
-		piece->end =
-			header_make(last->height, log_block_hash(last), (BlockHash){NULL, NULL});
-		piece->end->has_time = last->has_time;
-		piece->end->time = last->time;
-	}
+		piece->end = log_header(last);
 }
 
 static List *
@@ -247,12 +269,10 @@ next_calls(Piece *piece, const Chain *chain, const Fetch *fetch, const char **fa
 
 	if (piece_blocks(piece) == 0)
 		return piece->end ? NIL
-						  : add_call(piece, NIL, "eth_getBlockByNumber",
-									 psprintf("[\"0x%llx\",false]",
-											  (unsigned long long) piece->to),
-									 (Purpose){0});
+						  : ask_where_it_stands(
+								piece, ask_header_at(piece, NIL, piece->to, ASKS_END));
 	if (piece->has_all_logs)
-		return ask_lacking_times(piece);
+		return ask_about_blocks(piece, fetch->feeds);
 
 	/* Children must be taken in the chain's order, so only the first piece does that. */
 	if (fetch->has_inner_factory && fetch->is_first)
@@ -266,7 +286,7 @@ next_calls(Piece *piece, const Chain *chain, const Fetch *fetch, const char **fa
 	piece->has_all_logs = true;
 	MemoryContextSwitchTo(piece->round_context);
 	*failure = check_blocks(piece, chain);
-	return *failure ? NIL : ask_lacking_times(piece);
+	return *failure ? NIL : ask_about_blocks(piece, fetch->feeds);
 }
 
 /* Send the next round, if one is needed and can be. Returns what is wrong, or NULL. */
@@ -300,120 +320,4 @@ piece_go_on(Piece *piece, const Chain *chain, const Fetch *fetch)
 	}
 	MemoryContextSwitchTo(caller);
 	return failure;
-}
-
-/* Nethermind marks a result that it has cut short. */
-static bool
-is_marked_incomplete(const RpcCall *call)
-{
-	char *status = json_string(json_field(call->answer, "_streamStatus"));
-
-	return status != NULL && strcmp(status, "complete") != 0;
-}
-
-static bool
-was_asked_for(const Piece *piece, const Purpose *purpose, const Log *log)
-{
-	if (purpose->block != NULL)
-		return log->height == purpose->block->height && !log->is_removed;
-	return log->height >= piece->from && log->height <= piece->to;
-}
-
-/* "complete_to" is lowered if the answer may lack the logs above some height. */
-static const char *
-take_logs(Piece *piece, const RpcCall *call, const Purpose *purpose, int64 *complete_to)
-{
-	Feed *feed = purpose->feed;
-	int64 highest = NO_HEIGHT;
-	int count = 0;
-
-	if (!json_is(call->result, JSON_TOKEN_ARRAY_START))
-		return rpc_call_failure(call);
-	if (is_marked_incomplete(call))
-		return "the node cut its answer short";
-
-	for (const Json *json = call->result->first; json != NULL; json = json->next, count++)
-	{
-		Log *log = log_from_json(json, feed);
-
-		if (log == NULL)
-			return "eth_getLogs returned a malformed log";
-		if (!was_asked_for(piece, purpose, log))
-			return "the node gave a log of a block that was not asked for, or that it has "
-				   "left";
-		highest = Max(highest, log->height);
-
-		if (!log->is_removed && log->height >= feed->start_height &&
-			filter_matches_topics(&feed->filter, log->topics, log->topic_count) &&
-			(feed->inner_factory != NULL || log_is_of_its_contracts(log)))
-			piece->logs = lappend(piece->logs, log);
-		else
-			pfree(log);
-	}
-	if (purpose->block == NULL && count > 0 && count % ROUND_NUMBER == 0)
-		*complete_to = Min(*complete_to, Max(highest - 1, piece->from));
-	return NULL;
-}
-
-static const char *
-take_header(Piece *piece, const RpcCall *call, const Purpose *purpose)
-{
-	const Json *block = call->result;
-	Header *header =
-		hex_header(&(Inquiry){0}, json_field(block, "number"), json_field(block, "hash"),
-				   NULL, json_field(block, "timestamp"));
-	const Log *first = piece->logs ? list_nth(piece->logs, purpose->first_log) : NULL;
-
-	if (header == NULL || header->height != (first ? first->height : piece->to))
-		return rpc_call_failure(call);
-	if (first == NULL)
-		piece->end = header;
-
-	for (int i = purpose->first_log; i < list_length(piece->logs); i++)
-	{
-		Log *log = list_nth(piece->logs, i);
-
-		if (log->height != header->height)
-			break;
-		log->time = header->time;
-		log->has_time = header->has_time;
-		log->needs_time = false;
-	}
-	return NULL;
-}
-
-/*
- * Read a round's answers. Returns what is wrong with them, or NULL. The piece may end lower
- * afterwards, and the rest must then be asked for again.
- */
-const char *
-piece_take_answers(Piece *piece)
-{
-	MemoryContext caller = MemoryContextSwitchTo(piece->context);
-	List *calls = piece->client->calls;
-	const char *failure = NULL;
-	int64 complete_to = piece->to;
-
-	for (int i = 0; i < list_length(piece->purposes) && failure == NULL; i++)
-	{
-		const Purpose *purpose = list_nth(piece->purposes, i);
-
-		failure = purpose->feed
-					  ? take_logs(piece, list_nth(calls, i), purpose, &complete_to)
-					  : take_header(piece, list_nth(calls, i), purpose);
-	}
-	if (failure == NULL && list_length(calls) > list_length(piece->purposes))
-	{
-		int64 reached = json_count(((RpcCall *) llast(calls))->result);
-
-		if (reached >= 0 && reached < piece->to)
-			failure = "the node that answered has not reached that block";
-		piece->bytes += piece->client->bytes;
-	}
-	MemoryContextSwitchTo(caller);
-
-	if (failure == NULL)
-		piece->to = complete_to;
-	piece_end_round(piece);
-	return failure ? pstrdup(failure) : NULL;
 }

@@ -9,12 +9,33 @@
 #include "events/logs.h"
 #include "events/source.h"
 
+typedef enum Question
+{
+	ASKS_LOGS,
+	ASKS_HEIGHT,
+	ASKS_ANCHOR,
+	ASKS_END,
+	ASKS_RECEIPTS,
+	ASKS_TIME
+} Question;
+
+/* What one call was for. */
+typedef struct Purpose
+{
+	Question question;
+	Feed *feed;			 /* whose logs */
+	const Header *block; /* if it asks for logs or receipts by hash */
+	List *feeds;		 /* whose logs to look for in receipts */
+	int first_log;		 /* of the block whose time it asks for */
+} Purpose;
+
 typedef struct Piece
 {
 	MemoryContext context;
 	int64 from;
 	int64 to;
 	uint32 refused_by; /* a bit for each source that would not serve this one block */
+	bool is_retried;   /* after a refusal that has not shrunk the range */
 
 	/* Set when it is first sent. */
 	bool is_planned;
@@ -22,8 +43,15 @@ typedef struct Piece
 	List *blocks; /* the headers to ask for by hash */
 	Header *end;  /* of its batch; NULL if no block in it has a known hash */
 
+	/*
+	 * The lowest recorded header at or above its end. A node that has this block is on the
+	 * recorded chain up to there, so what it says of lower heights may be recorded too.
+	 */
+	Header *anchor;
+
 	int *asked; /* for each feed, how many of its addresses */
 	List *logs;
+	List *doubted; /* the headers of blocks whose logs may have been cut short */
 	size_t bytes;
 	bool has_all_logs;
 	bool is_ready;
@@ -52,6 +80,5 @@ extern void piece_reset(Piece *piece);
 extern void piece_free(Piece *piece);
 extern int64 piece_blocks(const Piece *piece);
 extern const char *piece_go_on(Piece *piece, const Chain *chain, const Fetch *fetch);
-extern const char *piece_take_answers(Piece *piece);
 
 #endif

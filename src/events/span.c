@@ -3,7 +3,7 @@
  *	  How many blocks to ask for at once.
  *
  * Nodes limit ranges, results, bytes and time, and say so in some fifty ways. So no
- * refusal is read: any of them shrinks the range, and it grows again while all is well.
+ * refusal is read: any kind shrinks the range, and it grows again while all is well.
  */
 #include "postgres.h"
 
@@ -19,14 +19,32 @@
  * writing. */
 #define AIM_BYTES (2 * MEGABYTE)
 
-/* Successes before a size that was refused is tried again. */
-#define FIRST_PATIENCE 16
+/*
+ * Successes before a size that was refused is tried again. A refusal may have nothing to do
+ * with size, so it counts for more only each time that it is repeated.
+ */
+#define FIRST_PATIENCE 1
 #define MOST_PATIENCE 256
 
 Span
 span_begin(void)
 {
 	return (Span){.blocks = FIRST_BLOCKS, .patience = FIRST_PATIENCE};
+}
+
+static bool
+is_trying_again(const Span *span)
+{
+	return span->refused > 0 && span->successes >= span->patience;
+}
+
+/* Close in on a limit, and stop once little is left to gain. */
+static int64
+size_under_refusal(const Span *span, int64 served)
+{
+	if (is_trying_again(span))
+		return span->refused;
+	return span->refused - served > served / 8 ? (served + span->refused) / 2 : served;
 }
 
 void
@@ -36,19 +54,16 @@ span_served(Span *span, int64 blocks, size_t bytes)
 		Max(1, blocks * (int64) AIM_BYTES / (int64) Max(bytes, AIM_BYTES / GROWTH));
 
 	span->served = Max(span->served, blocks);
-	if (span->refused > 0 &&
-		(blocks >= span->refused || ++span->successes >= span->patience))
+	if (span->refused > 0 && blocks >= span->refused)
 	{
-		span->patience = blocks >= span->refused ? FIRST_PATIENCE
-												 : Min(2 * span->patience, MOST_PATIENCE);
 		span->refused = 0;
+		span->patience = FIRST_PATIENCE;
 	}
-
-	/* Close in on a limit, and stop once little is left to gain. */
 	if (span->refused > 0)
-		fitting =
-			Min(fitting, span->refused - blocks > blocks / 8 ? (blocks + span->refused) / 2
-															 : blocks);
+	{
+		span->successes++;
+		fitting = Min(fitting, size_under_refusal(span, blocks));
+	}
 	span->blocks = bytes > AIM_BYTES ? Min(fitting, span->blocks)
 									 : Min(Max(fitting, span->blocks), MOST_BLOCKS);
 }
@@ -62,6 +77,8 @@ span_refused(Span *span, int64 blocks)
 		span->served = 0;
 		span->patience = FIRST_PATIENCE;
 	}
+	else if (is_trying_again(span))
+		span->patience = Min(2 * span->patience, MOST_PATIENCE);
 	span->refused = span->refused > 0 ? Min(span->refused, blocks) : blocks;
 	span->successes = 0;
 	span->blocks = Min(span->blocks, span->served > 0 ? span->served : Max(blocks / 2, 1));

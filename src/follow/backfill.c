@@ -29,7 +29,7 @@ static int64
 lowest_wanted(const Step *step)
 {
 	const FollowSettings *settings = step->settings;
-	int64 wanted = lowest_position(step->chain);
+	int64 wanted = lowest_header_needed(step->chain);
 
 	return settings->backfilled || settings->start_height == NO_HEIGHT
 			   ? wanted

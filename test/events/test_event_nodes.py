@@ -11,8 +11,8 @@ import pytest
 from events.loading import (assert_equals_node, follow, load, problems, progress, rows,
                             wait_for_error, wait_until_level)
 from support.database import wait_until
-from support.mock_logs import MockLogs, transfer
-from support.mock_node import CLOSE, Reply, calls_of, error
+from support.mock_logs import TOKEN, MockLogs, address, transfer
+from support.mock_node import CLOSE, HANG, Reply, calls_of, error, is_poll
 
 
 def is_logs(call):
@@ -103,6 +103,72 @@ def test_silent_cap_at_a_round_number(db, node):
     follow(db, node)
     load(db)
     assert_equals_node(db, node)
+
+
+@pytest.mark.parametrize("height", [100, 990])
+def test_silent_cap_inside_one_block(db, node, height):
+    node.emit(height, *map(transfer, range(1001)))
+    node.item_fault = lambda call: is_logs(call) and with_result(
+        lambda logs: {"result": logs[:1000]})(node, call)
+    follow(db, node)
+    load(db)
+    assert f"block {height}" in wait_for_error(db, "receipts").last_error
+    node.heal()
+    assert_equals_node(db, node)
+
+
+@pytest.mark.parametrize("has_receipts", [False, True])
+def test_block_with_a_round_number_of_logs(db, node, has_receipts):
+    node.emit(991, *map(transfer, range(1000)), transfer(1, contract=address(7)))
+    node.item_fault = lambda call: (
+        call["method"] == "eth_getBlockReceipts" and not has_receipts and error(call, -32601))
+    follow(db, node)
+    load(db, addresses=[TOKEN])
+    assert_equals_node(db, node, keep=lambda height, log: log.address == TOKEN)
+    assert node.calls("eth_getBlockReceipts")
+
+
+def test_refusals_that_are_not_about_size_leave_the_range_growing(db):
+    turns = itertools.count(1)
+    with MockLogs(20_000_000) as node:
+        node.emit(5, transfer(5))
+        node.item_fault = lambda call: is_logs(call) and next(turns) % 3 == 0 and error(
+            call, -32005)
+        follow(db, node)
+        load(db)
+        assert_equals_node(db, node)
+        assert len(node.calls("eth_getLogs")) < 500
+
+
+def test_near_the_head_logs_are_asked_for_by_hash(db, node):
+    """Even below the first header that the follower was told to record."""
+    follow(db, node, start=False, start_height=1000)
+    load(db, start_height=990)
+    db("SELECT reorg_start_worker()")
+    assert_equals_node(db, node, keep=lambda height, log: height >= 990)
+    assert all("blockHash" in call["params"][0] for call in node.calls("eth_getLogs"))
+
+
+@pytest.mark.parametrize("depth, options", [(400, {}), (60, {"start_height": 1000})])
+def test_reorg_in_the_middle_of_a_backfill(db, node, depth, options):
+    """One honest node. The loader hears of the new branch before the follower does."""
+    pause = 1000 - depth + 25
+    node.item_fault = lambda call: heights(node, call).stop > pause and error(call, -32000)
+    follow(db, node, **options)
+    load(db)
+    db("SELECT reorg_add_cut('c', 'k', '{transfers}', lag => 0)")
+    wait_until(lambda: (progress(db).position or 0) > pause - 8)
+    node.fault = lambda body: any(map(is_poll, calls_of(body))) and HANG
+    node.hanging.wait()
+    rival = node.rival(depth, depth + 1)
+    for height in range(1005 - depth, 1000, 10):
+        node.emit(height, transfer(height), blocks=rival)
+    node.blocks, node.item_fault = rival, None
+    asked = len(node.calls("eth_getLogs"))
+    wait_until(lambda: len(node.calls("eth_getLogs")) > asked + 1)
+    node.heal()
+    assert_equals_node(db, node)
+    wait_until(lambda: db.value("SELECT height FROM reorg_cuts") == 1001)
 
 
 def test_backend_that_lags_at_the_tip(db, node):

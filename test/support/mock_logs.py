@@ -112,6 +112,10 @@ class MockLogs(MockEvm):
         return [self.as_json(block, index, log) for block in blocks
                 for index, log in enumerate(self.logs.get(block.hash, [])) if matches(log, query)]
 
+    def eth_getBlockReceipts(self, hash):
+        logs = self.eth_getLogs({"blockHash": hash})
+        return [{"logs": logs[first:first + 2]} for first in range(0, len(logs), 2)]
+
     def transfers(self, keep=lambda height, log: True):
         """What a table of transfers should hold."""
         return [(block.height, "0x" + block.hash, index, int(log.data, 16))
