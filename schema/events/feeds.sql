@@ -50,29 +50,40 @@ BEGIN
     UPDATE reorg_guard.feed SET stopped = false
     WHERE (chain_id, guard_id) = (was.chain_id, was.guard_id);
     PERFORM reorg_guard.lock_loader(reorg_guard.chain_name(was.chain_id), l.name),
-            reorg_guard.leave_stopped_behind(l.id)
+            reorg_guard.part_from_stopped(l.id)
     FROM reorg_guard.loader_of(was.guard_id) l;
 END $$;
 
--- A loader that exists is shared, unless a program of the user's has been moving it.
+-- A loader that exists is shared, unless it was added for a program of the user's.
 CREATE OR REPLACE FUNCTION reorg_guard.claim_loader(chain text, f reorg_guard.feed) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     l reorg_guard.loader;
 BEGIN
     PERFORM reorg_guard.check_name(f.loader, 'loader'), reorg_guard.drop_idle_loaders(f.chain_id);
-    PERFORM @extschema@.reorg_add_loader(chain, f.loader, coalesce(f.start_height, 0))
-    WHERE NOT EXISTS (SELECT FROM reorg_guard.loader
-                      WHERE (chain_id, name) = (f.chain_id, f.loader));
-    l.id := reorg_guard.lock_loader(chain, f.loader);
-    l := o FROM reorg_guard.loader o WHERE o.id = l.id;
-    IF NOT l.loads_events AND reorg_guard.has_loaded(l.id) THEN
+    l := o FROM reorg_guard.loader o WHERE (o.chain_id, o.name) = (f.chain_id, f.loader);
+    IF l.id IS NULL THEN
+        PERFORM @extschema@.reorg_add_loader(chain, f.loader, coalesce(f.start_height, 0));
+        UPDATE reorg_guard.loader SET loads_events = true
+        WHERE (chain_id, name) = (f.chain_id, f.loader);
+    ELSIF NOT l.loads_events THEN
         RAISE object_in_use USING
-            MESSAGE = format('loader "%s" is run by another program', f.loader),
-            HINT = 'Choose another name with loader => ''...''.';
+            MESSAGE = format('loader "%s" was added for another program', f.loader),
+            HINT = 'Choose another name with loader => ''...''. This call adds the loader itself.';
     END IF;
-    UPDATE reorg_guard.loader SET loads_events = true WHERE id = l.id;
+    PERFORM reorg_guard.lock_loader(chain, f.loader);
 END $$;
+
+-- The table's name, with its schema if a namesake in another one has that loader.
+CREATE OR REPLACE FUNCTION reorg_guard.default_loader(chain_id bigint, tbl regclass) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN EXISTS (
+        SELECT FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
+        JOIN pg_class namesake ON namesake.oid = g.tbl
+        WHERE f.chain_id = $1 AND f.loader = c.relname AND namesake.relname = c.relname)
+        THEN format('%s.%s', n.nspname, c.relname) ELSE c.relname::text END
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $2
+$$;
 
 -- Children count from where their factory does. Any other table begins at the head, if known.
 CREATE OR REPLACE FUNCTION reorg_guard.default_start(f reorg_guard.feed, factory reorg_guard.feed)
@@ -111,14 +122,13 @@ BEGIN
                                         'an event table of this chain that is not stopped');
     END IF;
 
+    was := reorg_guard.find_feed(tbl);
     SELECT event, start_height, matching, maker.guard_id, factory_column, binary_hashes, false,
            ARRAY(SELECT DISTINCT lower(a COLLATE "C") FROM unnest(addresses) a ORDER BY 1),
-           coalesce(loader, maker.loader, relname)
+           coalesce(loader, was.loader, maker.loader, reorg_guard.default_loader(f.chain_id, tbl))
     INTO f.event, f.start_height, f.matching, f.factory_id, f.factory_column, f.binary_hashes,
-         f.stopped, f.addresses, f.loader
-    FROM pg_class WHERE oid = tbl;
+         f.stopped, f.addresses, f.loader;
 
-    was := reorg_guard.find_feed(tbl);
     IF was.guard_id IS NOT NULL THEN
         PERFORM reorg_guard.resume_feed(tbl, was, f);
     ELSE
@@ -134,9 +144,9 @@ BEGIN
 
         f.start_height := NULL;
         INSERT INTO reorg_guard.feed VALUES (f.*);
-        PERFORM reorg_guard.leave_stopped_behind((reorg_guard.loader_of(f.guard_id)).id);
         PERFORM reorg_guard.start_feed(f.chain_id, f.guard_id, start_height)
         WHERE start_height IS NOT NULL;
+        PERFORM reorg_guard.part_from_stopped((reorg_guard.loader_of(f.guard_id)).id);
     END IF;
 
     PERFORM reorg_guard.wake_worker();
@@ -172,7 +182,7 @@ BEGIN
 
     UPDATE reorg_guard.feed SET stopped = true, last_error = NULL, problem_at = NULL
     WHERE (chain_id, guard_id) = (f.chain_id, f.guard_id);
-    PERFORM reorg_guard.leave_stopped_behind(loader_id), reorg_guard.wake_worker();
+    PERFORM reorg_guard.part_from_stopped(loader_id), reorg_guard.wake_worker();
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_stop_events(tbl regclass) RETURNS void

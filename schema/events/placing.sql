@@ -2,7 +2,7 @@
 -- Which loader an event table belongs to.
 --
 -- A loader's tables all stand at its position. So a table that starts lower than that, or
--- is stopped while the others go on, has a loader of its own until it can join them.
+-- is stopped while the others go on, has a loader of its own until it is level with them.
 -- The callers hold the chain's lock.
 
 CREATE OR REPLACE FUNCTION reorg_guard.loader_of(guard_id bigint)
@@ -16,27 +16,65 @@ LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM reorg_guard.batch WHERE loader_id = $1 AND NOT undone)
 $$;
 
+-- One of a loader's tables that is stopped, and so holds it where it is. NULL if none is.
+CREATE OR REPLACE FUNCTION reorg_guard.stopped_table(loader_id bigint) RETURNS regclass
+LANGUAGE sql STABLE AS $$
+    SELECT g.tbl FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
+    WHERE g.loader_id = $1 AND f.stopped ORDER BY g.id LIMIT 1
+$$;
+
+-- Whether its triggers may write other tables of the loader that it asked for, such as state
+-- tables. Those would be wrong if that loader went on, or back, without it.
+CREATE OR REPLACE FUNCTION reorg_guard.is_tied(f reorg_guard.feed) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM reorg_guard.guard g JOIN pg_trigger t ON t.tgrelid = g.tbl
+                   WHERE g.id = f.guard_id AND NOT t.tgisinternal)
+       AND EXISTS (SELECT FROM reorg_guard.loader l JOIN reorg_guard.guard g ON g.loader_id = l.id
+                   WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND g.active
+                     AND g.via_id IS NULL AND g.id NOT IN (SELECT guard_id FROM reorg_guard.feed))
+$$;
+
+-- When a leader goes back, so does its follower: a table with the loader that it asked for, and
+-- children with their factory. A reorg reaches each loader by itself, so there only triggers count.
+CREATE OR REPLACE FUNCTION reorg_guard.loader_ties(chain_id bigint, in_reorg boolean)
+RETURNS TABLE (leader_id bigint, follower_id bigint) LANGUAGE sql STABLE AS $$
+    SELECT leader.id, g.loader_id
+    FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id,
+    LATERAL (SELECT id FROM reorg_guard.loader l WHERE (l.chain_id, l.name) = (f.chain_id, f.loader)
+             UNION
+             SELECT loader_id FROM reorg_guard.guard
+             WHERE id = f.factory_id AND active AND NOT in_reorg) leader
+    WHERE f.chain_id = $1
+      AND CASE WHEN leader.id <> g.loader_id THEN NOT in_reorg OR reorg_guard.is_tied(f) END
+$$;
+
 -- The table has all its rows from the one height up to, and not including, the other.
 CREATE OR REPLACE FUNCTION reorg_guard.give_own_loader(f reorg_guard.feed, first_height bigint,
     next_height bigint)
 RETURNS void LANGUAGE sql AS $$
     WITH own AS (
         INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
-                                        loads_events)
-        VALUES (f.chain_id, format('events %s', f.guard_id), $2, $2, $3, true) RETURNING id)
+                                        stale_after, loads_events)
+        VALUES (f.chain_id, format('events %s', f.guard_id), $2, $2, $3,
+                (reorg_guard.loader_of(f.guard_id)).stale_after, true) RETURNING id)
     UPDATE reorg_guard.guard SET loader_id = (SELECT id FROM own)
     WHERE id IN (SELECT reorg_guard.with_descendants(f.guard_id))
 $$;
 
--- A table that is stopped must not stay with a loader that moves.
-CREATE OR REPLACE FUNCTION reorg_guard.leave_stopped_behind(loader_id bigint) RETURNS void
+-- So that a stopped table holds up no more than it must. Tied tables never leave their loader. The
+-- stopped ones leave if they can, and otherwise those that run do.
+CREATE OR REPLACE FUNCTION reorg_guard.part_from_stopped(loader_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    those_stopped boolean;
 BEGIN
-    PERFORM reorg_guard.give_own_loader(f, l.first_height, l.position)
-    FROM reorg_guard.feed f, reorg_guard.loader_of(f.guard_id) l
-    WHERE f.stopped AND l.id = $1 AND EXISTS (
-        SELECT FROM reorg_guard.feed o JOIN reorg_guard.guard g ON g.id = o.guard_id
-        WHERE g.loader_id = $1 AND NOT o.stopped);
+    FOREACH those_stopped IN ARRAY ARRAY[true, false] LOOP
+        PERFORM reorg_guard.give_own_loader(f, l.first_height, l.position)
+        FROM reorg_guard.feed f, reorg_guard.loader_of(f.guard_id) l
+        WHERE l.id = $1 AND f.stopped = those_stopped AND NOT reorg_guard.is_tied(f) AND EXISTS (
+            SELECT FROM reorg_guard.feed o JOIN reorg_guard.guard g ON g.id = o.guard_id
+            WHERE g.loader_id = $1 AND o.stopped <> those_stopped);
+    END LOOP;
 END $$;
 
 -- A loader that has loaded nothing can begin wherever its tables do.
@@ -73,10 +111,14 @@ BEGIN
         PERFORM reorg_guard.move_start(l.id);
     ELSIF height < l.position THEN
         PERFORM reorg_guard.give_own_loader(f, height, height);
+
+        -- A state table that can be undone to empty is empty at any lower height too.
+        UPDATE reorg_guard.guard g SET undo_height = least(undo_height, height)
+        WHERE g.loader_id = l.id AND g.active AND g.kind = 's' AND undo_height <= l.first_height;
     END IF;
 END $$;
 
--- Nothing happens unless the table has come as far as the loader that it asked for.
+-- Nothing happens unless the table is level with the loader that it asked for.
 CREATE OR REPLACE FUNCTION reorg_guard.join_loader(chain_id bigint, guard_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -91,19 +133,14 @@ BEGIN
     wanted := l FROM reorg_guard.feed f
               JOIN reorg_guard.loader_position l ON (l.chain_id, l.name) = (f.chain_id, f.loader)
               WHERE (f.chain_id, f.guard_id) = ($1, $2) AND NOT f.stopped;
-    IF (own.id <> wanted.id AND own.position >= wanted.position) IS NOT TRUE THEN
-        RETURN;
-    END IF;
-
-    PERFORM @extschema@.reorg_rewind(chain, own.name, wanted.position)
-    WHERE own.position > wanted.position;
-    IF (reorg_guard.loader_of(guard_id)).position = wanted.position THEN
+    IF own.id <> wanted.id AND own.position = wanted.position
+       AND reorg_guard.stopped_table(wanted.id) IS NULL THEN
         UPDATE reorg_guard.guard SET loader_id = wanted.id
         WHERE id IN (SELECT reorg_guard.with_descendants($2));
         UPDATE reorg_guard.loader SET start_height = least(start_height, own.start_height),
                                       first_height = least(first_height, own.first_height)
         WHERE id = wanted.id;
-        PERFORM reorg_guard.leave_stopped_behind(wanted.id), reorg_guard.drop_idle_loaders($1);
+        PERFORM reorg_guard.drop_idle_loaders($1);
     END IF;
 END $$;
 

@@ -46,7 +46,7 @@ BEGIN
     RETURN CASE WHEN reorg_guard.try_lock(tbl) THEN reorg_guard.read_as_owner(tbl, format(
         'SELECT pg_catalog.count(*)::pg_catalog.text FROM %s WHERE undecoded IS NOT NULL', tbl))
         END;
-EXCEPTION WHEN undefined_column THEN
+EXCEPTION WHEN OTHERS THEN
     RETURN NULL;
 END $$;
 

@@ -13,11 +13,18 @@ BEGIN
     RETURN QUERY
         SELECT f.tbl::text, CASE WHEN no_slot THEN 'no_worker_slot' ELSE 'events_failing' END,
                nullif(f.problem_at, '-infinity'),
-               format('%s is not being loaded: %s. Loading goes on when the cause is gone.', f.tbl,
-                      rtrim(f.last_error, '.')),
-               CASE WHEN no_slot THEN reorg_guard.more_slots_sql() END
+               format('%s is not being loaded: %s. %s', f.tbl, rtrim(f.last_error, '.'), CASE
+                   WHEN is_apart THEN format(
+                       'It has yet to catch up with loader %s, so its triggers cannot write that '
+                       'loader''s state tables. Send the loader back to it: %s', f.loader, rewind)
+                   ELSE 'Loading goes on when the cause is gone.' END),
+               CASE WHEN no_slot THEN reorg_guard.more_slots_sql() WHEN is_apart THEN rewind END
         FROM reorg_guard.running_feed f,
-             LATERAL (SELECT f.last_error = reorg_guard.no_slot_error() AS no_slot) cause
+             format('SELECT reorg_rewind(%L, %L, %s);', c.name, f.loader, f.position) rewind,
+             LATERAL (SELECT f.last_error = reorg_guard.no_slot_error() AS no_slot,
+                             f.last_error LIKE '%state table % outside a batch' AND f.position < (
+                                 SELECT l.position FROM reorg_guard.loader_position l
+                                 WHERE (l.chain_id, l.name) = (c.id, f.loader)) AS is_apart) cause
         WHERE f.chain_id = c.id AND f.problem_at <= clock_timestamp()
         ORDER BY f.guard_id;
 END $$;

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
 #include "base/hash_key.h"
@@ -41,6 +42,21 @@ take_stored_child(TupleTableSlot *row, void *feed)
 		add_child(feed, row->tts_values[0], type, DatumGetInt64(row->tts_values[1]));
 }
 
+/* The children that it has lost would have their logs passed over. */
+static void
+require_all_rows(Placement factory)
+{
+	int64 lost = private_int64(
+		"SELECT reorg_guard.lost_from(g) FROM reorg_guard.guard g WHERE id = $1",
+		SQL_ARGS(int64_arg(factory.guard_id)));
+
+	if (lost != NO_HEIGHT)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("factory %s has lost rows from height %lld up; "
+							   "reorg_health() says how to load them again",
+							   qualified_name(factory.relid), (long long) lost)));
+}
+
 /* Read the children that the factory's table has below a height. */
 void
 read_children(Feed *feed, int64 below)
@@ -49,6 +65,8 @@ read_children(Feed *feed, int64 below)
 
 	if (below <= feed->children_below)
 		return;
+	LockRelationOid(feed->factory.relid, AccessShareLock);
+	require_all_rows(feed->factory);
 	caller = become_table_owner(feed->factory.relid);
 	query_run(psprintf("SELECT %s, block_number::pg_catalog.int8 FROM %s"
 					   " WHERE block_number OPERATOR(pg_catalog.>=) $1"

@@ -35,6 +35,7 @@ lane_create(Loading *loading, const Loader *loader)
 				   pstrdup(loader->name),
 				   .position = NO_HEIGHT,
 				   .reorg_id = NO_REORG,
+				   .may_be_held = true,
 				   .span = span_begin(),
 				   .error_height = NO_HEIGHT};
 	foreach (cell, loading->feeds)
@@ -137,20 +138,31 @@ loader_with_id(List *loaders, int64 id)
 	return NULL;
 }
 
-/* The loader that a table which catches up on its own is to join, if that one runs. */
+/* NULL unless the loader has one. */
+static char *
+stopped_table(int64 loader_id)
+{
+	return private_string("SELECT reorg_guard.stopped_table($1)::text",
+						  SQL_ARGS(int64_arg(loader_id)));
+}
+
+/* Whether the lane is that of a table which is apart from this loader, and asked for it. */
+static bool
+is_to_join(const Lane *lane, const Loader *loader)
+{
+	return loader->id != lane->loader_id &&
+		   strcmp(loader->name, ((Feed *) linitial(lane->feeds))->wanted_loader) == 0;
+}
+
+/* NULL if there is none, or it is held by a stopped table. */
 static const Loader *
 loader_to_join(const Lane *lane, List *loaders)
 {
-	const Feed *feed = linitial(lane->feeds);
 	ListCell *cell;
 
-	foreach (cell, lane->loading->lanes)
-	{
-		const Lane *other = lfirst(cell);
-
-		if (other != lane && strcmp(other->loader, feed->wanted_loader) == 0)
-			return loader_with_id(loaders, other->loader_id);
-	}
+	foreach (cell, loaders)
+		if (is_to_join(lane, lfirst(cell)))
+			return stopped_table(((Loader *) lfirst(cell))->id) ? NULL : lfirst(cell);
 	return NULL;
 }
 
@@ -159,34 +171,90 @@ lane_can_join(const Lane *lane, List *loaders)
 {
 	const Loader *wanted = loader_to_join(lane, loaders);
 
-	return wanted != NULL && lane->position >= wanted->position;
+	return wanted != NULL && lane->position == wanted->position;
 }
 
-/* It goes no further than its factories, nor than the loader that it is to join. */
 static void
-find_limit(Lane *lane, const Chain *chain, List *loaders)
+do_not_pass(Lane *lane, const Loader *other)
 {
-	const Loader *wanted = loader_to_join(lane, loaders);
+	if (other != NULL && other->position >= lane->position)
+		lane->limit = Min(lane->limit, other->position - 1);
+}
+
+/* Of two loaders that are to become one, whichever is behind catches up with the other. */
+static void
+limit_by_partners(Lane *lane, List *loaders)
+{
 	ListCell *cell;
 
-	lane->limit = Min(tip_height(chain), wanted ? wanted->position - 1 : MAX_HEIGHT);
+	do_not_pass(lane, loader_to_join(lane, loaders));
+	foreach (cell, lane->loading->lanes)
+	{
+		const Lane *other = lfirst(cell);
+
+		if (is_to_join(other, loader_with_id(loaders, lane->loader_id)))
+			do_not_pass(lane, loader_with_id(loaders, other->loader_id));
+	}
+}
+
+/* False if a factory has gone back, and so may have more children than were asked for. */
+static bool
+limit_by_factory(Lane *lane, Feed *feed, List *loaders)
+{
+	const Loader *factory = loader_with_id(loaders, feed->factory.loader_id);
+	bool has_gone_back;
+
+	if (factory == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("the factory of %s was dropped or unguarded",
+							   qualified_name(feed->table.relid))));
+	has_gone_back = feed->inner_factory == NULL && factory->position < feed->children_below;
+	if (has_gone_back)
+	{
+		lane_restart(lane, lane->position);
+		forget_children(feed, factory->position);
+	}
+	if (feed->inner_factory == NULL)
+		lane->limit = Min(lane->limit, factory->position - 1);
+	read_children(feed, factory->position);
+	return !has_gone_back;
+}
+
+/* A table that stops makes all lanes anew, so one that was not held never will be. */
+static void
+refuse_if_held(Lane *lane)
+{
+	char *stopped = lane->may_be_held ? stopped_table(lane->loader_id) : NULL;
+
+	if (stopped != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("%s is stopped, and the triggers of both tables may write "
+						"other tables of their loader; resume it, or stop this one too",
+						stopped)));
+	lane->may_be_held = false;
+}
+
+/* False if it had to drop what was fetched. */
+static bool
+find_limit(Lane *lane, const Chain *chain, List *loaders)
+{
+	bool is_kept = true;
+	ListCell *cell;
+
+	refuse_if_held(lane);
+	lane->limit = tip_height(chain);
+	limit_by_partners(lane, loaders);
 	foreach (cell, lane->feeds)
 	{
 		Feed *feed = lfirst(cell);
-		const Loader *factory = loader_with_id(loaders, feed->factory.loader_id);
 
 		if (feed->start_height == NO_HEIGHT)
 			lane->limit = NO_HEIGHT;
-		if (feed->factory_column == NULL)
-			continue;
-		if (factory == NULL)
-			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-							errmsg("the factory of %s was dropped or unguarded",
-								   qualified_name(feed->table.relid))));
-		if (feed->inner_factory == NULL)
-			lane->limit = Min(lane->limit, factory->position - 1);
-		read_children(feed, factory->position);
+		if (feed->factory_column != NULL)
+			is_kept &= limit_by_factory(lane, feed, loaders);
 	}
+	return is_kept;
 }
 
 /* False if a reorg or a rewind has made what was fetched useless. */
@@ -214,7 +282,7 @@ lane_survey(Lane *lane, const Chain *chain, List *loaders)
 		foreach (cell, lane->feeds)
 			forget_children(lfirst(cell), fork + 1);
 
-	find_limit(lane, chain, loaders);
+	is_unmoved &= find_limit(lane, chain, loaders);
 	if (lane->cursor > lane->limit && lane->error[0] != '\0')
 		clear_error(lane);
 	return is_unmoved;

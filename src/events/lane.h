@@ -29,6 +29,7 @@ typedef struct Lane
 	char *loader;
 	List *feeds;
 	bool has_inner_factory;
+	bool may_be_held; /* by a table that is stopped */
 
 	/* Heights, from low to high. */
 	int64 position; /* the loader's; NO_HEIGHT before it is read */

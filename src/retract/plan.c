@@ -13,6 +13,12 @@
 #include "state/undo.h"
 #include "verdict/survey.h"
 
+typedef struct Ties
+{
+	RetractionPlan *plan;
+	bool moved;
+} Ties;
+
 static Loader *
 loader_with_id(const RetractionPlan *plan, int64 id)
 {
@@ -153,12 +159,47 @@ spread_to_children(RetractionPlan *plan, int64 fork_height)
 	return moved;
 }
 
+static void
+take_tie(TupleTableSlot *row, void *arg)
+{
+	Ties *ties = arg;
+	Loader *leader = loader_with_id(ties->plan, DatumGetInt64(row->tts_values[0]));
+	Loader *follower = loader_with_id(ties->plan, DatumGetInt64(row->tts_values[1]));
+
+	if (leader != NULL && follower != NULL && leader->target < leader->position)
+	{
+		int64 before = follower->target;
+
+		lower_target(ties->plan, follower, Max(leader->target, follower->first_height),
+					 true);
+		ties->moved |= follower->target != before;
+	}
+}
+
+/* Some loaders of event tables go back with others. True if that moved any. */
+static bool
+spread_to_followers(RetractionPlan *plan, bool in_reorg)
+{
+	Ties ties = {plan, false};
+	int event_loaders = 0;
+	ListCell *cell;
+
+	foreach (cell, plan->loaders)
+		event_loaders += ((Loader *) lfirst(cell))->loads_events;
+	if (event_loaders > 1)
+		private_run("SELECT * FROM reorg_guard.loader_ties($1, $2)",
+					SQL_ARGS(int64_arg(plan->chain->id), bool_arg(in_reorg)), take_tie,
+					&ties);
+	return ties.moved;
+}
+
 static RetractionPlan *
 finish_plan(RetractionPlan *plan, int64 fork_height)
 {
 	ListCell *cell;
 
-	while (spread_to_children(plan, fork_height))
+	while (spread_to_children(plan, fork_height) ||
+		   spread_to_followers(plan, fork_height != MAX_HEIGHT))
 		;
 	foreach (cell, plan->targets)
 	{

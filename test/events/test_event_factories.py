@@ -2,7 +2,8 @@
 
 import pytest
 
-from events.loading import assert_equals_node, follow, load, rows, wait_for_error, wait_until_level
+from events.loading import (assert_equals_node, follow, load, problems, rows, wait_for_error,
+                            wait_until_level)
 from support.database import fails_with, wait_until
 from support.mock_logs import CREATED, FACTORY, address, created, transfer
 
@@ -77,3 +78,33 @@ def test_factory_that_is_stopped_or_dropped(db, node):
         db("SELECT reorg_stop_events('pairs')")
     db("DROP TABLE pairs CASCADE")
     wait_for_error(db, "factory")
+
+
+@pytest.mark.parametrize("how", ["together", "own loader"])
+def test_children_wait_for_a_factory_that_has_lost_rows(db, node, how):
+    node.emit(100, created(1), of_child(1))
+    follow(db, node)
+    load_both(db, how)
+    wait_until_level(db, node)
+    db("SELECT reorg_stop_worker(); TRUNCATE pairs")
+    db("SELECT reorg_start_worker()")
+    node.mine_with(of_child(1, 77))
+    assert wait_for_error(db, "has lost rows").position == 1001
+    db(problems(db)["rows_lost"].fix)
+    assert_equals_node(db, node, keep=since({1: 100}))
+    assert problems(db) == {}
+
+
+def test_children_go_back_with_their_factory(db, node):
+    """A row that is deleted between two others is not noticed, and a rewind is the cure."""
+    for number in 1, 2, 3:
+        node.emit(100 * number, created(number))
+    node.emit(500, of_child(1), of_child(2))
+    follow(db, node)
+    load(db, "pairs", CREATED, addresses=[FACTORY])
+    wait_until_level(db, node, "pairs")
+    db("DELETE FROM pairs WHERE block_number = 200")
+    load(db, factory="pairs", factory_column="pair", loader="own")
+    assert_equals_node(db, node, keep=since({1: 100}))
+    db("SELECT reorg_rewind('c', 'pairs', 200)")
+    assert_equals_node(db, node, keep=since({1: 100, 2: 200}))

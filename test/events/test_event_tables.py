@@ -234,6 +234,8 @@ def test_loader_level_is_enough_and_triggers_run_as_the_owner(db, node):
         assert_equals_node(user, node)
         assert user.column("SELECT DISTINCT writer FROM transfers") == [name]
         assert any("transfers" in line for line in user.column("SELECT reorg_report('c')"))
+        user(f"REVOKE ALL ON transfers FROM {name}")
+    assert progress(db).undecoded is None
     assert db.value("SELECT tableowner FROM pg_tables WHERE tablename = 'transfers'") == name
 
 

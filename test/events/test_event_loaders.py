@@ -1,0 +1,148 @@
+"""Which loader a table has as it is added, stopped and resumed, and what that does to state."""
+
+import pytest
+
+from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
+                            problems, progress, wait_for_error, wait_until_level)
+from support.database import fails_with, wait_until
+from support.mock_logs import transfer
+
+CREDIT = "CREATE TRIGGER credit AFTER INSERT ON {} FOR EACH ROW EXECUTE FUNCTION credit()"
+
+
+def wait_until_joined(db, loader="transfers"):
+    wait_until(lambda: db.column("SELECT loader FROM reorg_loaders") == [loader], "one loader")
+
+
+def share_with_balances(db, node, other_has_trigger=False):
+    follow(db, node)
+    with db.transaction():
+        load(db)
+        load(db, "other", loader="transfers")
+        db(BALANCES)
+        if other_has_trigger:
+            db(CREDIT.format("other"))
+    wait_until_level(db, node)
+
+
+def assert_balances_count_both(db, other):
+    assert db("TABLE balances ORDER BY 1") == db(
+        f'SELECT "to", sum(value) FROM (TABLE transfers UNION ALL TABLE {other}) t'
+        " GROUP BY 1 ORDER BY 1")
+
+
+@pytest.mark.parametrize("meanwhile", ["rewind", "reorg"])
+def test_state_stops_with_the_table_that_writes_it(db, node, meanwhile):
+    share_with_balances(db, node)
+    db("SELECT reorg_add_cut('c', 'k', '{balances}', lag => 0), reorg_stop_events('transfers')")
+    if meanwhile == "rewind":
+        db("SELECT reorg_rewind('c', 'transfers', 900)")
+    else:
+        node.reorg(10, 11)
+    node.mine_with(transfer(1))
+    assert_equals_node(db, node, "other")
+    assert db.value("SELECT height FROM reorg_settle()") <= 990
+    assert_balances_add_up(db)
+
+    load(db)
+    wait_until_joined(db)
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
+    assert problems(db) == {}
+
+
+def test_both_stopped_and_one_resumed(db, node):
+    share_with_balances(db, node)
+    db("SELECT reorg_stop_events('transfers'); SELECT reorg_stop_events('other')")
+    load(db)
+    node.mine_with(transfer(1))
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
+
+
+def test_tables_that_both_write_state_move_only_together(db, node):
+    share_with_balances(db, node, other_has_trigger=True)
+    db("SELECT reorg_stop_events('other')")
+    node.mine_with(transfer(1))
+    assert wait_for_error(db, "other is stopped").position == 1001
+    load(db, "other", loader="transfers")
+    assert_equals_node(db, node)
+    assert_balances_count_both(db, "other")
+
+
+def test_resuming_a_table_sets_no_other_back(db, node):
+    follow(db, node)
+    with db.transaction():
+        load(db, loader="l")
+        load(db, "other", loader="l")
+    wait_until_level(db, node)
+    db("SELECT reorg_add_cut('c', 'k', '{transfers}', lag => 0)")
+    db("SELECT reorg_stop_events('transfers'); SELECT reorg_stop_events('other')")
+    load(db, loader="l")
+    for number in range(20):
+        node.mine_with(transfer(number))
+    wait_until(lambda: db.value("SELECT height FROM reorg_cuts") == 1020)
+    load(db, "other", loader="l")
+    wait_until_joined(db, "l")
+    assert_equals_node(db, node, "other")
+    assert db.value("SELECT setbacks FROM reorg_cuts") == 0
+
+
+def test_later_table_that_writes_state_gets_a_fix_that_works(db, node):
+    follow(db, node)
+    with db.transaction():
+        load(db, start_height=500)
+        db(BALANCES)
+    wait_until_level(db, node)
+    with db.transaction():
+        load(db, "later", loader="transfers")
+        db(CREDIT.format("later"))
+    db(wait_until(lambda: problems(db).get("events_failing")).fix)
+    assert_equals_node(db, node, "later")
+    assert_balances_count_both(db, "later")
+    assert problems(db) == {}
+
+
+def test_table_made_again_beside_its_state_table(db, node):
+    follow(db, node)
+    with db.transaction():
+        load(db)
+        db(BALANCES)
+    wait_until_level(db, node)
+    with db.transaction():
+        db("DROP TABLE transfers CASCADE")
+        load(db)
+        db(CREDIT.format("transfers"))
+        db("SELECT reorg_rewind('c', 'transfers', 0)")
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
+
+
+def test_stopped_table_keeps_its_loaders_stale_after(db, node):
+    follow(db, node, start=False)
+    load(db)
+    load(db, "other", loader="transfers")
+    db("SELECT reorg_alter_loader('c', 'transfers', '1 year'), reorg_stop_events('other')")
+    assert db.column("SELECT stale_after::text FROM reorg_loaders") == ["1 year"] * 2
+
+
+def test_loader_of_another_program_that_has_yet_to_run(db, node):
+    follow(db, node, start=False)
+    db("SELECT reorg_add_loader('c', 'transfers', 900)")
+    with fails_with("55006", "another program"):
+        load(db)
+
+
+def test_namesakes_in_two_schemas_share_no_loader(db, node):
+    follow(db, node, start=False)
+    db("CREATE SCHEMA a; CREATE SCHEMA b")
+    tables = [load(db, "a.transfers"), load(db, "b.transfers")]
+    assert [progress(db, table).loader for table in tables] == ["transfers", "b.transfers"]
+
+
+def test_resuming_a_renamed_table(db, node):
+    follow(db, node, start=False)
+    load(db)
+    db("ALTER TABLE transfers RENAME TO moves; SELECT reorg_stop_events('moves')")
+    load(db, "moves")
+    assert progress(db, "moves").loader == "transfers"
