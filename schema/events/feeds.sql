@@ -19,6 +19,16 @@ BEGIN
     RETURN f;
 END $$;
 
+-- What the columns that the table was made with are called now. NULL for each that was dropped.
+CREATE OR REPLACE FUNCTION reorg_guard.written_columns(tbl regclass) RETURNS SETOF text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    f reorg_guard.feed := reorg_guard.feed_of(tbl);
+BEGIN
+    RETURN QUERY SELECT CASE WHEN (name = ANY (f.dropped_columns)) IS NOT TRUE THEN name END
+                 FROM unnest(f.column_names) name;
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.check_resumable(tbl regclass, caller regrole,
     if_not_exists boolean)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
@@ -37,11 +47,11 @@ CREATE OR REPLACE FUNCTION reorg_guard.resume_feed(tbl regclass, was reorg_guard
     wanted reorg_guard.feed)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF (was.chain_id, was.event, was.addresses, was.matching, was.factory_id, was.factory_column,
+    IF (was.chain_id, was.event, was.addresses, was.matching, was.factory_id, was.factory_place,
         was.binary_hashes, was.loader, was.start_height)
        IS DISTINCT FROM
        (wanted.chain_id, wanted.event, wanted.addresses, wanted.matching, wanted.factory_id,
-        wanted.factory_column, wanted.binary_hashes, wanted.loader,
+        wanted.factory_place, wanted.binary_hashes, wanted.loader,
         coalesce(wanted.start_height, was.start_height)) THEN
         RAISE duplicate_table USING
             MESSAGE = format('event table %s already exists, with other settings', tbl),
@@ -98,7 +108,7 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_feed(tbl regclass, chain text, event text,
-    addresses text[], start_height bigint, matching jsonb, factory regclass, factory_column text,
+    addresses text[], start_height bigint, matching jsonb, factory regclass, factory_place bigint,
     loader text, binary_hashes boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -123,10 +133,10 @@ BEGIN
     END IF;
 
     was := reorg_guard.find_feed(tbl);
-    SELECT event, start_height, matching, maker.guard_id, factory_column, binary_hashes, false,
+    SELECT event, start_height, matching, maker.guard_id, factory_place, binary_hashes, false,
            ARRAY(SELECT DISTINCT lower(a COLLATE "C") FROM unnest(addresses) a ORDER BY 1),
            coalesce(loader, was.loader, maker.loader, reorg_guard.default_loader(f.chain_id, tbl))
-    INTO f.event, f.start_height, f.matching, f.factory_id, f.factory_column, f.binary_hashes,
+    INTO f.event, f.start_height, f.matching, f.factory_id, f.factory_place, f.binary_hashes,
          f.stopped, f.addresses, f.loader;
 
     IF was.guard_id IS NOT NULL THEN
@@ -143,6 +153,7 @@ BEGIN
         DELETE FROM reorg_guard.hole h WHERE h.guard_id = f.guard_id;
 
         f.start_height := NULL;
+        f.column_names := ARRAY(SELECT c.name FROM reorg_guard.columns(tbl) c ORDER BY c.number);
         INSERT INTO reorg_guard.feed VALUES (f.*);
         PERFORM reorg_guard.start_feed(f.chain_id, f.guard_id, start_height)
         WHERE start_height IS NOT NULL;

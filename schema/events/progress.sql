@@ -44,8 +44,8 @@ DECLARE
                     WHERE g.id = $1;
 BEGIN
     RETURN CASE WHEN reorg_guard.try_lock(tbl) THEN reorg_guard.read_as_owner(tbl, format(
-        'SELECT pg_catalog.count(*)::pg_catalog.text FROM %s WHERE undecoded IS NOT NULL', tbl))
-        END;
+        'SELECT pg_catalog.count(*)::pg_catalog.text FROM %s WHERE %I IS NOT NULL', tbl,
+        reorg_guard.undecoded_column(reorg_guard.find_feed(tbl)))) END;
 EXCEPTION WHEN OTHERS THEN
     RETURN NULL;
 END $$;

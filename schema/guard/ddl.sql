@@ -98,6 +98,10 @@ BEGIN
                 PERFORM reorg_guard.follow_rename(g, attname) FROM pg_attribute
                 WHERE (attrelid, attnum) = (command.objid, command.objsubid);
             END IF;
+            PERFORM reorg_guard.follow_in_feeds(g, (
+                SELECT attname FROM pg_attribute
+                WHERE (attrelid, attnum) = (command.objid, command.objsubid)))
+            FROM reorg_guard.feed WHERE guard_id = g.id;
             PERFORM reorg_guard.note_added_columns(g);
             PERFORM reorg_guard.secure_view(g.tbl, view) FROM reorg_guard.generated_view
             WHERE guard_id = g.id AND view IS NOT NULL;

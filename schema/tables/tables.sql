@@ -373,10 +373,11 @@ CREATE TABLE reorg_guard.feed (
     event          text NOT NULL,
     addresses      text[] NOT NULL,             -- empty: any, or the factory's
     matching       jsonb,
-    factory_column text,
+    factory_place  bigint,                      -- of the children, in the factory's column_names
     last_error     text,
     problem_at     timestamptz,                 -- when that error makes the chain stale
     dropped_columns text[],                     -- of the table, so not to be written
+    column_names   text[] NOT NULL,             -- what the columns that it made are now called
     PRIMARY KEY (chain_id, guard_id)
 );
 

@@ -335,9 +335,10 @@ CREATE TABLE reorg_guard.feed (
     event          text NOT NULL,
     addresses      text[] NOT NULL,
     matching       jsonb,
-    factory_column text,
+    factory_place  bigint,
     last_error     text,
     problem_at     timestamptz,
     dropped_columns text[],
+    column_names   text[] NOT NULL,
     PRIMARY KEY (chain_id, guard_id)
 );

@@ -64,8 +64,9 @@ addresses_arg(FunctionCallInfo fcinfo)
 	return addresses;
 }
 
-/* The column of the factory's table that has the children. NULL if there is no factory. */
-static char *
+/* The place of the factory's column that has the children. NO_COLUMN if there is no
+ * factory. */
+static int
 factory_column_arg(FunctionCallInfo fcinfo)
 {
 	char *named = PG_ARGISNULL(ARG_FACTORY_COLUMN)
@@ -84,31 +85,35 @@ factory_column_arg(FunctionCallInfo fcinfo)
 								   : "both addresses and a factory are given"),
 						errhint("Give either addresses, or a factory and its column.")));
 	if (PG_ARGISNULL(ARG_FACTORY))
-		return NULL;
+		return NO_COLUMN;
 
 	event = abi_parse_event(private_string("SELECT (reorg_guard.feed_of($1)).event",
 										   SQL_ARGS(oid_arg(PG_GETARG_OID(ARG_FACTORY)))));
 	require_reader(PG_GETARG_OID(ARG_FACTORY), InvalidOid);
-	columns = argument_columns(event);
-	initStringInfo(&choices);
+	columns = written_columns(PG_GETARG_OID(ARG_FACTORY));
 	foreach (cell, event->fields)
-		if (((AbiField *) lfirst(cell))->type->kind == ABI_ADDRESS)
-		{
-			fitting = lappend(fitting, list_nth(columns, foreach_current_index(cell)));
-			appendStringInfo(&choices, "'%s', ", (char *) llast(fitting));
-		}
+	{
+		char *name = list_nth(columns, LOG_COLUMNS + foreach_current_index(cell));
 
+		if (((AbiField *) lfirst(cell))->type->kind == ABI_ADDRESS && name != NULL)
+			fitting = lappend(fitting, name);
+	}
 	if (named == NULL && list_length(fitting) == 1)
-		return linitial(fitting);
-	if (named == NULL ||
-		(column_place(fitting, named) < 0 && strcmp(named, "address") != 0))
-		ereport(
-			ERROR,
+		named = linitial(fitting);
+	if (list_nth(columns, COLUMN_ADDRESS) != NULL)
+		fitting = lappend(fitting, list_nth(columns, COLUMN_ADDRESS));
+	if (named != NULL && column_place(fitting, named) != NO_COLUMN)
+		return column_place(columns, named);
+
+	initStringInfo(&choices);
+	foreach (cell, fitting)
+		appendStringInfo(&choices, "%s'%s'", choices.len > 0 ? ", " : "",
+						 (char *) lfirst(cell));
+	ereport(ERROR,
 			(errcode(named ? ERRCODE_UNDEFINED_COLUMN : ERRCODE_AMBIGUOUS_COLUMN),
 			 named ? errmsg("the factory has no column \"%s\" of addresses", named)
 				   : errmsg("cannot tell which of the factory's columns has its children"),
-			 errhint("Pass factory_column, as one of %s'address'.", choices.data)));
-	return named;
+			 errhint("Pass factory_column, as one of %s.", choices.data)));
 }
 
 /* The table of that name, if it was stopped or may exist. Otherwise a new one. */
@@ -145,7 +150,7 @@ reorg_load_events(PG_FUNCTION_ARGS)
 {
 	char *chain = name_arg(fcinfo, ARG_CHAIN, "chain");
 	AbiEvent *event = abi_parse_event(text_arg(fcinfo, ARG_EVENT, "event"));
-	char *factory_column = factory_column_arg(fcinfo);
+	int factory_column = factory_column_arg(fcinfo);
 	Oid relid;
 
 	require_arg(fcinfo, ARG_BINARY_HASHES, "binary_hashes");
@@ -161,7 +166,8 @@ reorg_load_events(PG_FUNCTION_ARGS)
 						 passed_arg(fcinfo, ARG_START_HEIGHT, INT8OID),
 						 passed_arg(fcinfo, ARG_MATCHING, JSONBOID),
 						 passed_arg(fcinfo, ARG_FACTORY, REGCLASSOID),
-						 string_arg(factory_column),
+						 (SqlArg){INT8OID, Int64GetDatum(factory_column + 1),
+								  factory_column == NO_COLUMN},
 						 passed_arg(fcinfo, ARG_LOADER, TEXTOID),
 						 passed_arg(fcinfo, ARG_BINARY_HASHES, BOOLOID)),
 				NULL, NULL);

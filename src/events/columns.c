@@ -9,6 +9,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 
+#include "base/query.h"
 #include "events/columns.h"
 
 #define UNDECODED "undecoded"
@@ -23,7 +24,7 @@ static const char *const log_columns[LOG_COLUMNS] = {
 	[COLUMN_ADDRESS] = "address",
 };
 
-/* -1 if it is not among them. */
+/* NO_COLUMN if it is not among them. */
 int
 column_place(List *names, const char *name)
 {
@@ -32,7 +33,7 @@ column_place(List *names, const char *name)
 	foreach (cell, names)
 		if (lfirst(cell) != NULL && strcmp(lfirst(cell), name) == 0)
 			return foreach_current_index(cell);
-	return -1;
+	return NO_COLUMN;
 }
 
 static bool
@@ -110,6 +111,34 @@ event_columns(const AbiEvent *event, bool binary_hashes)
 			lappend_oid(columns.types, abi_column_type(lfirst(cell), binary_hashes));
 	columns.types = lappend_oid(columns.types, JSONBOID);
 	return columns;
+}
+
+typedef struct Names
+{
+	MemoryContext context;
+	List *list;
+} Names;
+
+static void
+take_name(TupleTableSlot *row, void *arg)
+{
+	Names *names = arg;
+	MemoryContext caller = MemoryContextSwitchTo(names->context);
+
+	names->list = lappend(
+		names->list, row->tts_isnull[0] ? NULL : TextDatumGetCString(row->tts_values[0]));
+	MemoryContextSwitchTo(caller);
+}
+
+/* What an event table now calls those columns, with NULL for each that it has dropped. */
+List *
+written_columns(Oid relid)
+{
+	Names names = {CurrentMemoryContext, NIL};
+
+	private_run("SELECT reorg_guard.written_columns($1)", SQL_ARGS(oid_arg(relid)),
+				take_name, &names);
+	return names.list;
 }
 
 /*

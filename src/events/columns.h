@@ -20,6 +20,8 @@ enum
 	LOG_COLUMNS
 };
 
+#define NO_COLUMN (-1)
+
 typedef struct Columns
 {
 	List *names;
@@ -29,6 +31,7 @@ typedef struct Columns
 extern int column_place(List *names, const char *name);
 extern List *argument_columns(const AbiEvent *event);
 extern Columns event_columns(const AbiEvent *event, bool binary_hashes);
+extern List *written_columns(Oid relid);
 extern char *create_table_sql(const char *table, Columns columns);
 
 #endif

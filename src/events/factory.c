@@ -35,9 +35,10 @@ take_stored_child(TupleTableSlot *row, void *feed)
 	Oid type = TupleDescAttr(row->tts_tupleDescriptor, 0)->atttypid;
 
 	if (!is_hash_type(type))
-		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
-						errmsg("the factory's column \"%s\" is no longer text or bytea",
-							   ((Feed *) feed)->factory_column)));
+		ereport(ERROR,
+				(errcode(ERRCODE_DATATYPE_MISMATCH),
+				 errmsg("the factory's column \"%s\" is no longer text or bytea",
+						NameStr(TupleDescAttr(row->tts_tupleDescriptor, 0)->attname))));
 	if (!row->tts_isnull[0] && !row->tts_isnull[1])
 		add_child(feed, row->tts_values[0], type, DatumGetInt64(row->tts_values[1]));
 }
@@ -62,16 +63,19 @@ void
 read_children(Feed *feed, int64 below)
 {
 	Identity caller;
+	List *names;
 
 	if (below <= feed->children_below)
 		return;
 	LockRelationOid(feed->factory.relid, AccessShareLock);
 	require_all_rows(feed->factory);
+	names = written_columns(feed->factory.relid);
 	caller = become_table_owner(feed->factory.relid);
-	query_run(psprintf("SELECT %s, block_number::pg_catalog.int8 FROM %s"
-					   " WHERE block_number OPERATOR(pg_catalog.>=) $1"
-					   " AND block_number OPERATOR(pg_catalog.<) $2",
-					   quote_identifier(feed->factory_column),
+	query_run(psprintf("SELECT %1$s, %2$s::pg_catalog.int8 FROM %3$s"
+					   " WHERE %2$s OPERATOR(pg_catalog.>=) $1"
+					   " AND %2$s OPERATOR(pg_catalog.<) $2",
+					   quote_identifier(list_nth(names, feed->factory_column)),
+					   quote_identifier(list_nth(names, COLUMN_BLOCK_NUMBER)),
 					   qualified_name(feed->factory.relid)),
 			  SQL_ARGS(int64_arg(feed->children_below), int64_arg(below)),
 			  QUERY_READ_LATEST, take_stored_child, feed);
@@ -82,7 +86,7 @@ read_children(Feed *feed, int64 below)
 void
 forget_children(Feed *feed, int64 from)
 {
-	if (feed->factory_column == NULL)
+	if (feed->factory_column == NO_COLUMN)
 		return;
 	addresses_forget_from(feed->filter.addresses, from);
 	feed->children_below = Min(feed->children_below, from);
@@ -92,7 +96,7 @@ static void
 take_new_child(Feed *feed, const Log *log)
 {
 	const AbiEvent *event = log->feed->event;
-	int place = column_place(log->feed->columns.names, feed->factory_column) - LOG_COLUMNS;
+	int place = feed->factory_column - LOG_COLUMNS;
 	Datum *values;
 	bool *isnull;
 

@@ -20,7 +20,7 @@ enum
 	COL_EVENT,
 	COL_ADDRESSES,
 	COL_MATCHING,
-	COL_FACTORY_COLUMN,
+	COL_FACTORY_PLACE,
 	COL_LAST_ERROR
 };
 
@@ -51,8 +51,10 @@ read_definition(Feed *feed, const StoreScan *scan)
 	feed->event = abi_parse_event(column_string(scan, COL_EVENT));
 	feed->columns = event_columns(feed->event, feed->binary_hashes);
 	feed->filter = filter_compile(feed->event, addresses, column_copy(scan, COL_MATCHING));
-	feed->factory_column = column_string(scan, COL_FACTORY_COLUMN);
-	if (feed->factory_column != NULL)
+	feed->factory_column = column_is_null(scan, COL_FACTORY_PLACE)
+							   ? NO_COLUMN
+							   : (int) column_int64(scan, COL_FACTORY_PLACE) - 1;
+	if (feed->factory_column != NO_COLUMN)
 		feed->filter.addresses = addresses_create();
 	MemoryContextDelete(scratch);
 }

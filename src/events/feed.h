@@ -29,8 +29,8 @@ typedef struct Feed
 	AbiEvent *event;
 	Columns columns;
 	bool binary_hashes;
-	Filter filter;		  /* with a factory, its addresses are the children so far */
-	char *factory_column; /* NULL if it has no factory */
+	Filter filter;		/* with a factory, its addresses are the children so far */
+	int factory_column; /* its place; NO_COLUMN if there is no factory */
 	bool had_error;
 
 	/* While it is loaded. */

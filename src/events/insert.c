@@ -82,36 +82,28 @@ add_row(Inserter *self, const Log *log, Datum *row, bool *isnull)
 	self->rows++;
 }
 
-/* One that was renamed must stop the loader instead, or its values would be lost. */
-static bool
-was_dropped(const Feed *feed, const char *column)
-{
-	return get_attnum(feed->table.relid, column) == InvalidAttrNumber &&
-		   private_int64("SELECT count(*) FROM reorg_guard.feed "
-						 "WHERE guard_id = $1 AND $2 = ANY (dropped_columns)",
-						 SQL_ARGS(int64_arg(feed->table.guard_id), string_arg(column))) > 0;
-}
-
 static SPIPlanPtr
 prepare_insert(const Inserter *self)
 {
 	const Columns *columns = &self->feed->columns;
 	Oid *types = palloc(self->width * sizeof(Oid));
+	List *written;
 	StringInfoData names;
 	StringInfoData arrays;
 	char *sql;
 	SPIPlanPtr plan;
 
 	LockRelationOid(self->feed->table.relid, RowExclusiveLock);
+	written = written_columns(self->feed->table.relid);
 	initStringInfo(&names);
 	initStringInfo(&arrays);
 	for (int i = 0; i < self->width; i++)
 	{
-		const char *name = list_nth(columns->names, i);
+		const char *name = list_nth(written, i);
 		const char *comma = names.len > 0 ? ", " : "";
 
 		types[i] = get_array_type(list_nth_oid(columns->types, i));
-		if (was_dropped(self->feed, name))
+		if (name == NULL)
 			continue;
 		appendStringInfo(&names, "%s%s", comma, quote_identifier(name));
 		appendStringInfo(&arrays, "%spg_catalog.unnest($%d)", comma, i + 1);

@@ -251,7 +251,7 @@ find_limit(Lane *lane, const Chain *chain, List *loaders)
 
 		if (feed->start_height == NO_HEIGHT)
 			lane->limit = NO_HEIGHT;
-		if (feed->factory_column != NULL)
+		if (feed->factory_column != NO_COLUMN)
 			is_kept &= limit_by_factory(lane, feed, loaders);
 	}
 	return is_kept;

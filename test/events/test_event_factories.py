@@ -108,3 +108,16 @@ def test_children_go_back_with_their_factory(db, node):
     assert_equals_node(db, node, keep=since({1: 100}))
     db("SELECT reorg_rewind('c', 'pairs', 200)")
     assert_equals_node(db, node, keep=since({1: 100, 2: 200}))
+
+
+@pytest.mark.parametrize("how", ["together", "own loader"])
+def test_factory_whose_columns_are_renamed(db, node, how):
+    follow(db, node)
+    load_both(db, how)
+    db("ALTER TABLE pairs RENAME pair TO child; ALTER TABLE pairs RENAME block_number TO height")
+    node.mine_with(created(1), of_child(1))
+    assert_equals_node(db, node, keep=since({1: 1001}))
+    load(db, "later", factory="pairs", factory_column="child")
+    assert_equals_node(db, node, "later", keep=since({1: 1001}))
+    with fails_with("2BP01", "reorg_guard reads it"):
+        db("ALTER TABLE pairs DROP child")

@@ -294,8 +294,16 @@ def test_the_loader_follows_a_migration(db, node):
     with fails_with("2BP01", "reorg_guard reads it"):
         db("ALTER TABLE transfers DROP undecoded")
 
-    db('ALTER TABLE transfers RENAME "to" TO receiver')
-    node.mine_with(transfer(2))
-    wait_for_error(db, '"to"')
+    db("""ALTER TABLE transfers RENAME "to" TO "from"; ALTER TABLE transfers ADD "to" text;
+          ALTER TABLE transfers RENAME undecoded TO raw;
+          ALTER TABLE transfers ADD block_time timestamptz""")
+    node.mine_with(transfer(2, receiver=7))
+    assert_equals_node(db, node)
+    assert db('SELECT "from" AS receiver, "to", block_time IS NOT NULL AS has_time FROM transfers'
+              " WHERE block_number = 1002") == [(address(7), None, True)]
+    assert progress(db).undecoded == 0
+    with fails_with("2BP01", "reorg_guard reads it"):
+        db("ALTER TABLE transfers DROP raw")
+
     db("DROP TABLE transfers")
     assert db("TABLE reorg_event_tables") == []
