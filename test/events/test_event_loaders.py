@@ -88,7 +88,8 @@ def test_resuming_a_table_sets_no_other_back(db, node):
     assert db.value("SELECT setbacks FROM reorg_cuts") == 0
 
 
-def test_later_table_that_writes_state_gets_a_fix_that_works(db, node):
+@pytest.mark.parametrize("cure", ["the fix", "rebuilding"])
+def test_later_table_that_writes_state(db, node, cure):
     follow(db, node)
     with db.transaction():
         load(db, start_height=500)
@@ -97,7 +98,11 @@ def test_later_table_that_writes_state_gets_a_fix_that_works(db, node):
     with db.transaction():
         load(db, "later", loader="transfers")
         db(CREDIT.format("later"))
-    db(wait_until(lambda: problems(db).get("events_failing")).fix)
+    fix = wait_until(lambda: problems(db).get("events_failing")).fix
+    db(fix if cure == "the fix" else """
+        SELECT reorg_unguard_table('balances'); TRUNCATE balances;
+        SELECT reorg_rewind('c', 'transfers', 0);
+        SELECT reorg_guard_state_table('balances', 'c', 'transfers')""")
     assert_equals_node(db, node, "later")
     assert_balances_count_both(db, "later")
     assert problems(db) == {}

@@ -19,6 +19,10 @@ def is_logs(call):
     return call["method"] == "eth_getLogs"
 
 
+def is_range(call):
+    return is_logs(call) and "fromBlock" in call["params"][0]
+
+
 def heights(node, call):
     """Those that a call asks logs of."""
     query = call["params"][0] if is_logs(call) else {}
@@ -132,12 +136,12 @@ def test_refusals_that_are_not_about_size_leave_the_range_growing(db):
     turns = itertools.count(1)
     with MockLogs(20_000_000) as node:
         node.emit(5, transfer(5))
-        node.item_fault = lambda call: is_logs(call) and next(turns) % 3 == 0 and error(
+        node.item_fault = lambda call: is_range(call) and next(turns) % 3 == 0 and error(
             call, -32005)
         follow(db, node)
         load(db)
         assert_equals_node(db, node)
-        assert len(node.calls("eth_getLogs")) < 500
+        assert sum(map(is_range, node.calls("eth_getLogs"))) < 500
 
 
 def test_near_the_head_logs_are_asked_for_by_hash(db, node):
@@ -146,7 +150,7 @@ def test_near_the_head_logs_are_asked_for_by_hash(db, node):
     load(db, start_height=990)
     db("SELECT reorg_start_worker()")
     assert_equals_node(db, node, keep=lambda height, log: height >= 990)
-    assert all("blockHash" in call["params"][0] for call in node.calls("eth_getLogs"))
+    assert not any(map(is_range, node.calls("eth_getLogs")))
 
 
 @pytest.mark.parametrize("depth, options", [(400, {}), (60, {"start_height": 1000})])
@@ -251,8 +255,7 @@ def test_long_history_with_few_logs(db, limit, most_requests):
         load(db)
         assert_equals_node(db, node)
         node.wait_for_polls(40)
-        assert sum("fromBlock" in call["params"][0] for call in node.calls("eth_getLogs")
-                   ) < most_requests
+        assert sum(map(is_range, node.calls("eth_getLogs"))) < most_requests
         assert len(node.calls("eth_getBlockByHash")) == 20
         assert db.value("SELECT count(*) FROM reorg_blocks") < 129 + 20 + 10
         assert problems(db) == {}
