@@ -69,6 +69,12 @@ CUTS = """
 SELECT reorg_add_cut('c', 'paid', '{transfers, balances, logs, traces}', lag => 3);
 SELECT reorg_add_cut('c', 'odd one', ARRAY['"Odd Schema"."Shared"']::regclass[], pace => 'blocks');
 SELECT reorg_settle();
+CREATE TABLE empty (height int PRIMARY KEY);
+SELECT reorg_guard_table('empty', 'c'), reorg_add_cut('c', 'fallen', '{fees}');
+SELECT reorg_settle();
+SELECT reorg_alter_cut('c', 'fallen', '{fees, empty}');
+CREATE TABLE logs_out (at_height bigint, subjects text[]);
+SELECT reorg_add_mirror('c', 'paid', 'logs', 'logs_out');
 CREATE TABLE viewless (height int PRIMARY KEY);
 SELECT reorg_guard_table('viewless', 'stuck');
 DROP VIEW viewless_final;
