@@ -76,18 +76,26 @@ DECLARE
     k pg_constraint := reorg_guard.likely_via_key(tbl);
     height name := reorg_guard.usual_height_column(tbl);
     parent reorg_guard.guard := g FROM reorg_guard.guard g
-                                WHERE g.tbl = k.confrelid AND g.active ORDER BY g.id LIMIT 1;
+                                WHERE g.tbl = k.confrelid AND g.active
+                                ORDER BY reorg_guard.chain_name(g.chain_id) = chain DESC, g.id
+                                LIMIT 1;
+
+    -- Chains that share the parent share this table too, if its key carries their column.
+    sharing text := (SELECT format(', chain_column => %L, chain_value => %L', pair.child,
+                                   parent.chain_value)
+                     FROM reorg_guard.key_pairs(k) pair WHERE pair.parent = parent.chain_column);
     ways text[];
 BEGIN
     chain := coalesce(chain, reorg_guard.chain_name(parent.chain_id), 'your chain');
     IF height IS NOT NULL AND NOT reorg_guard.prefers_via(tbl, height)
        OR k.oid IS NULL OR k.confrelid = ANY (seen) THEN
-        RETURN format('SELECT %s(%L, %L, height_column => %L);',
+        RETURN format('SELECT %s(%L, %L, height_column => %L%s);',
                       CASE WHEN reorg_guard.looks_like_headers(tbl) THEN 'reorg_track_headers'
-                           ELSE 'reorg_guard_table' END, tbl, chain, coalesce(height, '...'));
+                           ELSE 'reorg_guard_table' END, tbl, chain, coalesce(height, '...'),
+                      sharing);
     ELSIF parent.kind = 's' THEN
-        RETURN format('SELECT reorg_guard_state_table(%L, %L, %L);', tbl, chain,
-                      (SELECT name FROM reorg_guard.loader WHERE id = parent.loader_id));
+        RETURN format('SELECT reorg_guard_state_table(%L, %L, %L%s);', tbl, chain,
+                      (SELECT name FROM reorg_guard.loader WHERE id = parent.loader_id), sharing);
     END IF;
 
     ways := ARRAY(

@@ -79,7 +79,12 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
          reorg_guard.usual_height_column(k.conrelid) height
     WHERE k.confrelid = ANY (ARRAY(SELECT reorg_guard.members(g.tbl))) AND k.conparentid = 0
       AND g.tbl <> ALL (containers)
-      AND NOT EXISTS (SELECT FROM reorg_guard.guard WHERE active AND tbl = ANY (containers))
+
+      -- If chains share both tables, each chain must guard both.
+      AND NOT EXISTS (SELECT FROM reorg_guard.guard o WHERE o.active AND o.tbl = ANY (containers)
+                      AND (g.id IS NULL OR o.chain_id = g.chain_id
+                           OR (reorg_guard.root_of(g)).chain_column IS NULL
+                           OR (reorg_guard.root_of(o)).chain_column IS NULL))
     UNION ALL
     SELECT 'error', format('rule %I rewrites DELETE on %s', rulename, g.tbl),
            format('DROP RULE %I ON %s;', rulename, g.tbl)

@@ -243,6 +243,23 @@ def test_an_account_that_refers_to_its_last_transaction_is_led_to_a_state_table(
     assert db("TABLE account") == [("ann", 1)]
 
 
+def test_the_child_of_a_shared_state_table_is_led_to_a_guard_on_each_chain(db):
+    db("""CREATE TABLE owner (net int, token int, PRIMARY KEY (net, token));
+          CREATE TABLE approval (chain int, token int, PRIMARY KEY (chain, token),
+                                 FOREIGN KEY (chain, token) REFERENCES owner ON DELETE CASCADE)""")
+    for chain, net in ("c", 1), ("d", 2):
+        db(f"""SELECT reorg_add_chain('{chain}'), reorg_add_loader('{chain}', 'l{net}', 1);
+               SELECT reorg_guard_state_table('owner', '{chain}', 'l{net}', chain_column => 'net',
+                                              chain_value => '{net}')""")
+        db(db.value("SELECT fix FROM reorg_check_table('owner', %s)", chain))
+
+    db("SELECT reorg_record_and_advance('d', 'l2', 1, 1, 'a1', 'a0');"
+       "INSERT INTO owner VALUES (2, 7); INSERT INTO approval VALUES (2, 7)")
+    db("SELECT reorg_record_and_advance('d', 'l2', 2, 2, 'a2', 'a1'); DELETE FROM owner")
+    db("SELECT reorg_record_block('d', 2, 'b2', 'a1')")
+    assert db("TABLE approval") == [(2, 7)]
+
+
 def lineage_of(db, tip):
     db(f"""SELECT reorg_add_chain('c');
            SELECT count(*) FROM generate_series(1, {tip}) h, reorg_record_block('c', h,
