@@ -58,17 +58,17 @@ def test_children_of_children(db, node):
 
 
 def test_100_000_children(db, node):
-    for height in range(100):
-        node.emit(height, *map(created, range(1000 * height + 1, 1000 * height + 1001)))
-    node.emit(50, of_child(1), of_child(51_000), of_child(51_001))
-    node.emit(999, of_child(100_000), of_child(100_001))
+    for part in range(100):
+        node.emit(9 * part, *map(created, range(1001 * part + 1, 1001 * part + 1002)))
+    node.emit(450, of_child(1), of_child(51_051), of_child(51_052))
+    node.emit(999, of_child(100_100), of_child(100_101))
     follow(db, node)
     load_both(db, "together")
     wait_until_level(db, node)
     db("SELECT reorg_stop_worker(); SELECT reorg_start_worker()")
     node.mine_with(of_child(77_777), of_child(200_000))
     wait_until_level(db, node)
-    assert [row[0] for row in rows(db)] == [50, 50, 999, 1001]
+    assert [row[0] for row in rows(db)] == [450, 450, 999, 1001]
 
 
 def test_factory_that_is_stopped_or_dropped(db, node):

@@ -114,8 +114,8 @@ def test_table_made_again_beside_its_state_table(db, node):
         load(db)
         db(BALANCES)
     wait_until_level(db, node)
+    db("DROP TABLE transfers CASCADE")
     with db.transaction():
-        db("DROP TABLE transfers CASCADE")
         load(db)
         db(CREDIT.format("transfers"))
         db("SELECT reorg_rewind('c', 'transfers', 0)")
