@@ -64,7 +64,8 @@ BEGIN
     FROM reorg_guard.loader_of(was.guard_id) l;
 END $$;
 
--- A loader that exists is shared, unless it was added for a program of the user's.
+-- A loader that exists is shared, unless a program of the user's has advanced it or is to fill
+-- its tables. One that was added ahead, for state tables, is taken over.
 CREATE OR REPLACE FUNCTION reorg_guard.claim_loader(chain text, f reorg_guard.feed) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -74,14 +75,17 @@ BEGIN
     l := o FROM reorg_guard.loader o WHERE (o.chain_id, o.name) = (f.chain_id, f.loader);
     IF l.id IS NULL THEN
         PERFORM @extschema@.reorg_add_loader(chain, f.loader, coalesce(f.start_height, 0));
-        UPDATE reorg_guard.loader SET loads_events = true
-        WHERE (chain_id, name) = (f.chain_id, f.loader);
-    ELSIF NOT l.loads_events THEN
+    ELSIF NOT l.loads_events AND (
+        EXISTS (SELECT FROM reorg_guard.batch WHERE loader_id = l.id)
+        OR EXISTS (SELECT FROM reorg_guard.guard WHERE loader_id = l.id AND active AND kind <> 's'))
+    THEN
         RAISE object_in_use USING
             MESSAGE = format('loader "%s" was added for another program', f.loader),
             HINT = 'Choose another name with loader => ''...''. This call adds the loader itself.';
     END IF;
     PERFORM reorg_guard.lock_loader(chain, f.loader);
+    UPDATE reorg_guard.loader SET loads_events = true
+    WHERE (chain_id, name) = (f.chain_id, f.loader) AND NOT loads_events;
 END $$;
 
 -- The table's name, with its schema if a namesake in another one has that loader.

@@ -133,9 +133,22 @@ def test_stopped_table_keeps_its_loaders_stale_after(db, node):
 
 def test_loader_of_another_program_that_has_yet_to_run(db, node):
     follow(db, node, start=False)
-    db("SELECT reorg_add_loader('c', 'transfers', 900)")
+    db("""CREATE TABLE mine (block_number bigint PRIMARY KEY);
+          SELECT reorg_add_loader('c', 'transfers', 900),
+                 reorg_guard_table('mine', 'c', loader => 'transfers')""")
     with fails_with("55006", "another program"):
         load(db)
+
+
+def test_loader_that_was_added_ahead_for_a_state_table(db, node):
+    follow(db, node)
+    state, trigger = BALANCES.split("CREATE TRIGGER")
+    db("SELECT reorg_add_loader('c', 'transfers', 900);" + state)
+    with db.transaction():
+        load(db)
+        db("CREATE TRIGGER" + trigger)
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
 
 
 def test_namesakes_in_two_schemas_share_no_loader(db, node):
