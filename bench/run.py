@@ -12,9 +12,10 @@ from growth import growth, idle_worker
 from harness import sql
 from lookups import lookups
 from mirrors import mirrors
+from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
-PARTS = [*ON_DATASET, "growth", "lookups", "follow", "events", "mirrors"]
+PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -59,6 +60,8 @@ def main() -> None:
         growth(headers)
     if "lookups" in options.only:
         lookups(headers // 5, options.rounds)
+    if "upkeep" in options.only:
+        upkeep(options.scale)
     if "follow" in options.only:
         following(headers // 5)
     if "events" in options.only:
