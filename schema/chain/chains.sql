@@ -94,7 +94,8 @@ BEGIN
         PERFORM reorg_guard.add_suspects(g.id, reorg_guard.contested_heights(g), owed => true)
         FROM reorg_guard.guard g WHERE g.chain_id = chain_id AND g.active;
         UPDATE reorg_guard.suspect s SET owed = true FROM reorg_guard.guard g
-        WHERE g.chain_id = chain_id AND g.active AND s.guard_id = g.id AND NOT s.owed;
+        WHERE g.chain_id = chain_id AND g.active AND s.guard_id = g.id
+          AND NOT s.owed AND NOT s.unswept;
         PERFORM reorg_guard.wake_worker();
     END IF;
 END $$;

@@ -107,22 +107,45 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.hole SET to_height = height WHERE guard_id = $1 AND to_height IS NULL;
 $$;
 
--- Forget holes that are filled, so that they need not be looked at again. One that lies over a
--- hole that rows cannot fill stays: it tells reorg_confirm() that the height has changed.
-CREATE OR REPLACE FUNCTION reorg_guard.settle_holes(g reorg_guard.guard)
-RETURNS void LANGUAGE plpgsql AS $$
+-- The newest holes, which are likeliest to be filled, and as many in a row from any place.
+CREATE OR REPLACE FUNCTION reorg_guard.sample_holes(guard_id bigint, at_most bigint)
+RETURNS SETOF reorg_guard.hole LANGUAGE plpgsql AS $$
+DECLARE
+    start bigint := min(id) + floor(random() * (max(id) - min(id))) FROM reorg_guard.hole h
+                    WHERE h.guard_id = $1;
 BEGIN
-    PERFORM reorg_guard.remove_holes(g.id, reorg_guard.filled_heights(
-        g, range_agg(r) FILTER (WHERE fillable)
-           - coalesce(range_agg(r) FILTER (WHERE NOT fillable), '{}')), false)
-    FROM reorg_guard.holes(g.id) h, unnest(h.heights) r,
-         reorg_guard.rows_can_fill(h.reason) fillable
-    WHERE g.loader_id IS NULL;
+    RETURN QUERY
+        (SELECT * FROM reorg_guard.hole h WHERE h.guard_id = $1 ORDER BY id DESC LIMIT at_most)
+        UNION
+        (SELECT * FROM reorg_guard.hole h WHERE h.guard_id = $1 AND id >= start
+         ORDER BY id LIMIT at_most);
+END $$;
+
+-- Forget holes that are filled, so that they need not be looked at again, and return how many.
+-- One that lies over a hole that rows cannot fill stays: it tells reorg_confirm() that the height
+-- has changed. With no "sample_size", all are looked at.
+CREATE OR REPLACE FUNCTION reorg_guard.settle_holes(g reorg_guard.guard,
+    sample_size bigint DEFAULT NULL)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    sample int8range[] := ARRAY(
+        SELECT reorg_guard.heights_of(h) FROM reorg_guard.sample_holes(g.id, sample_size) h
+        WHERE reorg_guard.rows_can_fill(h.reason) AND g.loader_id IS NULL);
+    filled int8multirange;
+BEGIN
+    filled := reorg_guard.filled_heights(g, (SELECT range_agg(r) FROM unnest(sample) r));
+    IF NOT isempty(filled) THEN
+        filled := filled - (
+            SELECT coalesce(range_agg(reorg_guard.heights_of(h)), '{}') FROM reorg_guard.hole h
+            WHERE h.guard_id = g.id AND NOT reorg_guard.rows_can_fill(h.reason));
+        PERFORM reorg_guard.remove_holes(g.id, filled, false);
+    END IF;
 
     -- With retraction back on and the orphans gone, nothing is left to swallow rows.
     PERFORM reorg_guard.close_holes(g.id, reorg_guard.tip_height(c.id)) FROM reorg_guard.chain c
     WHERE c.id = g.chain_id AND c.retraction <> 'off'
       AND isempty(reorg_guard.suspect_heights(g.id, only_owed => true));
+    RETURN count(*) FROM unnest(sample) r WHERE r <@ filled;
 EXCEPTION WHEN OTHERS THEN
-    NULL; -- The holes stay listed, and the sweep reports a table that cannot be read.
+    RETURN 0; -- The holes stay listed, and the sweep reports a table that cannot be read.
 END $$;

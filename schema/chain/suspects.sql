@@ -1,18 +1,19 @@
 
--- Suspect ranges: the heights at which a table is known to hold wrong rows.
+-- Suspect ranges: the heights at which a table holds wrong rows, or may.
 -- The writers hold the chain's lock, and return the guard's new suspect_span.
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_suspects(guard_id bigint, heights int8multirange,
     owed boolean, key bytea DEFAULT NULL, reorg_id bigint DEFAULT NULL,
-    released boolean DEFAULT false)
+    released boolean DEFAULT false, unswept boolean DEFAULT false)
 RETURNS bigint LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     longest bigint := max(upper(r) - lower(r)) FROM unnest(heights) r;
 BEGIN
     INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, reorg_id, released, owed,
-                                     key)
-    SELECT guard_id, lower(r), upper(r) - 1, reorg_id, released, owed, key FROM unnest(heights) r;
+                                     key, unswept)
+    SELECT guard_id, lower(r), upper(r) - 1, reorg_id, released, owed, key, unswept
+    FROM unnest(heights) r;
     UPDATE reorg_guard.guard SET suspect_span = longest
     WHERE id = guard_id AND suspect_span < longest;
     RETURN suspect_span FROM reorg_guard.guard WHERE id = guard_id;
@@ -49,12 +50,27 @@ BEGIN
     RETURN longest;
 END $$;
 
+-- Where wrong rows are known to be.
 CREATE OR REPLACE FUNCTION reorg_guard.suspect_heights(guard_id bigint,
     only_owed boolean DEFAULT false)
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
-    FROM reorg_guard.suspect s WHERE s.guard_id = $1 AND (s.owed OR NOT only_owed);
+    FROM reorg_guard.suspect s WHERE s.guard_id = $1 AND (s.owed OR NOT only_owed) AND NOT s.unswept;
+END $$;
+
+-- Where the sweep has yet to compare the rows with lineage as it is now.
+CREATE OR REPLACE FUNCTION reorg_guard.unverified_heights(g reorg_guard.guard)
+RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    above int8multirange := multirange(reorg_guard.span(g.verified_height + 1,
+                                                        reorg_guard.max_height()));
+BEGIN
+    IF g.suspect_span = 0 THEN
+        RETURN above;
+    END IF;
+    RETURN above + coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
+    FROM reorg_guard.suspect WHERE guard_id = g.id AND unswept;
 END $$;
 
 -- Where a table may have rows of blocks that lost or were replaced.

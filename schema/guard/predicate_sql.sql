@@ -22,7 +22,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.doubtful_heights(g reorg_guard.guard, top
 RETURNS int8multirange
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    doubtful int8multirange := multirange(reorg_guard.span(g.verified_height + 1, top))
+    doubtful int8multirange := reorg_guard.unverified_heights(g)
+                               * multirange(reorg_guard.span(0, top))
                                + reorg_guard.contested_heights(g);
 BEGIN
     RETURN reorg_guard.skipped_heights(g.chain_id, doubtful) + reorg_guard.as_heights(ARRAY(

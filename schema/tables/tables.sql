@@ -39,7 +39,8 @@ CREATE TABLE reorg_guard.chain (
     is_current         boolean NOT NULL,            -- see finish/old_dumps.sql
     finalized_recorded bigint NOT NULL DEFAULT -1,  -- the highest mark that was not above the tip
     halted_cause       "char",                      -- see HaltCause in src/catalog/chain.h
-    sparse_below       bigint NOT NULL DEFAULT -1   -- the gaps under it are left on purpose
+    sparse_below       bigint NOT NULL DEFAULT -1,  -- the gaps under it are left on purpose
+    next_prune_needed  bigint                       -- prune sooner if lowest_needed() gets here
 );
 
 CREATE TABLE reorg_guard.header (
@@ -126,7 +127,7 @@ CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
 SELECT setval('reorg_guard.guard_id_seq',
               (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
 
--- Heights at which a table is known to hold wrong rows. See src/catalog/suspect.h.
+-- Heights at which a table holds wrong rows, or may. See src/catalog/suspect.h.
 CREATE TABLE reorg_guard.suspect (
     guard_id    bigint NOT NULL,
     from_height bigint NOT NULL,
@@ -136,9 +137,11 @@ CREATE TABLE reorg_guard.suspect (
     released    boolean NOT NULL,
     owed        boolean NOT NULL,
     key         bytea,
+    unswept     boolean NOT NULL DEFAULT false,
     PRIMARY KEY (guard_id, from_height, id)
 );
 CREATE INDEX suspect_owed ON reorg_guard.suspect (guard_id, from_height) WHERE owed;
+CREATE INDEX suspect_unswept ON reorg_guard.suspect (guard_id, from_height) WHERE unswept;
 
 -- Heights that a table may lack. reorg_missing() subtracts what has arrived since.
 CREATE TABLE reorg_guard.hole (
@@ -151,6 +154,7 @@ CREATE TABLE reorg_guard.hole (
     noted_at    timestamptz NOT NULL,
     PRIMARY KEY (guard_id, id)
 );
+CREATE INDEX hole_growing ON reorg_guard.hole (guard_id) WHERE to_height IS NULL;
 
 -- What upkeep last saw in each table or partition that holds a guard's rows.
 CREATE TABLE reorg_guard.sighting (

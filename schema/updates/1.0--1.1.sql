@@ -3,7 +3,7 @@
 
 ALTER TABLE reorg_guard.chain ADD is_current boolean NOT NULL DEFAULT true,
     ADD finalized_recorded bigint NOT NULL DEFAULT -1, ADD halted_cause "char",
-    ADD sparse_below bigint NOT NULL DEFAULT -1;
+    ADD sparse_below bigint NOT NULL DEFAULT -1, ADD next_prune_needed bigint;
 UPDATE reorg_guard.chain
 SET halted_cause = CASE split_part(halted_reason, ' ', 2) WHEN 'has' THEN 'a' WHEN 'forks' THEN 'f'
                         WHEN 'replaces' THEN 'd' WHEN 'outruns' THEN 'u' END;
@@ -99,9 +99,11 @@ CREATE TABLE reorg_guard.suspect (
     released    boolean NOT NULL,
     owed        boolean NOT NULL,
     key         bytea,
+    unswept     boolean NOT NULL DEFAULT false,
     PRIMARY KEY (guard_id, from_height, id)
 );
 CREATE INDEX suspect_owed ON reorg_guard.suspect (guard_id, from_height) WHERE owed;
+CREATE INDEX suspect_unswept ON reorg_guard.suspect (guard_id, from_height) WHERE unswept;
 
 INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, reorg_id, released, owed, key)
 SELECT id, pending_from, pending_to, NULL, false, true,
@@ -138,6 +140,7 @@ ALTER TYPE reorg_guard.row_group ADD ATTRIBUTE tally text, ADD ATTRIBUTE due boo
 ALTER TABLE reorg_guard.hole ADD noted bigint, ADD noted_at timestamptz;
 UPDATE reorg_guard.hole SET noted = id, noted_at = now();
 ALTER TABLE reorg_guard.hole ALTER noted SET NOT NULL, ALTER noted_at SET NOT NULL;
+CREATE INDEX hole_growing ON reorg_guard.hole (guard_id) WHERE to_height IS NULL;
 ALTER TYPE @extschema@.reorg_missing_range ADD ATTRIBUTE ticket bigint;
 
 CREATE TYPE @extschema@.reorg_range AS (from_height bigint, to_height bigint);

@@ -50,6 +50,20 @@ LANGUAGE sql STABLE AS $$
         (SELECT start_height FROM reorg_guard.follower WHERE chain_id = c.id AND NOT backfilled))
 $$;
 
+-- Pruning reads every header that it keeps or spares. If they are many, it waits until the tip,
+-- or whatever held it below the oldest to keep, has moved by 1% of them.
+CREATE OR REPLACE FUNCTION reorg_guard.put_off_pruning(c reorg_guard.chain, tip bigint,
+    horizon bigint, oldest_kept bigint)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE reorg_guard.chain
+    SET next_prune_height = tip + read / 100,
+        next_prune_needed = CASE WHEN horizon < oldest_kept
+                                 THEN least(horizon + read / 100, oldest_kept) END
+    FROM (SELECT c.keep_blocks + count(*) FROM reorg_guard.header
+          WHERE chain_id = c.id AND status = 'c' AND height < horizon) headers (read)
+    WHERE id = c.id AND read >= 10000
+$$;
+
 -- Returns how many it deleted, which is at most one step's worth.
 CREATE OR REPLACE FUNCTION reorg_guard.prune_headers(c reorg_guard.chain, tip bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
@@ -60,12 +74,17 @@ DECLARE
     suspect int8multirange;
     pruned bigint;
 BEGIN
-    IF tip < greatest(c.keep_blocks, c.next_prune_height) THEN
+    IF tip < c.keep_blocks THEN
         RETURN 0;
     END IF;
-    SELECT height INTO oldest_kept FROM reorg_guard.header WHERE chain_id = c.id AND status = 'c'
-    ORDER BY height DESC OFFSET c.keep_blocks - 1 LIMIT 1;
-    horizon := least(coalesce(oldest_kept, 0), reorg_guard.lowest_needed(c));
+    horizon := reorg_guard.lowest_needed(c);
+    IF tip < c.next_prune_height AND (horizon >= c.next_prune_needed) IS NOT TRUE THEN
+        RETURN 0;
+    END IF;
+    oldest_kept := coalesce((
+        SELECT height FROM reorg_guard.header WHERE chain_id = c.id AND status = 'c'
+        ORDER BY height DESC OFFSET c.keep_blocks - 1 LIMIT 1), 0);
+    horizon := least(horizon, oldest_kept);
     suspect := coalesce(range_agg(reorg_guard.span(s.from_height, s.to_height)), '{}')
                FROM reorg_guard.suspect s JOIN reorg_guard.guard g ON g.id = s.guard_id
                WHERE g.chain_id = c.id;
@@ -89,13 +108,11 @@ BEGIN
       AND b.id < ALL (SELECT g.undo_batch FROM reorg_guard.guard g
                       WHERE g.loader_id = l.id AND g.kind = 's' AND g.active);
 
-    -- Counting a million headers is slow, so next time wait for 1% more.
-    IF pruned < step AND c.keep_blocks >= 10000 AND horizon = coalesce(oldest_kept, 0) THEN
-        c.next_prune_height := tip + c.keep_blocks / 100;
+    UPDATE reorg_guard.chain SET pruned_blocks = pruned_blocks + pruned
+    WHERE id = c.id AND pruned > 0;
+    IF pruned < step THEN
+        PERFORM reorg_guard.put_off_pruning(c, tip, horizon, oldest_kept);
     END IF;
-    UPDATE reorg_guard.chain
-    SET pruned_blocks = pruned_blocks + pruned, next_prune_height = c.next_prune_height
-    WHERE id = c.id AND (pruned > 0 OR next_prune_height <> c.next_prune_height);
     RETURN pruned;
 END $$;
 
@@ -105,7 +122,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = chain_id;
     tip bigint := reorg_guard.tip_height(chain_id);
+    hole_sample constant int := 256;
     g reorg_guard.guard;
+    settled bigint := 0;
 BEGIN
     PERFORM reorg_guard.expire_walks(c, tip), reorg_guard.drop_idle_loaders(c.id);
     FOR g IN SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active LOOP
@@ -119,8 +138,10 @@ BEGIN
             PERFORM reorg_guard.prune_undo(g);
         ELSIF EXISTS (SELECT FROM reorg_guard.hole WHERE guard_id = g.id)
               AND reorg_guard.cheap_to_probe(g.id) THEN
-            PERFORM reorg_guard.settle_holes(g);
+            settled := greatest(settled, reorg_guard.settle_holes(g, hole_sample));
         END IF;
     END LOOP;
-    RETURN reorg_guard.prune_headers(c, tip);
+
+    -- If most of a sample was filled, there are likely to be more.
+    RETURN reorg_guard.prune_headers(c, tip) + (settled > hole_sample / 2)::int;
 END $$;

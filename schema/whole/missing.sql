@@ -4,12 +4,10 @@
 -- Status must stay quick, so of a large table only the newest blocks are read.
 CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard) RETURNS bigint
 LANGUAGE sql STABLE AS $$
-    SELECT 1 + CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
-                         AND NOT reorg_guard.has_foreign_members(g.tbl)
-                         AND NOT reorg_guard.is_distributed(g.tbl) THEN g.verified_height
-                    ELSE greatest(g.verified_height,
-                                  reorg_guard.tip_height(g.chain_id)
-                                      - reorg_guard.sweep_depth()) END
+    SELECT CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
+                     AND NOT reorg_guard.has_foreign_members(g.tbl)
+                     AND NOT reorg_guard.is_distributed(g.tbl) THEN 0
+                ELSE reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1 END
     FROM reorg_guard.members(g.tbl) m
 $$;
 
@@ -26,10 +24,9 @@ BEGIN
         RETURN;
     END IF;
     RETURN QUERY
-        SELECT * FROM reorg_guard.survey_heights(g.id, owed + multirange(reorg_guard.span(
-            least(reorg_guard.first_height_to_probe(g),
-                  greatest(coalesce(probe_from, reorg_guard.max_height()), g.verified_height + 1)),
-            reorg_guard.max_height()))) s
+        SELECT * FROM reorg_guard.survey_heights(
+            g.id, owed + reorg_guard.unverified_heights(g) * multirange(int8range(
+                least(reorg_guard.first_height_to_probe(g), probe_from), NULL))) s
         WHERE s.due OR s.losing AND s.height > reorg_guard.tip_height(g.chain_id);
 END $$;
 

@@ -88,15 +88,18 @@ DECLARE
     long_read constant int := 10000;
     bound reorg_guard.bound := (reorg_guard.max_height(), NULL);
     g reorg_guard.guard;
-    known bigint;
+    unread int8multirange;
     probe_from bigint;
 BEGIN
     FOR g IN SELECT * FROM reorg_guard.cut_guards(k.id) LOOP
-        known := greatest(vouched, g.verified_height);
         probe_from := vouched + 1;
-        IF NOT patient AND g.hash_column IS NOT NULL
-           AND reorg_guard.first_height_to_probe(g) - known > long_read THEN
-            bound := reorg_guard.lower_bound(bound, known, format('the sweep of %s', g.tbl));
+        unread := CASE WHEN NOT patient AND g.hash_column IS NOT NULL THEN
+            reorg_guard.unverified_heights(g)
+            * multirange(reorg_guard.span(probe_from, reorg_guard.first_height_to_probe(g) - 1))
+        END;
+        IF (SELECT sum(upper(r) - lower(r)) FROM unnest(unread) r) > long_read THEN
+            bound := reorg_guard.lower_bound(bound, lower(unread) - 1,
+                                             format('the sweep of %s', g.tbl));
             probe_from := reorg_guard.max_height();
         END IF;
         bound := reorg_guard.lower_bound(bound, CASE
@@ -185,6 +188,12 @@ BEGIN
         CONTINUE WHEN k.id IS NULL;
         IF k.revision <> (plans.k).revision
            OR (SELECT waiting FROM reorg_guard.chain WHERE id = $1) THEN
+            -- Headers would queue behind us while we waited for a table.
+            CONTINUE WHEN EXISTS (
+                SELECT FROM reorg_guard.guard g
+                WHERE CASE WHEN g.active AND (g.id = k.pace_id OR g.id IN (
+                               SELECT id FROM reorg_guard.cut_guards(k.id)))
+                           THEN NOT reorg_guard.try_lock(g.tbl) END);
             planned := reorg_guard.try_plan_cut(k, manner);
         END IF;
         PERFORM reorg_guard.move_cut(k, planned.height, planned.why);

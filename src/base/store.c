@@ -66,6 +66,7 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[SUSPECT_TABLE] = {"suspect"},
 	[SUSPECT_BY_HEIGHT] = {"suspect_pkey", SUSPECT_TABLE},
 	[SUSPECT_OWED] = {"suspect_owed", SUSPECT_TABLE},
+	[SUSPECT_UNSWEPT] = {"suspect_unswept", SUSPECT_TABLE},
 	[HOLE_TABLE] = {"hole"},
 	[HOLE_SEQUENCE] = {"hole_id_seq"},
 	[LAYOUT_TABLE] = {"layout"},

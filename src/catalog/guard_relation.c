@@ -226,6 +226,31 @@ table_is_cheap_to_probe(const Guard *guard)
 	return pages <= SMALL_TABLE_PAGES;
 }
 
+static bool
+try_lock_members(Oid relid)
+{
+	List *members = find_all_inheritors(relid, NoLock, NULL);
+	ListCell *cell;
+
+	foreach (cell, members)
+		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+			return false;
+	return true;
+}
+
+/* Lock all that is needed to read its rows, unless that would wait. */
+bool
+guard_try_lock(const Guard *guard)
+{
+	while (!guard->active || try_lock_members(guard->relid))
+	{
+		if (guard->via_id == NO_GUARD)
+			return true;
+		guard = guard_read(guard->via_id, LATEST);
+	}
+	return false;
+}
+
 /* Can a few heights be read without waiting, and without a long scan? */
 bool
 guard_is_cheap_to_probe(const Guard *guard)
@@ -350,11 +375,5 @@ SQL_FUNCTION(reorg_guard_try_lock);
 Datum
 reorg_guard_try_lock(PG_FUNCTION_ARGS)
 {
-	List *members = find_all_inheritors(PG_GETARG_OID(0), NoLock, NULL);
-	ListCell *cell;
-
-	foreach (cell, members)
-		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
-			PG_RETURN_BOOL(false);
-	PG_RETURN_BOOL(true);
+	PG_RETURN_BOOL(try_lock_members(PG_GETARG_OID(0)));
 }

@@ -25,6 +25,7 @@ extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column
 extern Oid guard_column_type(const Guard *guard, const char *column,
 							 bool (*is_usable)(Oid type));
 extern GuardSql guard_sql(const Guard *guard);
+extern bool guard_try_lock(const Guard *guard);
 extern bool guard_is_cheap_to_probe(const Guard *guard);
 extern bool guard_can_resist_delete(const Guard *guard);
 extern bool has_other_writers(Oid relid);

@@ -9,7 +9,9 @@
 #include "postgres.h"
 
 #include "storage/lmgr.h"
+#include "utils/guc.h"
 
+#include "base/identity.h"
 #include "base/version.h"
 #include "catalog/loader.h"
 
@@ -143,10 +145,14 @@ List *
 loaders_lock_all(const Chain *chain)
 {
 	List *loaders = read_loaders(chain, NULL);
+	int guc_level = NewGUCNestLevel();
 	ListCell *cell;
 
+	if (chain->loader_timeout != NULL)
+		set_local("lock_timeout", chain->loader_timeout);
 	foreach (cell, loaders)
 		lock_loader(lfirst(cell));
+	AtEOXact_GUC(false, guc_level);
 	return loaders == NIL ? NIL : read_loaders(chain, NULL);
 }
 

@@ -1,10 +1,11 @@
 /*
  * suspect.c
- *	  The heights at which a guarded table is known to hold wrong rows.
+ *	  The heights at which a guarded table holds wrong rows, or may.
  *
  * Rows stay after their time if their delete is deferred or fails, or retraction is off.
- * The view compares hashes in these ranges even below verified_height, and a range
- * lasts until its rows are gone. schema/chain/suspects.sql writes them.
+ * And a backfilled header may disprove rows that the sweep has passed. The view compares
+ * hashes in these ranges even below verified_height, and a range lasts until the sweep
+ * finds no wrong row in it. schema/chain/suspects.sql writes them.
  */
 #include "postgres.h"
 
@@ -21,8 +22,27 @@ enum
 	COL_REORG_ID,
 	COL_RELEASED,
 	COL_OWED,
-	COL_KEY
+	COL_KEY,
+	COL_UNSWEPT
 };
+
+static Suspect *
+suspect_from_row(const StoreScan *scan)
+{
+	Suspect *suspect = palloc(sizeof(Suspect));
+
+	*suspect = (Suspect){
+		.id = column_int64(scan, COL_ID),
+		.from_height = column_int64(scan, COL_FROM_HEIGHT),
+		.to_height = column_int64(scan, COL_TO_HEIGHT),
+		.owed = column_bool(scan, COL_OWED),
+		.unswept = column_bool(scan, COL_UNSWEPT),
+		.key = column_copy(scan, COL_KEY),
+		.reorg_id = column_int64(scan, COL_REORG_ID),
+		.released = column_bool(scan, COL_RELEASED),
+	};
+	return suspect;
+}
 
 /* Ends the scan. */
 static List *
@@ -31,23 +51,8 @@ collect(StoreScan *scan, int64 from)
 	List *suspects = NIL;
 
 	while (scan_next(scan, ForwardScanDirection))
-	{
-		Suspect *suspect;
-
-		if (column_int64(scan, COL_TO_HEIGHT) < from)
-			continue;
-		suspect = palloc(sizeof(Suspect));
-		*suspect = (Suspect){
-			.id = column_int64(scan, COL_ID),
-			.from_height = column_int64(scan, COL_FROM_HEIGHT),
-			.to_height = column_int64(scan, COL_TO_HEIGHT),
-			.owed = column_bool(scan, COL_OWED),
-			.key = column_copy(scan, COL_KEY),
-			.reorg_id = column_int64(scan, COL_REORG_ID),
-			.released = column_bool(scan, COL_RELEASED),
-		};
-		suspects = lappend(suspects, suspect);
-	}
+		if (column_int64(scan, COL_TO_HEIGHT) >= from)
+			suspects = lappend(suspects, suspect_from_row(scan));
 	scan_end(scan);
 	return suspects;
 }
@@ -107,4 +112,26 @@ suspects_owed(const Guard *guard)
 	scan_begin(&scan, SUSPECT_OWED, guard->chain->snapshot);
 	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
 	return collect(&scan, 0);
+}
+
+/* The lowest of them, by their first height, until they have this many heights. */
+List *
+suspects_unswept(const Guard *guard, int64 enough_heights)
+{
+	List *suspects = NIL;
+	StoreScan scan;
+
+	if (guard->suspect_span == 0)
+		return NIL;
+	scan_begin(&scan, SUSPECT_UNSWEPT, guard->chain->snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
+	while (enough_heights > 0 && scan_next(&scan, ForwardScanDirection))
+	{
+		Suspect *suspect = suspect_from_row(&scan);
+
+		enough_heights -= suspect->to_height - suspect->from_height + 1;
+		suspects = lappend(suspects, suspect);
+	}
+	scan_end(&scan);
+	return suspects;
 }

@@ -1,6 +1,6 @@
 /*
  * suspect.h
- *	  The heights at which a guarded table is known to hold wrong rows.
+ *	  The heights at which a guarded table holds wrong rows, or may.
  */
 #ifndef REORG_CATALOG_SUSPECT_H
 #define REORG_CATALOG_SUSPECT_H
@@ -12,7 +12,8 @@ typedef struct Suspect
 	int64 id;
 	int64 from_height;
 	int64 to_height;
-	bool owed; /* a delete is outstanding */
+	bool owed;	  /* a delete is outstanding */
+	bool unswept; /* nothing is known but that headers came after the sweep had passed */
 
 	/*
 	 * Rows that lineage cannot tell were replaced: those with this key, or with no hash if
@@ -25,5 +26,6 @@ typedef struct Suspect
 
 extern List *suspects_between(const Guard *guard, Snapshot snapshot, int64 from, int64 to);
 extern List *suspects_owed(const Guard *guard);
+extern List *suspects_unswept(const Guard *guard, int64 enough_heights);
 
 #endif

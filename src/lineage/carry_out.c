@@ -11,6 +11,7 @@
 #include "catalog/suspect.h"
 #include "catalog/worker_state.h"
 #include "retract/apply.h"
+#include "retract/marks.h"
 #include "retract/restore.h"
 #include "retract/sweep.h"
 
@@ -232,8 +233,9 @@ carry_out_addition(Chain *chain, Decision *decision, const Header *offered)
 
 	/* Rows that the sweep could not judge may be disproved now. */
 	if (decision->outcome != OUTCOME_EXTENDED)
-		guards_unverify(guard_list(chain),
-						decision->fork ? decision->fork_height : NO_HEIGHT);
+		mark_unswept(
+			chain, decision->linked ? decision->fork_height + 1 : decision->root->height,
+			decision->rejoin ? decision->rejoin->height - 1 : decision->head->height);
 	if (returning)
 	{
 		clear_halt_if_taken(chain);

@@ -5,10 +5,10 @@
 #include "postgres.h"
 
 #include "base/identity.h"
-#include "catalog/guard.h"
 #include "lineage/carry_out.h"
 #include "lineage/fork_choice.h"
 #include "lineage/history.h"
+#include "retract/marks.h"
 
 static bool
 is_canonical(const Header *recorded)
@@ -114,7 +114,7 @@ record_under_break(Chain *chain, Header *child, List *run)
 	{
 		/* With no link, since the heights between are not known to be skipped. */
 		header_insert(chain, top, STATUS_CANONICAL);
-		guards_unverify(guard_list(chain), NO_HEIGHT);
+		mark_unswept(chain, top->height, top->height);
 		changed = true;
 	}
 	return record_ancestors(chain, run, false) || changed;

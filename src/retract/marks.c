@@ -9,6 +9,9 @@
 #include "catalog/suspect.h"
 #include "retract/marks.h"
 
+/* A run of backfilled headers then writes one range for this many, and not one each. */
+#define UNSWEPT_ALIGNMENT 64
+
 /* A reorg leaves its deletes to the sweep: those of rows with no hash too, if it must. */
 void
 mark_owed(Guard *guard, const Reorg *reorg, bool without_hash)
@@ -58,6 +61,49 @@ mark_rows(const Selection *selection, bool owed)
 			SQL_ARGS(int64_arg(selection->guard->id), int64s_arg(heights),
 					 built_array_arg(keys), built_array_arg(released), bool_arg(owed),
 					 int64_arg(reorg ? reorg->id : NO_REORG)));
+}
+
+static bool
+is_unswept(const Guard *guard, int64 from, int64 to)
+{
+	List *suspects = suspects_between(guard, LATEST, from, from);
+	bool covered = false;
+	ListCell *cell;
+
+	foreach (cell, suspects)
+	{
+		const Suspect *suspect = lfirst(cell);
+
+		covered |= suspect->unswept && suspect->to_height >= to;
+	}
+	list_free_deep(suspects);
+	return covered;
+}
+
+/* Lineage now says more of these heights, so the sweep must look there again. */
+void
+mark_unswept(Chain *chain, int64 from, int64 to)
+{
+	int64 aligned_to = to - to % UNSWEPT_ALIGNMENT + UNSWEPT_ALIGNMENT - 1;
+	List *guards = guard_list(chain);
+	ListCell *cell;
+
+	if (from > to)
+		return;
+	foreach (cell, guards)
+	{
+		const Guard *guard = lfirst(cell);
+
+		if (from > guard->verified_height ||
+			is_unswept(guard, from, Min(to, guard->verified_height)))
+			continue;
+		private_run(
+			"SELECT reorg_guard.add_suspects($1, multirange(reorg_guard.span($2, $3)),"
+			" owed => false, unswept => true)",
+			SQL_ARGS(int64_arg(guard->id), int64_arg(from - from % UNSWEPT_ALIGNMENT),
+					 int64_arg(Min(aligned_to, guard->verified_height))),
+			NULL, NULL);
+	}
 }
 
 /* The sweep has been over these ranges. Each shrinks to the rows that still need it. */

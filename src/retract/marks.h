@@ -9,6 +9,7 @@
 
 extern void mark_owed(Guard *guard, const Reorg *reorg, bool without_hash);
 extern void mark_rows(const Selection *selection, bool owed);
+extern void mark_unswept(Chain *chain, int64 from, int64 to);
 extern void narrow_marks(List *suspects, const Selection *found_there);
 
 #endif

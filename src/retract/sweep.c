@@ -34,7 +34,7 @@ typedef struct Sweep
 	bool thorough;	  /* called by a user: do everything now */
 	bool first;		  /* the first step of a pass */
 	int64 deep;		  /* the highest height at which any disproved row goes */
-	Int64List rivals; /* every contested height */
+	Int64List rivals; /* every contested height, in a first step */
 	bool more;		  /* another step is needed */
 } Sweep;
 
@@ -110,15 +110,17 @@ sweep_suspects(List *guards, Guard *guard, List *suspects, int64 from)
 		narrow_marks(swept_whole, swept);
 }
 
+/* And a few that were: reading only the index is worth a wasted look. */
 static Int64List
 contested_heights(const Chain *chain)
 {
 	Int64List heights = {0};
 	StoreScan scan;
+	int64 height;
 
 	lineage_scan(&scan, chain, HEADER_RIVAL, 0, MAX_HEIGHT);
-	while (scan_next(&scan, ForwardScanDirection))
-		int64s_append_new(&heights, scanned_height(&scan));
+	while (scan_next_entry(&scan, 2, &height))
+		int64s_append_new(&heights, height);
 	scan_end(&scan);
 	return heights;
 }
@@ -166,17 +168,55 @@ next_window(const Job *job, bool limited)
 	return window;
 }
 
+/* A wrong row stays until it is deep, so a backfilled height that is not is unverified. */
+static void
+unverify_shallow(const Job *job, List *suspects)
+{
+	ListCell *cell;
+
+	foreach (cell, suspects)
+	{
+		const Suspect *suspect = lfirst(cell);
+
+		if (suspect->unswept && suspect->to_height > job->sweep->deep)
+			guards_unverify(list_make1(job->guard),
+							Max(suspect->from_height - 1, job->sweep->deep));
+	}
+}
+
+static int
+compare_first_heights(const ListCell *a, const ListCell *b)
+{
+	int64 left = ((Suspect *) lfirst(a))->from_height;
+	int64 right = ((Suspect *) lfirst(b))->from_height;
+
+	return (left > right) - (left < right);
+}
+
+static List *
+suspects_to_visit(const Job *job, bool limited)
+{
+	List *suspects;
+
+	if (job->sweep->thorough)
+		return suspects_between(job->guard, LATEST, 0, MAX_HEIGHT);
+	suspects =
+		list_concat(suspects_owed(job->guard),
+					suspects_unswept(job->guard, limited ? HEADERS_PER_STEP : MAX_HEIGHT));
+	list_sort(suspects, compare_first_heights);
+	return suspects;
+}
+
 static void
 sweep_table(void *arg)
 {
 	Job *job = arg;
 	Guard *guard = job->guard;
 	bool in_steps = !job->sweep->thorough && guard_is_cheap_to_probe(guard);
-	Heights window = next_window(job, in_steps);
 	List *guards = job->sweep->guards;
-	List *suspects = job->sweep->thorough ? suspects_between(guard, LATEST, 0, MAX_HEIGHT)
-										  : suspects_owed(guard);
+	List *suspects = suspects_to_visit(job, in_steps);
 	bool owed = suspects != NIL || guard->last_error != NULL;
+	Heights window;
 
 	/* Without an index every look is a full scan, so look only when there is reason. */
 	if (!job->sweep->thorough && !in_steps && !owed &&
@@ -186,9 +226,10 @@ sweep_table(void *arg)
 	if (job->sweep->first && guard->hash_column != NULL && guard->via_id == NO_GUARD)
 		weigh_doubt(guards, guard, (Int64List){0});
 
+	unverify_shallow(job, suspects);
+	window = next_window(job, in_steps);
 	sweep_suspects(guards, guard, suspects, 0);
-	if ((job->sweep->first || guard->last_error != NULL) &&
-		guard->chain->retraction != RETRACT_OFF)
+	if (job->sweep->first && guard->chain->retraction != RETRACT_OFF)
 		sweep_heights(guards, guard, height_list(rivals_to_visit(job)));
 	if (guard->is_doubted || sweep_heights(guards, guard, window) == NULL)
 	{
@@ -198,7 +239,8 @@ sweep_table(void *arg)
 	}
 
 	job->verified = Max(guard->verified_height, window.to);
-	job->sweep->more |= job->verified < job->sweep->deep;
+	job->sweep->more |=
+		job->verified < job->sweep->deep || suspects_unswept(guard, 1) != NIL;
 }
 
 static void
@@ -235,7 +277,7 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 	prevent_reentry();
 	sweep.guards = guards_in_delete_order(chain);
 	sweep.deep = sweep_horizon(tip_height(chain));
-	if (sweep.guards != NIL)
+	if (first && sweep.guards != NIL)
 		sweep.rivals = contested_heights(chain);
 
 	foreach (cell, sweep.guards)
@@ -243,7 +285,11 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 		Guard *guard = lfirst(cell);
 
 		/* A table that failed gets one try in each pass. */
-		if (guard->kind != GUARD_STATE && (first || guard->last_error == NULL))
+		if (guard->kind == GUARD_STATE || (!first && guard->last_error != NULL))
+			continue;
+
+		/* One that a migration has locked is left to a later pass. */
+		if (thorough || guard_try_lock(guard))
 			sweep_guard(&sweep, guard);
 	}
 	return sweep.more;

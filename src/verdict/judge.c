@@ -129,6 +129,8 @@ consult_suspects(Judge *judge, int64 height, Verdict *verdict)
 	{
 		const Suspect *suspect = lfirst(cell);
 
+		if (suspect->unswept)
+			continue;
 		row->owed |= suspect->owed;
 		if (keys_equal(suspect->key, key) && (naming == NULL || suspect->owed))
 			naming = suspect;

@@ -129,6 +129,24 @@ must_wait_for_update(void)
 	return true;
 }
 
+static TimestampTz
+next_pass(void)
+{
+	return TimestampTzPlusMilliseconds(last_pass,
+									   pass_is_owed ? SHORTEST_NAP_MS : worker_naptime);
+}
+
+/* During a long pass. If so, the next follows after the shortest nap. */
+static bool
+another_pass_is_due(void)
+{
+	pass_is_owed |= worker_was_woken();
+	if (GetCurrentTimestamp() < next_pass())
+		return false;
+	pass_is_owed = true;
+	return true;
+}
+
 static void
 run_pass(MemoryContext context)
 {
@@ -144,17 +162,10 @@ run_pass(MemoryContext context)
 		start_side_workers();
 		note_upkeep("worker");
 		cuts_may_have_changed();
-		maintain(work_between_steps);
+		maintain(work_between_steps, another_pass_is_due);
 	}
 	CommitTransactionCommand();
 	last_pass = GetCurrentTimestamp();
-}
-
-static TimestampTz
-next_pass(void)
-{
-	return TimestampTzPlusMilliseconds(last_pass,
-									   pass_is_owed ? SHORTEST_NAP_MS : worker_naptime);
 }
 
 static void

@@ -3,7 +3,8 @@
  *	  One pass of upkeep over every chain, for the worker and the job.
  *
  * A pass sweeps each chain, prunes it and settles its cuts, in steps that each
- * hold the chain's lock briefly. One chain's failure does not stop the others.
+ * hold the chain's lock briefly. Chains take turns, and one's failure does not
+ * stop the others.
  */
 #include "postgres.h"
 
@@ -28,8 +29,14 @@
 #include "worker/main.h"
 #include "worker/maintain.h"
 
-/* Loaders queue behind the chain's lock while we wait for a table's. */
-#define TABLE_LOCK_TIMEOUT "1s"
+/*
+ * Headers queue behind the chain's lock, so while we hold it a table that is busy is left
+ * for the next pass. This is the shortest timeout that there is.
+ */
+#define TABLE_LOCK_TIMEOUT "1ms"
+
+/* A busy loader nearly always holds its lock, so that can be had only by queueing. */
+#define QUEUE_TIMEOUT "1s"
 
 typedef enum Stage
 {
@@ -39,92 +46,143 @@ typedef enum Stage
 	DONE
 } Stage;
 
-typedef struct Step
+/* How far one chain has come in this pass. */
+typedef struct Progress
 {
-	int64 chain_id;
+	const Chain *chain;
 	bool first;
 	Stage stage;
-} Step;
+} Progress;
+
+typedef struct Pass
+{
+	void (*between_steps)(void);
+	MemoryContext step_context;
+	const char *last_error;
+} Pass;
+
+static Stage
+sweep_or_prune(const Progress *progress)
+{
+	Chain *chain = chain_lock_by_id(progress->chain->id);
+
+	if (chain == NULL)
+		return DONE;
+	chain->loader_timeout = QUEUE_TIMEOUT;
+	set_local("lock_timeout", TABLE_LOCK_TIMEOUT);
+	if (progress->stage == SWEEPING)
+		return sweep_step(chain, progress->first) ? SWEEPING : PRUNING;
+	if (private_int64("SELECT reorg_guard.prune($1)", SQL_ARGS(int64_arg(chain->id))) > 0)
+		return PRUNING;
+	return SETTLING;
+}
+
+static Stage
+settle(const Progress *progress)
+{
+	Chain *chain = chain_by_id(progress->chain->id, LATEST);
+
+	set_local("lock_timeout", QUEUE_TIMEOUT);
+	if (chain != NULL && chain_has_cuts(chain))
+		private_run("SELECT reorg_guard.settle_cuts($1, 'pass')",
+					SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
+	return DONE;
+}
 
 static void
 take_step(void *arg)
 {
-	Step *step = arg;
-	Chain *chain = step->stage == SETTLING ? chain_by_id(step->chain_id, LATEST)
-										   : chain_lock_by_id(step->chain_id);
+	Progress *progress = arg;
 	int guc_level = NewGUCNestLevel();
 
-	set_local("lock_timeout", TABLE_LOCK_TIMEOUT);
-	if (chain == NULL)
-		step->stage = DONE;
-	else if (step->stage == SWEEPING)
-		step->stage = sweep_step(chain, step->first) ? SWEEPING : PRUNING;
-	else if (step->stage == PRUNING)
-		step->stage = private_int64("SELECT reorg_guard.prune($1)",
-									SQL_ARGS(int64_arg(chain->id))) > 0
-						  ? PRUNING
-						  : SETTLING;
-	else
-	{
-		if (chain_has_cuts(chain))
-			private_run("SELECT reorg_guard.settle_cuts($1, 'pass')",
-						SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
-		step->stage = DONE;
-	}
-	step->first = false;
+	progress->stage =
+		progress->stage == SETTLING ? settle(progress) : sweep_or_prune(progress);
+	progress->first = false;
 	AtEOXact_GUC(false, guc_level);
 }
 
+static void
+try_step(Pass *pass, Progress *progress)
+{
+	MemoryContext pass_context = MemoryContextSwitchTo(pass->step_context);
+	const Chain *chain = progress->chain;
+	ErrorData *error;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	error = attempt(take_step, progress);
+	PopActiveSnapshot();
+	MemoryContextSwitchTo(pass_context);
+
+	/* A busy chain is simply left to the next pass. */
+	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+	{
+		pass->last_error =
+			psprintf("could not maintain chain \"%s\": %s", chain->name, error->message);
+		ereport(WARNING,
+				(errcode(error->sqlerrcode), errmsg_internal("%s", pass->last_error)));
+		pulse_note_upkeep(chain->id, true);
+	}
+	if (error == NULL && progress->stage == DONE)
+		pulse_note_upkeep(chain->id, false);
+	if (error != NULL)
+		progress->stage = DONE;
+	MemoryContextReset(pass->step_context);
+	MemoryContextSwitchTo(pass->step_context);
+	pass->between_steps();
+	MemoryContextSwitchTo(pass_context);
+}
+
+/* A turn ends when the chain is done, or a stage needs another step. */
+static void
+take_turn(Pass *pass, Progress *progress)
+{
+	Stage before;
+
+	do
+	{
+		before = progress->stage;
+		try_step(pass, progress);
+	} while (progress->stage != before && progress->stage != DONE);
+}
+
 /*
- * Called in a transaction, and in a memory context that outlives it.
- * "between_steps" may commit and begin another.
+ * Called in a transaction, and in a memory context that outlives it. "between_steps" may
+ * commit and begin another. "is_overtaken" is asked when all have had a turn, and ends the
+ * pass early. The next goes on from there, and is the first to see new work on other
+ * chains.
  */
 void
-maintain(void (*between_steps)(void))
+maintain(void (*between_steps)(void), bool (*is_overtaken)(void))
 {
-	MemoryContext pass_context = CurrentMemoryContext;
-	MemoryContext step_context =
-		AllocSetContextCreate(pass_context, "reorg_guard step", ALLOCSET_DEFAULT_SIZES);
+	Pass pass = {between_steps,
+				 AllocSetContextCreate(CurrentMemoryContext, "reorg_guard step",
+									   ALLOCSET_DEFAULT_SIZES)};
 	List *chains = chain_list(NULL, LATEST);
-	const char *last_error = NULL;
+	List *unfinished = NIL;
 	ListCell *cell;
 
 	foreach (cell, chains)
 	{
-		Chain *chain = lfirst(cell);
-		Step step = {.chain_id = chain->id, .first = true};
+		Progress *progress = palloc(sizeof(Progress));
 
-		while (step.stage != DONE)
-		{
-			ErrorData *error;
-
-			MemoryContextSwitchTo(step_context);
-			PushActiveSnapshot(GetTransactionSnapshot());
-			error = attempt(take_step, &step);
-			PopActiveSnapshot();
-			MemoryContextSwitchTo(pass_context);
-
-			/* A busy chain is simply left to the next pass. */
-			if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
-			{
-				last_error = psprintf("could not maintain chain \"%s\": %s", chain->name,
-									  error->message);
-				ereport(WARNING,
-						(errcode(error->sqlerrcode), errmsg_internal("%s", last_error)));
-				pulse_note_upkeep(chain->id, true);
-			}
-			if (error == NULL && step.stage == DONE)
-				pulse_note_upkeep(chain->id, false);
-			if (error != NULL)
-				step.stage = DONE;
-			MemoryContextReset(step_context);
-			MemoryContextSwitchTo(step_context);
-			between_steps();
-			MemoryContextSwitchTo(pass_context);
-		}
+		*progress = (Progress){lfirst(cell), .first = true, .stage = SWEEPING};
+		unfinished = lappend(unfinished, progress);
 	}
-	MemoryContextDelete(step_context);
-	worker_note_pass(last_error);
+	do
+	{
+		foreach (cell, unfinished)
+		{
+			take_turn(&pass, lfirst(cell));
+			if (((Progress *) lfirst(cell))->stage == DONE)
+				unfinished = foreach_delete_current(unfinished, cell);
+		}
+	} while (unfinished != NIL && !(is_overtaken != NULL && is_overtaken()));
+
+	MemoryContextDelete(pass.step_context);
+	if (unfinished == NIL)
+		worker_note_pass(pass.last_error);
+	else if (pass.last_error != NULL)
+		worker_note_error(pass.last_error);
 	pulse_note_upkeep(WHOLE_DATABASE, false);
 }
 
@@ -186,7 +244,7 @@ reorg_maintain(PG_FUNCTION_ARGS)
 		procedure_commit();
 	MemoryContextSwitchTo(context);
 	note_caller();
-	maintain(may_commit ? procedure_commit : stay_in_transaction);
+	maintain(may_commit ? procedure_commit : stay_in_transaction, NULL);
 
 	/* Last, so that no chain's lock is held while another server is waited for. */
 	MemoryContextSwitchTo(context);

@@ -5,7 +5,7 @@
 #ifndef REORG_WORKER_MAINTAIN_H
 #define REORG_WORKER_MAINTAIN_H
 
-extern void maintain(void (*between_steps)(void));
+extern void maintain(void (*between_steps)(void), bool (*is_overtaken)(void));
 extern void note_upkeep(const char *kind);
 
 #endif
