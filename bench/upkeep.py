@@ -15,6 +15,7 @@ PASS = "CALL reorg_maintain()"
 ROUNDS = 9
 ROWS_IN_A_BLOCK = 20
 OLD_HISTORY = 1000
+HEIGHTS_IN_A_PARTITION = 10
 
 Figures = Iterator[tuple[str, float]]
 
@@ -169,13 +170,12 @@ def chains(count: int) -> Figures:
     yield "an idle pass, CPU ms", processor_ms(PASS)
 
 
-def partitions(count: int) -> Figures:
-    width = 10
-    tip = count * width - 1
+def partitioned(method: str, bounds: list[str]) -> Figures:
+    tip = HEIGHTS_IN_A_PARTITION * len(bounds) - 1
     add_chain("c", 1, tip)
-    sql("CREATE TABLE t (height bigint, block_hash text) PARTITION BY RANGE (height);"
-        + "".join(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES FROM ({n * width})"
-                  f" TO ({(n + 1) * width});" for n in range(count))
+    sql(f"CREATE TABLE t (height bigint, block_hash text) PARTITION BY {method};"
+        + "".join(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES {bound};"
+                  for n, bound in enumerate(bounds))
         + f"{load('t', 1, tip)}; CREATE INDEX ON t (height); SELECT reorg_guard_table('t', 'c')")
     settle()
     yield "an idle pass, CPU ms", processor_ms(PASS)
@@ -185,6 +185,19 @@ def partitions(count: int) -> Figures:
         lambda n: load("t", tip, tip, f"rival {n - 1}:") if n > 0 else "")
     assert sql("SELECT sum(corrected + discarded) FROM reorg_events") == (
         (ROUNDS + 1) * ROWS_IN_A_BLOCK)
+    yield "a bare DELETE, CPU ms", processor_ms(f"DELETE FROM t WHERE height >= {tip}",
+                                                lambda _: load("t", tip, tip))
+
+
+def by_height(count: int) -> Figures:
+    starts = range(0, count * HEIGHTS_IN_A_PARTITION, HEIGHTS_IN_A_PARTITION)
+    return partitioned("RANGE (height)",
+                       [f"FROM ({h}) TO ({h + HEIGHTS_IN_A_PARTITION})" for h in starts])
+
+
+def by_hash(count: int) -> Figures:
+    return partitioned("HASH (block_hash)",
+                       [f"WITH (MODULUS {count}, REMAINDER {n})" for n in range(count)])
 
 
 def reorgs(count: int) -> Figures:
@@ -203,7 +216,8 @@ CASES: list[tuple[str, Callable[[int], Figures], int]] = [
     ("open holes", holes, 20_000),
     ("headers at keep_blocks, with a loader behind", kept_headers, 1_000_000),
     ("chains", chains, 100),
-    ("partitions", partitions, 1000),
+    ("partitions by height", by_height, 1000),
+    ("partitions by hash", by_hash, 1000),
     ("reorgs", reorgs, 40_000),
 ]
 
