@@ -146,10 +146,11 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.has_foreign_members(tbl regclass) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m
-                   WHERE c.relkind = 'f')
-$$;
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM reorg_guard.members(tbl) m JOIN pg_class c ON c.oid = m
+                   WHERE c.relkind = 'f');
+END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.is_distributed(tbl regclass) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$

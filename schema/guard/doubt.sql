@@ -45,12 +45,20 @@ $$;
 
 -- The table's newest height that lineage can judge, if any of its rows there match no header.
 CREATE OR REPLACE FUNCTION reorg_guard.strange_top(g reorg_guard.guard) RETURNS bigint[]
-LANGUAGE sql STABLE AS $$
-    SELECT array_agg(s.height)
-    FROM reorg_guard.height_bounds(g.id, NULL, 0, reorg_guard.tip_height(g.chain_id)) bounds,
-         reorg_guard.survey(g.id, ARRAY[bounds.high]) s
-    WHERE reorg_guard.is_stranger(s)
-$$;
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tip bigint := reorg_guard.tip_height(g.chain_id);
+    last_seen bigint := least(max(high), tip - reorg_guard.sweep_depth())
+                        FROM reorg_guard.sighting WHERE guard_id = g.id;
+
+    -- Looking from there first leaves out the older partitions.
+    top bigint := coalesce(
+        (reorg_guard.height_bounds(g.id, NULL, greatest(last_seen, 0), tip)).high,
+        (reorg_guard.height_bounds(g.id, NULL, 0, tip)).high);
+BEGIN
+    RETURN array_agg(s.height) FROM reorg_guard.survey(g.id, ARRAY[top]) s
+           WHERE reorg_guard.is_stranger(s);
+END $$;
 
 -- Judge a table around these heights, or with none, at its top. The caller holds the chain's lock.
 CREATE OR REPLACE FUNCTION reorg_guard.weigh_doubt(guard_id bigint, heights bigint[]) RETURNS void

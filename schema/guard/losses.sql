@@ -139,6 +139,7 @@ RETURNS TABLE (heights int8range, reason text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     top bigint := max(high) FROM reorg_guard.sighting WHERE guard_id = g.id;
     limits int8range := reorg_guard.span(0, reorg_guard.max_height() - 1);
+    cheap boolean := reorg_guard.cheap_to_probe(g.id);
 BEGIN
     IF g.loader_id IS NOT NULL THEN
         limits := reorg_guard.span(0, coalesce(upper(reorg_guard.expected_heights(g)), 0) - 1);
@@ -154,7 +155,7 @@ BEGIN
             WHERE was.guard_id = g.id
               AND CASE g.kind
                   WHEN 's' THEN c.relpersistence = 'u' AND was.bytes > 0 AND seen.bytes = 0
-                  ELSE reorg_guard.was_truncated(was) AND reorg_guard.cheap_to_probe(g.id) END
+                  ELSE reorg_guard.was_truncated(was) AND cheap END
             LIMIT 1;
         RETURN;
     END IF;
@@ -166,7 +167,7 @@ BEGIN
               WHERE was.guard_id = g.id AND was.low IS NOT NULL
                 AND ((seen.low <= was.low AND seen.high >= was.high) IS NOT TRUE
                      OR seen.filenode <> was.filenode OR was.high = top AND seen.high > top)
-                AND (seen.member IS NULL OR reorg_guard.cheap_to_probe(g.id)) OFFSET 0) shrunk,
+                AND (seen.member IS NULL OR cheap) OFFSET 0) shrunk,
              reorg_guard.member_loss(g, was, (was).high = top, seen, ARRAY(
                  SELECT o FROM unnest(now_seen) o WHERE o.member <> (was).member)) loss
         WHERE NOT isempty(loss.heights);

@@ -205,13 +205,14 @@ END $$;
 
 -- Does its query still read this table, through a function of ours?
 CREATE OR REPLACE FUNCTION reorg_guard.view_reads(view regclass, tbl regclass)
-RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT coalesce(bool_or((d.refclassid, d.refobjid) = ('pg_class'::regclass, tbl))
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(bool_or((d.refclassid, d.refobjid) = ('pg_class'::regclass, tbl))
                     AND bool_or(p.pronamespace = 'reorg_guard'::regnamespace), false)
     FROM pg_rewrite r JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
     LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (d.refclassid, d.refobjid)
-    WHERE r.ev_class = view
-$$;
+    WHERE r.ev_class = view;
+END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.create_view(tbl regclass, cut text, name text, query text)
 RETURNS regclass

@@ -176,6 +176,9 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.orphaned_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF c.retraction <> 'off' THEN
+        RETURN;
+    END IF;
     RETURN QUERY
         SELECT g.tbl::text, 'orphans_shown', reorg_guard.suspect_since(g),
                format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '
@@ -183,7 +186,6 @@ BEGIN
                       'in a gap between checkpoints, by hand.', g.view, c.name),
                reorg_guard.retracting_sql(c, true)
         FROM reorg_guard.guard g
-        WHERE CASE WHEN g.chain_id = c.id AND g.active AND c.retraction = 'off'
-                   THEN reorg_guard.shows_orphans(g) END
+        WHERE CASE WHEN g.chain_id = c.id AND g.active THEN reorg_guard.shows_orphans(g) END
         ORDER BY g.id;
 END $$;

@@ -1,9 +1,16 @@
 
 -- The same facts again: for a monitoring system, and for a person.
 
+-- Health is the costly part, so the states are worked out from one list of the problems.
 CREATE OR REPLACE FUNCTION reorg_guard.chain_metrics() RETURNS SETOF @extschema@.reorg_metric
 LANGUAGE sql STABLE AS $$
-    WITH status AS MATERIALIZED (SELECT * FROM @extschema@.reorg_status)
+    WITH problems AS MATERIALIZED (SELECT * FROM @extschema@.reorg_health()),
+    status AS MATERIALIZED (
+        SELECT chain, tip_height, released_height, verified_height, node_height, lag, lag_breaches,
+               head_moved_at, worker_pid, coalesce(gravest.state, 'ok') AS state
+        FROM @extschema@.reorg_status LEFT JOIN (
+            SELECT DISTINCT ON (1) chain COLLATE "C" AS chain, state FROM problems
+            ORDER BY 1, array_position(reorg_guard.bad_states(), state)) gravest USING (chain))
     SELECT m.name, jsonb_build_object('chain', s.chain), m.value
     FROM status s, LATERAL (VALUES
         ('reorg_tip_height', s.tip_height::numeric),
@@ -15,11 +22,16 @@ LANGUAGE sql STABLE AS $$
         ('reorg_head_age_seconds', extract(epoch FROM clock_timestamp() - s.head_moved_at)),
         ('reorg_worker_up', (s.worker_pid IS NOT NULL)::int),
         ('reorg_missing_heights', (SELECT coalesce(sum(to_height - from_height + 1), 0)
-                                   FROM @extschema@.reorg_missing(s.chain)))) m (name, value)
+                                   FROM @extschema@.reorg_missing(s.chain)
+                                   WHERE s.state <> 'ok'))) m (name, value)
     UNION ALL
     SELECT 'reorg_chain_in_state', jsonb_build_object('chain', s.chain, 'state', possible),
            (s.state = possible)::int
     FROM status s, unnest(reorg_guard.bad_states() || 'ok'::text) possible
+    UNION ALL
+    SELECT 'reorg_health_problems', jsonb_build_object(
+               'chain', chain, 'subject', subject, 'problem', problem, 'state', state), 1
+    FROM problems GROUP BY chain, subject, problem, state
 $$;
 
 -- Fixed bounds, since a series that appears late breaks a rate.
@@ -87,11 +99,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
                m.value
         FROM @extschema@.reorg_mirrors, LATERAL (VALUES
             ('reorg_mirror_height', height), ('reorg_mirror_behind_blocks', behind),
-            ('reorg_mirror_copied_rows_total', copied_rows)) m (name, value)
-        UNION ALL
-        SELECT 'reorg_health_problems', jsonb_build_object(
-                   'chain', chain, 'subject', subject, 'problem', problem, 'state', state), 1
-        FROM @extschema@.reorg_health() GROUP BY chain, subject, problem, state) metrics
+            ('reorg_mirror_copied_rows_total', copied_rows)) m (name, value)) metrics
     WHERE value IS NOT NULL
     ORDER BY name COLLATE "C", labels - 'le', (labels ->> 'le')::float8
 $$;

@@ -15,13 +15,15 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.orphaned_rows(g reorg_guard.guard) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    heights int8multirange := reorg_guard.replaced_heights(g);
+    heights int8multirange;
 BEGIN
-    -- A table with retraction on has orphans only where its rows were once released.
-    IF (SELECT retraction <> 'off' FROM reorg_guard.chain WHERE id = g.chain_id) THEN
-        heights := heights * (reorg_guard.suspect_heights(g.id) + reorg_guard.as_heights(ARRAY(
+    IF (SELECT retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id) THEN
+        heights := reorg_guard.replaced_heights(g);
+    ELSE
+        -- A table with retraction on has orphans only where its rows were once released.
+        heights := reorg_guard.suspect_heights(g.id) + reorg_guard.as_heights(ARRAY(
             SELECT height FROM reorg_guard.header
-            WHERE chain_id = g.chain_id AND status <> 'c' AND released)));
+            WHERE chain_id = g.chain_id AND status <> 'c' AND released));
     END IF;
     RETURN coalesce(sum(rows), 0) FROM reorg_guard.survey_heights(g.id, heights)
     WHERE tally = 'orphaned';

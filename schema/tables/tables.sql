@@ -88,6 +88,7 @@ CREATE TABLE reorg_guard.event (
     burial          bigint NOT NULL     -- the longest lag that would have released any of it
 );
 CREATE INDEX event_chain ON reorg_guard.event (chain_id, id);
+CREATE INDEX event_breached ON reorg_guard.event (chain_id, id) WHERE breached;
 
 -- One row for each table and chain. It outlives unguarding, because the archive does.
 CREATE TABLE reorg_guard.guard (

@@ -134,6 +134,8 @@ ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.old_header;
 DROP TABLE reorg_guard.old_guard, reorg_guard.old_header;
 ANALYZE reorg_guard.header;
 
+CREATE INDEX event_breached ON reorg_guard.event (chain_id, id) WHERE breached;
+
 ALTER TYPE reorg_guard.row_group ADD ATTRIBUTE tally text, ADD ATTRIBUTE due boolean,
     ADD ATTRIBUTE reorg_id bigint, ADD ATTRIBUTE losing boolean;
 

@@ -3,13 +3,18 @@
 
 -- Status must stay quick, so of a large table only the newest blocks are read.
 CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard) RETURNS bigint
-LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    newest bigint := reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1;
+BEGIN
+    IF lower(reorg_guard.unverified_heights(g)) >= newest THEN
+        RETURN newest;
+    END IF;
+    RETURN CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
                      AND NOT reorg_guard.has_foreign_members(g.tbl)
-                     AND NOT reorg_guard.is_distributed(g.tbl) THEN 0
-                ELSE reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1 END
-    FROM reorg_guard.members(g.tbl) m
-$$;
+                     AND NOT reorg_guard.is_distributed(g.tbl) THEN 0 ELSE newest END
+           FROM reorg_guard.members(g.tbl) m;
+END $$;
 
 -- Rows that a sweep will take, and those above the tip of a block that has lost so far. All of
 -- them may hold a key that a right row needs. "probe_from" reads further down than status would.
@@ -74,6 +79,9 @@ BEGIN
           AND (o.id = g.id OR h.reason = 'disproved');
         SELECT sets || array_agg(multirange(l.heights)), reasons || array_agg(l.reason)
         INTO sets, reasons FROM reorg_guard.fresh_losses(g) l;
+        IF sets IS NULL THEN
+            RETURN;
+        END IF;
         SELECT reorg_guard.filled_heights(g, range_agg(r)) INTO filled
         FROM unnest(sets, reasons) h (heights, reason), unnest(h.heights) r
         WHERE reorg_guard.rows_can_fill(h.reason);

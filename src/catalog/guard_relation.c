@@ -19,6 +19,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "base/query.h"
 #include "base/values.h"
@@ -122,7 +123,8 @@ join_ancestors(GuardSql *sql, const Guard *guard)
 	sql->rows = psprintf("%s, %s", sql->table, sql->ancestors);
 }
 
-static bool
+/* Can its rows be on other servers? */
+bool
 may_be_remote(Oid relid)
 {
 	ListCell *cell;
@@ -164,7 +166,6 @@ guard_sql(const Guard *guard)
 		sql.hash = quote_identifier(guard->hash_column);
 		sql.hash_type = guard_column_type(root, root->hash_column, is_hash_type);
 	}
-	sql.remote = may_be_remote(guard->relid);
 	return sql;
 }
 
@@ -287,6 +288,32 @@ reorg_guard_cheap_to_probe(PG_FUNCTION_ARGS)
 		guard_is_cheap_to_probe(guard_read(PG_GETARG_INT64(0), GetActiveSnapshot())));
 }
 
+/*
+ * The table and its partitions, less the plain ones that never had a trigger, and so have
+ * no foreign key either. This locks none.
+ */
+List *
+members_with_triggers(Oid relid)
+{
+	List *members = find_all_inheritors(relid, NoLock, NULL);
+	List *kept = NIL;
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_class member;
+
+		if (!HeapTupleIsValid(tuple))
+			continue;
+		member = (Form_pg_class) GETSTRUCT(tuple);
+		if (member->relhastriggers || member->relkind != RELKIND_RELATION)
+			kept = lappend_oid(kept, member->oid);
+		ReleaseSysCache(tuple);
+	}
+	return kept;
+}
+
 static bool
 has_delete_trigger(Relation catalog, Oid relid)
 {
@@ -312,7 +339,7 @@ has_delete_trigger(Relation catalog, Oid relid)
 bool
 guard_can_resist_delete(const Guard *guard)
 {
-	List *members = find_all_inheritors(guard->relid, NoLock, NULL);
+	List *members = members_with_triggers(guard->relid);
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	bool found = may_be_remote(guard->relid);
 	ListCell *cell;

@@ -18,7 +18,6 @@ typedef struct GuardSql
 	const char *chain_filter; /* a condition, always; it also joins the ancestors */
 	Oid height_type;
 	Oid hash_type;
-	bool remote; /* its rows may be on other servers */
 } GuardSql;
 
 extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column);
@@ -28,6 +27,8 @@ extern GuardSql guard_sql(const Guard *guard);
 extern bool guard_try_lock(const Guard *guard);
 extern bool guard_is_cheap_to_probe(const Guard *guard);
 extern bool guard_can_resist_delete(const Guard *guard);
+extern List *members_with_triggers(Oid relid);
+extern bool may_be_remote(Oid relid);
 extern bool has_other_writers(Oid relid);
 
 #endif

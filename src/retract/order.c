@@ -9,17 +9,17 @@
 #include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_constraint.h"
-#include "catalog/pg_inherits.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/guard_relation.h"
 #include "retract/order.h"
 
 /* The tables that this one or its partitions have foreign keys to. */
 static List *
 referenced_tables(Relation catalog, Oid relid, bool only_cascades)
 {
-	List *members = find_all_inheritors(relid, NoLock, NULL);
+	List *members = members_with_triggers(relid);
 	List *referenced = NIL;
 	ListCell *cell;
 

@@ -22,6 +22,7 @@
 typedef struct Survey
 {
 	GuardSql sql;
+	bool remote;
 	Judge *judge;
 	GroupCallback callback;
 	void *arg;
@@ -99,7 +100,7 @@ receive(TupleTableSlot *row, void *arg)
 		self->group.spelling = spelling_copy(spelling);
 		MemoryContextSwitchTo(caller);
 	}
-	self->group.rows += self->sql.remote ? DatumGetInt64(row->tts_values[2]) : 1;
+	self->group.rows += self->remote ? DatumGetInt64(row->tts_values[2]) : 1;
 }
 
 /* The callback runs as the table's owner, in the caller's memory context. */
@@ -115,6 +116,7 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 	if (heights.from > heights.to)
 		return;
 	self.sql = guard_sql(guard);
+	self.remote = may_be_remote(guard->relid);
 	self.judge = judge_create(guard->chain, guard, occasion);
 	self.caller_context = CurrentMemoryContext;
 	self.group_context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard survey",
@@ -122,9 +124,9 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 
 	/* Counting runs here beats a hash aggregate, unless rows must travel to us. */
 	query = psprintf("SELECT %s, %s%s FROM %s WHERE %s%s", self.sql.height, self.sql.hash,
-					 self.sql.remote ? ", pg_catalog.count(*)" : "", self.sql.rows,
+					 self.remote ? ", pg_catalog.count(*)" : "", self.sql.rows,
 					 height_condition(&self.sql, heights, &params),
-					 self.sql.remote ? " GROUP BY 1, 2" : "");
+					 self.remote ? " GROUP BY 1, 2" : "");
 
 	caller = become_table_owner(guard->relid);
 	query_run(query, params.args,

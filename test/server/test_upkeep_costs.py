@@ -208,3 +208,37 @@ def test_an_idle_pass_does_not_count_the_headers_while_a_loader_is_behind(db):
         advance(db, "a", first, last)
         db(PASS)
         assert db.value("SELECT min(height) FROM reorg_blocks") == oldest
+
+
+def calls(db, function, statement):
+    counted = "SELECT coalesce(pg_stat_get_xact_function_calls(%s::regproc), 0)"
+    with db.transaction():
+        db("SET LOCAL track_functions = 'all'")
+        before = db.value(counted, function)
+        db(statement)
+        return db.value(counted, function) - before
+
+
+def test_metrics_work_out_health_once(db):
+    """Case 72."""
+    live_chain(db, 1, 5)
+    assert calls(db, "reorg_guard.missing_heights", "SELECT FROM reorg_metrics()") == 1
+
+
+def test_status_does_not_read_every_reorg(db):
+    """Case 72."""
+    add_chain(db, "lag => 2", tip=1)
+    db("""SELECT count(*) FROM generate_series(2, 500) h, unnest('{b, a}'::text[]) branch,
+              reorg_record_block('c', h, branch || h, 'a' || h - 1)""")
+    settle(db)
+    assert rows_read(db, "reorg_guard.event", "TABLE reorg_status") < 20
+
+
+def test_a_pass_does_not_look_at_all_partitions_for_each(db):
+    """Case 72."""
+    add_chain(db, tip=30)
+    add_table(db, rest="PARTITION BY LIST (height)")
+    db("".join(f"CREATE TABLE t{h} PARTITION OF t FOR VALUES IN ({h});" for h in upto(30)))
+    load(db, "a", 1, 30)
+    settle(db)
+    assert calls(db, "reorg_guard.cheap_to_probe", PASS) < 10
