@@ -252,11 +252,11 @@ guard_try_lock(const Guard *guard)
 	return false;
 }
 
-/* Can a few heights be read without waiting, and without a long scan? */
+/* Can a few heights be read without waiting, and without a long scan? State has none. */
 bool
 guard_is_cheap_to_probe(const Guard *guard)
 {
-	while (guard->active && table_is_cheap_to_probe(guard))
+	while (guard->active && guard->kind != GUARD_STATE && table_is_cheap_to_probe(guard))
 	{
 		if (guard->via_id == NO_GUARD)
 			return true;
