@@ -56,7 +56,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.suspect_heights(guard_id bigint,
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
-    FROM reorg_guard.suspect s WHERE s.guard_id = $1 AND (s.owed OR NOT only_owed) AND NOT s.unswept;
+    FROM reorg_guard.suspect s
+    WHERE s.guard_id = $1 AND (s.owed OR NOT only_owed) AND NOT s.unswept;
 END $$;
 
 -- Where the sweep has yet to compare the rows with lineage as it is now.
