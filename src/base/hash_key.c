@@ -7,6 +7,9 @@
  * any other hash. Keys are stored, so this format must not change.
  */
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "base/hash_key.h"
 
@@ -47,6 +50,46 @@ verbatim_key(const char *hash, size_t length, char *key)
 	return length + 1;
 }
 
+#ifdef __SSE2__
+static inline __m128i
+each_between(__m128i chars, char low, char high)
+{
+	return _mm_and_si128(_mm_cmpgt_epi8(chars, _mm_set1_epi8((char) (low - 1))),
+						 _mm_cmplt_epi8(chars, _mm_set1_epi8((char) (high + 1))));
+}
+#endif
+
+/*
+ * Read sixteen digits at a time, since a scan of unswept rows reads every row's hash.
+ * Returns how many bytes that gave. The rest, from any that is not hex, is left to the
+ * caller.
+ */
+static inline size_t
+bytes_from_vectors(const char *digits, size_t count, char *bytes)
+{
+	size_t done = 0;
+
+#ifdef __SSE2__
+	for (; done + sizeof(__m128i) / 2 <= count; done += sizeof(__m128i) / 2)
+	{
+		__m128i chars = _mm_loadu_si128((const __m128i *) (digits + 2 * done));
+		__m128i letters =
+			each_between(_mm_or_si128(chars, _mm_set1_epi8('a' - 'A')), 'a', 'f');
+		__m128i values =
+			_mm_add_epi8(_mm_and_si128(chars, _mm_set1_epi8(0x0f)),
+						 _mm_and_si128(letters, _mm_set1_epi8(10 - ('a' & 0x0f))));
+		__m128i pairs = _mm_or_si128(_mm_slli_epi16(values, 4), _mm_srli_epi16(values, 8));
+
+		if (_mm_movemask_epi8(_mm_or_si128(letters, each_between(chars, '0', '9'))) !=
+			0xffff)
+			break;
+		pairs = _mm_and_si128(pairs, _mm_set1_epi16(0xff));
+		_mm_storel_epi64((__m128i *) (bytes + done), _mm_packus_epi16(pairs, pairs));
+	}
+#endif
+	return done;
+}
+
 /* Read two digits for each byte. False if any is not hex, where hex_decode() would raise.
  */
 bool
@@ -54,7 +97,7 @@ bytes_from_hex(const char *digits, size_t count, void *bytes)
 {
 	int invalid = 0; /* negative once a byte is no digit */
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = bytes_from_vectors(digits, count, bytes); i < count; i++)
 	{
 		int high = digit_value(digits[2 * i]);
 		int low = digit_value(digits[2 * i + 1]);

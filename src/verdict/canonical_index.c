@@ -19,6 +19,7 @@
 #define MAX_ENTRIES (4 * 1024 * 1024)
 
 #define ENTRIES_PER_BUCKET 16
+#define NEAR_STEPS 2
 #define FINGERPRINT_BITS 61
 
 typedef struct Entry
@@ -146,8 +147,10 @@ canonical_index_prefetch(const CanonicalIndex *self, int64 height)
 {
 	int low;
 	int high;
+	int guess = guess_entry(self, height, &low, &high);
 
-	__builtin_prefetch(&self->entries[guess_entry(self, height, &low, &high)]);
+	__builtin_prefetch(&self->entries[Max(guess - NEAR_STEPS, 0)]);
+	__builtin_prefetch(&self->entries[Min(guess + 1, high)]);
 }
 
 static inline const Entry *
@@ -156,6 +159,11 @@ entry_at_or_above(const CanonicalIndex *self, int64 height)
 	int low;
 	int high;
 	int at = guess_entry(self, height, &low, &high);
+
+	/* The guess is seldom off by more than this, and a step takes no branch. */
+	for (int step = 0; step < NEAR_STEPS; step++)
+		at += (self->entries[at].height < height) -
+			  ((at > low) & (self->entries[at].height > height));
 
 	while (self->entries[at].height != height && low < high)
 	{
