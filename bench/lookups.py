@@ -138,6 +138,6 @@ def guarding() -> None:
 def lookups(headers: int, rounds: int) -> None:
     print("\n=== Lookups", flush=True)
     unswept_rows(headers, max(rounds // 6, 3))
-    state_keys(10 * headers, max(rounds // 2, 3))
+    state_keys(headers, max(rounds // 2, 3))
     blocks(headers, rounds)
     guarding()

@@ -15,8 +15,8 @@
 
 #include "verdict/canonical_index.h"
 
-/* 64 MB, and four times as many as a chain keeps by default. */
-#define MAX_ENTRIES (4 * 1024 * 1024)
+/* 128 MB, and eight times as many as a chain keeps by default. */
+#define MAX_ENTRIES (8 * 1024 * 1024)
 
 #define ENTRIES_PER_BUCKET 16
 #define NEAR_STEPS 2

@@ -34,9 +34,12 @@ def test_each_chain_sees_only_its_own_history(db, seed):
                 " ON CONFLICT (chain, k) DO UPDATE SET n = excluded.n, m = excluded.m")
 
     def check(source, heights):
-        assert sorted(map(tuple, db(f"SELECT * FROM {source}"))) == sorted(
-            (chain, k, n, n * factor)
-            for chain, height in heights.items() for k, n in history[chain][height].items())
+        rows = sorted((chain, k, n, n * factor) for chain, height in heights.items()
+                      for k, n in history[chain][height].items())
+        assert sorted(map(tuple, db(f"SELECT * FROM {source}"))) == rows
+        by_key = db(f"SELECT r.* FROM generate_series(0, 3) wanted,"
+                    f" LATERAL (SELECT * FROM {source} WHERE k = wanted OFFSET 0) r")
+        assert sorted(map(tuple, by_key)) == rows
 
     for _ in range(STEPS):
         chance, chain = rng.random(), rng.choice("xy")

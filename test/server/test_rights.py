@@ -47,7 +47,9 @@ def reading_calls(db):
         "reorg_retracted(NULL::app.s)", "reorg_as_of(NULL::app.s, 'a3')",
         f"reorg_guard.archived_rows(NULL::app.t, {rows}, '{{1, 2, 3}}')",
         f"reorg_guard.undo_images(NULL::app.s, {state}, '{{1, 2, 3}}')",
-        f"reorg_guard.undo_images(NULL::app.s, {state}, NULL)"]]
+        f"reorg_guard.undo_images(NULL::app.s, {state}, NULL)",
+        f"reorg_guard.earlier_rows(NULL::app.s, {state}, '{{1, 2, 3}}', NULL, NULL)",
+        f"reorg_guard.untouched({state}, NULL, NULL, 1)"]]
 
 
 def new_role(db, level=None):
