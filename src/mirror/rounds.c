@@ -55,22 +55,23 @@ mirror_servers(void)
 					NO_SQL_ARGS);
 }
 
+/* One that fails has no work until all are tried again. */
+#define IS_DUE "(NOT $1 OR has_work AND last_error IS NULL)"
+
 Int64List
-all_mirrors(void)
+all_mirrors(bool only_with_work)
 {
-	return list_ids("SELECT id FROM reorg_guard.mirror"
+	return list_ids("SELECT id FROM reorg_guard.mirror_state WHERE " IS_DUE
 					" ORDER BY reorg_guard.server_of(target), id",
-					NO_SQL_ARGS);
+					SQL_ARGS(bool_arg(only_with_work)));
 }
 
-/* One that fails has no work until all are tried again. */
 Int64List
 mirrors_on(Oid server, bool only_with_work)
 {
-	return list_ids("SELECT id FROM reorg_guard.mirror_state"
-					" WHERE (NOT $2 OR has_work AND last_error IS NULL)"
-					" AND reorg_guard.server_of(target) = $1 ORDER BY id",
-					SQL_ARGS(oid_arg(server), bool_arg(only_with_work)));
+	return list_ids("SELECT id FROM reorg_guard.mirror_state WHERE " IS_DUE
+					" AND reorg_guard.server_of(target) = $2 ORDER BY id",
+					SQL_ARGS(bool_arg(only_with_work), oid_arg(server)));
 }
 
 static void
@@ -125,6 +126,8 @@ describe_error(const ErrorData *error)
 	if (error->detail != NULL &&
 		ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_CONNECTION_EXCEPTION)
 		return psprintf("%s: %s", error->message, error->detail);
+	if (error->hint != NULL)
+		return psprintf("%s. %s", error->message, error->hint);
 	return error->message;
 }
 
@@ -144,7 +147,7 @@ note_error(int64 mirror_id, const char *message)
 
 /* The other server commits during our commit, so that can fail or hang too. */
 static ErrorData *
-try_step(Turn *turn, bool may_commit)
+try_step(Turn *turn)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ErrorData *volatile error = NULL;
@@ -152,7 +155,7 @@ try_step(Turn *turn, bool may_commit)
 	PG_TRY();
 	{
 		error = attempt(take_step, turn);
-		if (error == NULL && may_commit)
+		if (error == NULL)
 			procedure_commit();
 	}
 	PG_CATCH();
@@ -175,7 +178,7 @@ is_our_cancel(const ErrorData *error)
 
 /* True if it should have another. */
 static bool
-take_turn(int64 mirror_id, bool may_commit)
+take_turn(int64 mirror_id)
 {
 	Turn turn = {mirror_id, false};
 	ErrorData *error;
@@ -184,7 +187,7 @@ take_turn(int64 mirror_id, bool may_commit)
 	/* Until it ends, a step counts as failing; health allows it some time. */
 	pulse_note_upkeep(mirror_id, true);
 	enable_timeout_after(step_timer(), mirror_timeout);
-	error = try_step(&turn, may_commit);
+	error = try_step(&turn);
 	timed_out = stop_timer();
 	if (error != NULL && !timed_out && is_our_cancel(error))
 	{
@@ -193,35 +196,33 @@ take_turn(int64 mirror_id, bool may_commit)
 	}
 	if (error != NULL)
 	{
-		if (may_commit)
-			procedure_roll_back();
+		procedure_roll_back();
 		note_error(mirror_id, timed_out ? TIMEOUT_ERROR : describe_error(error));
-		if (may_commit)
-			procedure_commit();
+		procedure_commit();
 	}
 	pulse_note_upkeep(mirror_id, false);
 	return error == NULL && turn.has_more;
 }
 
-/* Called while connected to SPI, with no snapshot of its own. Returns those with more to
- * do. */
-Int64List
-mirrors_take_turns(Int64List ids, bool may_commit)
+/*
+ * Called while connected to SPI, with no snapshot of its own, and free to commit. True if
+ * one of them has more to do.
+ */
+bool
+mirrors_take_turns(Int64List ids)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext turn_context =
 		AllocSetContextCreate(caller, "reorg_guard mirror", ALLOCSET_DEFAULT_SIZES);
-	int unfinished = 0;
+	bool has_more = false;
 
 	for (int i = 0; i < ids.count; i++)
 	{
 		MemoryContextSwitchTo(turn_context);
-		if (take_turn(ids.items[i], may_commit))
-			ids.items[unfinished++] = ids.items[i];
+		has_more |= take_turn(ids.items[i]);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(turn_context);
 	}
 	MemoryContextDelete(turn_context);
-	ids.count = unfinished;
-	return ids;
+	return has_more;
 }

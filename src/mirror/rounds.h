@@ -9,8 +9,8 @@
 
 extern void mirrors_define_settings(void);
 extern Int64List mirror_servers(void);
-extern Int64List all_mirrors(void);
+extern Int64List all_mirrors(bool only_with_work);
 extern Int64List mirrors_on(Oid server, bool only_with_work);
-extern Int64List mirrors_take_turns(Int64List ids, bool may_commit);
+extern bool mirrors_take_turns(Int64List ids);
 
 #endif

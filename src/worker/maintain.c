@@ -227,6 +227,21 @@ stay_in_transaction(void)
 {
 }
 
+/* Only once the chains' locks are given up, since a target may keep us waiting. */
+static void
+keep_mirrors(bool may_commit)
+{
+	Int64List due = all_mirrors(false);
+
+	if (may_commit)
+		while (mirrors_take_turns(due))
+			due = all_mirrors(true);
+	else if (due.count > 0)
+		ereport(WARNING, (errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+						  errmsg("mirrors are left out inside a transaction block"),
+						  errhint("Call reorg_maintain() by itself, in autocommit mode.")));
+}
+
 SQL_FUNCTION(reorg_maintain);
 
 Datum
@@ -246,10 +261,8 @@ reorg_maintain(PG_FUNCTION_ARGS)
 	note_caller();
 	maintain(may_commit ? procedure_commit : stay_in_transaction, NULL);
 
-	/* Last, so that no chain's lock is held while another server is waited for. */
 	MemoryContextSwitchTo(context);
-	for (Int64List mirrors = all_mirrors(); mirrors.count > 0;)
-		mirrors = mirrors_take_turns(mirrors, may_commit);
+	keep_mirrors(may_commit);
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -59,7 +59,7 @@ run_round(Oid server)
 		proc_exit(0);
 	pgstat_report_activity(STATE_RUNNING, "copying to mirrors");
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
-	has_more = mirrors_take_turns(mirrors_due(server), true).count > 0;
+	has_more = mirrors_take_turns(mirrors_due(server));
 	SPI_finish();
 	CommitTransactionCommand();
 	pgstat_report_activity(STATE_IDLE, NULL);
