@@ -58,6 +58,17 @@ BEGIN
     END LOOP;
 END $$;
 
+-- A column of a mirror's target has got this name. If the mirror fills it, its old one is gone.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_target_rename(tbl regclass, new_name text)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE reorg_guard.mirror m
+    SET columns = array_replace(m.columns, old.name, new_name),
+        height_column = CASE m.height_column WHEN old.name THEN new_name ELSE m.height_column END
+    FROM (SELECT o.id, unnest(o.columns) AS name FROM reorg_guard.mirror o
+          WHERE o.target IN (SELECT reorg_guard.members(tbl))) old
+    WHERE m.id = old.id AND old.name NOT IN (SELECT c.name FROM reorg_guard.columns(m.target) c)
+$$;
+
 -- Without their table the images cannot be read. The counts stay, and so does what the table
 -- held and which loader owned it: another may take its name.
 CREATE OR REPLACE FUNCTION reorg_guard.forget_table(g reorg_guard.guard)
@@ -89,6 +100,10 @@ BEGIN
         WHERE v.view = command.objid AND command.command_tag = 'CREATE VIEW';
         CONTINUE WHEN command.command_tag NOT LIKE 'ALTER %';
         PERFORM reorg_guard.require_fresh_snapshot(command.objid);
+        IF command.objsubid > 0 THEN
+            PERFORM reorg_guard.follow_target_rename(command.objid, attname) FROM pg_attribute
+            WHERE (attrelid, attnum) = (command.objid, command.objsubid);
+        END IF;
 
         -- A change to a parent reaches its partitions without a command of theirs.
         FOR g IN SELECT * FROM reorg_guard.guard o
@@ -132,6 +147,12 @@ BEGIN
 
     DELETE FROM reorg_guard.mirror m USING pg_event_trigger_dropped_objects() d
     WHERE (d.classid, d.objid, d.objsubid) = ('pg_class'::regclass, m.target, 0);
+    FOR dropped IN SELECT objid, address_names FROM pg_event_trigger_dropped_objects()
+                   WHERE classid = 'pg_class'::regclass AND objsubid > 0
+    LOOP
+        UPDATE reorg_guard.mirror SET columns = array_remove(columns, dropped.address_names[3])
+        WHERE target = dropped.objid;
+    END LOOP;
 
     FOR dropped IN
         SELECT v.tbl, v.cut, d.address_names FROM pg_event_trigger_dropped_objects() d

@@ -4,6 +4,15 @@
 -- Each public function here is a gate in src/base/gate.c: it checks that the caller
 -- owns the table, and calls the private function of the same name.
 
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_target(tbl regclass) RETURNS void
+LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail('42809', format('%s is the target of a mirror', m.target),
+                            format('Call reorg_drop_mirror(%L) first.', m.target))
+    FROM reorg_guard.mirror m
+    WHERE m.target IN (SELECT reorg_guard.members(tbl))
+       OR tbl IN (SELECT reorg_guard.members(m.target))
+$$;
+
 -- What every kind of guard begins with.
 CREATE OR REPLACE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char",
     loader text, view_name name)
@@ -11,10 +20,7 @@ RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard;
 BEGIN
-    PERFORM reorg_guard.check_guardable(tbl);
-    PERFORM reorg_guard.fail('42809', format('%s is the target of a mirror', m.target),
-                             format('Call reorg_drop_mirror(%L) first.', m.target))
-    FROM reorg_guard.mirror m WHERE m.target IN (SELECT reorg_guard.members(tbl));
+    PERFORM reorg_guard.check_guardable(tbl), reorg_guard.refuse_if_target(tbl);
     g.tbl := tbl;
     g.kind := kind;
     g.restore := false;

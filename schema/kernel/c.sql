@@ -83,6 +83,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid 
 
 -- For mirrors.
 
+CREATE OR REPLACE FUNCTION reorg_guard.read_source(source regclass, query text) RETURNS text
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_source';
 CREATE OR REPLACE FUNCTION reorg_guard.read_target(target regclass, query text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_target';
 CREATE OR REPLACE FUNCTION reorg_guard.copy_rows(source regclass, query text, target regclass,

@@ -1,21 +1,40 @@
 
 -- Which of a table's columns a mirror's target takes, and the queries that read them.
 
+-- A column's length or precision, which may come from a domain, or -1.
+CREATE OR REPLACE FUNCTION reorg_guard.type_modifier(a pg_attribute) RETURNS int
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE below (type, modifier) AS (
+        SELECT a.atttypid, a.atttypmod
+        UNION ALL
+        SELECT t.typbasetype, t.typtypmod FROM below b JOIN pg_type t ON t.oid = b.type
+        WHERE t.typtype = 'd')
+    SELECT max(modifier) FROM below
+$$;
+
 -- Does a column hold every value of another unchanged?
 CREATE OR REPLACE FUNCTION reorg_guard.holds_values_of(wide pg_attribute, narrow pg_attribute)
 RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT (to_type, wide.atttypmod) = (from_type, narrow.atttypmod) OR wide.atttypmod = -1 AND (
+    SELECT (to_type, to_modifier) = (from_type, from_modifier) OR to_modifier = -1 AND (
                to_type = from_type
                OR array_position(reorg_guard.number_types(), to_type::text)
                   > array_position(reorg_guard.number_types(), from_type::text)
                OR to_type = ANY ('{text, varchar}'::regtype[])
                   AND (SELECT typcategory IN ('S', 'E') FROM pg_type WHERE oid = from_type))
            IS TRUE
-    FROM reorg_guard.base_type(wide.atttypid) to_type,
-         reorg_guard.base_type(narrow.atttypid) from_type
+    FROM reorg_guard.base_type(wide.atttypid) to_type, reorg_guard.type_modifier(wide) to_modifier,
+         reorg_guard.base_type(narrow.atttypid) from_type,
+         reorg_guard.type_modifier(narrow) from_modifier
 $$;
 
--- Each column of the target that is written, its height first, and the source's name for it.
+-- A value becomes text as it is read. That cast may be its owner's code, and may change it.
+CREATE OR REPLACE FUNCTION reorg_guard.source_value_sql(source text, target pg_attribute)
+RETURNS text LANGUAGE sql STABLE
+RETURN quote_ident(source) || CASE
+    WHEN reorg_guard.base_type(target.atttypid) = ANY ('{text, varchar}'::regtype[])
+    THEN '::pg_catalog.text' ELSE '' END;
+
+-- Each column of the target that is written, its height first, and the SQL for its value.
 -- A table with no height gives its root's. Raises an error unless the two tables fit.
 CREATE OR REPLACE FUNCTION reorg_guard.mirrored_columns(m reorg_guard.mirror, g reorg_guard.guard,
     OUT targets text[], OUT sources text[])
@@ -31,18 +50,27 @@ BEGIN
     PERFORM reorg_guard.find_column(m.target, 'height_column', m.height_column, '{}',
                                     reorg_guard.number_types());
     FOR t IN SELECT * FROM pg_attribute
-             WHERE attrelid = m.target AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+             WHERE attrelid = m.target AND attnum > 0 AND NOT attisdropped
              ORDER BY attname <> m.height_column, attnum
     LOOP
         is_height := t.attname = m.height_column;
+        IF t.attgenerated <> '' THEN
+            CONTINUE WHEN NOT is_height;
+            RAISE generated_always USING
+                MESSAGE = format('the height column "%s" of %s is generated', t.attname, m.target),
+                HINT = format('ALTER TABLE %s ALTER %I DROP EXPRESSION;%s', m.target, t.attname,
+                              remotely);
+        END IF;
         s := a FROM pg_attribute a WHERE a.attnum > 0
              AND a.attrelid = CASE WHEN is_height THEN root.tbl ELSE g.tbl END
              AND a.attname = CASE WHEN is_height THEN root.height_column ELSE t.attname END;
         IF s.attname IS NULL THEN
-            CONTINUE WHEN t.atthasdef OR t.attidentity <> '';
+            -- A default must not take over from a column that was renamed or dropped.
+            CONTINUE WHEN (t.atthasdef OR t.attidentity <> '') AND t.attname <> ALL (m.columns);
             RAISE undefined_column USING
                 MESSAGE = format('%s has column "%s", which %s lacks', m.target, t.attname, g.tbl),
-                HINT = format('Drop it, give it a default, or rename it to one of %s.',
+                HINT = format('Drop it, %sor rename it to one of %s.',
+                              CASE WHEN t.attname <> ALL (m.columns) THEN 'give it a default, ' END,
                               reorg_guard.column_list(g.tbl));
         ELSIF NOT reorg_guard.holds_values_of(t, s) THEN
             RAISE datatype_mismatch USING
@@ -56,7 +84,8 @@ BEGIN
                                   format_type(s.atttypid, s.atttypmod)) END, remotely);
         END IF;
         targets := targets || t.attname::text;
-        sources := sources || CASE WHEN is_height THEN g.height_column ELSE s.attname::text END;
+        sources := sources || reorg_guard.source_value_sql(
+            CASE WHEN is_height THEN g.height_column ELSE s.attname::text END, t);
     END LOOP;
 END $$;
 
@@ -80,20 +109,24 @@ CREATE OR REPLACE FUNCTION reorg_guard.target_rows_sql(m reorg_guard.mirror, abo
 RETURNS text LANGUAGE sql STABLE
 RETURN format('FROM %s WHERE %s', m.target, reorg_guard.heights_sql(m.height_column, above, up_to));
 
-CREATE OR REPLACE FUNCTION reorg_guard.digest_sql(columns text[], rows_sql text) RETURNS text
+-- It begins with the number of rows.
+CREATE OR REPLACE FUNCTION reorg_guard.digest_sql(value_list text, rows_sql text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN format('SELECT pg_catalog.concat_ws('' '', pg_catalog.count(*), pg_catalog.sum('
               'pg_catalog.hashtextextended(ROW(%s)::pg_catalog.text COLLATE "C", 0))) %s',
-              reorg_guard.name_list(columns), rows_sql);
+              value_list, rows_sql);
 
--- At these heights, has the target as many rows as the cut, with the same values in these columns?
-CREATE OR REPLACE FUNCTION reorg_guard.target_agrees(m reorg_guard.mirror, g reorg_guard.guard,
-    targets text[], sources text[], above bigint, up_to bigint)
-RETURNS boolean LANGUAGE sql
+CREATE OR REPLACE FUNCTION reorg_guard.source_digest(m reorg_guard.mirror, g reorg_guard.guard,
+    sources text[], above bigint, up_to bigint)
+RETURNS text LANGUAGE sql
+RETURN reorg_guard.read_source(g.tbl, reorg_guard.digest_sql(
+    array_to_string(sources, ', '), reorg_guard.source_rows_sql(m, g, above, up_to)));
+
+CREATE OR REPLACE FUNCTION reorg_guard.target_digest(m reorg_guard.mirror, targets text[],
+    above bigint, up_to bigint)
+RETURNS text LANGUAGE sql
 RETURN reorg_guard.read_target(m.target, reorg_guard.digest_sql(
-           targets, reorg_guard.target_rows_sql(m, above, up_to)))
-       = reorg_guard.read_as_owner(g.tbl, reorg_guard.digest_sql(
-           sources, reorg_guard.source_rows_sql(m, g, above, up_to)));
+    reorg_guard.name_list(targets), reorg_guard.target_rows_sql(m, above, up_to)));
 
 -- The highest height in the target, or -1.
 CREATE OR REPLACE FUNCTION reorg_guard.target_top(m reorg_guard.mirror) RETURNS bigint LANGUAGE sql

@@ -43,7 +43,8 @@ BEGIN
     RETURN wanted;
 END $$;
 
--- Rows that the target has are kept if they are the cut's, as after reorg_drop_mirror().
+-- Rows that the target has are kept if they are the cut's, as after reorg_drop_mirror(). Those
+-- below the source's first cannot be checked: retention may have taken them from it.
 CREATE OR REPLACE FUNCTION reorg_guard.adopt_target(INOUT m reorg_guard.mirror, g reorg_guard.guard)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -53,11 +54,19 @@ DECLARE
     has_rows boolean := reorg_guard.read_target(m.target, format(
         'SELECT ROW(%s)::pg_catalog.text FROM %s LIMIT 1', reorg_guard.name_list(columns.targets),
         m.target)) IS NOT NULL;
+    above bigint;
 BEGIN
+    m.columns := columns.targets;
     m.top := reorg_guard.target_top(m);
     m.height := m.top;
-    IF has_rows AND (m.top < 0 OR NOT reorg_guard.target_agrees(m, g, columns.targets,
-                                                                columns.sources, -1, m.top)) THEN
+    IF NOT has_rows THEN
+        RETURN;
+    END IF;
+    above := coalesce(reorg_guard.read_source(g.tbl, format(
+        'SELECT pg_catalog.min(%I)::pg_catalog.text %s', g.height_column,
+        reorg_guard.source_rows_sql(m, g, -1, m.top)))::numeric - 1, -1);
+    IF m.top < 0 OR reorg_guard.target_digest(m, columns.targets, above, m.top)
+                    <> reorg_guard.source_digest(m, g, columns.sources, above, m.top) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('%s has rows, and they are not the cut''s', m.target),
             HINT = format('Choose another table, or empty this one: DELETE FROM %s;', m.target);
@@ -94,6 +103,7 @@ BEGIN
 
     m.cut_id := k.id;
     m.target := target;
+    m.columns := '{}';
     m.height_column := reorg_guard.target_height_column(g, target, height_column);
     m := reorg_guard.adopt_target(m, g);
 
@@ -102,8 +112,9 @@ BEGIN
         RAISE undefined_object USING MESSAGE = format('%s is not in cut "%s"', tbl, cut),
             HINT = 'Add it to the cut''s tables with reorg_alter_cut().';
     END IF;
-    INSERT INTO reorg_guard.mirror (cut_id, guard_id, height, top, setbacks, target, height_column)
-    VALUES (k.id, g.id, m.height, m.top, k.setbacks, target, m.height_column);
+    INSERT INTO reorg_guard.mirror (cut_id, guard_id, height, top, setbacks, target, height_column,
+                                    columns)
+    VALUES (k.id, g.id, m.height, m.top, k.setbacks, target, m.height_column, m.columns);
     FOR finding IN SELECT * FROM reorg_guard.target_findings(m) LOOP
         RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
     END LOOP;

@@ -310,6 +310,7 @@ CREATE TABLE reorg_guard.mirror (
     batch_rows    int NOT NULL DEFAULT 1000,
     target        regclass NOT NULL UNIQUE,
     height_column text NOT NULL,                -- the target's
+    columns       text[] NOT NULL,              -- those of the target that it has been filling
     last_error    text
 );
 

@@ -221,6 +221,7 @@ CREATE TABLE reorg_guard.mirror (
     batch_rows    int NOT NULL DEFAULT 1000,
     target        regclass NOT NULL UNIQUE,
     height_column text NOT NULL,
+    columns       text[] NOT NULL,
     last_error    text
 );
 

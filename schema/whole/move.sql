@@ -139,7 +139,8 @@ DECLARE
     v record;
 BEGIN
     PERFORM reorg_guard.guard_of(from_tbl, chains[1]), reorg_guard.require(to_tbl, 'to_tbl'),
-            reorg_guard.check_guardable(to_tbl), reorg_guard.require_owner(to_tbl);
+            reorg_guard.check_guardable(to_tbl), reorg_guard.require_owner(to_tbl),
+            reorg_guard.refuse_if_target(to_tbl);
     PERFORM reorg_guard.fail('42710', format('%s is already guarded', to_tbl),
                              format('Call reorg_unguard_table(%L) first.', tbl))
     FROM reorg_guard.guards_over(to_tbl);

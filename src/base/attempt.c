@@ -9,12 +9,8 @@
 
 #include "base/attempt.h"
 
-/*
- * Run "action" in a subtransaction, and return its error if it has one. Errors
- * that are about the whole transaction are not caught.
- */
-ErrorData *
-attempt(void (*action)(void *arg), void *arg)
+static ErrorData *
+in_subtransaction(void (*action)(void *arg), void *arg, void (*end)(void))
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner resources = CurrentResourceOwner;
@@ -25,7 +21,7 @@ attempt(void (*action)(void *arg), void *arg)
 	PG_TRY();
 	{
 		action(arg);
-		ReleaseCurrentSubTransaction();
+		end();
 	}
 	PG_CATCH();
 	{
@@ -37,6 +33,30 @@ attempt(void (*action)(void *arg), void *arg)
 	PG_END_TRY();
 	MemoryContextSwitchTo(caller);
 	CurrentResourceOwner = resources;
+	return error;
+}
+
+/*
+ * Run "action", and give up the locks that it took. Only what it put in memory is left.
+ */
+void
+run_and_unlock(void (*action)(void *arg), void *arg)
+{
+	ErrorData *error =
+		in_subtransaction(action, arg, RollbackAndReleaseCurrentSubTransaction);
+
+	if (error != NULL)
+		ReThrowError(error);
+}
+
+/*
+ * Run "action" in a subtransaction, and return its error if it has one. Errors
+ * that are about the whole transaction are not caught.
+ */
+ErrorData *
+attempt(void (*action)(void *arg), void *arg)
+{
+	ErrorData *error = in_subtransaction(action, arg, ReleaseCurrentSubTransaction);
 
 	if (error != NULL &&
 		(error->sqlerrcode == ERRCODE_QUERY_CANCELED ||

@@ -177,6 +177,33 @@ def test_a_step_is_given_up_and_a_call_can_be_cancelled(db, remote, wire):
     assert "not this" not in mirror(db).last_error
 
 
+def test_a_call_that_holds_the_chains_lock_waits_for_no_target(db, remote, wire):
+    there = set_up(db, remote, wire)
+    with there.transaction(), db.transaction():
+        there("LOCK copy")
+        db("SET LOCAL statement_timeout = '5s'")
+        maintain(db)
+    assert "mirrors are left out inside a transaction block" in db.notices
+
+
+def test_a_step_that_waits_for_its_target_has_no_lock_on_its_source(db, remote, wire):
+    """A migration would wait for that lock, and a reorg for the migration."""
+    there = set_up(db, remote, wire)
+    watcher, locks = db.another(), []
+    maintain(db)
+    there("DELETE FROM copy WHERE height > 2")
+
+    def look(*_):
+        locks.append(watcher.value("SELECT count(*) FROM pg_locks l JOIN pg_database d"
+                                   " ON d.oid = l.database AND datname = current_database()"
+                                   " WHERE relation = 't'::regclass"))
+
+    wire.on_message = look
+    maintain(db)
+    wire.on_message = None
+    assert set(locks) == {0} and rows(there) == rows(db, "t_k")
+
+
 def test_the_worker_and_calls_take_turns(db, remote, wire):
     there = set_up(db, remote, wire)
     db("SELECT reorg_start_worker()")
