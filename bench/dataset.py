@@ -8,7 +8,7 @@ from harness import sql
 
 LAG = 12
 FORK_DEPTH = 2
-RECORD = "SELECT outcome FROM reorg_record_block('c', {}, {}, {})"
+RECORD = "SELECT outcome FROM reorg_record_block('c', {0}, {1}, {2})"
 
 
 @dataclass

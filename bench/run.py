@@ -33,7 +33,8 @@ def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
     if "idle" in parts:
         idle_worker()
     if "writes" in parts:
-        writes.loads_and_reorgs(data, rounds)
+        writes.loads(data, rounds)
+        writes.reorgs(data, rounds)
     if "state" in parts:
         writes.state_tables(data, rounds)
     if "headers" in parts:

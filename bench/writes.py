@@ -17,6 +17,8 @@ STATEMENT_LOG = "statement-trigger shadow log"
 STAMP = "UPDATE {table}_row_log SET checkpoint = {height} WHERE checkpoint = 9223372036854775807"
 ADD_BLOCK = "INSERT INTO blocks VALUES ({height}, {hash}, true)"
 DELETE = "DELETE FROM events WHERE block_number > {fork}"
+ADVANCE = "SELECT reorg_advance('c', 'l', {0}, {0}, {1})"
+RECORD_AND_ADVANCE = "SELECT reorg_record_and_advance('c', 'l', {0}, {0}, {1}, {2})"
 
 _names = (f"block {number}" for number in itertools.count())
 
@@ -47,6 +49,11 @@ DESIGNS = {
         "UPDATE blocks SET canonical = false WHERE height > {fork}", before_rows=ADD_BLOCK,
         switch_off=DELETE + "; DELETE FROM blocks WHERE height > {fork}"),
 }
+
+# What a loader does to be able to resume, when nothing keeps its position for it.
+OWN_POSITION = "the bare table, with a position"
+KEEPS_POSITION = Design(
+    DELETE, before_rows="UPDATE resume SET height = {height}, hash = {hash} WHERE loader = 'l'")
 
 
 def copy_block(data: Dataset, height: int, name: str, timed: bool, table: str = "events") -> Step:
@@ -84,36 +91,68 @@ def replace_from(data: Dataset, fork: int, fork_name: str) -> str:
     return data.record(next(_names))
 
 
-def our_design(data: Dataset, time_load: bool, statement: str = RECORD) -> Iterator[Step]:
+def our_design(data: Dataset, time_load: bool, *statements: str) -> Iterator[Step]:
+    """The statements come before each block's rows, and take its height, hash and parent."""
     fork = data.tip, data.tip_name
     for _ in range(DEPTH):
         yield Step("BEGIN", time_load)
-        yield Step(data.record(next(_names), statement), time_load)
+        for statement in data.record(next(_names), "\n".join(statements)).splitlines():
+            yield Step(statement, time_load)
         yield copy_block(data, data.tip, data.tip_name, time_load)
         yield Step("COMMIT", time_load)
     yield Step(replace_from(data, *fork), not time_load)
     yield settle(fork[0])
 
 
-def loads_and_reorgs(data: Dataset, rounds: int) -> None:
-    def variants(time_load: bool) -> dict[str, Variant]:
-        return {OURS: partial(our_design, data, time_load),
-                **{name: partial(other_design, data, design, time_load)
-                   for name, design in DESIGNS.items()}}
+def named_loader(data: Dataset, *statements: str) -> Iterator[Step]:
+    yield untimed(f"SELECT reorg_advance('c', 'l', reorg_resume('c', 'l'), {data.tip},"
+                  f" {data.literal(data.tip_name)})")
+    yield from our_design(data, True, *statements)
 
-    prepared = {f"{OURS}, header statement prepared":
-                partial(our_design, data, True, "EXECUTE header ({}, {}, {})")}
-    times = measure(variants(time_load=True) | prepared, rounds, "PREPARE header AS "
-                    + RECORD.format("$1", f"$2::{data.hash_type}", f"$3::{data.hash_type}"))
+
+def other_designs(data: Dataset, time_load: bool) -> dict[str, Variant]:
+    return {name: partial(other_design, data, design, time_load)
+            for name, design in DESIGNS.items()}
+
+
+def archived_rows() -> int:
+    return int(sql("SELECT corrected + discarded FROM reorg_row_counts('c')"))
+
+
+def loads(data: Dataset, rounds: int) -> None:
+    parameters = "$1", f"$2::{data.hash_type}", f"$3::{data.hash_type}"
+    setup = (f"PREPARE header AS {RECORD.format(*parameters)};"
+             f"PREPARE one_call AS {RECORD_AND_ADVANCE.format(*parameters)}")
+    ours: dict[str, Variant] = {
+        "header": partial(our_design, data, True, RECORD),
+        "header, prepared": partial(our_design, data, True, "EXECUTE header ({}, {}, {})"),
+        "named loader, one call": partial(named_loader, data, RECORD_AND_ADVANCE),
+        "named loader, prepared": partial(named_loader, data, "EXECUTE one_call ({}, {}, {})"),
+        "named loader, two calls": partial(named_loader, data, RECORD, ADVANCE)}
+    sql(f"""CREATE TABLE resume (loader text PRIMARY KEY, height bigint, hash {data.hash_type});
+            INSERT INTO resume VALUES ('l'); SELECT reorg_add_loader('c', 'l', {data.tip})""")
+    before = archived_rows()
+
+    times = measure({f"{OURS}: {name}": variant for name, variant in ours.items()}
+                    | other_designs(data, time_load=True)
+                    | {OWN_POSITION: partial(other_design, data, KEEPS_POSITION, True)},
+                    rounds, setup)
     report(f"Load a {BLOCK_ROWS}-row block", times, "the bare table", DEPTH)
+    print(f"  {'one call over the table with a position':44}"
+          f"{ratio(times, f'{OURS}: named loader, one call', OWN_POSITION)}")
+    assert archived_rows() - before == len(ours) * (rounds + 1) * DEPTH * BLOCK_ROWS
+    sql("SELECT reorg_drop_loader('c', 'l'); DROP TABLE resume")
 
-    times = measure(variants(time_load=False), rounds)
+
+def reorgs(data: Dataset, rounds: int) -> None:
+    before = archived_rows()
+    times = measure({OURS: partial(our_design, data, False, RECORD),
+                     **other_designs(data, time_load=False)}, rounds)
     times["a bare DELETE by height"] = times.pop("the bare table")
     report(f"Depth-{DEPTH} reorg", times, "a bare DELETE by height")
     for log in (ROW_LOG, STATEMENT_LOG):
         print(f"  {'ours over the ' + log:44}{ratio(times, OURS, log)}")
-    archived = sql("SELECT corrected + discarded FROM reorg_row_counts('c')")
-    assert archived == 3 * (rounds + 1) * DEPTH * BLOCK_ROWS, archived
+    assert archived_rows() - before == (rounds + 1) * DEPTH * BLOCK_ROWS
 
 
 def state_round(data: Dataset, table: str, accounts: int, draws: random.Random,
