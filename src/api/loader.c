@@ -95,10 +95,11 @@ advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
 
 	PreventCommandIfReadOnly("reorg_advance()");
 	prevent_reentry();
-	loader = loader_lock(chain_by_name(chain_name, LATEST), name);
-
-	/* Read again: we may have waited for a reorg. */
 	chain = chain_by_name(chain_name, LATEST);
+	loader = loader_lock(chain, name, from);
+
+	/* We may have waited for a reorg. */
+	chain = chain_read_again(chain);
 	fault = batch_fault(loader, batch, hash, header_by_key(chain, hash.key));
 	if (fault != NULL)
 		refuse_batch(loader, batch, fault,
@@ -141,17 +142,19 @@ reorg_record_and_advance(PG_FUNCTION_ARGS)
 	Batch batch = {.from_height = from, .to_height = to};
 	Chain *chain;
 	Loader *loader;
+	const Header *end;
 	const char *fault;
 
 	prevent_reentry();
 	chain = chain_lock(chain_name);
 	check_expected_head(chain, expected);
 	fault = outcome_fault(record_given(chain, header), header);
+	end = header->status == STATUS_CANONICAL ? header : header_by_key(chain, hash.key);
 
 	/* Only now, since a reorg takes every loader's lock in order, and may move this one. */
-	loader = loader_lock(chain, name);
+	loader = loader_lock(chain, name, from);
 	if (fault == NULL)
-		fault = batch_fault(loader, batch, hash, header_by_key(chain, hash.key));
+		fault = batch_fault(loader, batch, hash, end);
 	if (fault != NULL)
 		refuse_batch(
 			loader, batch, fault,

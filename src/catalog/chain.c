@@ -165,6 +165,13 @@ chain_by_name(const char *name, Snapshot snapshot)
 	return read_chain(name, NULL, snapshot);
 }
 
+/* As it is now. That takes no index scan unless it has changed. */
+Chain *
+chain_read_again(Chain *chain)
+{
+	return read_chain(chain->name, &chain->tid, LATEST);
+}
+
 /* NULL if it has been dropped. */
 Chain *
 chain_by_id(int64 id, Snapshot snapshot)
@@ -226,7 +233,7 @@ chain_lock(const char *name)
 	{
 		locked_id = chain->id;
 		LockDatabaseObject(store_oid(CHAIN_TABLE), (Oid) locked_id, 0, ExclusiveLock);
-		chain = read_chain(name, &chain->tid, LATEST);
+		chain = chain_read_again(chain);
 	} while (chain->id != locked_id);
 
 	if (held == NULL)

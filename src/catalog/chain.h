@@ -77,6 +77,7 @@ typedef struct Chain
 
 extern void chain_init(void);
 extern Chain *chain_by_name(const char *name, Snapshot snapshot);
+extern Chain *chain_read_again(Chain *chain);
 extern Chain *chain_by_id(int64 id, Snapshot snapshot);
 extern List *chain_list(const char *name, Snapshot snapshot);
 extern Chain *chain_lock(const char *name);

@@ -74,35 +74,54 @@ batch_reaching(const Loader *loader, int64 height)
 	return first_batch(loader, height, ForwardScanDirection);
 }
 
-/* With a NULL name, all of the chain's. */
+/* Its position is the one with no batch, until find_position() has looked. */
+static Loader *
+loader_from_row(const StoreScan *scan, const Chain *chain)
+{
+	Loader *loader = palloc0(sizeof(Loader));
+
+	loader->chain = chain;
+	loader->tid = scan->slot->tts_tid;
+	loader->id = column_int64(scan, COL_ID);
+	loader->name = column_string(scan, COL_NAME);
+	loader->first_height = column_int64(scan, COL_FIRST_HEIGHT);
+	loader->loads_events =
+		!column_is_null(scan, COL_LOADS_EVENTS) && column_bool(scan, COL_LOADS_EVENTS);
+	loader->position = column_int64(scan, COL_BASE_HEIGHT);
+	return loader;
+}
+
+/* A scan copies every match on its first index page, so a good guess makes it cheap. */
+static Loader *
+find_position(Loader *loader, int64 guess)
+{
+	Batch *last = first_batch(loader, guess - 1, BackwardScanDirection);
+
+	if (last == NULL && guess > 0)
+		last = first_batch(loader, 0, BackwardScanDirection);
+	if (last != NULL)
+		loader->position = last->to_height + 1;
+	loader->target = loader->position;
+	return loader;
+}
+
+static void
+scan_loaders(StoreScan *scan, const Chain *chain)
+{
+	scan_begin(scan, LOADER_BY_NAME, chain->snapshot);
+	scan_where(scan, 1, BTEqualStrategyNumber, chain->id);
+}
+
+/* By name, and without their positions. */
 static List *
-read_loaders(const Chain *chain, const char *name)
+read_loaders(const Chain *chain)
 {
 	StoreScan scan;
 	List *loaders = NIL;
 
-	scan_begin(&scan, LOADER_BY_NAME, chain->snapshot);
-	scan_where(&scan, 1, BTEqualStrategyNumber, chain->id);
-	if (name != NULL)
-		scan_where_name(&scan, 2, name);
+	scan_loaders(&scan, chain);
 	while (scan_next(&scan, ForwardScanDirection))
-	{
-		Loader *loader = palloc(sizeof(Loader));
-		Batch *last;
-
-		loader->chain = chain;
-		loader->tid = scan.slot->tts_tid;
-		loader->id = column_int64(&scan, COL_ID);
-		loader->name = column_string(&scan, COL_NAME);
-		loader->first_height = column_int64(&scan, COL_FIRST_HEIGHT);
-		loader->loads_events = !column_is_null(&scan, COL_LOADS_EVENTS) &&
-							   column_bool(&scan, COL_LOADS_EVENTS);
-		last = first_batch(loader, 0, BackwardScanDirection);
-		loader->position =
-			last ? last->to_height + 1 : column_int64(&scan, COL_BASE_HEIGHT);
-		loader->target = loader->position;
-		loaders = lappend(loaders, loader);
-	}
+		loaders = lappend(loaders, loader_from_row(&scan, chain));
 	scan_end(&scan);
 	return loaders;
 }
@@ -110,7 +129,12 @@ read_loaders(const Chain *chain, const char *name)
 List *
 loader_list(const Chain *chain)
 {
-	return read_loaders(chain, NULL);
+	List *loaders = read_loaders(chain);
+	ListCell *cell;
+
+	foreach (cell, loaders)
+		find_position(lfirst(cell), 0);
+	return loaders;
 }
 
 Loader *
@@ -127,10 +151,27 @@ loader_in(List *loaders, const Chain *chain, const char *name)
 			 errhint("Add it with reorg_add_loader(); reorg_loaders lists them.")));
 }
 
+/* Without its position. "before" is the same loader as it was read earlier, or NULL. */
+static Loader *
+read_loader(const Chain *chain, const char *name, Loader *before)
+{
+	StoreScan scan;
+	List *found = NIL;
+
+	scan_loaders(&scan, chain);
+	scan_where_name(&scan, 2, name);
+	if ((before != NULL && scan_fetch(&scan, &before->tid) &&
+		 column_int64(&scan, COL_ID) == before->id) ||
+		scan_next(&scan, ForwardScanDirection))
+		found = list_make1(loader_from_row(&scan, chain));
+	scan_end(&scan);
+	return loader_in(found, chain, name);
+}
+
 Loader *
 loader_by_name(const Chain *chain, const char *name)
 {
-	return loader_in(read_loaders(chain, name), chain, name);
+	return find_position(read_loader(chain, name, NULL), 0);
 }
 
 static void
@@ -144,7 +185,7 @@ lock_loader(const Loader *loader)
 List *
 loaders_lock_all(const Chain *chain)
 {
-	List *loaders = read_loaders(chain, NULL);
+	List *loaders = read_loaders(chain);
 	int guc_level = NewGUCNestLevel();
 	ListCell *cell;
 
@@ -153,29 +194,30 @@ loaders_lock_all(const Chain *chain)
 	foreach (cell, loaders)
 		lock_loader(lfirst(cell));
 	AtEOXact_GUC(false, guc_level);
-	return loaders == NIL ? NIL : read_loaders(chain, NULL);
+	return loaders == NIL ? NIL : loader_list(chain);
 }
 
+/* "guess" is the position that the caller expects, or 0. */
 Loader *
-loader_lock(const Chain *chain, const char *name)
+loader_lock(const Chain *chain, const char *name, int64 guess)
 {
-	Loader *loader = loader_by_name(chain, name);
+	Loader *loader = read_loader(chain, name, NULL);
 	int64 locked_id;
 
 	do
 	{
 		locked_id = loader->id;
 		lock_loader(loader);
-		loader = loader_by_name(chain, name);
+		loader = read_loader(chain, name, loader);
 	} while (loader->id != locked_id);
-	return loader;
+	return find_position(loader, guess);
 }
 
 /* By any loader. MAX_HEIGHT if there is none. */
 int64
 lowest_header_needed(const Chain *chain)
 {
-	List *loaders = read_loaders(chain, NULL);
+	List *loaders = loader_list(chain);
 	int64 lowest = MAX_HEIGHT;
 	ListCell *cell;
 
@@ -277,5 +319,5 @@ reorg_guard_lock_loader(PG_FUNCTION_ARGS)
 {
 	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
 
-	PG_RETURN_INT64(loader_lock(chain, name_arg(fcinfo, 1, "loader"))->id);
+	PG_RETURN_INT64(loader_lock(chain, name_arg(fcinfo, 1, "loader"), 0)->id);
 }

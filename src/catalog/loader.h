@@ -37,7 +37,7 @@ typedef struct Batch
 } Batch;
 
 extern Loader *loader_by_name(const Chain *chain, const char *name);
-extern Loader *loader_lock(const Chain *chain, const char *name);
+extern Loader *loader_lock(const Chain *chain, const char *name, int64 guess);
 extern List *loaders_lock_all(const Chain *chain);
 extern List *loader_list(const Chain *chain);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);

@@ -161,7 +161,7 @@ write_batch(Lane *lane, const Piece *piece)
 	/* With its lock held, no table joins the loader and no reorg moves it. */
 	if (is_valid)
 	{
-		(void) loader_lock(chain, lane->loader);
+		(void) loader_lock(chain, lane->loader, lane->position);
 		is_valid = is_current() && lane_survey(lane, chain, loader_list(chain));
 	}
 	if (is_valid)
