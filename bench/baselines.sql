@@ -1,5 +1,5 @@
--- Reimplementations of other designs, from their descriptions. Their triggers start
--- disabled, so that all can take turns on one table.
+-- Reimplementations of other designs, from their descriptions. All take turns on one table.
+-- Each has its trigger only during its turn, since even a disabled one slows a DELETE.
 
 -- A canonical flag on the headers, joined in a view. A foreign key can cascade from it too.
 CREATE TABLE blocks AS
@@ -44,7 +44,7 @@ BEGIN
         $f$; $$, live, key, columns);
 END $body$;
 CALL add_row_log('events', 'id');
-ALTER TABLE events DISABLE TRIGGER row_log;
+DROP TRIGGER row_log ON events;
 
 -- Hive's design: a statement trigger with a transition table into a shadow table.
 CREATE TABLE events_statement_log (LIKE events, change bigserial PRIMARY KEY);
@@ -54,9 +54,6 @@ BEGIN
     INSERT INTO events_statement_log SELECT * FROM added;
     RETURN NULL;
 END $$;
-CREATE TRIGGER statement_log AFTER INSERT ON events REFERENCING NEW TABLE AS added
-    FOR EACH STATEMENT EXECUTE FUNCTION log_statement();
-ALTER TABLE events DISABLE TRIGGER statement_log;
 
 CREATE FUNCTION revert_statement_log(fork bigint) RETURNS void LANGUAGE sql AS $$
     WITH reverted AS (DELETE FROM events_statement_log WHERE block_number > fork RETURNING id)

@@ -35,11 +35,14 @@ class Design:
 DESIGNS = {
     "the bare table": Design(DELETE),
     ROW_LOG: Design("SELECT events_revert_row_log({fork})", after_rows=STAMP,
-                    switch_on="ALTER TABLE events ENABLE TRIGGER row_log",
-                    switch_off="ALTER TABLE events DISABLE TRIGGER row_log"),
+                    switch_on="CREATE TRIGGER row_log AFTER INSERT OR UPDATE OR DELETE ON events"
+                              " FOR EACH ROW EXECUTE FUNCTION events_log_row()",
+                    switch_off="DROP TRIGGER row_log ON events"),
     STATEMENT_LOG: Design("SELECT revert_statement_log({fork})",
-                          switch_on="ALTER TABLE events ENABLE TRIGGER statement_log",
-                          switch_off="ALTER TABLE events DISABLE TRIGGER statement_log"),
+                          switch_on="CREATE TRIGGER statement_log AFTER INSERT ON events"
+                                    " REFERENCING NEW TABLE AS added"
+                                    " FOR EACH STATEMENT EXECUTE FUNCTION log_statement()",
+                          switch_off="DROP TRIGGER statement_log ON events"),
     "foreign key with cascade": Design(
         "DELETE FROM blocks WHERE height > {fork}", before_rows=ADD_BLOCK,
         switch_on="ALTER TABLE events ADD CONSTRAINT to_block FOREIGN KEY (block_number,"
