@@ -62,7 +62,7 @@ DECLARE
 
     -- Private, but called by views, triggers and the functions above with the user's
     -- rights. Each shows only what is public, or checks for SELECT on the table.
-    called_as_user constant name[] := '{shows, disproved, view_bound, checked_heights,
+    called_as_user constant name[] := '{shows, disproved, view_bound, checked_heights, is_due,
         shown_hashes, hidden_without_hash, hash_key, checked_key, checked_height, checked_range,
         max_height, chain_id, check_chain, require, check_value, released_height, verified_height,
         head_moved_at, health, bad_states, worker_state, capture, track_header, undo_images,

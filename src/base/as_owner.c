@@ -21,6 +21,19 @@ may_have_triggers(Oid relid)
 	return found;
 }
 
+/* The same, of those that enforce a foreign key or another constraint. */
+bool
+may_have_constraint_triggers(Oid relid)
+{
+	Relation table = table_open(relid, AccessShareLock);
+	bool found = table->rd_rel->relhassubclass;
+
+	for (int i = 0; table->trigdesc != NULL && i < table->trigdesc->numtriggers; i++)
+		found |= OidIsValid(table->trigdesc->triggers[i].tgconstraint);
+	table_close(table, NoLock);
+	return found;
+}
+
 static void
 set_constraints(const char *names, const char *mode)
 {
@@ -38,7 +51,7 @@ deferrable_constraints(List *relids, bool only_deferred)
 	foreach (cell, relids)
 	{
 		char *names =
-			may_have_triggers(lfirst_oid(cell))
+			may_have_constraint_triggers(lfirst_oid(cell))
 				? private_string(
 					  "SELECT reorg_guard.deferrable_constraints($1, $2)",
 					  SQL_ARGS(oid_arg(lfirst_oid(cell)), bool_arg(only_deferred)))

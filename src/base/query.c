@@ -69,14 +69,14 @@ receive_row(TupleTableSlot *row, DestReceiver *receiver)
 	return true;
 }
 
-/* The statement can read these rows, if any are given, as a table of their name. */
-uint64
-query_run_over(EphemeralNamedRelation rows, const char *sql, const SqlArg *args,
-			   QueryMode mode, RowCallback callback, void *arg)
+/* It stops after "most_rows", unless that is 0. */
+static uint64
+run_up_to(uint64 most_rows, EphemeralNamedRelation rows, const char *sql,
+		  const SqlArg *args, QueryMode mode, RowCallback callback, void *arg)
 {
 	CallbackReceiver receiver = {*None_Receiver, callback, arg, NULL};
-	SPIExecuteOptions options = {.read_only = mode != QUERY_WRITE,
-								 .dest = &receiver.receiver};
+	SPIExecuteOptions options = {
+		.read_only = mode != QUERY_WRITE, .tcount = most_rows, .dest = &receiver.receiver};
 	Oid *types;
 	SPIPlanPtr plan;
 	int nargs = 0;
@@ -121,12 +121,36 @@ query_run_over(EphemeralNamedRelation rows, const char *sql, const SqlArg *args,
 	return processed;
 }
 
+/* The statement can read these rows, if any are given, as a table of their name. */
+uint64
+query_run_over(EphemeralNamedRelation rows, const char *sql, const SqlArg *args,
+			   QueryMode mode, RowCallback callback, void *arg)
+{
+	return run_up_to(0, rows, sql, args, mode, callback, arg);
+}
+
 /* Run one statement as the current user. Returns the number of rows. */
 uint64
 query_run(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callback,
 		  void *arg)
 {
 	return query_run_over(NULL, sql, args, mode, callback, arg);
+}
+
+static void
+note_row(TupleTableSlot *row, void *found)
+{
+	*(bool *) found = true;
+}
+
+/* With LIMIT 1 the planner might bet on meeting a row early in a sequential scan. */
+bool
+query_finds_row(const char *sql, const SqlArg *args, QueryMode mode)
+{
+	bool found = false;
+
+	(void) run_up_to(1, NULL, sql, args, mode, note_row, &found);
+	return found;
 }
 
 /* Run a statement on the extension's own objects, with its owner's rights. */

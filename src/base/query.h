@@ -80,6 +80,7 @@ extern uint64 query_run(const char *sql, const SqlArg *args, QueryMode mode,
 extern uint64 query_run_over(EphemeralNamedRelation rows, const char *sql,
 							 const SqlArg *args, QueryMode mode, RowCallback callback,
 							 void *arg);
+extern bool query_finds_row(const char *sql, const SqlArg *args, QueryMode mode);
 extern char *query_string(const char *sql, const SqlArg *args, QueryMode mode);
 extern void private_run(const char *sql, const SqlArg *args, RowCallback callback,
 						void *arg);

@@ -315,7 +315,7 @@ members_with_triggers(Oid relid)
 }
 
 static bool
-has_delete_trigger(Relation catalog, Oid relid)
+has_delete_trigger(Relation catalog, Oid relid, bool or_foreign_key)
 {
 	bool found = false;
 	ScanKeyData key;
@@ -329,15 +329,16 @@ has_delete_trigger(Relation catalog, Oid relid)
 	{
 		Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(tuple);
 
-		found = TRIGGER_FOR_DELETE(trigger->tgtype) && !OidIsValid(trigger->tgconstrrelid);
+		found = TRIGGER_FOR_DELETE(trigger->tgtype) &&
+				(or_foreign_key || !OidIsValid(trigger->tgconstrrelid));
 	}
 	systable_endscan(scan);
 	return found;
 }
 
-/* Can a user's code, here or on a shard, keep a row that we delete? This locks no table. */
-bool
-guard_can_resist_delete(const Guard *guard)
+/* A shard may have triggers that we cannot see. This locks no table. */
+static bool
+delete_may_fire(const Guard *guard, bool or_foreign_key)
 {
 	List *members = members_with_triggers(guard->relid);
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
@@ -345,9 +346,23 @@ guard_can_resist_delete(const Guard *guard)
 	ListCell *cell;
 
 	foreach (cell, members)
-		found = found || has_delete_trigger(catalog, lfirst_oid(cell));
+		found = found || has_delete_trigger(catalog, lfirst_oid(cell), or_foreign_key);
 	table_close(catalog, AccessShareLock);
 	return found;
+}
+
+/* Can a user's code, here or on a shard, keep a row that we delete? */
+bool
+guard_can_resist_delete(const Guard *guard)
+{
+	return delete_may_fire(guard, false);
+}
+
+/* Is a DELETE done in this server, and is that all that it does? */
+bool
+guard_deletes_plainly(const Guard *guard)
+{
+	return !delete_may_fire(guard, true);
 }
 
 /* Autovacuum's lock conflicts too. A prepared transaction has no process. */

@@ -29,6 +29,7 @@ extern bool guard_is_cheap_to_probe(const Guard *guard);
 extern bool guard_can_resist_delete(const Guard *guard);
 extern List *members_with_triggers(Oid relid);
 extern bool may_be_remote(Oid relid);
+extern bool guard_deletes_plainly(const Guard *guard);
 extern bool has_other_writers(Oid relid);
 
 #endif

@@ -18,6 +18,7 @@
 #include "retract/holes.h"
 #include "retract/marks.h"
 #include "retract/order.h"
+#include "retract/sift.h"
 #include "state/capture.h"
 #include "state/undo.h"
 
@@ -59,8 +60,13 @@ select_rows(const Job *job, const Target *target)
 		return find_rows(target->guard, replaced, occasion);
 
 	replaced = height_range(reorg->fork_height + 1, reorg->ceiling);
-	return (target->guard->hash_column ? find_rows : all_rows)(target->guard, replaced,
-															   occasion);
+	if (target->guard->hash_column == NULL)
+		return all_rows(target->guard, replaced, occasion);
+
+	/* A deferral must know its rows even if their DELETE fails. */
+	if (occasion.kind == OCCASION_REORG && can_sift(target->guard))
+		return sift_rows(target->guard, replaced, occasion);
+	return find_rows(target->guard, replaced, occasion);
 }
 
 static void

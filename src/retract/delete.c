@@ -286,7 +286,7 @@ run_statement(const Statement *statement)
 		CascadeCheck check = {statement, lfirst(cell)};
 
 		tables = list_append_unique_oid(tables, table_of(check.parent));
-		if (may_have_triggers(table_of(check.parent)))
+		if (may_have_constraint_triggers(table_of(check.parent)))
 			private_run("SELECT * FROM reorg_guard.cascades($1, $2)",
 						SQL_ARGS(oid_arg(table_of(check.parent)),
 								 string_arg(check.parent->condition)),

@@ -153,7 +153,7 @@ retract_group(List *guards, List *selections)
 	ListCell *cell;
 
 	foreach (cell, selections)
-		any |= !selection_is_empty(lfirst(cell));
+		any |= !selection_is_empty(lfirst(cell)) && !((Selection *) lfirst(cell))->deleted;
 	if (any && !spared)
 		selections = delete_past_foreign_keys(guards, selections);
 

@@ -12,12 +12,12 @@ typedef struct BlocksAtHeight
 	FoundBlock *blocks;
 } BlocksAtHeight;
 
-typedef struct Search
+struct Search
 {
 	Selection *selection;
 	HTAB *by_height;
 	int64 last_reorg_id;
-} Search;
+};
 
 /* In one allocation, since a deep reorg has half a million of them. */
 static FoundBlock *
@@ -35,8 +35,9 @@ found_block(const RowGroup *group, FoundBlock *same_height)
 	return block;
 }
 
-static void
-consider(const RowGroup *group, void *arg)
+/* A GroupCallback. */
+void
+search_consider(const RowGroup *group, void *arg)
 {
 	Search *search = arg;
 	Selection *selection = search->selection;
@@ -97,22 +98,28 @@ all_rows(Guard *guard, Heights heights, Occasion occasion)
 	return selection;
 }
 
-Selection *
-find_rows(Guard *guard, Heights heights, Occasion occasion)
+Search *
+search_begin(Guard *guard, Heights heights, Occasion occasion)
 {
 	HASHCTL control = {.keysize = sizeof(int64),
 					   .entrysize = sizeof(BlocksAtHeight),
 					   .hcxt = CurrentMemoryContext};
-	Selection *selection = all_rows(guard, heights, occasion);
-	Search search = {selection};
+	Search *search = palloc0(sizeof(Search));
+
+	search->selection = all_rows(guard, heights, occasion);
+	search->selection->ended_before = transactions_ended();
+	search->by_height = hash_create("reorg_guard found blocks", 16, &control,
+									HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	return search;
+}
+
+Selection *
+search_end(Search *search)
+{
+	Selection *selection = search->selection;
 	ListCell *cell;
 
-	search.by_height = hash_create("reorg_guard found blocks", 16, &control,
-								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	selection->ended_before = transactions_ended();
-	survey(guard, heights, occasion, consider, &search);
-	hash_destroy(search.by_height);
-
+	hash_destroy(search->by_height);
 	list_sort(selection->blocks, compare_heights);
 	foreach (cell, selection->blocks)
 		int64s_append_new(&selection->found, ((FoundBlock *) lfirst(cell))->height);
@@ -120,6 +127,15 @@ find_rows(Guard *guard, Heights heights, Occasion occasion)
 	selection->heights = height_list(selection->found);
 	selection->highest = selection->heights.to;
 	return selection;
+}
+
+Selection *
+find_rows(Guard *guard, Heights heights, Occasion occasion)
+{
+	Search *search = search_begin(guard, heights, occasion);
+
+	survey(guard, heights, occasion, search_consider, search);
+	return search_end(search);
 }
 
 Int64List

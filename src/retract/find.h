@@ -31,12 +31,20 @@ typedef struct Selection
 	int64 highest_loser;	/* of a block that was never canonical, or NO_HEIGHT */
 	bool mixed;				/* they may be of more than one branch */
 	bool left_any;			/* other rows were seen */
+	bool deleted;			/* already, as they were found */
 	uint64 ended_before;	/* transactions_ended() when they were looked for */
 	Int64List marks;		/* the suspect range of each of those that still needs it, */
 	Int64List mark_heights; /* and its height */
 
 	int64 highest; /* of the rows found or deleted, or NO_HEIGHT */
 } Selection;
+
+/* A selection that is being made. */
+typedef struct Search Search;
+
+extern Search *search_begin(Guard *guard, Heights heights, Occasion occasion);
+extern void search_consider(const RowGroup *group, void *arg);
+extern Selection *search_end(Search *search);
 
 extern Selection *find_rows(Guard *guard, Heights heights, Occasion occasion);
 extern Selection *all_rows(Guard *guard, Heights heights, Occasion occasion);

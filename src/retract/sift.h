@@ -1,0 +1,13 @@
+/*
+ * sift.h
+ *	  Judge a table's rows in the very DELETE that takes them.
+ */
+#ifndef REORG_RETRACT_SIFT_H
+#define REORG_RETRACT_SIFT_H
+
+#include "retract/find.h"
+
+extern bool can_sift(const Guard *guard);
+extern Selection *sift_rows(Guard *guard, Heights heights, Occasion occasion);
+
+#endif
