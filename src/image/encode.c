@@ -116,7 +116,7 @@ images_free(Images *images)
 }
 
 /* A block's rows all have its hash and height, which are often half of their bytes. */
-static inline void
+static pg_attribute_always_inline void
 append_value(StringInfo bytes, Span *last, const void *value, uint32 length)
 {
 	char *end;
@@ -158,7 +158,14 @@ encode_value(const EncodedColumn *column, Datum value, StringInfo images, Span *
 		Datum bytes;
 
 		store_att_byval(&bytes, value, column->length);
-		append_value(images, last, &bytes, column->length);
+
+		/* With a constant length, comparing and copying take no call. */
+		if (column->length == sizeof(int64))
+			append_value(images, last, &bytes, sizeof(int64));
+		else if (column->length == sizeof(int32))
+			append_value(images, last, &bytes, sizeof(int32));
+		else
+			append_value(images, last, &bytes, column->length);
 	}
 	else if (column->length > 0)
 		append_value(images, last, DatumGetPointer(value), column->length);

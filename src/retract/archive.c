@@ -21,7 +21,7 @@
 #include "verdict/judge.h"
 
 #define MAX_BUFFERED_BYTES (8 * IMAGE_RUN_BYTES)
-#define CHUNK_OVERHEAD_BYTES 1536
+#define CHUNK_OVERHEAD_BYTES 2048
 
 enum
 {
@@ -45,6 +45,7 @@ typedef struct Chunk
 	int64 height;
 	Spelling spelling;
 	Images images;
+	StoreRow description;
 } Chunk;
 
 typedef struct ChunksAtHeight
@@ -59,10 +60,10 @@ struct Archiver
 	Occasion occasion;
 	MemoryContext context;
 	int64 highest;
+	Judge *judge;
 
 	/* Set up by the first row. */
 	RowEncoder *encoder;
-	Judge *judge;
 	int64 pass;
 	TimestampTz time;
 	int height_index;
@@ -77,8 +78,9 @@ struct Archiver
 	Size buffered;
 };
 
+/* "judge" is one that sees each row just before we do, and so has its verdict; or NULL. */
 Archiver *
-archiver_create(const Guard *guard, Occasion occasion)
+archiver_create(const Guard *guard, Occasion occasion, Judge *judge)
 {
 	Archiver *self = palloc0(sizeof(Archiver));
 
@@ -87,6 +89,7 @@ archiver_create(const Guard *guard, Occasion occasion)
 	self->context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard archiver",
 										  ALLOCSET_DEFAULT_SIZES);
 	self->highest = NO_HEIGHT;
+	self->judge = judge;
 	return self;
 }
 
@@ -110,7 +113,8 @@ start(Archiver *self, TupleDesc desc)
 	MemoryContext caller = MemoryContextSwitchTo(self->context);
 
 	self->encoder = encoder_create(self->guard, desc);
-	self->judge = judge_create(self->guard->chain, self->guard, self->occasion);
+	if (self->judge == NULL)
+		self->judge = judge_create(self->guard->chain, self->guard, self->occasion);
 	self->pass = store_nextval(PASS_SEQUENCE);
 	self->time = GetCurrentTimestamp();
 	if (self->guard->via_id == NO_GUARD)
@@ -124,15 +128,22 @@ start(Archiver *self, TupleDesc desc)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+set_key(StoreRow *row, int column, const bytea *key)
+{
+	row_set_pointer(row, column, key ? key_copy(key, CurrentMemoryContext) : NULL);
+}
+
 /* Say why a chunk's rows went, and name a header of the branch that they were on. */
 static void
-describe_chunk(Archiver *self, const Chunk *chunk, StoreRow *row)
+describe_chunk(Archiver *self, Chunk *chunk)
 {
+	StoreRow *row = &chunk->description;
 	const Chain *chain = self->guard->chain;
 	const Verdict *verdict = judge_row(self->judge, chunk->height, chunk->spelling);
 	const Header *on_branch = NULL;
 
-	row_set_pointer(row, COL_KEY, verdict->key);
+	set_key(row, COL_KEY, verdict->key);
 	row_set(row, COL_CAUSE, CharGetDatum(verdict->fate.cause));
 	if (verdict->fate.cause == CAUSE_REWOUND)
 	{
@@ -150,7 +161,7 @@ describe_chunk(Archiver *self, const Chunk *chunk, StoreRow *row)
 		if (on_branch != NULL)
 			row_set_int64(row, COL_BURIAL, on_branch->peak_tip - chunk->height);
 	}
-	row_set_pointer(row, COL_ANCHOR_KEY, on_branch ? on_branch->hash.key : NULL);
+	set_key(row, COL_ANCHOR_KEY, on_branch ? on_branch->hash.key : NULL);
 }
 
 static void
@@ -163,7 +174,7 @@ store_chunks(Archiver *self)
 	foreach (cell, self->chunks)
 	{
 		Chunk *chunk = lfirst(cell);
-		StoreRow row = {0};
+		StoreRow row = chunk->description;
 
 		row_set_int64(&row, COL_GUARD_ID, self->guard->id);
 		row_set_int64(&row, COL_HEIGHT, chunk->height);
@@ -173,7 +184,6 @@ store_chunks(Archiver *self)
 		row_set_int64(&row, COL_LAYOUT_ID, encoder_layout_id(self->encoder));
 		row_set_int64(&row, COL_ROW_COUNT, chunk->images.rows);
 		row_set_pointer(&row, COL_IMAGES, images_finish(&chunk->images));
-		describe_chunk(self, chunk, &row);
 		writer_insert(writer, &row);
 	}
 	writer_close(writer);
@@ -214,6 +224,7 @@ find_chunk(Archiver *self, int64 height, Spelling spelling)
 		chunk->height = height;
 		chunk->spelling = spelling_copy(spelling);
 		images_begin(&chunk->images, self->encoder);
+		describe_chunk(self, chunk);
 		entry->chunks = lappend(entry->chunks, chunk);
 		self->chunks = lappend(self->chunks, chunk);
 		self->buffered += CHUNK_OVERHEAD_BYTES;

@@ -10,7 +10,7 @@
 
 typedef struct Archiver Archiver;
 
-extern Archiver *archiver_create(const Guard *guard, Occasion occasion);
+extern Archiver *archiver_create(const Guard *guard, Occasion occasion, Judge *judge);
 extern void archive_row_at(Archiver *self, TupleTableSlot *row, int64 height,
 						   Spelling spelling);
 extern void archive_row(TupleTableSlot *row, void *archiver);

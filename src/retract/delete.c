@@ -133,7 +133,7 @@ add_part(Statement *statement, Selection *selection, List *blocks)
 	if (part->sql.ancestors != NULL)
 		part->condition =
 			psprintf("EXISTS (SELECT FROM %s WHERE %s)", part->sql.ancestors, part->joined);
-	part->archiver = archiver_create(selection->guard, selection->occasion);
+	part->archiver = archiver_create(selection->guard, selection->occasion, NULL);
 	statement->parts = lappend(statement->parts, part);
 }
 

@@ -19,7 +19,10 @@ typedef struct Sieve
 	Judge *judge;
 	Search *search;
 	MemoryContext context;
-	RowGroup last; /* rows of one block come together */
+
+	/* Rows of one block come together. */
+	RowGroup last;
+	bool last_is_due;
 } Sieve;
 
 /* Of the statement that is running, if it is ours. */
@@ -43,6 +46,8 @@ judge_next_block(int64 height, Spelling spelling)
 		pfree((void *) sieve->last.spelling.data);
 	sieve->last = (RowGroup){height, spelling_copy(spelling),
 							 judge_row(sieve->judge, height, spelling)};
+	sieve->last_is_due =
+		height != UNUSABLE_HEIGHT && sieve->last.verdict->fate.action == ACTION_DELETE;
 	search_consider(&sieve->last, sieve->search);
 	MemoryContextSwitchTo(caller);
 }
@@ -86,8 +91,7 @@ reorg_guard_is_due(PG_FUNCTION_ARGS)
 
 	if (height != sieve->last.height || !spellings_equal(spelling, sieve->last.spelling))
 		judge_next_block(height, spelling);
-	PG_RETURN_BOOL(height != UNUSABLE_HEIGHT &&
-				   sieve->last.verdict->fate.action == ACTION_DELETE);
+	PG_RETURN_BOOL(sieve->last_is_due);
 }
 
 /* A table with nothing to lose gets no DELETE, which might wait for a lock or be refused.
@@ -115,7 +119,7 @@ sift_rows(Guard *guard, Heights heights, Occasion occasion)
 	Sieve own = {guard_sql(guard), judge_create(guard->chain, guard, occasion),
 				 search_begin(guard, heights, occasion), CurrentMemoryContext,
 				 .last.height = NO_HEIGHT};
-	Archiver *archiver = archiver_create(guard, occasion);
+	Archiver *archiver = archiver_create(guard, occasion, own.judge);
 	Selection *selection;
 
 	sieve = &own;
