@@ -8,6 +8,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_inherits.h"
+#include "utils/lsyscache.h"
 
 #include "base/identity.h"
 #include "retract/archive.h"
@@ -28,13 +30,20 @@ typedef struct Sieve
 /* Of the statement that is running, if it is ours. */
 static Sieve *sieve = NULL;
 
+/* As a hypertable has. TimescaleDB chooses what to decompress by a DELETE's constants. */
+static bool
+has_heirs(Oid relid)
+{
+	return get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE && has_subclass(relid);
+}
+
 /* Above READ COMMITTED, a DELETE may not see every row that must go. */
 bool
 can_sift(const Guard *guard)
 {
 	return guard->via_id == NO_GUARD && guard->cycle == NIL &&
 		   guard->chain->retraction != RETRACT_OFF && !IsolationUsesXactSnapshot() &&
-		   guard_deletes_plainly(guard);
+		   guard_deletes_plainly(guard) && !has_heirs(guard->relid);
 }
 
 static void
