@@ -43,7 +43,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.has_other_writers(tbl regclass) RETURNS b
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_has_other_writers';
 -- Its cost puts it after a DELETE's other conditions, so it meets only the guard's own rows.
 CREATE OR REPLACE FUNCTION reorg_guard.is_due(height "any", hash "any") RETURNS boolean
-    LANGUAGE c COST 10 AS 'MODULE_PATHNAME', 'reorg_guard_is_due';
+    LANGUAGE c STABLE COST 10 AS 'MODULE_PATHNAME', 'reorg_guard_is_due';
 CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
     locking boolean DEFAULT false)
     RETURNS text

@@ -42,7 +42,8 @@ def guard_rows(db, layout=""):
     db(f"""CREATE TABLE t (height int, block_hash text, chain text DEFAULT 'c') {layout};
            CREATE INDEX ON t (height); SET enable_seqscan = off; SET enable_bitmapscan = off;
            SELECT reorg_add_chain('c'), reorg_guard_table('t', 'c', chain_column => 'chain');
-           INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 5) h, generate_series(1, 100)""")
+           INSERT INTO t SELECT h, 'a' || h
+           FROM generate_series(1, 5) h, generate_series(1, 100)""")
     db.grow("a", 1, 5)
 
 
