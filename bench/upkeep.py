@@ -113,7 +113,7 @@ def migration(tables: int) -> Figures:
     add_chain("c", 1, tip)
     names = [f"t{n}" for n in range(tables)]
     for name in names:
-        add_table(name, "c", 1, tip)
+        add_table(name, "c", 1, 1)
     waits = []
     with (psycopg.connect() as migrator, psycopg.connect(autocommit=True) as loader,
           ThreadPoolExecutor() as pool):
@@ -139,6 +139,10 @@ def reorgs_at_every_other_height(reorgs: int, rival_rows: str = "") -> None:
             END LOOP; END $$""")
 
 
+def fill_holes(count: int) -> None:
+    sql(f"INSERT INTO t SELECT h, block_hash(h::text) FROM generate_series(2, {2 * count}, 2) h")
+
+
 def holes(count: int) -> Figures:
     reorgs_at_every_other_height(count)
     settle()
@@ -151,6 +155,10 @@ def holes(count: int) -> Figures:
     yield "a pass after one is filled, WAL bytes", sql(
         f"SELECT pg_current_wal_insert_lsn() - {position!r}")
     assert sql("SELECT count(*) FROM reorg_guard.hole") == count - 1
+
+    fill_holes(count - 1)
+    yield "reorg_retract after all are filled, ms", milliseconds(
+        lambda: sql("SELECT reorg_retract('c')"))
 
 
 def kept_headers(headers: int) -> Figures:

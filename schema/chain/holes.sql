@@ -94,7 +94,9 @@ RETURNS void LANGUAGE sql AS $$
         DELETE FROM reorg_guard.hole h
         WHERE h.guard_id = $1 AND reorg_guard.heights_of(h) && gone
           AND (any_reason OR reorg_guard.rows_can_fill(h.reason))
-        RETURNING h.*, multirange(reorg_guard.heights_of(h)) - gone AS rest)
+        -- A subtraction reads all of "gone", where the test only searches it.
+        RETURNING h.*, CASE WHEN NOT reorg_guard.heights_of(h) <@ gone
+                            THEN multirange(reorg_guard.heights_of(h)) - gone END AS rest)
     INSERT INTO reorg_guard.hole (guard_id, from_height, to_height, reason, noted, noted_at)
     SELECT $1, lower(r), nullif(upper(r) - 1, reorg_guard.max_height()), reason, noted, noted_at
     FROM touched, unnest(rest) r
