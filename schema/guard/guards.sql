@@ -398,14 +398,15 @@ CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
            EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed) AS pending,
            g.last_error, g.undo_blocks,
            nullif(g.undo_height, -1) AS undo_height,
-           (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
-            WHERE a.guard_id = g.id AND a.cause = 'c') AS corrected,
-           (SELECT coalesce(sum(a.row_count), 0)::bigint FROM reorg_guard.archive a
-            WHERE a.guard_id = g.id AND a.cause = 'd') AS discarded,
+           retracted.corrected, retracted.discarded,
            (SELECT p.tbl FROM reorg_guard.guard p WHERE p.id = g.via_id) AS via,
            g.canonical_column::name
     FROM reorg_guard.guard g
     JOIN reorg_guard.chain c ON c.id = g.chain_id
     LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id
+    LEFT JOIN LATERAL (
+        SELECT coalesce(sum(a.row_count) FILTER (WHERE a.cause = 'c'), 0)::bigint AS corrected,
+               coalesce(sum(a.row_count) FILTER (WHERE a.cause = 'd'), 0)::bigint AS discarded
+        FROM reorg_guard.archive a WHERE a.guard_id = g.id) retracted ON true
     WHERE g.active;
 COMMENT ON VIEW @extschema@.reorg_tables IS 'each guarded table, once for each of its chains';
