@@ -114,7 +114,7 @@ def migration(tables: int) -> Figures:
     names = [f"t{n}" for n in range(tables)]
     for name in names:
         add_table(name, "c", 1, 1)
-    waits = []
+    waits: list[float] = []
     with (psycopg.connect() as migrator, psycopg.connect(autocommit=True) as loader,
           ThreadPoolExecutor() as pool):
         loader.execute(f"SELECT count(record('c', h)) FROM generate_series({tip}, {2 * tip}) h"
