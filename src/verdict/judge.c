@@ -122,6 +122,7 @@ consult_suspects(Judge *judge, int64 height, Verdict *verdict)
 	List *suspects = suspects_between(judge->guard, judge->chain->snapshot, height, height);
 	const bytea *key = verdict->key ? verdict->key : empty_key();
 	Evidence *row = &verdict->evidence;
+	bool may_be_replacement = !row->has_hash && row->standing != STANDING_DISPROVED;
 	const Suspect *naming = NULL;
 	ListCell *cell;
 
@@ -150,13 +151,12 @@ consult_suspects(Judge *judge, int64 height, Verdict *verdict)
 	if (!row->recorded)
 		note_replacement(verdict, naming->reorg_id);
 
-	/* A row with no hash may as well be the replacement, so only an owed delete hides it.
-	 */
 	if (!row->has_hash)
-	{
 		row->owed = naming->owed;
+
+	/* Unless its height was skipped, only an owed delete hides a row with no hash. */
+	if (may_be_replacement)
 		row->standing = naming->owed ? STANDING_SUPERSEDED : STANDING_IN_GAP;
-	}
 }
 
 /* Did lineage disprove this row until the reorg, by the header that it has just replaced?
