@@ -15,6 +15,7 @@ def cluster():
     # A build without telemetry lacks that setting, and ignores it.
     with Cluster(**{"shared_preload_libraries": "timescaledb", "timescaledb.telemetry_level": "off",
                     "timescaledb.max_background_workers": 0}) as own:
+        own.create_database("fresh").close()
         yield own
 
 
