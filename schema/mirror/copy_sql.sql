@@ -43,6 +43,7 @@ DECLARE
     root reorg_guard.guard := reorg_guard.root_of(g);
     remotely text := CASE WHEN reorg_guard.server_of(m.target) <> 0
                           THEN ' -- and likewise on the other server' END;
+    owner regrole := relowner FROM pg_class WHERE oid = m.target;
     t pg_attribute;
     s pg_attribute;
     is_height boolean;
@@ -72,6 +73,13 @@ BEGIN
                 HINT = format('Drop it, %sor rename it to one of %s.',
                               CASE WHEN t.attname <> ALL (m.columns) THEN 'give it a default, ' END,
                               reorg_guard.column_list(g.tbl));
+        ELSIF m.columns <> '{}' AND t.attname <> ALL (m.columns)
+              AND NOT has_column_privilege(owner, s.attrelid, s.attnum, 'SELECT') THEN
+            -- Whoever added the mirror gave away only the columns that it had then.
+            RAISE insufficient_privilege USING
+                MESSAGE = format('the owner of %s may not read its new column "%s" in %s', m.target,
+                                 t.attname, g.tbl),
+                HINT = format('GRANT SELECT (%I) ON %s TO %s;', s.attname, g.tbl, owner);
         ELSIF NOT reorg_guard.holds_values_of(t, s) THEN
             RAISE datatype_mismatch USING
                 MESSAGE = format('column "%s" is %s in %s, and %s in %s', t.attname,

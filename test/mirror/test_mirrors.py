@@ -262,6 +262,12 @@ def test_each_table_is_touched_as_its_own_owner(db, remote):
     maintain(db.another(stranger))
     assert (rows(there), problems(db)) == (rows(db, "t_k"), {})
     assert db.column("SELECT DISTINCT writer FROM near") == [sink]
+    db.another(sink)("ALTER TABLE near ADD tx text")
+    extend(db, "a", 6, 6)
+    maintain(db)
+    db(mirror(db, "near").last_error.split(". ")[-1])
+    maintain(db)
+    assert db.column("SELECT DISTINCT tx FROM near WHERE height = 6") == ["a6"]
     with fails_with("42501"):
         db.another(stranger)("SELECT reorg_drop_mirror('copy')")
     db.another(sink)("SELECT reorg_drop_mirror('copy')")
