@@ -2,9 +2,11 @@
 
 import os
 
+import pytest
+
 from support.cluster import ROOT
 
-RELEASED = ROOT / "test" / "api-1.0.txt"
+RELEASES = ["1.0", "1.1"]
 
 MEMBERS = """
     SELECT d.classid, d.objid FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
@@ -44,12 +46,14 @@ def public_names(db):
         WHERE o.schema = 'public' AND o.type IN ('function', 'procedure', 'view')""")
 
 
-def test_nothing_released_has_changed(db):
+@pytest.mark.parametrize("release", RELEASES)
+def test_nothing_released_has_changed(db, release):
+    listing = ROOT / "test" / f"api-{release}.txt"
     db("LOAD 'reorg_guard'")
     facts = set(db.column(FACTS))
-    if os.environ.get("REORG_WRITE_API"):
-        RELEASED.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
-    released = set(RELEASED.read_text().splitlines())
+    if os.environ.get("REORG_WRITE_API") == release:
+        listing.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
+    released = set(listing.read_text().splitlines())
     assert len(released) > 300
     assert released - facts == set()
 
