@@ -56,26 +56,27 @@ value_in_test(const OpExpr *test, Node *column)
 /* What the WHERE clauses say that the column is, or NULL. Those under a JOIN are not read.
  */
 static Node *
-fixed_value(Node *clause, Node *column)
+fixed_value(FromExpr *query, Node *column)
 {
+	List *clauses = list_make1(query);
 	Node *value = NULL;
-	ListCell *cell;
 
-	if (clause == NULL)
-		return NULL;
-	if (IsA(clause, OpExpr))
-		return value_in_test((OpExpr *) clause, column);
-	if (is_andclause(clause))
-		return fixed_value((Node *) ((BoolExpr *) clause)->args, column);
-	if (IsA(clause, FromExpr))
+	for (int i = 0; i < list_length(clauses) && value == NULL; i++)
 	{
-		const FromExpr *from = (FromExpr *) clause;
+		Node *clause = list_nth(clauses, i);
 
-		return fixed_value((Node *) list_make2(from->quals, from->fromlist), column);
+		if (clause == NULL)
+			continue;
+		if (IsA(clause, OpExpr))
+			value = value_in_test((OpExpr *) clause, column);
+		else if (is_andclause(clause))
+			clauses = list_concat(clauses, ((BoolExpr *) clause)->args);
+		else if (IsA(clause, List))
+			clauses = list_concat(clauses, (List *) clause);
+		else if (IsA(clause, FromExpr))
+			clauses = list_concat(lappend(clauses, ((FromExpr *) clause)->quals),
+								  ((FromExpr *) clause)->fromlist);
 	}
-	if (IsA(clause, List))
-		foreach (cell, (List *) clause)
-			value = value != NULL ? value : fixed_value(lfirst(cell), column);
 	return value;
 }
 
@@ -100,10 +101,9 @@ reorg_guard_implied_support(PG_FUNCTION_ARGS)
 		PG_RETURN_POINTER(NULL);
 
 	binding.column = lsecond(request->fcall->args);
-	binding.value =
-		IsA(binding.column, Var)
-			? fixed_value((Node *) request->root->parse->jointree, binding.column)
-			: NULL;
+	binding.value = IsA(binding.column, Var)
+						? fixed_value(request->root->parse->jointree, binding.column)
+						: NULL;
 	if (binding.value == NULL)
 		PG_RETURN_POINTER(makeBoolConst(true, false));
 	PG_RETURN_POINTER(eval_const_expressions(
