@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from collections import defaultdict
 
 import pytest
 
@@ -8,6 +9,14 @@ from support.anvil import EvmNode
 from support.cluster import SHARED_DATA, Cluster
 
 _numbers = itertools.count()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    turns = defaultdict(itertools.count)
+    for item in items:
+        if item.get_closest_marker("sampled") and next(turns[item.function]) % 3:
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):

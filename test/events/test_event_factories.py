@@ -28,6 +28,7 @@ def load_both(db, how):
 
 
 @pytest.mark.parametrize("how", ["together", "later", "own loader"])
+@pytest.mark.sampled
 def test_child_counts_from_its_own_block(db, node, how):
     node.emit(99, of_child(1))
     node.emit(100, of_child(1), created(1), of_child(1), created(3, factory=address(99)))
@@ -57,6 +58,7 @@ def test_children_of_children(db, node):
     assert_equals_node(db, node, keep=since({2: 200}))
 
 
+@pytest.mark.slow
 def test_100_000_children(db, node):
     for part in range(100):
         node.emit(9 * part, *map(created, range(1001 * part + 1, 1001 * part + 1002)))

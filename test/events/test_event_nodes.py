@@ -61,6 +61,7 @@ CALL_FAULTS = {
 
 
 @pytest.mark.parametrize("name", CALL_FAULTS)
+@pytest.mark.sampled
 def test_node_that_always_does_this(db, node, name):
     node.item_fault = lambda call: is_logs(call) and CALL_FAULTS[name](node, call)
     follow(db, node)

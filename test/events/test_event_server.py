@@ -62,6 +62,7 @@ def test_slow_trigger_delays_no_header_and_no_other_chain(db, node):
 
 
 @pytest.mark.parametrize("how", ["terminate", "cancel", "kill -9", "restart"])
+@pytest.mark.sampled
 def test_end_in_the_middle_of_a_batch(node, how):
     with Cluster(shared_preload_libraries="reorg_guard", restart_after_crash="on") as server:
         db = server.create_database("ended")

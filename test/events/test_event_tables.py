@@ -262,6 +262,7 @@ def test_loader_level_is_enough_and_triggers_run_as_the_owner(db, node):
     ("22023", {"factory": "first", "factory_column": "to", "addresses": [TOKEN]}),
     ("22023", {"factory_column": "to"}),
     ("55006", {"loader": "mine"})], ids=str)
+@pytest.mark.sampled
 def test_refusals(db, sqlstate, options):
     with MockLogs() as evm, MockBitcoin() as bitcoin:
         follow(db, evm, start=False)

@@ -45,6 +45,7 @@ def assert_recovers(followed):
 
 
 @pytest.mark.parametrize("name", BAD_REPLIES)
+@pytest.mark.sampled
 def test_bad_reply(db, name):
     reply, words = BAD_REPLIES[name]
     with MockEvm() as node:
@@ -129,6 +130,7 @@ def test_reply_at_the_limit_is_read(db):
     ("hash", None), ("hash", "0x" + "0" * 64), ("hash", "0x1234"), ("hash", "pending"),
     ("parentHash", None), ("parentHash", "0x" + "0" * 64),
     ("number", None), ("number", "0x" + "f" * 16), ("number", -1), ("number", "ten")], ids=str)
+@pytest.mark.sampled
 def test_malformed_rival_header(db, field, value):
     with MockEvm() as node:
         followed = Followed(db, node)

@@ -80,6 +80,7 @@ def test_reorgs_of_every_shape(db, anvil, litecoind):
     both.check()
 
 
+@pytest.mark.slow
 def test_restarts_of_the_nodes_and_the_server(anvil, litecoind):
     with Cluster(shared_preload_libraries="reorg_guard") as cluster:
         db = cluster.create_database("restarts")

@@ -11,6 +11,7 @@ from support.mock_node import CLOSE, MockEvm, Reply, calls_of, error, is_poll
 
 @each_protocol
 @pytest.mark.parametrize("length", [1, 6], ids=["as high", "lower"])
+@pytest.mark.sampled
 def test_cached_head_of_a_replaced_branch(db, mock, length):
     with mock() as node, mock() as cache:
         followed = Followed(db, node)
@@ -134,6 +135,7 @@ def refuse(status):
 
 @pytest.mark.parametrize("from_the_start", [True, False])
 @pytest.mark.parametrize("status", [None, 200, 403, 429, 501])
+@pytest.mark.sampled
 def test_gateway_that_refuses_every_batch_in_its_own_way(db, status, from_the_start):
     def refuse_batches(body):
         return isinstance(body, list) and refuse(status)
@@ -172,6 +174,7 @@ def test_batches_grow_again_after_a_spell_of_failures(db):
 
 
 @pytest.mark.parametrize("status", [400, 403, 500])
+@pytest.mark.sampled
 def test_gateway_that_refuses_optional_methods(db, status):
     def is_optional(call):
         return call["method"] == "eth_syncing" or call["params"][:1] == ["safe"]
@@ -187,6 +190,7 @@ def test_gateway_that_refuses_optional_methods(db, status):
 
 
 @pytest.mark.parametrize("fault", ["errors", "some nulls", "no lookup by hash"])
+@pytest.mark.sampled
 def test_failed_check_of_our_tip_proves_nothing(db, fault):
     turns = itertools.count()
     with MockEvm() as node, MockEvm() as cache:

@@ -67,6 +67,7 @@ ORDINARY_REPLIES = {
 
 @each_protocol
 @pytest.mark.parametrize("name", ORDINARY_REPLIES)
+@pytest.mark.sampled
 def test_ordinary_replies(db, mock, name):
     with mock(height=30) as node:
         node.fault = lambda body: ORDINARY_REPLIES[name](node.answers(body))
@@ -186,6 +187,7 @@ def test_start_and_reorg_across_long_skips(db):
 
 @each_protocol
 @pytest.mark.parametrize("status, call_price, request_price", [(429, 1, 0), (503, 0, 50)])
+@pytest.mark.sampled
 def test_provider_with_a_budget(db, mock, status, call_price, request_price):
     budget = 0
 

@@ -80,6 +80,7 @@ def test_start_on_a_pruned_node(db, node, start_height):
 
 @pytest.mark.parametrize("finalized", [False, True], ids=["confirmed", "finalized"])
 @pytest.mark.parametrize("batch_size", [1, 5, 100])
+@pytest.mark.sampled
 def test_catch_up_across_skips(db, node, batch_size, finalized):
     """A skipped slot has one error below the root, and another above it."""
     followed = Followed(db, node, batch_size=batch_size)
@@ -140,6 +141,7 @@ def test_finalized_mark(db, node):
                                    LONG_SKIP + "#" + LONG_SKIP + "##"],
                          ids=["fills the skips", "same slots", "skips our tip", "same head",
                               "lower, in our skips", "lower", "long skips"])
+@pytest.mark.sampled
 def test_fork_above_the_finalized_slot(db, node, slots):
     node.finalized = 4
     followed = Followed(db, node, batch_size=5)

@@ -67,6 +67,7 @@ def at_every_point(db, there, wire, fault, recover=lambda: None):
 
 
 @pytest.mark.parametrize("delivered", [False, True])
+@pytest.mark.sampled
 def test_the_connection_is_cut_at_every_point(db, remote, wire, delivered):
     def cut(message, client, server):
         wire.cut(client)

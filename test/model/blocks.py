@@ -9,7 +9,7 @@ import psycopg
 
 
 def seeds(*defaults):
-    """REORG_SEEDS=100 runs the first hundred seeds of every test; 100-200 the next hundred."""
+    """With REORG_SLOW=1, REORG_SEEDS=100 runs the first hundred seeds; 100-200 the next."""
     limits = os.environ.get("REORG_SEEDS")
     return range(*map(int, limits.split("-"))) if limits else defaults
 

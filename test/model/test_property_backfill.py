@@ -32,6 +32,7 @@ class History:
 
 @pytest.mark.parametrize("seed", seeds(0, 1))
 @pytest.mark.parametrize("retraction", ["immediate", "off"])
+@pytest.mark.sampled
 def test_backfilled_headers_hide_and_retract(db, retraction, seed):
     rng, sql = random.Random(f"{seed} {retraction}"), Transcript(db)
     history, tip = History(rng), TIP

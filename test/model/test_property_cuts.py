@@ -35,6 +35,7 @@ def play(simulation, watcher):
 @pytest.mark.parametrize("seed", seeds(0))
 @pytest.mark.parametrize("kind, fate", [
     (FullHeaderLoader, "intact"), (RangeLoader, "intact"), (FullHeaderLoader, "truncated")])
+@pytest.mark.sampled
 def test_cuts_of_owned_and_state_tables(db, kind, fate, seed):
     simulation = Simulation(db, f"{seed} {kind.__name__} {fate}")
     sql, rng = simulation.sql, simulation.rng
@@ -61,6 +62,7 @@ def test_cuts_of_owned_and_state_tables(db, kind, fate, seed):
 @pytest.mark.parametrize("kind, mending, fate", [
     (ByHeightLoader, "repair", "intact"), (ByHeightLoader, "tickets", "intact"),
     (TrackedLoader, "repair", "intact"), (ByHeightLoader, "repair", "truncated")])
+@pytest.mark.sampled
 def test_cuts_of_tables_that_need_mending(db, kind, mending, fate, seed):
     simulation = Simulation(db, f"{seed} {kind.__name__} {mending} {fate}")
     by_hand = mending == "tickets"

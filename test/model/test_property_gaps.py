@@ -28,6 +28,7 @@ class Evidence:
 
 @pytest.mark.parametrize("seed", seeds(0, 1))
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
+@pytest.mark.sampled
 def test_unknown_is_not_orphaned(db, retraction, seed):
     rng, sql = random.Random(f"{seed} {retraction}"), Transcript(db)
     node = Node(rng)

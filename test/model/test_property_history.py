@@ -50,6 +50,7 @@ def run_with_reports(simulation, tables):
 
 @pytest.mark.parametrize("seed", seeds(0, 1, 2))
 @pytest.mark.parametrize("kind", [FullHeaderLoader, RangeLoader])
+@pytest.mark.sampled
 def test_state_equals_a_clean_replay(db, kind, seed):
     simulation = Simulation(db, seed)
     loader = kind(simulation, "ledger")
@@ -74,6 +75,7 @@ def test_state_equals_a_clean_replay(db, kind, seed):
 
 @pytest.mark.parametrize("seed", seeds(0, 4))
 @pytest.mark.parametrize("kind", [FullHeaderLoader, RangeLoader])
+@pytest.mark.sampled
 def test_reports_of_owned_tables_can_be_reproduced(db, kind, seed):
     simulation = Simulation(db, seed)
     loader = kind(simulation, "logs")

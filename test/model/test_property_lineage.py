@@ -242,6 +242,7 @@ class Run:
 @pytest.mark.parametrize("seed", seeds(1, 5))
 @pytest.mark.parametrize("fork_choice", ["latest", "heaviest"])
 @pytest.mark.parametrize("retraction", ["off", "immediate", "deferred"])
+@pytest.mark.sampled
 def test_database_agrees_with_model(db, retraction, fork_choice, seed):
     run = Run(db, seed, retraction, fork_choice)
     for _ in range(STEPS):

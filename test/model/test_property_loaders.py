@@ -21,6 +21,7 @@ def check_plain_condition(db, table):
     pytest.param([BlockLoader, ArrayFollower], id="blocks-and-arrays"),
     pytest.param([RangeLoader, RangeLoader], id="ranges"),
     pytest.param([RangeLoader, Follower], id="ranges-and-headers")])
+@pytest.mark.sampled
 def test_owned_tables_hold_each_canonical_row_once(db, kinds, seed):
     simulation = Simulation(db, seed)
     owned = []
@@ -52,6 +53,7 @@ def test_owned_tables_hold_each_canonical_row_once(db, kinds, seed):
 @pytest.mark.parametrize("seed", seeds(2, 9))
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
 @pytest.mark.parametrize("kind", [ByHeightLoader, TrackedLoader])
+@pytest.mark.sampled
 def test_other_tables_are_right_or_reported(db, kind, retraction, seed):
     simulation = Simulation(db, seed, retraction)
     tables = [LogTable(simulation.sql, f"by_{key}", key) for key in KEYS]

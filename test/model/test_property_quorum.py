@@ -59,6 +59,7 @@ class Liar(MockEvm):
 
 
 @pytest.mark.parametrize("seed, honest, lying", [(1, 2, 1), (2, 2, 1), (3, 3, 2)])
+@pytest.mark.sampled
 def test_lying_minority(db, seed, honest, lying):
     chance = random.Random(seed)
     with ExitStack() as stack:

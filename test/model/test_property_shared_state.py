@@ -11,6 +11,7 @@ STEPS = 60
 
 
 @pytest.mark.parametrize("seed", seeds(0, 1))
+@pytest.mark.sampled
 def test_each_chain_sees_only_its_own_history(db, seed):
     rng, two = random.Random(seed), TwoChains(db)
     db("CREATE TABLE s (chain text, k int, n int, m int, PRIMARY KEY (chain, k))")

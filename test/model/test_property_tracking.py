@@ -53,6 +53,7 @@ def let_worker_catch_up(followed):
 @pytest.mark.parametrize("refetches", [False, True], ids=["by height", "refetches"])
 @pytest.mark.parametrize("lag", [0, 2])
 @pytest.mark.parametrize("unique", ["", "UNIQUE"])
+@pytest.mark.sampled
 def test_rows_are_right_or_listed(db, anvil, unique, lag, refetches, seed):
     choices = random.Random(f"{unique} {lag} {refetches} {seed}")
     anvil.mine(10)

@@ -71,6 +71,7 @@ class Run:
 
 @pytest.mark.parametrize("key", KEYS)
 @pytest.mark.parametrize("kind", ["block", "range"])
+@pytest.mark.sampled
 def test_table_and_balances_agree_with_the_node(db, kind, key):
     db((ROOT / "examples" / "schema.sql").read_text() + BALANCES)
     if key:

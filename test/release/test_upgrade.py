@@ -288,6 +288,7 @@ def test_an_updated_catalog_equals_a_fresh_one(db):
     "GRANT EXECUTE ON FUNCTION reorg_accept TO PUBLIC",
     "ALTER FUNCTION reorg_add_chain SECURITY INVOKER",
 ])
+@pytest.mark.sampled
 def test_the_comparison_of_catalogs_notices_drift(db, drift):
     before = catalog(db)
     db(drift)

@@ -68,6 +68,7 @@ def test_the_sample_leaves_no_feature_empty(original):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.sampled
 def test_a_restore_keeps_everything_and_goes_on_working(original, target, after_more_work, method):
     copy(original, target, *METHODS[method])
     assert sample.snapshot(target) == sample.snapshot(original)

@@ -169,6 +169,7 @@ def test_a_shard_of_older_heights_is_not_needed(db, shards, loader):
 
 
 @pytest.mark.parametrize("retraction, hash_type, linked", VARIANTS)
+@pytest.mark.sampled
 def test_agrees_with_a_local_copy(db, shards, retraction, hash_type, linked):
     create_sharded(db, shards, hash_type=hash_type)
     check_against_mirror(db, "transfers", retraction, hash_type, linked)

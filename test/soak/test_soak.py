@@ -19,8 +19,8 @@ from support.cluster import Cluster
 from support.database import wait_until
 from support.remote import Remote
 
-REORGS = int(os.environ.get("REORG_SOAK_REORGS", 500))
-KILLS = int(os.environ.get("REORG_SOAK_KILLS", 6))
+REORGS = int(os.environ.get("REORG_SOAK_REORGS", 200))
+KILLS = int(os.environ.get("REORG_SOAK_KILLS", 3))
 SEED = int(os.environ.get("REORG_SOAK_SEED", 1))
 SETTINGS = {"reorg_guard.naptime": "300ms", "log_line_prefix": "%e ",
             "log_min_error_statement": "panic", "log_error_verbosity": "terse",

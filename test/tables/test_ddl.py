@@ -66,6 +66,7 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("change", HARMLESS)
+@pytest.mark.sampled
 def test_keeps_working(owner, change):
     owner(HARMLESS[change])
     assert_reorg_works(owner)
@@ -209,6 +210,7 @@ def test_unrelated_ddl_neither_fails_nor_waits(db, owner):
     ("%s %1$I $$ $1 $body$", "Ext %s schema"),
     ("Žluť 链 😀.x\n", "select"),
 ], ids=["quotes", "placeholders", "unicode"])
+@pytest.mark.sampled
 def test_odd_names_stay_names(db, odd, home):
     names = {part: sql.Identifier(f"{part[0]}{odd}")
              for part in ["app", "t", "s", "blocks", "height", "key", "net", "parent"]}

@@ -184,6 +184,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.sampled
 def test_after_columns_change(db, saved, change):
     db(SETTINGS[0])
     saved.alter(*CHANGES[change])
@@ -205,6 +206,7 @@ def test_added_column_is_taken_from_the_rows_that_stay(db, saved):
     (ALTER + "ADD x serial", "default of column"),
 ], ids=["using", "using in a block", "rounding cast", "cast of a new column", "volatile default",
         "serial"])
+@pytest.mark.sampled
 def test_what_saved_rows_cannot_follow(db, saved, change, culprit):
     """It is refused for the undo log, and a warning for the archive."""
     db("DROP VIEW t_final, s_final")
@@ -222,6 +224,7 @@ def test_what_saved_rows_cannot_follow(db, saved, change, culprit):
     ("entry", "ALTER TABLE entry ADD note text"),
     ("entry", "DROP TYPE mood CASCADE"),
 ])
+@pytest.mark.sampled
 def test_type_change_that_saved_rows_cannot_follow(db, column, change):
     saved = Saved(db, "n int")
     db("CREATE TABLE entry (mood mood, n int)")

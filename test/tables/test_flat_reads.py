@@ -16,6 +16,7 @@ def work_on(db, table, query, *parameters):
 
 @pytest.mark.parametrize("stride", [1, 5000, 2 ** 48])
 @pytest.mark.parametrize("linked", [True, False], ids=["skipped heights", "gaps"])
+@pytest.mark.sampled
 def test_unswept_rows_in_random_order_read_each_header_once(db, stride, linked):
     """Case 65."""
     headers = 5000

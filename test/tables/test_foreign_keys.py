@@ -117,6 +117,7 @@ def guard_cycle(db, retraction, key="", loaders=(None, None, None)):
 @pytest.mark.parametrize("retraction, loaders", [
     ("immediate", [None] * 3), ("deferred", [None] * 3), ("deferred", [None, "l", None]),
     ("immediate", ["l"] * 3)])
+@pytest.mark.sampled
 def test_cycle_is_retracted_and_archived_exactly(db, key, retraction, loaders):
     guard_cycle(db, retraction, key, loaders)
     db.record(2, "b2", "a1")

@@ -92,6 +92,7 @@ def assert_all_is_well(db):
     "ALTER n TYPE bigint; ALTER TABLE {0} DROP extra; ALTER TABLE {0} ALTER n TYPE numeric",
     "RENAME extra TO x; ALTER TABLE {0} ADD y int; ALTER TABLE {0} DROP x",
 ])
+@pytest.mark.sampled
 def test_columns_change(db, owner, change):
     before = contents(db)
     for table in TABLES:
@@ -191,6 +192,7 @@ def test_those_who_come_meanwhile_wait(db, owner, statement):
     ("ALTER TABLE s DROP CONSTRAINT s_pkey, DROP extra", "55000", "primary key"),
     ("DROP TABLE t, s, absent", "42P01", "absent"),
 ])
+@pytest.mark.sampled
 def test_a_failure_changes_nothing(db, owner, statement, sqlstate, culprit):
     with fails_with(sqlstate, culprit):
         owner(statement)
@@ -218,6 +220,7 @@ DEPENDENTS = {
 
 
 @pytest.mark.parametrize("dependent", DEPENDENTS)
+@pytest.mark.sampled
 def test_what_depends_on_a_view_blocks_until_cascade(db, owner, dependent):
     owner(f"{DEPENDENTS[dependent]}; GRANT SELECT ON t_final, t_k TO PUBLIC")
     for statement, sqlstate in [("ALTER TABLE t ALTER n TYPE bigint", "0A000"),

@@ -60,6 +60,7 @@ def test_sweep_with_retraction_off_shows_nothing_new(db, sweep):
 
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
 @pytest.mark.parametrize("no_hash", [None, "", ZEROS])
+@pytest.mark.sampled
 def test_orphan_with_no_hash_that_could_not_be_deleted(db, retraction, no_hash):
     guard(db, retraction, 3)
     db("INSERT INTO t VALUES (1, %s, 'r'), (2, %s, 'x')", no_hash, no_hash)

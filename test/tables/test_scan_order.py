@@ -32,6 +32,7 @@ def make_chain(chance, spell):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.sampled
 def test_any_order_of_heights(db, spelling):
     headers, rows = make_chain(random.Random(1), SPELLINGS[spelling])
     db("SELECT reorg_add_chain('c')")

@@ -93,6 +93,7 @@ KEYS = [
 
 
 @pytest.mark.parametrize("key_type, setup, spellings", KEYS, ids=[key[0] for key in KEYS])
+@pytest.mark.sampled
 def test_keys_are_equal_as_their_type_says(db, key_type, setup, spellings):
     if "icu" in setup and not db("SELECT 1 FROM pg_collation WHERE collprovider = 'i'"):
         pytest.skip("this server has no ICU")

@@ -169,6 +169,7 @@ def test_state_kept_by_triggers_on_an_owned_table(db):
     ("ON DELETE RESTRICT", "INSERT INTO s VALUES (5); INSERT INTO child VALUES (5, 1)"),
     ("INITIALLY DEFERRED", "INSERT INTO child VALUES (5, 1); INSERT INTO s VALUES (5)"),
 ], ids=["cascade", "new key", "no cascade", "restrict", "deferred"])
+@pytest.mark.sampled
 def test_foreign_key_between_state_tables(db, order, action, write):
     guard(db, f"""{BALANCES};
         CREATE TABLE child (k int REFERENCES s {action}, i int, PRIMARY KEY (k, i));

@@ -49,6 +49,7 @@ def archived(db):
 
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.sampled
 def test_rows_are_shown_archived_and_listed_with_their_parents(db, action, retraction):
     guard(db, action, f", retraction => '{retraction}'")
     db.grow("a", 1, 4)
@@ -126,6 +127,7 @@ def test_the_past_is_told_with_the_parents(db):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled
 def test_a_family_stays_together_through_random_forks(db, seed):
     dice = random.Random(seed)
     guard(db, dice.choice(ACTIONS), f", retraction => '{dice.choice(['immediate', 'deferred'])}'")

@@ -114,6 +114,7 @@ def run_a_stretch(pipeline, chance):
     pipeline.wait_for("a repair", lambda: len(pipeline.repairs()) > repairs)
 
 
+@pytest.mark.slow
 def test_the_cut_equals_the_node_through_reorgs_and_kills(db):
     with free_gas_node() as node, running_pipeline(db.dsn, SparseTraffic(node, 1)) as pipeline:
         db("CREATE TABLE model (LIKE logs);" + NOTE_SWALLOWED)
