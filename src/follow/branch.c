@@ -53,8 +53,9 @@ length_under(const Scout *scout, const Header *header)
 {
 	int place = run_place(scout->branch, header->height);
 
-	return place > 0 && is_parent_of(list_nth(scout->branch, place - 1), header) ? place
-																				 : 0;
+	if (scout->branch == NIL || place <= 0)
+		return 0;
+	return is_parent_of(list_nth(scout->branch, place - 1), header) ? place : 0;
 }
 
 /* Put a run on its parent, in place of whatever was there. Without one, it is the branch.
