@@ -15,7 +15,7 @@ _numbers = itertools.count()
 def pytest_collection_modifyitems(items):
     turns = defaultdict(itertools.count)
     for item in items:
-        if item.get_closest_marker("sampled") and next(turns[item.function]) % 3:
+        if item.get_closest_marker("sampled") and next(turns[item.function]) % 5:
             item.add_marker("slow")
 
 

@@ -43,6 +43,7 @@ def test_history_the_tip_and_reorgs(db, node):
 
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("with_times", [False, True])
+@pytest.mark.sampled
 def test_columns(db, node, binary, with_times):
     node.with_times = with_times
     follow(db, node)

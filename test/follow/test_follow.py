@@ -237,6 +237,7 @@ def test_header_table_sends_an_orphan_that_the_follower_never_saw(db, node, trac
 
 
 @pytest.mark.parametrize("order", ["x5 a5 x5", "a5 x5", "x6 x5", "x5 x6 a5 a6 x6 x5"])
+@pytest.mark.sampled
 def test_header_table_that_is_behind_never_moves_the_tip(db, node, tracked, order):
     branches = {"x": node.rival(6, 2), "a": node.blocks}
     node.mine(20)

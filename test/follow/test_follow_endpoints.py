@@ -342,6 +342,7 @@ def test_credentials_go_to_their_own_endpoint(db, nodes):
     ("22023", "'c', 'e', '{url}', batch_size => 0"), ("22023", "'c', '', '{url}'"),
     ("22023", "'c', 'e', '{url}', ARRAY['Bearer {secret}']"), ("22004", "'c', NULL, '{url}'"),
     ("42710", "'c', 'main', '{url}'"), ("42704", "'nowhere', 'e', '{url}'")])
+@pytest.mark.sampled
 def test_refused_endpoint_reveals_nothing(db, nodes, sqlstate, arguments):
     secret = uuid.uuid4().hex
     followed = Followed(db, nodes[0])

@@ -170,6 +170,7 @@ def test_node_that_lags(db):
 
 @each_protocol
 @pytest.mark.parametrize("on_stale_fork", [False, True])
+@pytest.mark.sampled
 def test_node_that_is_syncing(db, mock, on_stale_fork):
     with mock() as node:
         followed = Followed(db, node)

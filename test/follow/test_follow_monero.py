@@ -77,6 +77,7 @@ def test_url_of_a_restricted_node(db, monerod, path):
 
 
 @needs_monerod
+@pytest.mark.slow
 def test_digest_login_and_work(db):
     with Monerod(password="right", difficulty=2) as node:
         node.mine(3)

@@ -259,6 +259,7 @@ def test_more_skipped_heights_than_a_batch(db, node):
     assert len(followed.lineage()) == 20
 
 
+@pytest.mark.slow
 def test_reorg_longer_than_a_scout_keeps(db):
     with MockEvm(height=10_200) as node:
         followed = Followed(db, node, start_height=0, batch_size=2000)

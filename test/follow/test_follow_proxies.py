@@ -119,6 +119,7 @@ def test_node_that_stops_saying_whether_it_is_syncing(db):
 
 
 @pytest.mark.parametrize("status", [403, 429, 500, 504])
+@pytest.mark.sampled
 def test_gateway_that_refuses_large_batches_in_its_own_way(db, status):
     with MockEvm() as node:
         followed = Followed(db, node)

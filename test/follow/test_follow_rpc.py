@@ -76,6 +76,7 @@ def test_ordinary_replies(db, mock, name):
 
 @each_protocol
 @pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": "\t \r"}])
+@pytest.mark.sampled
 def test_fields_that_are_not_read(db, mock, layout):
     other = {"hash": "0x" + "ee" * 32, "number": "0x1", "height": 1, "id": 1}
     decoys = {'hash"': "0xee", 'x","hash': '","hash":"0xee', "": {}, "text": "\0\ud800é{[,",
@@ -96,6 +97,7 @@ def test_fields_that_are_not_read(db, mock, layout):
 
 @each_protocol
 @pytest.mark.parametrize("kind", ["error", "null", "another height"])
+@pytest.mark.sampled
 def test_items_that_fail_once(db, mock, kind):
     failed = set()
 
@@ -126,6 +128,7 @@ def test_optional_methods_may_be_refused(db):
 
 
 @pytest.mark.parametrize("name", REFUSALS)
+@pytest.mark.sampled
 def test_batch_limit(db, name):
     with MockEvm(height=60) as node:
         node.fault = lambda body: len(calls_of(body)) > 3 and REFUSALS[name](body)
@@ -239,6 +242,7 @@ def test_retry_after_and_back_off(db):
 
 
 @pytest.mark.parametrize("retry_after", ["1", "Wed, 21 Oct 2015 07:28:00 GMT", "soon", "-5"])
+@pytest.mark.sampled
 def test_polling_resumes_after_429(db, retry_after):
     with MockEvm(height=20) as node:
         node.fault = lambda body: len(node.requests) == 2 and Reply(

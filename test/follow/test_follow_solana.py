@@ -243,6 +243,7 @@ def test_node_that_has_pruned_our_tip(db, node):
 
 
 @pytest.mark.parametrize("fault", ["not available", "status not written", "null"])
+@pytest.mark.sampled
 def test_head_that_cannot_be_had_yet(db, node, fault):
     def refuse_the_head(call):
         if call["method"] == "getBlock" and call["params"][0] == 12:

@@ -157,6 +157,7 @@ def test_columns_go_by_name(db):
     ("42809", "VIEW copy AS TABLE t"),
     ("42809", f"TEMPORARY TABLE copy ({COLUMNS})"),
     ("42809", f"TABLE copy ({COLUMNS}); SELECT reorg_guard_table('copy', 'c')")])
+@pytest.mark.sampled
 def test_a_target_that_does_not_fit_is_refused(db, sqlstate, target):
     add_source(db)
     db("CREATE " + target)

@@ -201,6 +201,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.sampled
 def test_tables_and_cuts_equal_the_model(db, seed):
     chance = random.Random(seed)
     with Faulty() as node:

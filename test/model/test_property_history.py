@@ -87,6 +87,7 @@ def test_reports_of_owned_tables_can_be_reproduced(db, kind, seed):
 
 @pytest.mark.parametrize("seed", seeds(0))
 @pytest.mark.parametrize("restore", [False, True], ids=["plain", "restoring"])
+@pytest.mark.sampled
 def test_reports_of_other_tables_can_be_reproduced(db, restore, seed):
     simulation = Simulation(db, seed)
     table = LogTable(simulation.sql, "hashed", "none")

@@ -74,6 +74,7 @@ def check_alert(tmp_path, series, values, alert, quiet_at="1m"):
 
 
 @pytest.mark.parametrize("series", ALERTS)
+@pytest.mark.sampled
 def test_each_state_and_problem_raises_its_alert_alone(tmp_path, series):
     values = "0x10 1+0x30" if "setbacks" in series else "0 0 1+0x30"
     check_alert(tmp_path, series, values, ALERTS[series])

@@ -60,8 +60,8 @@ def work():
     shutil.rmtree(path)
 
 
-@pytest.mark.parametrize("install", [from_clone, from_archive, from_deb])
-@pytest.mark.sampled
+@pytest.mark.parametrize("install", [from_archive, from_deb, from_clone])
+@pytest.mark.slow
 def test_first_example(work, install):
     bindir = Path(output_of(ROOT / "scripts" / "stage", "--server-only", work))
     assert not list(work.glob("root/**/reorg_guard.control"))

@@ -45,6 +45,7 @@ SAME_FILE = {
 
 
 @pytest.mark.parametrize("form", SAME_FILE)
+@pytest.mark.sampled
 def test_written_forms_give_the_same_result(db, tmp_path, form):
     (tmp_path / "blocks").write_bytes(SAME_FILE[form])
     done = replay(db, tmp_path / "blocks")
@@ -99,6 +100,7 @@ BAD_FILE = {
 
 
 @pytest.mark.parametrize("message", BAD_FILE)
+@pytest.mark.sampled
 def test_a_bad_line_is_named_and_nothing_is_recorded(db, message):
     done = replay_text(db, BAD_FILE[message])
     assert (done.returncode, done.stdout) == (1, "")

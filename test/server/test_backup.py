@@ -124,6 +124,7 @@ def assert_t_is_guarded(db):
     "SELECT reorg_unguard_table('other'); DROP TABLE other",
     "CREATE SCHEMA moved; ALTER TABLE other SET SCHEMA moved; ALTER TABLE moved.other RENAME TO x",
 ])
+@pytest.mark.sampled
 def test_a_restore_after_a_guarded_table_has_changed(source, target, change):
     source(change)
     copy(source, target)
@@ -165,6 +166,7 @@ def test_a_restore_keeps_the_extension_in_its_schema(server, target):
         "extended")
 
 
+@pytest.mark.slow
 def test_pg_upgrade_keeps_everything_and_goes_on_working(after_more_work):
     """To the same version, unless REORG_OLD_BINDIR names one that scripts/stage made."""
     # A worker that started during the upgrade would retract the sample's pending rows.

@@ -303,6 +303,7 @@ OWNERS_CODE = {
 
 
 @pytest.mark.parametrize("code", OWNERS_CODE)
+@pytest.mark.sampled
 def test_owners_code_never_runs_as_the_superuser(db, owner, witnesses, code):
     db.record(3, "b3", "a2")
     owner("SELECT reorg_advance('c', 'l', 1, 3, 'b3'); UPDATE app.s SET n = 2")

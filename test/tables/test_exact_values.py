@@ -122,6 +122,7 @@ def test_every_type_under_any_settings(db, writing, reading):
     saved.assert_given_back(reading)
 
 
+@pytest.mark.slow
 def test_toasted_and_generated_values(db):
     saved = Saved(db, "body text, doc jsonb, packed bytea, n serial,"
                       " size int GENERATED ALWAYS AS (length(body)) STORED")

@@ -145,6 +145,7 @@ def test_a_string_that_is_too_long_is_not_cut(db, two, type):
     "CREATE TRIGGER f BEFORE UPDATE ON s FOR EACH ROW"
     " EXECUTE FUNCTION suppress_redundant_updates_trigger(); ALTER TABLE s ENABLE ALWAYS TRIGGER f",
 ], ids=["foreign key", "deferrable", "trigger"])
+@pytest.mark.sampled
 def test_hints(db, two, obstacle):
     db(obstacle)
     with fails_with(NOT_NOW) as caught:

@@ -33,6 +33,7 @@ def guard(db, route, retraction, child_rows):
 
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.sampled
 def test_orphans_reach_the_archive(db, route, retraction):
     guard(db, ROUTES[route], retraction, "(1, 1, 'a1', 1), (2, 2, 'a2', 2)")
     db.record(2, "b2", "a1")

@@ -72,6 +72,7 @@ def test_rows_with_no_hash_go_with_their_header(db, key):
 @pytest.mark.parametrize("hash_column", ["", ", block_hash text"])
 @pytest.mark.parametrize("swept_first", [False, True])
 @pytest.mark.parametrize("unique", [False, True])
+@pytest.mark.sampled
 def test_rows_with_no_hash_go_however_their_header_does(db, unique, swept_first, hash_column):
     track(db)
     if not unique:

@@ -168,6 +168,7 @@ def wait_for_a_lock(db, session):
     "SELECT n FROM t_k",
     "INSERT INTO blocks (height, block_hash, parent_hash) VALUES (4, 'c4', 'b3') RETURNING 1",
 ], ids=["reader", "reader of a cut", "reorg"])
+@pytest.mark.sampled
 def test_those_who_come_meanwhile_wait(db, owner, statement):
     other, rows = db.another(), []
     thread = threading.Thread(target=lambda: rows.extend(other(statement)))
@@ -296,6 +297,7 @@ def test_the_schemas_owner_may_drop_a_table_and_not_alter_it(db, owner):
 
 @pytest.mark.parametrize("statement", ["ALTER TABLE t ALTER n TYPE bigint", "DROP TABLE t",
                                        "ALTER TABLE t DROP extra CASCADE"])
+@pytest.mark.sampled
 def test_others_wait_for_no_lock(db, owner, statement):
     stranger = db.another(new_role(db))
     stranger("SET lock_timeout = '1ms'")

@@ -280,6 +280,7 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("cause", MISTAKES)
+@pytest.mark.sampled
 def test_doubt_deletes_nothing(db, cause):
     """Case 59, in the shape of the Stacks API, whose blocks have two hashes."""
     lineage_of(db, 1000)

@@ -142,6 +142,7 @@ def test_audit_finds_a_hash_at_the_wrong_height_below_verified(db):
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
 @pytest.mark.parametrize("hash_type, zeros", [
     ("text NOT NULL", ZEROS), ("text", "1" * 32), ("bytea NOT NULL", "\\x" + "00" * 32)])
+@pytest.mark.sampled
 def test_hash_of_zeros_is_no_hash(db, retraction, hash_type, zeros):
     guard(db, retraction, 600, hash_type)
     db(f"INSERT INTO t VALUES (5, '{zeros}', 'old'), (600, '{zeros}', 'replaced')")

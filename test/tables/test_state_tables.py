@@ -143,6 +143,7 @@ def test_partitions(db):
     ("AFTER UPDATE", "DELETE FROM s WHERE k = NEW.k", "UPDATE s SET n = 0"),
     ("AFTER DELETE", "INSERT INTO s VALUES (OLD.k, 0)", "DELETE FROM s"),
 ], ids=["adjusts", "replaces", "moves aside", "updates", "deletes", "puts back"])
+@pytest.mark.sampled
 def test_trigger_that_writes_to_its_own_table(db, event, body, write):
     guard(db, f"""{BALANCES};
         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; RETURN NEW; END$$;
@@ -193,6 +194,7 @@ def test_foreign_keys_between_state_and_rows(db):
     ("ON UPDATE CASCADE", "UPDATE s SET k = -k WHERE k = %s"),
     ("ON UPDATE CASCADE", "UPDATE s SET k = k + 100 WHERE k = %s"),
 ])
+@pytest.mark.sampled
 def test_cascade_into_an_append_only_table_is_refused(db, definition, action, write):
     guard(db, f"""{definition};
         CREATE TABLE t (height int, block_hash text, k int REFERENCES s {action});
@@ -345,6 +347,7 @@ def test_column_with_a_default_can_be_added_under_the_view(db):
 @pytest.mark.parametrize("query", [
     "SELECT * FROM s_final WHERE k = 7", "SELECT * FROM s_final ORDER BY k DESC LIMIT 3",
     "SELECT * FROM (VALUES (1), (2)) v (k) JOIN s_final USING (k)"])
+@pytest.mark.sampled
 def test_view_keeps_the_index(db, query):
     guard(db, """CREATE TABLE s (k int PRIMARY KEY, n int);
                  INSERT INTO s SELECT k, k FROM generate_series(1, 100000) k; ANALYZE s""")

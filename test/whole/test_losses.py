@@ -36,6 +36,7 @@ def add_partitioned_table(db):
     ("CLUSTER part2 USING part2_height_idx", []),
     ("SELECT reorg_record_block('c', 9, 'b9', 'a8')", [9]),
 ])
+@pytest.mark.sampled
 def test_only_retention_may_take_rows_unnoticed(db, statement, lost):
     add_partitioned_table(db)
     db(statement)
