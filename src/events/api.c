@@ -6,10 +6,12 @@
 
 #include "catalog/namespace.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
 #include "base/gate.h"
+#include "base/identity.h"
 #include "base/query.h"
 #include "base/values.h"
 #include "events/columns.h"
@@ -116,6 +118,22 @@ factory_column_arg(FunctionCallInfo fcinfo)
 			 errhint("Pass factory_column, as one of %s.", choices.data)));
 }
 
+static void
+create_table(const char *table, Columns columns)
+{
+	int settings = NewGUCNestLevel();
+
+	/* No warning that it has a dropped table's name and no guard: that comes next. */
+	set_local("client_min_messages", "error");
+	query_run(create_table_sql(table, columns), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+
+	/* It makes the count in reorg_event_tables cheap. */
+	query_run(
+		psprintf("CREATE INDEX ON %s (block_number) WHERE undecoded IS NOT NULL", table),
+		NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+	AtEOXact_GUC(true, settings);
+}
+
 /* The table of that name, if it was stopped or may exist. Otherwise a new one. */
 static Oid
 table_to_load(FunctionCallInfo fcinfo, Columns columns)
@@ -134,12 +152,7 @@ table_to_load(FunctionCallInfo fcinfo, Columns columns)
 					NULL, NULL);
 		return relid;
 	}
-	query_run(create_table_sql(table, columns), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
-
-	/* It makes the count in reorg_event_tables cheap. */
-	query_run(
-		psprintf("CREATE INDEX ON %s (block_number) WHERE undecoded IS NOT NULL", table),
-		NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+	create_table(table, columns);
 	return get_relname_relid(name->relname, schema);
 }
 

@@ -186,6 +186,7 @@ def test_dropping_a_table_and_making_it_again(db, node):
     wait_until_level(db, node)
     db("DROP TABLE transfers CASCADE")
     load(db, start_height=300)
+    assert not [notice for notice in db.notices if "not guarded" in notice]
     assert_equals_node(db, node, keep=lambda height, log: height >= 300)
     assert problems(db) == {}
     db("DROP TABLE transfers CASCADE")
