@@ -8,6 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
+from psycopg.sql import SQL, Literal
+
+from common import value
 from erc20 import ADDRESS, Token, Transfers
 from indexers import (POLL_MS, Cost, ReorgGuard, at_the_tip, chain_of, check_transfers,
                       checked_backfill, fresh_database, print_costs, print_load, print_target,
@@ -18,7 +21,6 @@ CONNECTIONS = 1, 2, 4
 ROUNDS = 5
 LARGE_ROUNDS = 3
 SAMPLES = 10
-COPY_CHUNK = 1 << 17
 
 
 def download(token: Token, height: int, blocks: int, connections: int) -> Cost:
@@ -66,8 +68,9 @@ class Floor:
                 FROM pg_attribute WHERE attrelid = 'transfers'::regclass AND attnum > 0""")]
             self.definition += [statement for (statement,) in loader.db.execute(
                 "SELECT indexdef FROM pg_indexes WHERE tablename = 'transfers'")]
-            with loader.db.cursor().copy("COPY transfers TO STDOUT (FORMAT binary)") as copy:
-                self.rows = b"".join(copy)
+            # From a file of the server's own, so that no client holds the COPY back.
+            self.file = Literal(value(loader.db, "SHOW data_directory") + "/transfers.copy")
+            loader.db.execute(SQL("COPY transfers TO {} (FORMAT binary)").format(self.file))
 
     def download(self) -> Cost:
         return download(self.token, self.token.node.height(), self.blocks, self.connections)
@@ -75,11 +78,9 @@ class Floor:
     def copy(self) -> Cost:
         with fresh_database() as db, db.connect(db.info.dsn, autocommit=True) as writer:
             db.execute(";".join(self.definition).encode())
-            cpu, start = server_seconds(db) + time.process_time(), time.perf_counter()
-            with writer.cursor().copy("COPY transfers FROM STDIN (FORMAT binary)") as copy:
-                for offset in range(0, len(self.rows), COPY_CHUNK):
-                    copy.write(self.rows[offset:offset + COPY_CHUNK])
-            cost = Cost(time.perf_counter() - start, time.process_time() + server_seconds(db) - cpu)
+            cpu, start = server_seconds(db), time.perf_counter()
+            writer.execute(SQL("COPY transfers FROM {} (FORMAT binary)").format(self.file))
+            cost = Cost(time.perf_counter() - start, server_seconds(db) - cpu)
             check_transfers(db, self.expected)
             return cost
 
