@@ -6,30 +6,19 @@ import subprocess
 from node_rpc import call
 from support.cluster import free_port
 from support.database import wait_until
+from support.node_process import NodeProcess
 
 
-class Hardhat:
-    """Use in a with block. It can return only to a height at which some mining began."""
+class Hardhat(NodeProcess):
+    """It can return only to a height at which some mining began."""
 
     protocol = "evm"
 
-    def __init__(self, home):
-        self.home = home
+    def __init__(self):
+        super().__init__()
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.snapshots = {}
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *exception):
-        self.process.kill()
-        self.process.wait()
 
     def __call__(self, method, *params):
         return call(self.url, method, *params)

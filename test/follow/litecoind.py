@@ -3,39 +3,26 @@
 import base64
 import http.client
 import json
-import shutil
 import subprocess
 
-from support.cluster import as_server, free_port, server_directory
+from support.cluster import as_server, free_port
 from support.database import wait_until
+from support.node_process import NodeProcess
 
 WARMING_UP = -28
 
 
-class Litecoind:
+class Litecoind(NodeProcess):
     """With no password it writes a cookie file, which the server's user can read."""
 
     protocol = "bitcoin"
 
     def __init__(self, password=None):
-        self.home = server_directory()
+        super().__init__()
         self.cookie_file = self.home / "regtest" / ".cookie"
         self.password = password
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *exception):
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.home, ignore_errors=True)
 
     def __call__(self, method, *params):
         reply = self.post(method, params)

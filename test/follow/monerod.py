@@ -4,12 +4,12 @@ import hashlib
 import http.client
 import json
 import re
-import shutil
 import subprocess
 from contextlib import closing
 
-from support.cluster import as_server, free_port, server_directory
+from support.cluster import as_server, free_port
 from support.database import wait_until
+from support.node_process import NodeProcess
 
 # A coinbase needs some valid address. This is the Monero project's public one.
 MINER = ("44AFFq5kSiGBoZ4NMDwYtN18obc8AemS33DBLWs3H7otXft3XjrpDtQGv7SqSsaBYBb98uNbr2VBBEt7f2wfn3RV"
@@ -27,30 +27,17 @@ def digest_login(challenge, password, path):
             f'algorithm=MD5, qop=auth, nc=00000001, cnonce="0", response="{response}"')
 
 
-class Monerod:
-    """Use in a with block. A restricted node will not mine, so restricted_url is a second port."""
+class Monerod(NodeProcess):
+    """A restricted node will not mine, so restricted_url is a second port."""
 
     protocol = "monero"
 
     def __init__(self, password=None, difficulty=1):
-        self.home = server_directory()
+        super().__init__()
         self.password, self.difficulty = password, difficulty
         self.port, self.restricted_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.restricted_url = f"http://127.0.0.1:{self.restricted_port}"
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *exception):
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.home, ignore_errors=True)
 
     def __call__(self, method, *positional, **named):
         reply = self.post("/json_rpc", {"id": 0, "method": method, "params": positional or named})

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.skipif(not os.environ.get("HARDHAT"),
 
 
 @pytest.fixture
-def hardhat(tmp_path):
-    with Hardhat(tmp_path) as node:
+def hardhat():
+    with Hardhat() as node:
         node.mine(5)
         yield node
 
