@@ -336,13 +336,26 @@ has_delete_trigger(Relation catalog, Oid relid, bool or_foreign_key)
 	return found;
 }
 
+static bool
+may_have_rules(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	bool found;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	found = ((Form_pg_class) GETSTRUCT(tuple))->relhasrules;
+	ReleaseSysCache(tuple);
+	return found;
+}
+
 /* A shard may have triggers that we cannot see. This locks no table. */
 static bool
 delete_may_fire(const Guard *guard, bool or_foreign_key)
 {
 	List *members = members_with_triggers(guard->relid);
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	bool found = may_be_remote(guard->relid);
+	bool found = may_be_remote(guard->relid) || may_have_rules(guard->relid);
 	ListCell *cell;
 
 	foreach (cell, members)

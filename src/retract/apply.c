@@ -52,6 +52,7 @@ select_rows(const Job *job, const Target *target)
 	const Reorg *reorg = job->reorg;
 	Occasion occasion = {job->occasion, reorg, NO_HEIGHT};
 	Heights replaced = height_range(0, NO_HEIGHT);
+	Selection *sifted = NULL;
 
 	if (target->rewind_from != NO_REWIND)
 		return all_rows(target->guard, height_range(target->rewind_from, target->rewind_to),
@@ -64,9 +65,9 @@ select_rows(const Job *job, const Target *target)
 		return all_rows(target->guard, replaced, occasion);
 
 	/* A deferral must know its rows even if their DELETE fails. */
-	if (occasion.kind == OCCASION_REORG && can_sift(target->guard))
-		return sift_rows(target->guard, replaced, occasion);
-	return find_rows(target->guard, replaced, occasion);
+	if (occasion.kind == OCCASION_REORG)
+		sifted = sift_rows(target->guard, replaced, occasion);
+	return sifted ? sifted : find_rows(target->guard, replaced, occasion);
 }
 
 static void

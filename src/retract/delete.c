@@ -12,6 +12,7 @@
 
 #include "access/xact.h"
 #include "executor/tuptable.h"
+#include "storage/sinval.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -194,6 +195,40 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 				 errhint("Delete those rows, or make them refer to a row that stays.")));
 }
 
+/* Returns their number. A key that is newer than the transaction's snapshot cascades too.
+ */
+static uint64
+visit_cascades(const Statement *statement, RowCallback visit)
+{
+	uint64 count = 0;
+	ListCell *cell;
+
+	foreach (cell, statement->parts)
+	{
+		CascadeCheck check = {statement, lfirst(cell)};
+		Identity caller;
+
+		if (!may_have_constraint_triggers(table_of(check.parent)))
+			continue;
+		caller = become_extension_owner();
+		count += query_run(
+			"SELECT * FROM reorg_guard.cascades($1, $2)",
+			SQL_ARGS(oid_arg(table_of(check.parent)), string_arg(check.parent->condition)),
+			QUERY_READ_LATEST, visit, &check);
+		resume_identity(caller);
+	}
+	return count;
+}
+
+/* A DELETE may wait for a migration, and then do more than was checked before it. */
+void
+refuse_altered_table(const Guard *guard)
+{
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("%s was altered during a retraction", guard_table_name(guard)),
+					errhint("Retry the transaction.")));
+}
+
 static void
 check_none_left(const Part *part, const SqlArg *args)
 {
@@ -203,9 +238,10 @@ check_none_left(const Part *part, const SqlArg *args)
 
 	if (guard_can_resist_delete(part->selection->guard) &&
 		string_as_owner(table_of(part), probe, args, QUERY_WRITE))
-		ereport(ERROR, (errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
-						errmsg("a trigger on %s kept rows that must be retracted", table),
-						errhint("Make its BEFORE DELETE trigger return OLD.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
+				 errmsg("a trigger or rule on %s kept rows that must be retracted", table),
+				 errhint("Make its BEFORE DELETE trigger return OLD, or drop the rule.")));
 	if (IsolationUsesXactSnapshot() &&
 		string_as_owner(table_of(part), probe, args, QUERY_READ_LATEST))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
@@ -278,20 +314,13 @@ run_statement(const Statement *statement)
 {
 	const SqlArg *args = statement->params.args;
 	Part *first = linitial(statement->parts);
+	uint64 catalog_changes = SharedInvalidMessageCounter;
+	uint64 cascades = visit_cascades(statement, check_cascade);
 	List *tables = NIL;
 	ListCell *cell;
 
 	foreach (cell, statement->parts)
-	{
-		CascadeCheck check = {statement, lfirst(cell)};
-
-		tables = list_append_unique_oid(tables, table_of(check.parent));
-		if (may_have_constraint_triggers(table_of(check.parent)))
-			private_run("SELECT * FROM reorg_guard.cascades($1, $2)",
-						SQL_ARGS(oid_arg(table_of(check.parent)),
-								 string_arg(check.parent->condition)),
-						check_cascade, &check);
-	}
+		tables = list_append_unique_oid(tables, table_of(lfirst(cell)));
 
 	if (list_length(statement->parts) > 1 || first->sql.ancestors != NULL)
 		write_as_owner(tables, joint_statement(statement->parts), args, archive_joint_row,
@@ -301,6 +330,10 @@ run_statement(const Statement *statement)
 					   psprintf("DELETE FROM %s WHERE %s RETURNING *", first->sql.table,
 								first->condition),
 					   args, archive_row, first->archiver);
+
+	if (catalog_changes != SharedInvalidMessageCounter &&
+		visit_cascades(statement, NULL) > cascades)
+		refuse_altered_table(first->selection->guard);
 
 	foreach (cell, statement->parts)
 	{

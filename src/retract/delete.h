@@ -9,5 +9,6 @@
 
 extern void delete_rows(List *selections);
 extern void delete_in_turn(List *selections);
+extern void refuse_altered_table(const Guard *guard);
 
 #endif

@@ -10,10 +10,12 @@
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
+#include "storage/sinval.h"
 #include "utils/lsyscache.h"
 
 #include "base/identity.h"
 #include "retract/archive.h"
+#include "retract/delete.h"
 #include "retract/sift.h"
 
 typedef struct Sieve
@@ -39,7 +41,7 @@ has_heirs(Oid relid)
 }
 
 /* Above READ COMMITTED, a DELETE may not see every row that must go. */
-bool
+static bool
 can_sift(const Guard *guard)
 {
 	return guard->via_id == NO_GUARD && guard->cycle == NIL &&
@@ -121,9 +123,8 @@ delete_due_rows(const Guard *guard, Heights heights, Archiver *archiver)
 	resume_identity(caller);
 }
 
-/* Gives what find_rows() would, and deletes and archives it. */
-Selection *
-sift_rows(Guard *guard, Heights heights, Occasion occasion)
+static Selection *
+run_sieve(Guard *guard, Heights heights, Occasion occasion)
 {
 	Sieve *outer = sieve;
 	Sieve own = {guard_sql(guard), judge_create(guard->chain, guard, occasion),
@@ -147,5 +148,22 @@ sift_rows(Guard *guard, Heights heights, Occasion occasion)
 	judge_free(own.judge);
 	selection = search_end(own.search);
 	selection->deleted = true;
+	return selection;
+}
+
+/* Gives what find_rows() would, and deletes and archives it. NULL if it needs a survey. */
+Selection *
+sift_rows(Guard *guard, Heights heights, Occasion occasion)
+{
+	uint64 catalog_changes = SharedInvalidMessageCounter;
+	Selection *selection;
+
+	if (!can_sift(guard))
+		return NULL;
+	selection = run_sieve(guard, heights, occasion);
+
+	/* Asking costs a look at each partition. */
+	if (catalog_changes != SharedInvalidMessageCounter && !can_sift(guard))
+		refuse_altered_table(guard);
 	return selection;
 }

@@ -7,7 +7,6 @@
 
 #include "retract/find.h"
 
-extern bool can_sift(const Guard *guard);
 extern Selection *sift_rows(Guard *guard, Heights heights, Occasion occasion);
 
 #endif
