@@ -89,6 +89,17 @@ def test_orphan_with_no_hash_is_counted_while_retraction_is_off(db):
     assert shown(db) == ["right"] and db.status().state == "ok"
 
 
+def test_orphan_with_no_hash_is_hidden_where_its_height_is_skipped(db):
+    guard(db, "off", 3, lag=1)
+    db("INSERT INTO t VALUES (2, NULL, 'r'), (3, NULL, 'held')")
+    db.grow("b", 4, 6, parent="a2")
+    for _ in range(2):
+        assert shown(db) == ["r"] and stored(db) == ["held", "r"]
+        db("SELECT reorg_retract()")
+    db("SELECT reorg_alter_chain('c', retraction => 'immediate'); SELECT reorg_retract()")
+    assert stored(db) == ["r"]
+
+
 @pytest.mark.parametrize("retraction", ["off", "immediate"])
 def test_replacement_with_no_hash_is_not_lost_unseen(db, retraction):
     guard(db, retraction, 2)
