@@ -34,6 +34,26 @@ RETURN quote_ident(source) || CASE
     WHEN reorg_guard.base_type(target.atttypid) = ANY ('{text, varchar}'::regtype[])
     THEN '::pg_catalog.text' ELSE '' END;
 
+-- Raises an error unless the target's owner could read all of this column itself.
+CREATE OR REPLACE FUNCTION reorg_guard.check_may_take(target regclass, s pg_attribute) RETURNS void
+LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail('42501', format(
+        'the owner of %s may not read its new column "%s" in %s', target, s.attname,
+        c.oid::regclass), remedy)
+    FROM pg_class c, pg_class t JOIN pg_roles owner ON owner.oid = t.relowner,
+    LATERAL (SELECT CASE
+        WHEN c.relrowsecurity AND NOT owner.rolbypassrls
+             AND NOT pg_has_role(owner.oid, c.relowner, 'USAGE')
+        THEN 'Row security applies to it. Drop the column, or empty the target and add the mirror '
+             'again.'
+        WHEN NOT has_schema_privilege(owner.oid, c.relnamespace, 'USAGE')
+        THEN format('GRANT USAGE ON SCHEMA %s TO %I;', c.relnamespace::regnamespace, owner.rolname)
+        WHEN NOT has_column_privilege(owner.oid, c.oid, s.attnum, 'SELECT')
+        THEN format('GRANT SELECT (%I) ON %s TO %I;', s.attname, c.oid::regclass, owner.rolname)
+        END) lacking (remedy)
+    WHERE c.oid = s.attrelid AND t.oid = target AND remedy IS NOT NULL
+$$;
+
 -- Each column of the target that is written, its height first, and the SQL for its value.
 -- A table with no height gives its root's. Raises an error unless the two tables fit.
 CREATE OR REPLACE FUNCTION reorg_guard.mirrored_columns(m reorg_guard.mirror, g reorg_guard.guard,
@@ -43,7 +63,6 @@ DECLARE
     root reorg_guard.guard := reorg_guard.root_of(g);
     remotely text := CASE WHEN reorg_guard.server_of(m.target) <> 0
                           THEN ' -- and likewise on the other server' END;
-    owner regrole := relowner FROM pg_class WHERE oid = m.target;
     t pg_attribute;
     s pg_attribute;
     is_height boolean;
@@ -73,14 +92,13 @@ BEGIN
                 HINT = format('Drop it, %sor rename it to one of %s.',
                               CASE WHEN t.attname <> ALL (m.columns) THEN 'give it a default, ' END,
                               reorg_guard.column_list(g.tbl));
-        ELSIF m.columns <> '{}' AND t.attname <> ALL (m.columns)
-              AND NOT has_column_privilege(owner, s.attrelid, s.attnum, 'SELECT') THEN
-            -- Whoever added the mirror gave away only the columns that it had then.
-            RAISE insufficient_privilege USING
-                MESSAGE = format('the owner of %s may not read its new column "%s" in %s', m.target,
-                                 t.attname, g.tbl),
-                HINT = format('GRANT SELECT (%I) ON %s TO %s;', s.attname, g.tbl, owner);
-        ELSIF NOT reorg_guard.holds_values_of(t, s) THEN
+        END IF;
+
+        -- Whoever added the mirror gave away only the columns that it had then.
+        IF NOT is_height AND s.attname <> ALL (m.given_columns) THEN
+            PERFORM reorg_guard.check_may_take(m.target, s);
+        END IF;
+        IF NOT reorg_guard.holds_values_of(t, s) THEN
             RAISE datatype_mismatch USING
                 MESSAGE = format('column "%s" is %s in %s, and %s in %s', t.attname,
                                  format_type(t.atttypid, t.atttypmod), m.target,

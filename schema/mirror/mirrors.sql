@@ -57,6 +57,7 @@ DECLARE
     above bigint;
 BEGIN
     m.columns := columns.targets;
+    m.given_columns := columns.targets[2:];
     m.top := reorg_guard.target_top(m);
     m.height := m.top;
     IF NOT has_rows THEN
@@ -104,6 +105,7 @@ BEGIN
     m.cut_id := k.id;
     m.target := target;
     m.columns := '{}';
+    m.given_columns := ARRAY(SELECT name FROM reorg_guard.columns(tbl));
     m.height_column := reorg_guard.target_height_column(g, target, height_column);
     m := reorg_guard.adopt_target(m, g);
 
@@ -113,8 +115,9 @@ BEGIN
             HINT = 'Add it to the cut''s tables with reorg_alter_cut().';
     END IF;
     INSERT INTO reorg_guard.mirror (cut_id, guard_id, height, top, setbacks, target, height_column,
-                                    columns)
-    VALUES (k.id, g.id, m.height, m.top, k.setbacks, target, m.height_column, m.columns);
+                                    columns, given_columns)
+    VALUES (k.id, g.id, m.height, m.top, k.setbacks, target, m.height_column, m.columns,
+            m.given_columns);
     FOR finding IN SELECT * FROM reorg_guard.target_findings(m) LOOP
         RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
     END LOOP;

@@ -311,6 +311,7 @@ CREATE TABLE reorg_guard.mirror (
     target        regclass NOT NULL UNIQUE,
     height_column text NOT NULL,                -- the target's
     columns       text[] NOT NULL,              -- those of the target that it has been filling
+    given_columns text[] NOT NULL,              -- those of the source that it was added with
     last_error    text
 );
 

@@ -222,6 +222,7 @@ CREATE TABLE reorg_guard.mirror (
     target        regclass NOT NULL UNIQUE,
     height_column text NOT NULL,
     columns       text[] NOT NULL,
+    given_columns text[] NOT NULL,
     last_error    text
 );
 

@@ -183,3 +183,36 @@ def test_targets_with_a_foreign_key_get_through_a_setback(db, action):
             maintain(db)
         assert (rows(db, "parent"), rows(db)) == (rows(db, "blocks_k"), rows(db, "t_k"))
     assert problems(db) == {}
+
+
+@pytest.mark.parametrize("change, source_change", [
+    ("RENAME tx TO secret", ""),
+    ("DROP height, DROP block_hash, DROP tx, ADD height int, ADD secret text", ""),
+    ("ADD secret text", "GRANT SELECT ON t TO PUBLIC; ALTER TABLE t ENABLE ROW LEVEL SECURITY"),
+    ("ADD secret text", "GRANT SELECT ON t TO PUBLIC; CREATE SCHEMA closed;"
+                        "ALTER TABLE t SET SCHEMA closed; SET search_path = public, closed")],
+    ids=["renamed", "all replaced", "row security", "closed schema"])
+def test_a_targets_owner_gets_no_column_that_it_may_not_read(db, change, source_change):
+    add_source(db)
+    add_target(db)
+    db(f"""CREATE ROLE {db.name}_sink LOGIN; ALTER TABLE copy OWNER TO {db.name}_sink;
+           ALTER TABLE t ADD secret text DEFAULT 'secret'; {source_change}""")
+    add_mirror(db)
+    with db.another(f"{db.name}_sink") as sink:
+        sink(f"ALTER TABLE copy {change}")
+    maintain(db)
+    assert rows(db) == [] and "may not read" in problems(db)["mirror_failing"].detail
+
+
+def test_a_column_that_is_revoked_is_copied_no_more(db):
+    add_source(db)
+    add_target(db)
+    add_mirror(db)
+    db(f"""CREATE ROLE {db.name}_sink; ALTER TABLE copy OWNER TO {db.name}_sink;
+           ALTER TABLE t ADD lent text; ALTER TABLE copy ADD lent text;
+           GRANT SELECT (lent) ON t TO {db.name}_sink""")
+    maintain(db)
+    db(f"REVOKE SELECT (lent) ON t FROM {db.name}_sink")
+    extend(db, "a", 6, 6)
+    maintain(db)
+    assert len(rows(db)) == 15 and "may not read" in mirror(db).last_error
