@@ -34,25 +34,38 @@ BEGIN
     WHERE tgenabled IN ('A', 'R') AND tgtype & 16 <> 0 AND tgfoid <> 'reorg_guard.capture'::regproc;
 END $$;
 
--- A plain cast would cut a string that is too long. The type's length function refuses it, when
--- its third argument says that the cast is not explicit. The new line ends any comment.
-CREATE OR REPLACE FUNCTION reorg_guard.cast_sql(expression text, type oid, modifier int)
-RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT format(E'(%s\n)::%s', coalesce(
-        (SELECT format(E'%s.%I((%s\n)::%s, %s, false)', p.pronamespace::regnamespace, p.proname,
-                       expression, format_type(type, -1), modifier)
-         FROM pg_cast c JOIN pg_proc p ON p.oid = c.castfunc AND p.pronargs = 3
-         WHERE (c.castsource, c.casttarget) = (type, type) AND modifier >= 0),
-        expression), format_type(type, modifier))
+-- Whether a type is, or is made of, a string of limited length. Only the length functions of those
+-- take a third argument, which says whether the cast is explicit.
+CREATE OR REPLACE FUNCTION reorg_guard.limits_length(type oid, modifier int) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE part (type, modifier) AS (
+        SELECT $1, $2
+        UNION
+        SELECT below.* FROM part JOIN pg_type t ON t.oid = part.type, LATERAL (
+            VALUES (t.typbasetype, t.typtypmod), (t.typelem, part.modifier)
+            UNION ALL
+            SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = t.typrelid) below)
+    SELECT EXISTS (
+        SELECT FROM part JOIN pg_cast c ON (c.castsource, c.casttarget) = (part.type, part.type)
+        JOIN pg_proc p ON p.oid = c.castfunc WHERE p.pronargs = 3 AND part.modifier >= 0)
 $$;
+
+-- A plain cast would cut a string that is too long. The type's input function refuses it, and
+-- jsonb_to_record() calls that. The new line ends any comment.
+CREATE OR REPLACE FUNCTION reorg_guard.cast_sql(expression text, type oid, modifier int)
+RETURNS text LANGUAGE sql STABLE
+RETURN format(CASE WHEN reorg_guard.limits_length(type, modifier)
+                   THEN '(SELECT v FROM pg_catalog.jsonb_to_record(pg_catalog.jsonb_build_object('
+                        '''v'', (%s)::pg_catalog.text)) given (v %s))'
+                   ELSE '(%s)::%s' END, expression || E'\n', format_type(type, modifier));
 
 -- The image u with the value in its column, and with its generated columns computed again.
 CREATE OR REPLACE FUNCTION reorg_guard.filled_image_sql(tbl regclass, column_name name, value text)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('SELECT %s FROM (SELECT %s FROM (SELECT (u.image).*) %I) t',
         string_agg(format('%s AS %I', CASE attgenerated WHEN '' THEN quote_ident(attname)
-                                      ELSE format('(%s)::%s', pg_get_expr(adbin, adrelid),
-                                                  format_type(atttypid, atttypmod)) END,
+                                      ELSE reorg_guard.cast_sql(pg_get_expr(adbin, adrelid),
+                                                                atttypid, atttypmod) END,
                           attname), ', '),
         string_agg(format('%s AS %I', CASE attname WHEN column_name THEN value
                                       ELSE quote_ident(attname) END, attname), ', '),

@@ -17,6 +17,12 @@ def wait_until(condition, what="the condition", seconds=30):
     return result
 
 
+def await_blocked(db):
+    """Until another session waits for a lock that this one holds."""
+    wait_until(lambda: db("SELECT 1 FROM pg_locks WHERE NOT granted"
+                          " AND pg_backend_pid() = ANY (pg_blocking_pids(pid))"), "a wait")
+
+
 @contextmanager
 def fails_with(sqlstate, match=None):
     with pytest.raises(psycopg.Error, match=match) as caught:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.database import fails_with, wait_until
+from support.database import await_blocked, fails_with
 from support.two_chains import TwoChains
 
 NOT_NOW, BAD_VALUE = "55000", "22023"
@@ -31,10 +31,6 @@ def fill(db, expression, column="m"):
 
 def values(db, source="s", column="m"):
     return db.column(f"SELECT {column} FROM {source} ORDER BY chain, k")
-
-
-def await_blocked(db):
-    wait_until(lambda: db("SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 's'::regclass"))
 
 
 def test_every_state_gets_its_own_value(db, two):
@@ -129,13 +125,29 @@ def test_refusals_change_nothing(db, two):
         db("DELETE FROM s")
 
 
-@pytest.mark.parametrize("type", ["varchar(3)", "char(3)"])
-def test_a_string_that_is_too_long_is_not_cut(db, two, type):
-    db(f"ALTER TABLE s ADD short {type}")
-    with fails_with("22001"):
-        fill(db, "'abcd'", "short")
-    fill(db, "'abc'", "short")
-    assert set(db.column("SELECT short FROM s")) == {"abc"}
+def test_a_string_that_is_too_long_is_not_cut(db, two):
+    db("CREATE DOMAIN code AS varchar(3); CREATE TYPE pair AS (n int, code char(3))")
+    for type, spelling in [("varchar(3)", "%s"), ("char(3)", "%s"), ("code", "%s"),
+                           ("varchar(3)[]", "{%s}"), ("code[]", "{%s}"), ("pair", "(1,%s)")]:
+        db(f"ALTER TABLE s DROP IF EXISTS short, ADD short {type}")
+        with fails_with("22001"):
+            fill(db, f"'{spelling}'" % "abcd", "short")
+        fill(db, f"'{spelling}'" % "abc", "short")
+        assert set(db.column("SELECT short::text FROM s")) == {spelling % "abc"}
+
+
+def test_a_string_is_not_cut_in_an_earlier_row(db):
+    two = TwoChains(db)
+    db("""CREATE TABLE s (chain text, k int, v int, m text, code varchar(2),
+              copy varchar(2) GENERATED ALWAYS AS (m) STORED, PRIMARY KEY (chain, k));
+          INSERT INTO s VALUES ('x', 1, 100), ('x', 2, NULL)""")
+    two.guard("s")
+    two.write("x", "UPDATE s SET v = 1 WHERE k = 1")
+    for column in "code", "m":
+        with fails_with("22001"):
+            fill(db, "v", column)
+    fill(db, "v / 10 -- fits", "code")
+    assert values(db, column="code") == ["0", None]
 
 
 @pytest.mark.parametrize("obstacle", [
