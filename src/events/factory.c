@@ -70,6 +70,10 @@ read_children(Feed *feed, int64 below)
 	LockRelationOid(feed->factory.relid, AccessShareLock);
 	require_all_rows(feed->factory);
 	names = written_columns(feed->factory.relid);
+	if (list_nth(names, feed->factory_column) == NULL)
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
+						errmsg("factory %s has dropped the column with its children",
+							   qualified_name(feed->factory.relid))));
 	caller = become_table_owner(feed->factory.relid);
 	query_run(psprintf("SELECT %1$s, %2$s::pg_catalog.int8 FROM %3$s"
 					   " WHERE %2$s OPERATOR(pg_catalog.>=) $1"

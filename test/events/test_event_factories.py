@@ -123,3 +123,14 @@ def test_factory_whose_columns_are_renamed(db, node, how):
     assert_equals_node(db, node, "later", keep=since({1: 1001}))
     with fails_with("2BP01", "reorg_guard reads it"):
         db("ALTER TABLE pairs DROP child")
+
+
+def test_factory_whose_column_is_dropped_while_its_child_is_added(db, node):
+    node.emit(100, created(1))
+    follow(db, node)
+    load(db, "pairs", CREATED, addresses=[FACTORY])
+    wait_until_level(db, node, "pairs")
+    with db.another() as other, db.transaction():
+        load(db, factory="pairs", factory_column="pair")
+        other("ALTER TABLE pairs DROP pair")
+    assert wait_for_error(db, "has dropped the column").position == 0
