@@ -75,7 +75,11 @@ BEGIN
     l := o FROM reorg_guard.loader o WHERE (o.chain_id, o.name) = (f.chain_id, f.loader);
     IF l.id IS NULL THEN
         PERFORM @extschema@.reorg_add_loader(chain, f.loader, coalesce(f.start_height, 0));
-    ELSIF NOT l.loads_events AND (
+    END IF;
+
+    -- First, since that program's first batch may be under way.
+    PERFORM reorg_guard.lock_loader(chain, f.loader);
+    IF NOT l.loads_events AND (
         EXISTS (SELECT FROM reorg_guard.batch WHERE loader_id = l.id)
         OR EXISTS (SELECT FROM reorg_guard.guard WHERE loader_id = l.id AND active AND kind <> 's'))
     THEN
@@ -83,7 +87,6 @@ BEGIN
             MESSAGE = format('loader "%s" was added for another program', f.loader),
             HINT = 'Choose another name with loader => ''...''. This call adds the loader itself.';
     END IF;
-    PERFORM reorg_guard.lock_loader(chain, f.loader);
     UPDATE reorg_guard.loader SET loads_events = true
     WHERE (chain_id, name) = (f.chain_id, f.loader) AND NOT loads_events;
 END $$;

@@ -30,8 +30,9 @@ LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM reorg_guard.guard g JOIN pg_trigger t ON t.tgrelid = g.tbl
                    WHERE g.id = f.guard_id AND NOT t.tgisinternal)
        AND EXISTS (SELECT FROM reorg_guard.loader l JOIN reorg_guard.guard g ON g.loader_id = l.id
-                   WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND g.active
-                     AND g.via_id IS NULL AND g.id NOT IN (SELECT guard_id FROM reorg_guard.feed))
+                   WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND l.loads_events
+                     AND g.active AND g.via_id IS NULL
+                     AND g.id NOT IN (SELECT guard_id FROM reorg_guard.feed))
 $$;
 
 -- When a leader goes back, so does its follower: a table with the loader that it asked for, and
@@ -40,7 +41,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.loader_ties(chain_id bigint, in_reorg boo
 RETURNS TABLE (leader_id bigint, follower_id bigint) LANGUAGE sql STABLE AS $$
     SELECT leader.id, g.loader_id
     FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id,
-    LATERAL (SELECT id FROM reorg_guard.loader l WHERE (l.chain_id, l.name) = (f.chain_id, f.loader)
+    LATERAL (SELECT id FROM reorg_guard.loader l
+             WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND l.loads_events
              UNION
              SELECT loader_id FROM reorg_guard.guard
              WHERE id = f.factory_id AND active AND NOT in_reorg) leader
@@ -118,7 +120,8 @@ BEGIN
     END IF;
 END $$;
 
--- Nothing happens unless the table is level with the loader that it asked for.
+-- Nothing happens unless the table is level with the loader that it asked for. If that went while
+-- the table was apart, it is made again. One that another program has added since is left alone.
 CREATE OR REPLACE FUNCTION reorg_guard.join_loader(chain_id bigint, guard_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -130,10 +133,16 @@ BEGIN
     PERFORM reorg_guard.lock_loader(chain, l.name)
     FROM (SELECT name FROM reorg_guard.loader o WHERE o.chain_id = $1 ORDER BY name) l;
     own := reorg_guard.loader_of(guard_id);
+    INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
+                                    stale_after, loads_events)
+    SELECT $1, f.loader, own.start_height, own.first_height, own.position, own.stale_after, true
+    FROM reorg_guard.feed f
+    WHERE (f.chain_id, f.guard_id) = ($1, $2) AND NOT f.stopped AND NOT EXISTS (
+        SELECT FROM reorg_guard.loader l WHERE (l.chain_id, l.name) = ($1, f.loader));
     wanted := l FROM reorg_guard.feed f
               JOIN reorg_guard.loader_position l ON (l.chain_id, l.name) = (f.chain_id, f.loader)
               WHERE (f.chain_id, f.guard_id) = ($1, $2) AND NOT f.stopped;
-    IF own.id <> wanted.id AND own.position = wanted.position
+    IF own.id <> wanted.id AND own.position = wanted.position AND wanted.loads_events
        AND reorg_guard.stopped_table(wanted.id) IS NULL THEN
         UPDATE reorg_guard.guard SET loader_id = wanted.id
         WHERE id IN (SELECT reorg_guard.with_descendants($2));

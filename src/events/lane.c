@@ -146,12 +146,18 @@ stopped_table(int64 loader_id)
 						  SQL_ARGS(int64_arg(loader_id)));
 }
 
+static bool
+has_wanted_name(const Lane *lane, const Loader *loader)
+{
+	return strcmp(loader->name, ((Feed *) linitial(lane->feeds))->wanted_loader) == 0;
+}
+
 /* Whether the lane is that of a table which is apart from this loader, and asked for it. */
 static bool
 is_to_join(const Lane *lane, const Loader *loader)
 {
-	return loader->id != lane->loader_id &&
-		   strcmp(loader->name, ((Feed *) linitial(lane->feeds))->wanted_loader) == 0;
+	return loader->id != lane->loader_id && loader->loads_events &&
+		   has_wanted_name(lane, loader);
 }
 
 /* NULL if there is none, or it is held by a stopped table. */
@@ -166,12 +172,24 @@ loader_to_join(const Lane *lane, List *loaders)
 	return NULL;
 }
 
+static bool
+wanted_loader_is_gone(const Lane *lane, List *loaders)
+{
+	ListCell *cell;
+
+	foreach (cell, loaders)
+		if (has_wanted_name(lane, lfirst(cell)))
+			return false;
+	return true;
+}
+
 bool
 lane_can_join(const Lane *lane, List *loaders)
 {
 	const Loader *wanted = loader_to_join(lane, loaders);
 
-	return wanted != NULL && lane->position == wanted->position;
+	return wanted != NULL ? lane->position == wanted->position
+						  : wanted_loader_is_gone(lane, loaders);
 }
 
 static void

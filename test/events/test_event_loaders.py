@@ -1,10 +1,12 @@
 """Which loader a table has as it is added, stopped and resumed, and what that does to state."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
                             problems, progress, wait_for_error, wait_until_level)
-from support.database import fails_with, wait_until
+from support.database import await_blocked, fails_with, wait_until
 from support.mock_logs import transfer
 
 CREDIT = "CREATE TRIGGER credit AFTER INSERT ON {} FOR EACH ROW EXECUTE FUNCTION credit()"
@@ -138,6 +140,47 @@ def test_loader_of_another_program_that_has_yet_to_run(db, node):
                  reorg_guard_table('mine', 'c', loader => 'transfers')""")
     with fails_with("55006", "another program"):
         load(db)
+
+
+def test_loader_of_another_program_whose_first_batch_is_under_way(db, node):
+    follow(db, node, start=False)
+    db("SELECT reorg_add_loader('c', 'transfers', 1), reorg_record_block('c', 1, 'a1', 'a0')")
+    with db.another() as other, ThreadPoolExecutor() as pool:
+        with db.transaction():
+            db("SELECT reorg_advance('c', 'transfers', 1, 1, 'a1')")
+            loading = pool.submit(load, other)
+            await_blocked(db)
+        with fails_with("55006", "another program"):
+            loading.result()
+
+
+def outlive_the_loader(db, node):
+    """Two tables are stopped, and so are apart from their loader when it goes."""
+    follow(db, node)
+    with db.transaction():
+        for table in "first", "transfers", "other":
+            load(db, table, loader="l", start_height=900)
+    wait_until_level(db, node)
+    db("SELECT reorg_stop_events('transfers'); SELECT reorg_stop_events('other')")
+    db("DROP TABLE first; SELECT reorg_drop_loader('c', 'l')")
+    node.mine_with(transfer(1))
+
+
+def test_tables_that_outlive_their_loader_still_share_it(db, node):
+    outlive_the_loader(db, node)
+    for table in "transfers", "other":
+        load(db, table, loader="l", start_height=900)
+    wait_until_joined(db, "l")
+    for table in "transfers", "other":
+        assert_equals_node(db, node, table, keep=lambda height, log: height >= 900)
+
+
+def test_table_does_not_join_a_namesake_of_its_loader(db, node):
+    outlive_the_loader(db, node)
+    db("SELECT reorg_add_loader('c', 'l', 1001)")
+    load(db, loader="l", start_height=900)
+    assert_equals_node(db, node, keep=lambda height, log: height >= 900)
+    assert db.value("SELECT reorg_resume('c', 'l')") == 1001
 
 
 def test_loader_that_was_added_ahead_for_a_state_table(db, node):
