@@ -9,7 +9,7 @@ import pytest
 from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
                             problems, progress, wait_for_error, wait_until_level)
 from support.cluster import Cluster
-from support.database import wait_until
+from support.database import await_blocked, wait_until
 from support.mock_logs import MockLogs, transfer
 
 EVENT_WORKER = ("SELECT pid FROM pg_stat_activity WHERE backend_type = 'reorg_guard events'"
@@ -85,6 +85,23 @@ def test_stopping_the_worker_stops_loading(db, node):
     wait_until(lambda: not db(EVENT_WORKER))
     db("SELECT pg_advisory_unlock(1), reorg_start_worker()")
     assert_goes_on(db, node)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", ["transfers", "balances"])
+def test_loader_gives_way_to_a_migration_that_adds_a_table(db, node, table):
+    follow(db, node)
+    with db.transaction():
+        load(db)
+        db(BALANCES)
+    wait_until_level(db, node)
+    with db.transaction():
+        db(f"CREATE INDEX ON {table} ((1))")
+        node.mine_with(transfer(1))
+        await_blocked(db)
+        load(db, "other", loader="transfers")
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
 
 
 def test_dump_and_restore(db, node):
