@@ -59,7 +59,8 @@ can_lose_rows(const Guard *guard, Occasion occasion)
 static List *
 take_dependents(List *guards, List *selections, Occasion occasion)
 {
-	Guard *parent = ((Selection *) linitial(selections))->guard;
+	const Selection *first = linitial(selections);
+	Guard *parent = first->guard;
 	Heights reach = reach_of(selections);
 	List *within = NIL;
 	ListCell *cell;
@@ -68,12 +69,16 @@ take_dependents(List *guards, List *selections, Occasion occasion)
 	{
 		Guard *child = lfirst(cell);
 
+		/* Such rows are of their parent's block, and so are due no sooner than it is. */
+		bool in_step = child->via_id == parent->id && occasion.kind == OCCASION_SWEEP;
+
 		if (!can_lose_rows(child, occasion))
 			continue;
 		if (list_member_ptr(parent->cycle, child))
 			within = lappend(within, find_rows(child, reach, occasion));
 		else if (refers_to_group(child, parent))
-			retract_found(guards, find_rows(child, reach, occasion));
+			retract_found(guards,
+						  find_rows(child, reach, in_step ? first->occasion : occasion));
 	}
 	return within;
 }

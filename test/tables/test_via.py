@@ -80,6 +80,18 @@ def test_the_sweep_takes_the_rows_of_a_block_that_lost_unseen(db):
     assert (everywhere(db), archived(db)) == (["a1", "a2"], ["b2"])
 
 
+def test_the_sweep_leaves_the_rows_of_a_block_that_may_yet_win(db):
+    guard(db, chain=", fork_choice => 'heaviest'")
+    db.grow("a", 1, 300)
+    db.record(300, "b300", "a299")
+    load(db, "a44", "e44", "b300")
+    db("SELECT reorg_retract()")
+    assert archived(db) == ["e44"]
+
+    db.record(301, "b301", "b300")
+    assert everywhere(db, "{}_final") == ["a44", "b300"]
+
+
 def test_rows_come_back_with_their_parents(db):
     guard(db, root=", restore => true")
     db.grow("a", 1, 2)
