@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import psycopg
 
+KEY_ACTIONS = ("", "ON DELETE RESTRICT", "ON DELETE CASCADE", "DEFERRABLE INITIALLY DEFERRED")
+
 
 def seeds(*defaults):
     """With REORG_SLOW=1, REORG_SEEDS=100 runs the first hundred seeds; 100-200 the next."""

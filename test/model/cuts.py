@@ -1,7 +1,7 @@
 """What a cut must show, when it may fall, and how high it must get."""
 
 from model.ledger import Ledger
-from model.loaders import up_to
+from model.loaders import ViaTable, up_to
 from model.node import START_HEIGHT
 
 
@@ -18,13 +18,20 @@ class Cut:
         self._doubt = None
 
         self.mirrored = tables[-1]
-        simulation.sql(f"CREATE TABLE {self.mirrored.name}_{name}_copy (LIKE {self.mirrored.name})")
-        simulation.sql("SELECT reorg_add_mirror('c', %s, %s, %s)", name, self.mirrored.name,
-                       f"{self.mirrored.name}_{name}_copy")
+        target = f"{self.mirrored.name}_{name}_copy"
+        self.added_column = "root_height" if isinstance(self.mirrored, ViaTable) else None
+        simulation.sql(f"CREATE TABLE {target} (LIKE {self.mirrored.name})")
+        if self.added_column:
+            simulation.sql(f"ALTER TABLE {target} ADD {self.added_column} bigint")
+        simulation.sql("SELECT reorg_add_mirror('c', %s, %s, %s, height_column => %s)",
+                       name, self.mirrored.name, target, self.added_column)
 
     def check_mirror(self):
         """After upkeep."""
-        assert self.mirrored.read(f"_{self.name}_copy") == self.mirrored.read(f"_{self.name}")
+        rows = self.mirrored.read(f"_{self.name}")
+        if self.added_column:
+            rows = [(*row, row[0]) for row in rows]
+        assert self.mirrored.read(f"_{self.name}_copy") == rows
 
     def doubt(self, height):
         """What it shows above this height is in question, so the next check lets it fall."""

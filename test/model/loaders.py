@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psycopg
 
-from model.blocks import Transcript
+from model.blocks import KEY_ACTIONS, Transcript
 from model.node import START_HEIGHT, Log, Node, logs_of
 
 KEYS = {
@@ -42,6 +42,23 @@ class LogTable:
 
     def read(self, suffix=""):
         return sorted(map(tuple, self.sql.db(f"SELECT * FROM {self.name}{suffix}")))
+
+
+class ViaTable(LogTable):
+    """A copy of each row of a guarded table with a key. Only its foreign key gives its block."""
+
+    def __init__(self, parent, rng):
+        self.sql, self.parent, self.name = parent.sql, parent, f"{parent.name}_child"
+        self.names, self.key, self.hashed = (self.name,), parent.key, parent.hashed
+        key = KEYS[self.key].removeprefix(", UNIQUE ")
+        self.sql(f"CREATE TABLE {self.name} (LIKE {parent.name}, UNIQUE {key}, FOREIGN KEY {key}"
+                 f" REFERENCES {parent.name} {key} {rng.choice(KEY_ACTIONS)})")
+        self.sql("SELECT reorg_guard_table(%s, 'c', via => %s)", self.name, parent.name)
+
+    def write(self, blocks):
+        """Not the rows whose parent was kept out, or has been retracted."""
+        rows = set(self.rows_of(blocks)).intersection(self.parent.read())
+        self.sql.insert(self.name, sorted(rows), "ON CONFLICT DO NOTHING")
 
 
 class BlockTable(LogTable):

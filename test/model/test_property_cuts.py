@@ -6,10 +6,11 @@ from model.blocks import seeds
 from model.cuts import Cut, Watcher
 from model.ledger import Ledger
 from model.loaders import (KEYS, ByHeightLoader, Follower, FullHeaderLoader, LogTable, RangeLoader,
-                           Simulation, TrackedLoader)
+                           Simulation, TrackedLoader, ViaTable)
 from model.repair import Repairer, TicketHolder, Vandal
 
 STEPS = 200
+KEYED = [key for key in KEYS if key != "none"]
 
 
 def play(simulation, watcher):
@@ -85,6 +86,45 @@ def test_cuts_of_tables_that_need_mending(db, kind, mending, fate, seed):
     simulation.loaders += [Follower(simulation), loader] * 2 + [mender] * 4
     if fate == "truncated":
         simulation.loaders.append(Vandal(watcher, tables))
+
+    tip = play(simulation, watcher)
+    assert [cut.height for cut in cuts] == [tip - max(cut.lag, 1) for cut in cuts]
+
+
+@pytest.mark.parametrize("seed", seeds(0))
+@pytest.mark.parametrize("kind", [FullHeaderLoader, RangeLoader])
+@pytest.mark.slow
+def test_cuts_of_owned_via_tables(db, kind, seed):
+    simulation = Simulation(db, f"{seed} {kind.__name__} via")
+    sql, rng = simulation.sql, simulation.rng
+    loader = kind(simulation, "logger")
+    hashed = loader.own(LogTable(sql, "hashed", rng.choice(KEYED)))
+    hashless = loader.own(LogTable(sql, "hashless", "position", hashed=False))
+    children = [ViaTable(hashed, rng), ViaTable(hashless, rng)]
+    loader.tables += children
+    cut = Cut(simulation, "children", children, loaders=[loader])
+    watcher = Watcher(simulation, [cut],
+                      dict.fromkeys(loader.tables, lambda: loader.position() - 1))
+    simulation.loaders += [loader, loader, Follower(simulation)]
+
+    assert play(simulation, watcher) - cut.lag == cut.height
+
+
+@pytest.mark.parametrize("seed", seeds(0))
+@pytest.mark.parametrize("kind", [ByHeightLoader, TrackedLoader])
+@pytest.mark.slow
+def test_cuts_of_via_tables_that_need_mending(db, kind, seed):
+    simulation = Simulation(db, f"{seed} {kind.__name__} via")
+    sql, rng = simulation.sql, simulation.rng
+    parent = LogTable(sql, "logs", rng.choice(KEYED))
+    sql("SELECT reorg_guard_table('logs', 'c', restore => %s)", rng.random() < 0.3)
+    child = ViaTable(parent, rng)
+    family = [parent, child, ViaTable(child, rng)]
+    loader = kind(simulation, family)
+    tables = [loader.blocks, *family] if kind is TrackedLoader else family
+    cuts = [Cut(simulation, "last", family[-1:]), Cut(simulation, "all", tables)]
+    watcher = Watcher(simulation, cuts, dict.fromkeys(tables, lambda: loader.height - 1))
+    simulation.loaders += [Follower(simulation), loader] * 2 + [Repairer(watcher, tables)] * 6
 
     tip = play(simulation, watcher)
     assert [cut.height for cut in cuts] == [tip - max(cut.lag, 1) for cut in cuts]

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from model.blocks import Block, Transcript, missing_heights, pick, plain_rows, seeds
+from model.blocks import KEY_ACTIONS, Block, Transcript, missing_heights, pick, plain_rows, seeds
 from model.lineage import Lineage, Outcome
 from model.rows import SWEEP_DEPTH, Row, Rows
 
@@ -20,6 +20,8 @@ def ids(rows):
 
 class Run:
     """Each action does one thing to both the database and the model."""
+
+    tables = ("t",)
 
     def __init__(self, db, seed, retraction, fork_choice):
         self.db, self.sql = db, Transcript(db)
@@ -199,11 +201,20 @@ class Run:
             self.write_unrecorded: 6, self.write_before_header: 4, self.write_nulls: 2,
             self.send_late_header: 3 if self.unsent else 0, self.sweep: 6})()
 
+    def play(self):
+        for _ in range(STEPS):
+            self.step()
+            self.check()
+
     def check(self):
         status = self.db.status()
         self.check_lineage(status)
-        self.check_rows()
-        self.check_counts()
+        self.rows.adopt_choice(ids(self.db("SELECT id FROM t")))
+        assert ids(plain_rows(self.db, "t", "id")) == ids(self.rows.view())
+        counts = {row.tbl: row for row in self.db("SELECT * FROM reorg_row_counts('c')")}
+        for table in self.tables:
+            self.check_rows(table)
+            self.check_counts(counts[table])
         self.check_missing(status)
 
     def check_lineage(self, status):
@@ -214,18 +225,14 @@ class Run:
         superseded = self.db.column("SELECT hash FROM reorg_blocks WHERE status = 'superseded'")
         assert set(superseded) == {self.first_spelling[b] for b in lineage.having("superseded")}
 
-    def check_rows(self):
+    def check_rows(self, table):
         db, rows = self.db, self.rows
-        table = ids(db("SELECT id FROM t"))
-        rows.adopt_choice(table)
-        assert table == ids(rows.table)
-        assert ids(db("SELECT id FROM reorg_retracted(NULL::t)")) == ids(rows.archive)
-        view = ids(rows.view())
-        assert ids(db("SELECT id FROM t_final")) == view
-        assert ids(plain_rows(db, "t", "id")) == view
+        assert ids(db(f"SELECT id FROM {table}")) == ids(rows.table)
+        assert ids(db(f"SELECT id FROM reorg_retracted(NULL::{table})")) == ids(rows.archive)
+        assert ids(db(f"SELECT id FROM {table}_final")) == ids(rows.view())
 
-    def check_counts(self):
-        counts, rows = self.db.one("SELECT * FROM reorg_row_counts('c')"), self.rows
+    def check_counts(self, counts):
+        rows = self.rows
         assert counts.held == rows.held()
         least, greatest = rows.orphaned()
         assert least <= counts.orphaned <= greatest
@@ -235,8 +242,28 @@ class Run:
 
     def check_missing(self, status):
         if missing := self.rows.missing():
-            assert missing <= missing_heights(self.db)["t"]
+            listed = missing_heights(self.db)
+            for table in self.tables:
+                assert missing <= listed[table], table
             assert status.state != "ok"
+
+
+class FamilyRun(Run):
+    """Each row has a child and a grandchild with its id and no height, which share its fate."""
+
+    tables = ("t", "child", "grandchild")
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        for parent, child in zip(self.tables, self.tables[1:]):
+            self.sql(f"CREATE TABLE {child}"
+                     f" (id int PRIMARY KEY REFERENCES {parent} {self.rng.choice(KEY_ACTIONS)})")
+            self.sql("SELECT reorg_guard_table(%s, 'c', via => %s)", child, parent)
+
+    def insert(self, rows):
+        super().insert(rows)
+        for child in self.tables[1:]:
+            self.sql.insert(child, [(row.id,) for row in rows])
 
 
 @pytest.mark.parametrize("seed", seeds(1, 5))
@@ -244,7 +271,12 @@ class Run:
 @pytest.mark.parametrize("retraction", ["off", "immediate", "deferred"])
 @pytest.mark.sampled
 def test_database_agrees_with_model(db, retraction, fork_choice, seed):
-    run = Run(db, seed, retraction, fork_choice)
-    for _ in range(STEPS):
-        run.step()
-        run.check()
+    Run(db, seed, retraction, fork_choice).play()
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("fork_choice", ["latest", "heaviest"])
+@pytest.mark.parametrize("retraction", ["off", "immediate", "deferred"])
+@pytest.mark.slow
+def test_via_tables_agree_with_model(db, retraction, fork_choice, seed):
+    FamilyRun(db, seed, retraction, fork_choice).play()
