@@ -83,20 +83,31 @@ take_batch(Chain *chain, const Loader *loader, Batch batch, BlockHash hash)
 					   batch.logged);
 }
 
-/* What reorg_advance() does. */
+/* Refuses an event loader, whose worker would take the caller's blocks for loaded. */
+static Loader *
+lock_users_loader(Chain *chain, const char *name, int64 from)
+{
+	Loader *loader = loader_lock(chain, name, from);
+	char *table = NULL;
+
+	if (loader->loads_events)
+		table = private_string("SELECT min(g.tbl::text) FROM reorg_guard.feed f"
+							   " JOIN reorg_guard.guard g ON g.id = f.guard_id"
+							   " WHERE g.loader_id = $1",
+							   SQL_ARGS(int64_arg(loader->id)));
+	if (table != NULL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
+						errmsg("loader \"%s\" loads event table %s", name, table),
+						errhint("Only the worker advances it. Add a loader of your own.")));
+	return loader;
+}
+
+/* What reorg_advance() does once it has the loader's lock. */
 void
-advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
-			   BlockHash hash)
+advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHash hash)
 {
 	Batch batch = {.from_height = from, .to_height = to};
-	Loader *loader;
-	Chain *chain;
 	const char *fault;
-
-	PreventCommandIfReadOnly("reorg_advance()");
-	prevent_reentry();
-	chain = chain_by_name(chain_name, LATEST);
-	loader = loader_lock(chain, name, from);
 
 	/* We may have waited for a reorg. */
 	chain = chain_read_again(chain);
@@ -117,8 +128,13 @@ reorg_advance(PG_FUNCTION_ARGS)
 	int64 from = height_arg(fcinfo, 2, "from_height");
 	int64 to = height_arg(fcinfo, 3, "to_height");
 	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
+	char *name = name_arg(fcinfo, 1, "loader");
+	Chain *chain;
 
-	advance_loader(chain_name, name_arg(fcinfo, 1, "loader"), from, to, hash);
+	PreventCommandIfReadOnly("reorg_advance()");
+	prevent_reentry();
+	chain = chain_by_name(chain_name, LATEST);
+	advance_loader(chain, lock_users_loader(chain, name, from), from, to, hash);
 	PG_RETURN_INT64(to + 1);
 }
 
@@ -152,7 +168,7 @@ reorg_record_and_advance(PG_FUNCTION_ARGS)
 	end = header->status == STATUS_CANONICAL ? header : header_by_key(chain, hash.key);
 
 	/* Only now, since a reorg takes every loader's lock in order, and may move this one. */
-	loader = loader_lock(chain, name, from);
+	loader = lock_users_loader(chain, name, from);
 	if (fault == NULL)
 		fault = batch_fault(loader, batch, hash, end);
 	if (fault != NULL)

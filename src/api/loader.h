@@ -5,9 +5,9 @@
 #ifndef REORG_API_LOADER_H
 #define REORG_API_LOADER_H
 
-#include "base/values.h"
+#include "catalog/loader.h"
 
-extern void advance_loader(const char *chain_name, const char *name, int64 from, int64 to,
+extern void advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to,
 						   BlockHash hash);
 
 #endif

@@ -156,18 +156,15 @@ static bool
 write_batch(Lane *lane, const Piece *piece)
 {
 	Chain *chain = begin_with_chain(loading->chain_id);
-	bool is_valid = chain != NULL;
 
 	/* With its lock held, no table joins the loader and no reorg moves it. */
+	Loader *loader = chain ? loader_lock(chain, lane->loader, lane->position) : NULL;
+	bool is_valid =
+		loader != NULL && is_current() && lane_survey(lane, chain, loader_list(chain));
+
 	if (is_valid)
 	{
-		(void) loader_lock(chain, lane->loader, lane->position);
-		is_valid = is_current() && lane_survey(lane, chain, loader_list(chain));
-	}
-	if (is_valid)
-	{
-		advance_loader(chain->name, lane->loader, lane->position, piece->end->height,
-					   piece->end->hash);
+		advance_loader(chain, loader, lane->position, piece->end->height, piece->end->hash);
 		insert_logs(lane->feeds, piece->logs);
 	}
 	transaction_commit();

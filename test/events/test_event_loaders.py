@@ -154,6 +154,18 @@ def test_loader_of_another_program_whose_first_batch_is_under_way(db, node):
             loading.result()
 
 
+@pytest.mark.parametrize("call", ["reorg_advance('c', 'transfers', 1, 1, 'a1')",
+                                  "reorg_record_and_advance('c', 'transfers', 1, 1, 'a1', 'a0')"])
+def test_only_the_worker_advances_an_event_loader(db, node, call):
+    follow(db, node, start=False)
+    load(db, start_height=1)
+    db("SELECT reorg_record_block('c', 1, 'a1', 'a0')")
+    with fails_with("55006", "loads event table"):
+        db(f"SELECT {call}")
+    db("SELECT reorg_unguard_table('transfers')")
+    assert db.value(f"SELECT {call}") == 2
+
+
 def outlive_the_loader(db, node):
     """Two tables are stopped, and so are apart from their loader when it goes."""
     follow(db, node)
