@@ -53,7 +53,7 @@ SELECT rows_of('rolled_final');
 SELECT send('rollup', 'b4224', 'a4223');
 SELECT rows_of('rolled_final'), corrected, discarded, breached FROM reorg_events WHERE chain = 'rollup';
 
--- A mark far above the tip does no lasting harm: undo is kept, and an admin can lower it.
+-- A mark far above the tip does no lasting harm: undo is kept, and an admin can lower it. Case 32.
 SELECT reorg_add_chain('slip'), reorg_add_loader('slip', 'l', 6), grow('slip', 'a', 1, 5);
 CREATE TABLE slip_total (id int PRIMARY KEY, total int);
 SELECT reorg_guard_state_table('slip_total', 'slip', 'l');

@@ -387,6 +387,7 @@ def test_pending_trigger_does_not_run_as_a_guarded_tables_owner(db, owner, witne
                                    "reorg_track_headers('app.u', 'c'",
                                    "reorg_guard_state_table('app.u', 'c', 'l'"])
 def test_naming_a_view_takes_create_on_its_schema(db, owner, guard):
+    """Case 33."""
     role = new_role(db, "loader")
     db("CREATE TABLE app.u (height int PRIMARY KEY, block_hash text);"
        f"ALTER TABLE app.u OWNER TO {role.user}")

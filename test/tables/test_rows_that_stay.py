@@ -40,6 +40,7 @@ def suspects(db):
 
 @pytest.mark.parametrize("sweep", ["SELECT reorg_retract()", "CALL reorg_maintain()"])
 def test_sweep_with_retraction_off_shows_nothing_new(db, sweep):
+    """Case 28."""
     guard(db, "off", 600)
     db("INSERT INTO t VALUES (20, 'ff', 'x'), (21, 'ff', 'y'), (10, 'a11', 'z'), (11, 'a11', 'r')")
     assert shown(db) == ["r"]
@@ -62,6 +63,7 @@ def test_sweep_with_retraction_off_shows_nothing_new(db, sweep):
 @pytest.mark.parametrize("no_hash", [None, "", ZEROS])
 @pytest.mark.sampled
 def test_orphan_with_no_hash_that_could_not_be_deleted(db, retraction, no_hash):
+    """Case 29."""
     guard(db, retraction, 3)
     db("INSERT INTO t VALUES (1, %s, 'r'), (2, %s, 'x')", no_hash, no_hash)
     db(REFUSE)
@@ -141,6 +143,7 @@ def test_released_rows_of_a_gap_stay_when_it_is_backfilled(db):
 
 
 def test_audit_finds_a_hash_at_the_wrong_height_below_verified(db):
+    """Case 30."""
     guard(db, "immediate", 5)
     db.grow("b", 5, 600, parent="a4")
     db("SELECT reorg_retract()")
@@ -155,6 +158,7 @@ def test_audit_finds_a_hash_at_the_wrong_height_below_verified(db):
     ("text NOT NULL", ZEROS), ("text", "1" * 32), ("bytea NOT NULL", "\\x" + "00" * 32)])
 @pytest.mark.sampled
 def test_hash_of_zeros_is_no_hash(db, retraction, hash_type, zeros):
+    """Case 34."""
     guard(db, retraction, 600, hash_type)
     db(f"INSERT INTO t VALUES (5, '{zeros}', 'old'), (600, '{zeros}', 'replaced')")
     db("SELECT reorg_retract()")
@@ -180,6 +184,7 @@ def test_sweep_leaves_a_right_row_with_no_hash_beside_an_orphan(db):
     " PARTITION BY RANGE (height); CREATE TABLE part PARTITION OF middle DEFAULT",
     "; CREATE TABLE part () INHERITS (t)"], ids=["partition", "subpartition", "child"])
 def test_trigger_on_a_member_cannot_keep_an_orphan(db, member):
+    """Case 31."""
     db(f"""CREATE TABLE t (height int, tx text) {member}; {VETO};
            SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 3);
            INSERT INTO part VALUES (2, 'x'); SELECT reorg_guard_table('t', 'c', loader => 'l');

@@ -36,7 +36,7 @@ CASES = [
     ("header_unlinked", "waiting", "SELECT reorg_record_block('c', 7, 'a7', 'a6')", None),
     ("deletes_deferred", "retracting", alter("retraction => 'deferred'") + REORG, None),
     ("deletes_failing", "retracting", REFUSE.format("t") + ";" + REORG, "DROP TRIGGER refuse ON t"),
-    ("view_dropped", "broken", "DROP VIEW t_final", None),
+    ("view_dropped", "broken", "DROP VIEW t_final", None),  # Case 38.
     ("view_dropped", "broken", "SELECT reorg_add_cut('c', 'k', '{t}'); DROP VIEW t_k", None),
     ("view_replaced", "broken", "CREATE OR REPLACE VIEW t_final AS TABLE owned", None),
     ("view_replaced", "broken", "CREATE OR REPLACE VIEW t_final AS SELECT *, 1 FROM owned", None),

@@ -31,6 +31,7 @@ def test_empty_blocks_are_cleared(db, replaced):
 
 @pytest.mark.parametrize("comes_back", [False, True])
 def test_a_height_that_was_replaced_since_stays(db, replaced, comes_back):
+    """Case 39."""
     given = ticket(db)
     db.record(5, "c5", "b4")
     if comes_back:
@@ -110,6 +111,7 @@ def test_clearing_archives_a_range_and_what_refers_to_it(db):
 
 
 def test_a_row_of_a_loser_above_the_tip_may_have_swallowed_one(db):
+    """Case 44."""
     db("SELECT reorg_add_chain('c', fork_choice => 'heaviest')")
     add_table(db, key="PRIMARY KEY")
     db.grow("a", 1, 1)
@@ -148,6 +150,7 @@ def test_swallowed_heights_end_once_retraction_is_back_on(db):
 
 
 def test_the_hint_to_drop_a_key_warns_and_offers_repair(db):
+    """Case 45."""
     db("CREATE TABLE t (height int, block_hash text, hash text PRIMARY KEY)")
     fix = db.value("SELECT fix FROM reorg_check_table('t') WHERE problem ~ 'unique key'")
     assert "ON CONFLICT (hash), then fails" in fix and "reorg_repair" in fix
