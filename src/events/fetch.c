@@ -100,19 +100,23 @@ plan_piece(Lane *lane, int place, const Chain *chain)
 
 	piece->to = Min(piece->to, piece->from + lane->span.blocks - 1);
 	if (piece->from <= near)
+	{
 		piece->to = Min(piece->to, near);
+		piece->anchor = canonical_at_or_above(chain, piece->to);
+	}
 	else
 	{
 		piece->to = Min(piece->to, piece->from + MOST_BLOCKS_BY_HASH - 1);
 		plan_by_hash(piece, chain);
-		if (!piece->by_hash)
-		{
-			piece->to = was_to;
-			MemoryContextSwitchTo(caller);
-			return false;
-		}
 	}
-	piece->anchor = piece->by_hash ? NULL : canonical_at_or_above(chain, piece->to);
+
+	/* Even a range may lack its header, if a reorg has just lowered the tip. */
+	if (!piece->by_hash && piece->anchor == NULL)
+	{
+		piece->to = was_to;
+		MemoryContextSwitchTo(caller);
+		return false;
+	}
 
 	/* The very header that was asked for, or one that was canonical before the asking. */
 	piece->end =
@@ -360,6 +364,7 @@ static void
 ask_for_end_if_due(Lane *lane, const Chain *chain)
 {
 	MemoryContext caller;
+	Header *anchor;
 	Piece *piece;
 
 	if (lane->cursor <= lane->position ||
@@ -367,11 +372,14 @@ ask_for_end_if_due(Lane *lane, const Chain *chain)
 		(lane->pieces != NIL && (piece_blocks(linitial(lane->pieces)) == 0 ||
 								 ((Piece *) linitial(lane->pieces))->logs != NIL)))
 		return;
+	anchor = canonical_at_or_above(chain, lane->cursor - 1);
+	if (anchor == NULL)
+		return;
 	piece = insert_piece(lane, 0, lane->cursor, lane->cursor - 1);
 	caller = MemoryContextSwitchTo(piece->context);
 	piece->is_planned = true;
 	piece->end = canonical_at(chain, piece->to);
-	piece->anchor = canonical_at_or_above(chain, piece->to);
+	piece->anchor = header_copy(anchor);
 	MemoryContextSwitchTo(caller);
 }
 

@@ -4,7 +4,7 @@ import pytest
 
 from events.loading import (assert_equals_node, follow, load, problems, rows, wait_for_error,
                             wait_until_level)
-from support.database import fails_with, wait_until
+from support.database import await_blocked, fails_with, wait_until
 from support.mock_logs import CREATED, FACTORY, address, created, transfer
 
 
@@ -134,3 +134,18 @@ def test_factory_whose_column_is_dropped_while_its_child_is_added(db, node):
         load(db, factory="pairs", factory_column="pair")
         other("ALTER TABLE pairs DROP pair")
     assert wait_for_error(db, "has dropped the column").position == 0
+
+
+def test_reorg_that_lowers_the_tip_while_the_loader_waits_for_its_factory(db, node):
+    node.emit(100, created(1))
+    node.emit(800, of_child(1))
+    follow(db, node, start_height=600)
+    load(db, "pairs", CREATED, addresses=[FACTORY])
+    wait_until_level(db, node, "pairs")
+    wait_until(lambda: db("SELECT 1 FROM reorg_blocks WHERE height = 600"))
+    with db.another() as other, other.transaction():
+        other("LOCK pairs")
+        load(db, factory="pairs", factory_column="pair", loader="own", start_height=700)
+        await_blocked(other)
+        other("SELECT reorg_record_block('c', 601, '0xbb', %s::text)", node.block_hash(600))
+    assert_equals_node(db, node, keep=since({1: 100}))
