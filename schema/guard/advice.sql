@@ -87,7 +87,12 @@ DECLARE
     ways text[];
 BEGIN
     chain := coalesce(chain, reorg_guard.chain_name(parent.chain_id), 'your chain');
-    IF height IS NOT NULL AND NOT reorg_guard.prefers_via(tbl, height)
+
+    -- Only the parent's guard on this chain can say which rows are the chain's.
+    IF sharing IS NOT NULL AND reorg_guard.chain_name(parent.chain_id) <> chain THEN
+        RETURN translate(format('-- Guard %s on chain %L first, and then check it again.',
+                                parent.tbl, chain), E'\n\r', '  ');
+    ELSIF height IS NOT NULL AND NOT reorg_guard.prefers_via(tbl, height)
        OR k.oid IS NULL OR k.confrelid = ANY (seen) THEN
         RETURN format('SELECT %s(%L, %L, height_column => %L%s);',
                       CASE WHEN reorg_guard.looks_like_headers(tbl) THEN 'reorg_track_headers'

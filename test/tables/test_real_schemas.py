@@ -260,6 +260,20 @@ def test_the_child_of_a_shared_state_table_is_led_to_a_guard_on_each_chain(db):
     assert db("TABLE approval") == [(2, 7)]
 
 
+@pytest.mark.parametrize("kind", ["state", "rows"])
+def test_the_advice_does_not_give_a_chain_the_rows_of_another(db, kind):
+    height = ", block_number int" if kind == "rows" else ""
+    db(f"""CREATE TABLE parent (net int, id int {height}, PRIMARY KEY (net, id));
+           CREATE TABLE child (net int, id int {height}, PRIMARY KEY (net, id),
+                               FOREIGN KEY (net, id) REFERENCES parent);
+           SELECT reorg_add_chain(c), reorg_add_loader(c, 'l', 1) FROM unnest('{{c, d}}'::text[]) c;
+           SELECT reorg_guard_{'table' if height else 'state_table'}(
+               'parent', 'c', loader => 'l', chain_column => 'net', chain_value => '1')""")
+    db(db.value("SELECT fix FROM reorg_check_table(%s, 'd') WHERE severity = 'error'",
+                "parent" if height else "child"))
+    assert db("SELECT 1 FROM reorg_tables WHERE chain = 'd'") == []
+
+
 def lineage_of(db, tip):
     db(f"""SELECT reorg_add_chain('c');
            SELECT count(*) FROM generate_series(1, {tip}) h, reorg_record_block('c', h,
