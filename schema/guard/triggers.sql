@@ -37,6 +37,15 @@ BEGIN
     END LOOP;
 END $$;
 
+-- At any level. The columns of a partition key are internal to their table.
+CREATE OR REPLACE FUNCTION reorg_guard.is_partitioned_by(tbl regclass, column_name text)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM reorg_guard.members(tbl) m, reorg_guard.columns(m) c, pg_depend d
+        WHERE c.name = column_name AND d.classid = 'pg_class'::regclass AND d.objid = m
+          AND d.objsubid = c.number AND d.refobjid = m AND d.deptype = 'i')
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.add_triggers(g reorg_guard.guard)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -58,7 +67,11 @@ BEGIN
                  THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END,
             format('ROW WHEN (%s AND OLD.%s IS NOT TRUE)', is_header, flag), 'track_header')
         WHERE flag IS NOT NULL;
-        PERFORM reorg_guard.add_trigger(g, g.tbl, 'unflag', 'AFTER UPDATE',
+
+        -- A row that moves to another partition fires no trigger after its UPDATE.
+        PERFORM reorg_guard.add_trigger(g, g.tbl, 'unflag',
+            CASE WHEN reorg_guard.is_partitioned_by(g.tbl, g.canonical_column)
+                 THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END,
             format('ROW WHEN (%sOLD.%s AND NEW.%2$s IS NOT TRUE)', of_chain || ' AND ', flag),
             'track_header')
         WHERE flag IS NOT NULL;

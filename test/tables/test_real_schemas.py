@@ -85,6 +85,23 @@ def test_a_canonical_block_whose_flag_is_cleared_is_missing(db):
     assert (cut_height(db), problems(db)) == (6, {})
 
 
+def test_a_block_whose_cleared_flag_moves_it_to_another_partition_is_missing(db):
+    db("""CREATE TABLE blocks (hash text, number int, parent_hash text, consensus boolean)
+              PARTITION BY LIST (consensus);
+          CREATE TABLE main PARTITION OF blocks FOR VALUES IN (true);
+          CREATE TABLE uncles PARTITION OF blocks DEFAULT;
+          CREATE INDEX ON blocks (number); SELECT reorg_add_chain('c', lag => 1);
+          SELECT reorg_track_headers('blocks', 'c', canonical_column => 'consensus');
+          SELECT reorg_add_cut('c', 'paid', '{blocks}');
+          INSERT INTO blocks SELECT 'a' || h, h, 'a' || h - 1, true FROM generate_series(1, 7) h""")
+    assert cut_height(db) == 6
+    db("UPDATE blocks SET consensus = false WHERE number = 4")
+    assert (db.value("SELECT height FROM reorg_cuts"), db.status().state) == (3, "missing")
+
+    db("UPDATE blocks SET consensus = true WHERE number = 4")
+    assert (cut_height(db), problems(db)) == (6, {})
+
+
 def test_a_key_that_the_children_of_an_uncle_would_keep_is_warned_of(db):
     flagged_family(db)
     follow_findings(db, "tx")
