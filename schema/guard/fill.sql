@@ -17,6 +17,16 @@ BEGIN
     PERFORM reorg_guard.fail('22023', refusal || ', which is in its primary key',
                              'Undo finds rows by their key. Change it within a batch.')
     FROM pg_constraint WHERE conrelid = tbl AND contype = 'p' AND target.number = ANY (conkey);
+
+    -- PostgreSQL 14 notes what a generated column reads under the column, and not its expression.
+    PERFORM reorg_guard.fail('22023', refusal || ', which its primary key is computed from',
+                             'Undo finds rows by their key. Change it within a batch.')
+    FROM reorg_guard.members(tbl) m, reorg_guard.columns(m) c, pg_constraint k, pg_attrdef e,
+         pg_depend d
+    WHERE c.name = column_name AND k.conrelid = m AND k.contype = 'p'
+      AND e.adrelid = m AND e.adnum = ANY (k.conkey)
+      AND (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, m, c.number)
+      AND (d.classid, d.objid, d.objsubid) IN ((e.tableoid, e.oid, 0), (d.refclassid, m, e.adnum));
     PERFORM reorg_guard.fail('22023', refusal || ', which is generated',
                              'Fill the columns that it is computed from.')
     WHERE target.generated;

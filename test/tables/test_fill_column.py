@@ -61,6 +61,19 @@ def test_generated_columns_follow_and_triggers_are_silent(db, two):
     assert values(db, "s_final", "batch::text") == ["0.5", "1.8", "0.5"]
 
 
+def test_a_column_that_the_key_is_computed_from_is_refused(db):
+    two = TwoChains(db)
+    db("""CREATE TABLE s (chain text, n int, m int, k int GENERATED ALWAYS AS (n + 1) STORED,
+              twice int GENERATED ALWAYS AS (2 * m) STORED, PRIMARY KEY (chain, k));
+          INSERT INTO s VALUES ('x', 1, 0)""")
+    two.guard("s")
+    two.write("x", "UPDATE s SET m = 1; INSERT INTO s VALUES ('x', 2, 1)")
+    with fails_with(BAD_VALUE, "primary key"):
+        fill(db, "n + 100", "n")
+    fill(db, "m + 5")
+    assert values(db, "s_final", "twice") == [10]
+
+
 def test_a_lookup_with_the_callers_settings_and_the_owners_rights(db, two):
     db("""CREATE TABLE days (n int, at timestamptz); ALTER TABLE s ADD day text;
           INSERT INTO days SELECT n, make_timestamptz(2024, 1, n, 23, 0, 0, 'UTC')
