@@ -204,6 +204,32 @@ has_index_to_probe(const Guard *guard, Relation table)
 		   0;
 }
 
+/* Planning any query opens every index, and REINDEX locks those against readers. */
+static bool
+try_lock_member(Oid relid)
+{
+	Relation table;
+	List *indexes;
+	ListCell *cell;
+
+	if (!ConditionalLockRelationOid(relid, AccessShareLock))
+		return false;
+	table = try_table_open(relid, NoLock);
+	if (table == NULL)
+		return true;
+	indexes = RelationGetIndexList(table);
+	table_close(table, NoLock);
+
+	/* To keep them would fill the lock table, where there are many partitions. */
+	foreach (cell, indexes)
+	{
+		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+			return false;
+		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
+	}
+	return true;
+}
+
 static bool
 table_is_cheap_to_probe(const Guard *guard)
 {
@@ -215,7 +241,7 @@ table_is_cheap_to_probe(const Guard *guard)
 	{
 		Relation table;
 
-		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+		if (!try_lock_member(lfirst_oid(cell)))
 			return false;
 		table = try_table_open(lfirst_oid(cell), NoLock);
 		if (table == NULL)
@@ -234,7 +260,7 @@ try_lock_members(Oid relid)
 	ListCell *cell;
 
 	foreach (cell, members)
-		if (!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+		if (!try_lock_member(lfirst_oid(cell)))
 			return false;
 	return true;
 }

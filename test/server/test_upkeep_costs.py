@@ -144,6 +144,29 @@ def test_a_pass_leaves_out_the_tables_that_a_migration_has_locked(db):
     assert [heights(db, table) for table in tables] == [[]] * 9
 
 
+@pytest.mark.parametrize("migration", ["REINDEX TABLE t", "REINDEX INDEX t_height_idx"])
+def test_a_pass_leaves_out_a_table_whose_index_is_locked(db, migration):
+    """No query can be planned on it, though the table itself can be locked for reading."""
+    add_chain(db, "keep_blocks => 300", tip=600)
+    for table in "t", "u":
+        add_table(db, table)
+        load(db, "a", 1, 600, table)
+    add_cut(db, "u")
+    db(PASS)
+    db.grow("a", 601, 610)
+    load(db, "a", 601, 610, "u")
+    put(db, "wrong@b350")
+    db.notices.clear()
+    with db.another() as migrator, migrator.transaction():
+        migrator(migration)
+        db(PASS)
+        assert db.notices == []
+        assert db.column("SELECT last_error FROM reorg_tables") == [None] * 2
+        assert (db.value("SELECT min(height) FROM reorg_blocks"), cut(db).height) == (311, 609)
+    db(PASS)
+    assert heights(db) == upto(600)
+
+
 @pytest.mark.parametrize("obstacle", ["LOCK t IN SHARE MODE", "SELECT FROM t FOR UPDATE"])
 def test_a_delete_that_would_wait_is_reported_and_left(db, obstacle):
     """Case 69."""
