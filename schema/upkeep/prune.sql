@@ -37,6 +37,8 @@ BEGIN
         UPDATE reorg_guard.guard SET undo_batch = last.id, undo_height = last.to_height + 1
         WHERE id = g.id;
     END IF;
+EXCEPTION WHEN lock_not_available THEN
+    NULL; -- A migration has changed these rows. The rest of the pass need not wait for it.
 END $$;
 
 -- Headers from this height up are needed, however many that is.

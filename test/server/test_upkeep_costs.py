@@ -167,6 +167,25 @@ def test_a_pass_leaves_out_a_table_whose_index_is_locked(db, migration):
     assert heights(db) == upto(600)
 
 
+@pytest.mark.parametrize("migration", ["ALTER TABLE s RENAME n TO m", "DROP TABLE s CASCADE",
+                                       "SELECT reorg_fill_column('s', 'n', '2')"])
+def test_a_pass_goes_on_past_the_undo_log_of_a_table_in_migration(db, migration):
+    add_chain(db, tip=10)
+    db("""SELECT reorg_add_loader('c', 'l', 1); CREATE TABLE s (k int PRIMARY KEY, n int);
+          INSERT INTO s VALUES (1, 0); SELECT reorg_guard_state_table('s', 'c', 'l', 0)""")
+    add_table(db)
+    load(db, "a", 1, 10)
+    db(PASS)
+    db("SELECT reorg_advance('c', 'l', 1, 5, 'a5'); UPDATE s SET n = 1")
+    db("DELETE FROM t WHERE height > 8")
+    with db.another() as migrator, migrator.transaction():
+        migrator(migration)
+        db(PASS)
+        assert missing(db) == [9, 10]
+    db(PASS)
+    assert db.value("SELECT count(*) FROM reorg_guard.undo") == 0
+
+
 @pytest.mark.parametrize("obstacle", ["LOCK t IN SHARE MODE", "SELECT FROM t FOR UPDATE"])
 def test_a_delete_that_would_wait_is_reported_and_left(db, obstacle):
     """Case 69."""
