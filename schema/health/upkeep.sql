@@ -6,6 +6,7 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
     followed boolean := EXISTS (SELECT FROM reorg_guard.follower WHERE chain_id = c.id);
     whole_worker record := reorg_guard.pulse(0);
+    this_chain record := reorg_guard.pulse(c.id);
 
     -- The worker wakes once a second.
     longest_silence interval := least(c.stale_after, '1 min') + '1 s';
@@ -31,8 +32,15 @@ BEGIN
                format('Upkeep fails: %s. Remove the cause, then run CALL reorg_maintain().',
                       coalesce((reorg_guard.worker_state(0)).last_error, 'see the server log')),
                'CALL reorg_maintain();'
-        FROM least(whole_worker.failing_since, (reorg_guard.pulse(c.id)).failing_since) since
+        FROM least(whole_worker.failing_since, this_chain.failing_since) since
         WHERE since IS NOT NULL;
+    IF NOT FOUND AND this_chain.put_off_at - this_chain.put_off_since > longest_silence THEN
+        RETURN QUERY VALUES ('upkeep', 'upkeep_failing', this_chain.put_off_since,
+            format('For more than %s, every pass of upkeep has given up waiting for a lock. '
+                   'Keep transactions that record headers under a second, or run '
+                   'CALL reorg_maintain(), which waits its turn.', longest_silence),
+            'CALL reorg_maintain();');
+    END IF;
 END $$;
 
 -- Where pg_cron lives in another database, all that we know is when the job last ran.

@@ -77,7 +77,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.evict_heights(chain text, guard_id bigint
 CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
 CREATE OR REPLACE FUNCTION reorg_guard.pulse(chain_id bigint, OUT beat_at timestamptz,
-    OUT failing_since timestamptz)
+    OUT failing_since timestamptz, OUT put_off_since timestamptz, OUT put_off_at timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_pulse';
 CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid int,
     OUT last_pass timestamptz, OUT last_error text, OUT node_height bigint,

@@ -27,6 +27,10 @@ typedef struct Pulse
 	int64 revision; /* of the chain's follower */
 	TimestampTz beat_at;
 	TimestampTz failing_since;
+
+	/* The first and the last pass to give up on a lock, since one got through. */
+	TimestampTz put_off_since;
+	TimestampTz put_off_at;
 } Pulse;
 
 typedef struct SharedPulses
@@ -55,7 +59,7 @@ try_attach(void)
 static TimestampTz
 last_written(const Pulse *pulse)
 {
-	return Max(pulse->beat_at, pulse->failing_since);
+	return Max(pulse->beat_at, Max(pulse->failing_since, pulse->put_off_at));
 }
 
 /* The caller holds the mutex. A new pulse takes the place of the oldest. */
@@ -116,6 +120,24 @@ pulse_note_upkeep(int64 chain_id, bool failed)
 	pulse = find_pulse(chain_id, failed);
 	if (pulse != NULL && failed != (pulse->failing_since != 0))
 		pulse->failing_since = failed ? now : 0;
+	if (pulse != NULL)
+		pulse->put_off_since = pulse->put_off_at = 0;
+	SpinLockRelease(&shared->mutex);
+}
+
+void
+pulse_note_put_off(int64 chain_id)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	Pulse *pulse;
+
+	if (!try_attach())
+		return;
+	SpinLockAcquire(&shared->mutex);
+	pulse = find_pulse(chain_id, true);
+	if (pulse->put_off_since == 0)
+		pulse->put_off_since = now;
+	pulse->put_off_at = now;
 	SpinLockRelease(&shared->mutex);
 }
 
@@ -123,8 +145,17 @@ pulse_note_upkeep(int64 chain_id, bool failed)
 enum
 {
 	COL_BEAT_AT,
-	COL_FAILING_SINCE
+	COL_FAILING_SINCE,
+	COL_PUT_OFF_SINCE,
+	COL_PUT_OFF_AT
 };
+
+static void
+set_if_known(StoreRow *row, int column, TimestampTz time)
+{
+	if (time != 0)
+		row_set(row, column, TimestampTzGetDatum(time));
+}
 
 SQL_FUNCTION(reorg_guard_pulse);
 
@@ -144,9 +175,9 @@ reorg_guard_pulse(PG_FUNCTION_ARGS)
 			copy = *pulse;
 		SpinLockRelease(&shared->mutex);
 	}
-	if (copy.beat_at != 0)
-		row_set(&row, COL_BEAT_AT, TimestampTzGetDatum(copy.beat_at));
-	if (copy.failing_since != 0)
-		row_set(&row, COL_FAILING_SINCE, TimestampTzGetDatum(copy.failing_since));
+	set_if_known(&row, COL_BEAT_AT, copy.beat_at);
+	set_if_known(&row, COL_FAILING_SINCE, copy.failing_since);
+	set_if_known(&row, COL_PUT_OFF_SINCE, copy.put_off_since);
+	set_if_known(&row, COL_PUT_OFF_AT, copy.put_off_at);
 	return result_row(fcinfo, &row);
 }

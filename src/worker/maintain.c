@@ -113,8 +113,10 @@ try_step(Pass *pass, Progress *progress)
 	PopActiveSnapshot();
 	MemoryContextSwitchTo(pass_context);
 
-	/* A busy chain is simply left to the next pass. */
-	if (error != NULL && error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+	/* A busy chain is left to the next pass. Health speaks up if that goes on. */
+	if (error != NULL && error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+		pulse_note_put_off(chain->id);
+	else if (error != NULL)
 	{
 		pass->last_error =
 			psprintf("could not maintain chain \"%s\": %s", chain->name, error->message);

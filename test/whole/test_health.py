@@ -234,6 +234,24 @@ def test_failing_upkeep_shows_on_its_own_chain(db):
     assert problems(db) == {}
 
 
+def test_upkeep_that_never_gets_the_chain_shows(db):
+    add_chain(db, "stale_after => '1 ms'")
+    loader = db.another()
+
+    def is_shown_after_a_pass():
+        db("CALL reorg_maintain()")
+        return "upkeep_failing" in problems(db)
+
+    with loader.transaction():
+        loader.record(6, "a6", "a5")
+        db("SET lock_timeout = '100ms'")
+        assert not is_shown_after_a_pass()
+        wait_until(is_shown_after_a_pass)
+        assert "waiting for a lock" in problems(db)["upkeep_failing"].detail
+    fix(db, "upkeep_failing")
+    assert "upkeep_failing" not in problems(db)
+
+
 def test_a_node_that_cannot_be_read_is_stale_once_patience_ends(db):
     with MockEvm() as node:
         node.mine(3)
