@@ -1,5 +1,7 @@
 """Nodes that sync, prune, start again or break links: followed, or stale with a cure."""
 
+import time
+
 import pytest
 
 from support.database import fails_with, wait_until
@@ -274,10 +276,17 @@ def test_proxy_that_sends_each_call_to_another_node(db, node):
         followed = Followed(db, node)
         followed.wait_for_tip()
         node.reorg(1, 6)
-        rows, turns = followed.load(), iter(range(10**6))
-        node.item_fault = lambda call: (
-            is_poll(call) or call["method"] == "eth_getBlockByNumber" and next(turns) % 31
-        ) and frozen.answer(call)
+        rows, last_fresh = followed.load(), time.monotonic()
+
+        def fresh_twice_a_second(call):
+            nonlocal last_fresh
+            if not is_poll(call) and call["method"] != "eth_getBlockByNumber":
+                return None
+            if is_poll(call) or time.monotonic() < last_fresh + 0.5:
+                return frozen.answer(call)
+            last_fresh = time.monotonic()
+
+        node.item_fault = fresh_twice_a_second
         node.wait_for_polls(POLLS_TO_CONVINCE)
         assert (followed.rows(), followed.histogram()) == (rows, {1: 1})
 
