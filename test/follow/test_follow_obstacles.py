@@ -6,7 +6,7 @@ import pytest
 
 from support.database import fails_with, wait_until
 from support.following import IMPATIENT, POLLS_TO_CONVINCE, Followed, each_protocol
-from support.mock_node import MockBitcoin, MockEvm, break_link, error, extended, is_poll, prune
+from support.mock_node import MockBitcoin, MockEvm, break_link, error, extended, prune
 
 
 @pytest.fixture
@@ -280,9 +280,10 @@ def test_proxy_that_sends_each_call_to_another_node(db, node):
 
         def fresh_twice_a_second(call):
             nonlocal last_fresh
-            if not is_poll(call) and call["method"] != "eth_getBlockByNumber":
+            if call["method"] != "eth_getBlockByNumber":
                 return None
-            if is_poll(call) or time.monotonic() < last_fresh + 0.5:
+            is_by_height = call["params"][0].startswith("0x")
+            if not is_by_height or time.monotonic() < last_fresh + 0.5:
                 return frozen.answer(call)
             last_fresh = time.monotonic()
 
