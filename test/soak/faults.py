@@ -85,7 +85,8 @@ def unexplained(log):
     explained = re.compile(
         "pre-existing shared memory block|connection to client lost|due to lock timeout"
         "|could not serialize access|postmaster exited|lock file .* already exists"
-        "|could not copy to .*(connect|shutting down|starting up|in recovery)")
+        "|could not copy to .*(connect|shutting down|starting up|in recovery)"
+        "|no connection to the server")  # postgres_fdw, rolling back on a server that crashed
     complaints = re.findall(r"^(\w{5}) ((?:WARNING|ERROR|FATAL|PANIC): .*)", log, re.MULTILINE)
     return ([line for sqlstate, line in complaints
              if sqlstate not in EXPECTED_ERRORS and not explained.search(line)]
