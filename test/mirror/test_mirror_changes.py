@@ -193,6 +193,8 @@ def test_targets_with_a_foreign_key_get_through_a_setback(db, action):
                         "ALTER TABLE t SET SCHEMA closed; SET search_path = public, closed")],
     ids=["renamed", "all replaced", "row security", "closed schema"])
 def test_a_targets_owner_gets_no_column_that_it_may_not_read(db, change, source_change):
+    if "ROW LEVEL" in source_change and db.connection.info.server_version < 150000:
+        pytest.skip("tables with row security are refused before PostgreSQL 15")
     add_source(db)
     add_target(db)
     db(f"""CREATE ROLE {db.name}_sink LOGIN; ALTER TABLE copy OWNER TO {db.name}_sink;
