@@ -60,8 +60,9 @@ RETURNS TABLE (heights int8multirange, reason text) LANGUAGE sql STABLE AS $$
     FROM reorg_guard.hole h WHERE guard_id = $1 GROUP BY reason
 $$;
 
+-- A cut stays where rows already fill the holes, unless those rows are leaving.
 CREATE OR REPLACE FUNCTION reorg_guard.add_holes(g reorg_guard.guard, heights int8multirange,
-    reason text)
+    reason text, rows_are_leaving boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO reorg_guard.hole (guard_id, id, from_height, to_height, reason, noted, noted_at)
@@ -74,11 +75,11 @@ BEGIN
     END IF;
 
     -- A repair says for itself which tables it reloads.
-    PERFORM reorg_guard.add_holes(o, heights, reason) FROM reorg_guard.guard o
+    PERFORM reorg_guard.add_holes(o, heights, reason, rows_are_leaving) FROM reorg_guard.guard o
     WHERE reason <> 'reloading' AND o.chain_id = g.chain_id AND o.active AND o.via_id = g.id;
 
     IF EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
-        IF reorg_guard.rows_can_fill(reason) AND g.loader_id IS NULL THEN
+        IF reorg_guard.rows_can_fill(reason) AND g.loader_id IS NULL AND NOT rows_are_leaving THEN
             heights := heights - reorg_guard.filled_heights(g, heights);
         END IF;
         PERFORM reorg_guard.lower_cuts(g.chain_id, ARRAY[g.id], ARRAY[lower(heights) - 1],

@@ -134,11 +134,9 @@ $$;
 -- Its row may be about to lose its flag, and so still seem to fill the hole.
 CREATE OR REPLACE FUNCTION reorg_guard.note_block_lost(guard_id bigint, height bigint)
 RETURNS void LANGUAGE sql AS $$
-    SELECT reorg_guard.add_holes(g, reorg_guard.as_heights(ARRAY[height]), 'lost')
-    FROM reorg_guard.guard g WHERE g.id = guard_id;
-    SELECT reorg_guard.lower_cuts(g.chain_id, ARRAY[g.id], ARRAY[height - 1],
-                                  format('missing rows in %s', g.tbl))
-    FROM reorg_guard.guard g WHERE g.id IN (SELECT reorg_guard.with_descendants(guard_id))
+    SELECT reorg_guard.add_holes(g, reorg_guard.as_heights(ARRAY[height]), 'lost',
+                                 rows_are_leaving => true)
+    FROM reorg_guard.guard g WHERE g.id = guard_id
 $$;
 
 -- Wrong rows were found at these heights. No reorg has listed those that are "unlisted".
