@@ -137,14 +137,25 @@ loader_list(const Chain *chain)
 	return loaders;
 }
 
+/* NULL if there is none. */
 Loader *
-loader_in(List *loaders, const Chain *chain, const char *name)
+loader_with_name(List *loaders, const char *name)
 {
 	ListCell *cell;
 
 	foreach (cell, loaders)
 		if (strcmp(((Loader *) lfirst(cell))->name, name) == 0)
 			return lfirst(cell);
+	return NULL;
+}
+
+Loader *
+loader_in(List *loaders, const Chain *chain, const char *name)
+{
+	Loader *loader = loader_with_name(loaders, name);
+
+	if (loader != NULL)
+		return loader;
 	ereport(ERROR,
 			(errcode(ERRCODE_UNDEFINED_OBJECT),
 			 errmsg("loader \"%s\" does not exist on chain \"%s\"", name, chain->name),

@@ -40,6 +40,7 @@ extern Loader *loader_by_name(const Chain *chain, const char *name);
 extern Loader *loader_lock(const Chain *chain, const char *name, int64 guess);
 extern List *loaders_lock_all(const Chain *chain);
 extern List *loader_list(const Chain *chain);
+extern Loader *loader_with_name(List *loaders, const char *name);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
 extern int64 lowest_header_needed(const Chain *chain);
 extern Batch *batch_reaching(const Loader *loader, int64 height);

@@ -146,50 +146,38 @@ stopped_table(int64 loader_id)
 						  SQL_ARGS(int64_arg(loader_id)));
 }
 
-static bool
-has_wanted_name(const Lane *lane, const Loader *loader)
+/* The loader with the name that the lane's table asked for, or NULL if it is gone. */
+static const Loader *
+wanted_loader(const Lane *lane, List *loaders)
 {
-	return strcmp(loader->name, ((Feed *) linitial(lane->feeds))->wanted_loader) == 0;
+	return loader_with_name(loaders, ((Feed *) linitial(lane->feeds))->wanted_loader);
 }
 
-/* Whether the lane is that of a table which is apart from this loader, and asked for it. */
-static bool
-is_to_join(const Lane *lane, const Loader *loader)
+/* That loader, if the table is apart from it and it is no other program's. Else NULL. */
+static const Loader *
+partner_of(const Lane *lane, List *loaders)
 {
-	return loader->id != lane->loader_id && loader->loads_events &&
-		   has_wanted_name(lane, loader);
+	const Loader *wanted = wanted_loader(lane, loaders);
+
+	return wanted && wanted->id != lane->loader_id && wanted->loads_events ? wanted : NULL;
 }
 
 /* NULL if there is none, or it is held by a stopped table. */
 static const Loader *
 loader_to_join(const Lane *lane, List *loaders)
 {
-	ListCell *cell;
+	const Loader *partner = partner_of(lane, loaders);
 
-	foreach (cell, loaders)
-		if (is_to_join(lane, lfirst(cell)))
-			return stopped_table(((Loader *) lfirst(cell))->id) ? NULL : lfirst(cell);
-	return NULL;
-}
-
-static bool
-wanted_loader_is_gone(const Lane *lane, List *loaders)
-{
-	ListCell *cell;
-
-	foreach (cell, loaders)
-		if (has_wanted_name(lane, lfirst(cell)))
-			return false;
-	return true;
+	return partner != NULL && stopped_table(partner->id) == NULL ? partner : NULL;
 }
 
 bool
 lane_can_join(const Lane *lane, List *loaders)
 {
-	const Loader *wanted = loader_to_join(lane, loaders);
+	const Loader *partner = loader_to_join(lane, loaders);
 
-	return wanted != NULL ? lane->position == wanted->position
-						  : wanted_loader_is_gone(lane, loaders);
+	return partner != NULL ? lane->position == partner->position
+						   : wanted_loader(lane, loaders) == NULL;
 }
 
 static void
@@ -209,8 +197,9 @@ limit_by_partners(Lane *lane, List *loaders)
 	foreach (cell, lane->loading->lanes)
 	{
 		const Lane *other = lfirst(cell);
+		const Loader *partner = partner_of(other, loaders);
 
-		if (is_to_join(other, loader_with_id(loaders, lane->loader_id)))
+		if (partner != NULL && partner->id == lane->loader_id)
 			do_not_pass(lane, loader_with_id(loaders, other->loader_id));
 	}
 }
