@@ -86,7 +86,7 @@ def unexplained(log):
         "pre-existing shared memory block|connection to client lost|due to lock timeout"
         "|could not serialize access|postmaster exited|lock file .* already exists"
         "|could not copy to .*(connect|shutting down|starting up|in recovery)"
-        "|no connection to the server")  # postgres_fdw, rolling back on a server that crashed
+        "|^WARNING: +no connection to the server$")  # postgres_fdw, rolling back after a crash
     complaints = re.findall(r"^(\w{5}) ((?:WARNING|ERROR|FATAL|PANIC): .*)", log, re.MULTILINE)
     return ([line for sqlstate, line in complaints
              if sqlstate not in EXPECTED_ERRORS and not explained.search(line)]
