@@ -32,6 +32,7 @@ def up_to(rows, last):
 
 @pytest.mark.parametrize("length", [1, 2])
 def test_reorg_halts_and_names_the_setting(db, hardhat, length):
+    """Case 55."""
     followed = Followed(db, hardhat)
     rows = followed.load()
     followed.wait_for(finalized_height=5)
@@ -59,6 +60,7 @@ def test_reorg_is_followed_without_finality(db, hardhat):
 
 
 def test_blocks_mined_at_once(db, hardhat):
+    """Case 55."""
     followed = Followed(db, hardhat)
     followed.wait_for_tip()
     hardhat.mine_at_once(100)

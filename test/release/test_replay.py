@@ -166,6 +166,7 @@ def test_a_wrong_option_is_named(db, options, status, message):
 
 
 def test_dates_with_two_meanings_can_be_skipped(db):
+    """Case 64."""
     text = SAMPLE.replace("1700000013", "01/02/2024")
     assert "--skip time" in replay_text(db, text).stderr
     assert replay_text(db, text, "--skip", "time").stdout == RESULT
@@ -180,6 +181,7 @@ id\thash\ttime\tmedian_time\tdifficulty\tchainwork\tguessed_miner
 
 
 def test_a_file_with_no_parents_is_checkpoints(db):
+    """Case 64."""
     assert "pass --column height=id" in replay_text(db, BLOCKCHAIR, "-c", "c").stderr
     options = "-c", "c", "--column", "height=id", "--fail-on-waiting"
     assert "line 4: it has 2 fields" in replay_text(db, BLOCKCHAIR + "702\t00", *options).stderr
@@ -197,6 +199,7 @@ def test_a_file_with_no_parents_is_checkpoints(db):
     ("1,a1,a0 2,b2, 2,b2,b1", "is left waiting for a parent"),
 ])
 def test_headers_left_waiting_fail_on_request(db, lines, message):
+    """Case 64."""
     text = "\n".join(["height,hash,parent_hash", *lines.split()])
     usual = replay_text(db, text, "-c", "c", "--dry-run")
     strict = replay_text(db, text, "-c", "c", "--fail-on-waiting")

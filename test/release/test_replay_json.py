@@ -47,6 +47,7 @@ SAME_FILE = {
 @pytest.mark.parametrize("form", SAME_FILE)
 @pytest.mark.sampled
 def test_written_forms_give_the_same_result(db, tmp_path, form):
+    """Case 64."""
     (tmp_path / "blocks").write_bytes(SAME_FILE[form])
     done = replay(db, tmp_path / "blocks")
     assert (done.stdout, done.stderr) == (RESULT, "")

@@ -34,6 +34,7 @@ def values(db, source="s", column="m"):
 
 
 def test_every_state_gets_its_own_value(db, two):
+    """Case 63."""
     with fails_with(NOT_NOW, "reorg_fill_column"):
         db("UPDATE s SET m = 10 * n")
     db("SELECT reorg_add_cut('x', 'paid', '{s}', lag => 2); SELECT reorg_settle()")

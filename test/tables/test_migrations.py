@@ -94,6 +94,7 @@ def assert_all_is_well(db):
 ])
 @pytest.mark.sampled
 def test_columns_change(db, owner, change):
+    """Case 62."""
     before = contents(db)
     for table in TABLES:
         owner(f"ALTER TABLE IF EXISTS {table} {change.format(table)}")
@@ -121,6 +122,7 @@ def test_key_of_a_state_table_changes_type(db, owner):
 
 
 def test_views_keep_what_was_given_to_them(db, owner):
+    """Case 62."""
     reader, second, outsider = (new_role(db) for _ in range(3))
     db(f"GRANT SELECT ON t, s TO {outsider}; CREATE SCHEMA api; GRANT ALL ON SCHEMA api TO PUBLIC;"
        f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {outsider}")
@@ -278,6 +280,7 @@ def test_a_change_through_an_unguarded_parent(db, owner):
 @pytest.mark.parametrize("statement", ["DROP TABLE t, p, blocks, s",
                                        "DROP TABLE IF EXISTS absent, no.such, s, blocks, p, t, t"])
 def test_dropping_tables(db, owner, statement):
+    """Case 62."""
     owner(statement)
     assert db("SELECT 1 FROM pg_class WHERE relnamespace = 'public'::regnamespace"
               " AND relowner = %s::regrole", owner.user) == []

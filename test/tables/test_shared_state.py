@@ -49,6 +49,7 @@ def guard_sql(chain, more=", chain_column => 'chain'"):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_one_transaction_advances_both_and_one_reorgs(db, two, shape):
+    """Case 61."""
     db(SHAPES[shape])
     db(ROWS.replace("text", "net") if shape == "enum" else ROWS)
     two.guard("s")
