@@ -1,5 +1,5 @@
 EXTENSION = reorg_guard
-EXTVERSION = 1.1
+EXTVERSION = 1.2
 MODULE_big = reorg_guard
 HERE := $(dir $(firstword $(MAKEFILE_LIST)))
 SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
@@ -25,7 +25,13 @@ REPLACEABLE = kernel/c base/checks base/columns \
 schema_files = $(1:%=$(HERE)schema/%.sql)
 
 INSTALL_SQL = reorg_guard--$(EXTVERSION).sql
-UPDATE_SQL = reorg_guard--1.0--$(EXTVERSION).sql
+
+# Each file in schema/updates/ takes the tables from one release to the next. An update runs
+# those from its release on, and so never an older release's functions.
+DELTAS := $(sort $(wildcard $(HERE)schema/updates/*--*.sql))
+release_of = $(firstword $(subst --, ,$(notdir $1)))
+deltas_from = $(if $(filter $1,$(call release_of,$2)),$2,$(call deltas_from,$1,$(wordlist 2,99,$2)))
+UPDATE_SQL = $(foreach delta,$(DELTAS),reorg_guard--$(call release_of,$(delta))--$(EXTVERSION).sql)
 DATA = $(patsubst $(HERE)%,%,$(wildcard $(HERE)schema/released/*.sql))
 DATA_built = $(INSTALL_SQL) $(UPDATE_SQL)
 
@@ -63,9 +69,9 @@ endif
 $(INSTALL_SQL): $(call schema_files,tables/tables tables/types $(REPLACEABLE) finish/install)
 	cat $^ > $@
 
-$(UPDATE_SQL): $(call schema_files,updates/prepare updates/1.0--$(EXTVERSION) \
-		$(REPLACEABLE) finish/rebuild_views finish/update)
-	cat $^ > $@
+update_end = $(call schema_files,$(REPLACEABLE) finish/rebuild_views finish/update)
+$(UPDATE_SQL): reorg_guard--%--$(EXTVERSION).sql: $(HERE)schema/updates/prepare.sql $(DELTAS) $(update_end)
+	cat $< $(call deltas_from,$*,$(DELTAS)) $(update_end) > $@
 
 reorg_replay: $(wildcard $(HERE)tools/replay/*.[ch])
 	$(CC) $(CFLAGS) -D_GNU_SOURCE -I$(includedir) $(filter %.c,$^) $(LDFLAGS) $(libpq) \

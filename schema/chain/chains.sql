@@ -33,9 +33,9 @@ BEGIN
     PERFORM reorg_guard.check_settings(settings);
 
     INSERT INTO reorg_guard.chain (name, lag, retraction, fork_choice, max_depth, release_on,
-                                   keep_blocks, stale_after, is_current)
+                                   keep_blocks, stale_after, is_current, after_1_1)
     VALUES (chain, lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after,
-            true)
+            true, true)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND AND if_not_exists THEN
         PERFORM reorg_guard.require_same(format('chain "%s"', chain), to_jsonb(c),

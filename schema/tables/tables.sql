@@ -40,7 +40,8 @@ CREATE TABLE reorg_guard.chain (
     finalized_recorded bigint NOT NULL DEFAULT -1,  -- the highest mark that was not above the tip
     halted_cause       "char",                      -- see HaltCause in src/catalog/chain.h
     sparse_below       bigint NOT NULL DEFAULT -1,  -- the gaps under it are left on purpose
-    next_prune_needed  bigint                       -- prune sooner if lowest_needed() gets here
+    next_prune_needed  bigint,                      -- prune sooner if lowest_needed() gets here
+    after_1_1          boolean NOT NULL             -- see finish/old_dumps.sql
 );
 
 CREATE TABLE reorg_guard.header (

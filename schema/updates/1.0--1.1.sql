@@ -259,7 +259,6 @@ CREATE TYPE @extschema@.reorg_problem AS (
 );
 COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';
 
-DROP VIEW reorg_guard.loader_position;
 ALTER TABLE reorg_guard.loader ADD added_at timestamptz NOT NULL DEFAULT now(),
     ADD stale_after interval, ADD loads_events boolean NOT NULL DEFAULT false;
 

@@ -22,8 +22,17 @@ BEGIN
 
         -- This only locks. A reader takes its view before our tables, and so must we.
         UNION ALL
-        SELECT format('ALTER VIEW %s OWNER TO %s', oid::regclass, relowner::regrole) FROM pg_class
-        WHERE oid IN (SELECT view FROM reorg_guard.guard)
+        SELECT DISTINCT format('ALTER VIEW %s OWNER TO %s', c.oid::regclass, relowner::regrole)
+        FROM pg_proc p JOIN pg_depend d ON (d.refclassid, d.refobjid) = (p.tableoid, p.oid)
+        JOIN pg_rewrite r ON (r.tableoid, r.oid) = (d.classid, d.objid)
+        JOIN pg_class c ON c.oid = r.ev_class AND c.relkind = 'v'
+        WHERE p.pronamespace = 'reorg_guard'::regnamespace
+
+        -- These defaults would keep their function from being dropped.
+        UNION ALL
+        SELECT format('ALTER TABLE reorg_guard.chain ALTER %I DROP DEFAULT', attname)
+        FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+        WHERE adrelid = 'reorg_guard.chain'::regclass AND pg_get_expr(adbin, 0) ~ 'refuse_dump'
 
         -- Users' views may depend on ours, so these keep their columns and lose their queries.
         UNION ALL
@@ -53,4 +62,8 @@ BEGIN
             SELECT refclassid, refobjid FROM needed JOIN calls USING (classid, objid))
         SELECT 'DROP ROUTINE ' || string_agg(objid::regprocedure::text, ', ')
         FROM (TABLE private EXCEPT TABLE needed) unneeded);
+
+    -- So are private views.
+    EXECUTE (SELECT 'DROP VIEW ' || string_agg(oid::regclass::text, ', ') FROM pg_class
+             WHERE relkind = 'v' AND relnamespace = 'reorg_guard'::regnamespace);
 END $$;

@@ -42,7 +42,7 @@ typedef struct ObjectInfo
 {
 	const char *name;
 	StoreObject table;		 /* of an index */
-	const char *name_in_1_0; /* if it had another */
+	const char *former_name; /* until an update renames it */
 } ObjectInfo;
 
 static const ObjectInfo objects[STORE_OBJECTS] = {
@@ -116,24 +116,37 @@ store_init(void)
 	CacheRegisterRelcacheCallback(forget_oids, 0);
 }
 
+static Oid
+look_up(StoreObject object)
+{
+	const ObjectInfo *info = &objects[object];
+	Oid schema = get_namespace_oid(PRIVATE_SCHEMA, false);
+	Oid oid = get_relname_relid(info->name, schema);
+
+	if (!OidIsValid(oid) && info->former_name != NULL)
+		oid = get_relname_relid(info->former_name, schema);
+	return object_oids[object] = oid;
+}
+
+/* False of what only an update will add. */
+bool
+store_exists(StoreObject object)
+{
+	return OidIsValid(object_oids[object]) || OidIsValid(look_up(object));
+}
+
 Oid
 store_oid(StoreObject object)
 {
-	Oid oid = object_oids[object];
-	const char *name = objects[object].name;
-
-	if (OidIsValid(oid))
-		return oid;
-
-	if (objects[object].name_in_1_0 != NULL && schema_is_1_0())
-		name = objects[object].name_in_1_0;
-	oid = get_relname_relid(name, get_namespace_oid(PRIVATE_SCHEMA, false));
-	if (!OidIsValid(oid))
+	if (!store_exists(object))
+	{
+		require_current_schema();
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_TABLE),
-						errmsg("relation \"%s.%s\" does not exist", PRIVATE_SCHEMA, name),
+						errmsg("relation \"%s.%s\" does not exist", PRIVATE_SCHEMA,
+							   objects[object].name),
 						errhint("Objects in that schema must not be renamed.")));
-	object_oids[object] = oid;
-	return oid;
+	}
+	return object_oids[object];
 }
 
 int64
@@ -281,16 +294,13 @@ store_has(StoreObject index, int64 value, Snapshot snapshot)
 	return found;
 }
 
-/* For a table of 1.0 whose columns have moved since. */
+/* For a table whose columns an update moves. One that it lacks reads as NULL. */
 int
 column_named(const StoreScan *scan, const char *name)
 {
 	int number = SPI_fnumber(RelationGetDescr(scan->table), name);
 
-	if (number <= 0)
-		elog(ERROR, "\"%s\" has no column \"%s\"", RelationGetRelationName(scan->table),
-			 name);
-	return number - 1;
+	return number > 0 ? number - 1 : MAX_STORE_COLUMNS;
 }
 
 char *

@@ -78,7 +78,7 @@ typedef enum StoreObject
 } StoreObject;
 
 #define MAX_SCAN_KEYS 3
-#define MAX_STORE_COLUMNS 28
+#define MAX_STORE_COLUMNS 32
 
 typedef struct StoreScan
 {
@@ -103,6 +103,7 @@ typedef struct StoreRow
 typedef struct StoreWriter StoreWriter;
 
 extern void store_init(void);
+extern bool store_exists(StoreObject object);
 extern Oid store_oid(StoreObject object);
 extern int64 store_nextval(StoreObject sequence);
 

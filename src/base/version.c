@@ -3,7 +3,8 @@
  *	  Which release made this database's schema.
  *
  * A package replaces the library at once, and each database's schema only when it
- * is updated. Until then we read that schema and refuse to write it.
+ * is updated. Until then the views of guarded tables read right, and every change is
+ * refused. Readers go by the shape of the tables, and never by a release's number.
  */
 #include "postgres.h"
 
@@ -23,7 +24,7 @@
 typedef enum SchemaVersion
 {
 	SCHEMA_UNKNOWN,
-	SCHEMA_1_0,
+	SCHEMA_OLDER,
 	SCHEMA_CURRENT,
 	SCHEMA_NEWER
 } SchemaVersion;
@@ -66,10 +67,9 @@ read_version(void)
 		bool isnull;
 		char *name = TextDatumGetCString(heap_getattr(tuple, Anum_pg_extension_extversion,
 													  RelationGetDescr(catalog), &isnull));
+		int order = strverscmp(name, LIBRARY_VERSION);
 
-		version = strcmp(name, LIBRARY_VERSION) == 0 ? SCHEMA_CURRENT
-				  : strcmp(name, "1.0") == 0		 ? SCHEMA_1_0
-													 : SCHEMA_NEWER;
+		version = order == 0 ? SCHEMA_CURRENT : order < 0 ? SCHEMA_OLDER : SCHEMA_NEWER;
 	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
@@ -85,9 +85,9 @@ schema_version(void)
 }
 
 bool
-schema_is_1_0(void)
+schema_is_current(void)
 {
-	return schema_version() == SCHEMA_1_0;
+	return schema_version() == SCHEMA_CURRENT;
 }
 
 void
@@ -104,11 +104,10 @@ void
 require_current_schema(void)
 {
 	require_readable_schema();
-	if (schema_is_1_0())
+	if (schema_version() == SCHEMA_OLDER)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				 errmsg("extension reorg_guard must be updated from 1.0 to %s",
-						LIBRARY_VERSION),
+				 errmsg("extension reorg_guard must be updated to %s", LIBRARY_VERSION),
 				 errdetail("Until then its views can be read, and nothing can be changed."),
 				 errhint("%s;", UPDATE_STATEMENT)));
 }

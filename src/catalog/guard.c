@@ -13,48 +13,40 @@
 #include "utils/snapmgr.h"
 
 #include "base/query.h"
-#include "base/version.h"
 #include "catalog/guard.h"
 #include "catalog/layout.h"
 
-enum
-{
-	COL_ID,
-	COL_CHAIN_ID,
-	COL_VERIFIED_HEIGHT,
-	COL_RELEASED_HEIGHT,
-	COL_UNDO_HEIGHT,
-	COL_LOADER_ID,
-	COL_TABLE,
-	COL_VIEW,
-	COL_ACTIVE,
-	COL_KIND,
-	COL_RESTORE,
-	COL_HEIGHT_COLUMN,
-	COL_HASH_COLUMN,
-	COL_CHAIN_COLUMN,
-	COL_CHAIN_VALUE,
-	COL_PARENT_COLUMN,
-	COL_WORK_COLUMN,
-	COL_TIME_COLUMN,
-	COL_LAST_ERROR,
-	COL_VIEW_NAME,
-	COL_UNDO_BLOCKS,
-	COL_UNDO_BATCH,
-	COL_SUSPECT_SPAN,
-	COL_CANONICAL_COLUMN,
-	COL_VIA_ID,
-	COL_VIA_COLUMN,
-	COL_DOUBTED
-};
+/* Of each column that is read. Views read a guard before an update has moved any. */
+#define GUARD_COLUMNS(X) \
+	X(id) X(chain_id) X(verified_height) X(released_height) X(undo_height) X(loader_id) \
+	X(tbl) X(view) X(active) X(kind) X(restore) X(height_column) X(hash_column) \
+	X(chain_column) X(chain_value) X(parent_column) X(work_column) X(time_column) \
+	X(last_error) X(suspect_span) X(canonical_column) X(via_id) X(doubted)
 
-/* 1.0 had two more columns before undo_height, and a third before height_column. */
-static int
-place(int column)
+#define DECLARE_PLACE(name) int name;
+#define FIND_PLACE(name) places.name = column_named(scan, #name);
+
+typedef struct Places
 {
-	if (likely(!schema_is_1_0()))
-		return column;
-	return column + (column >= COL_HEIGHT_COLUMN ? 3 : column >= COL_UNDO_HEIGHT ? 2 : 0);
+	GUARD_COLUMNS(DECLARE_PLACE)
+} Places;
+
+/* Columns are only ever added to a table; to lose one, it is made anew. */
+static const Places *
+places_in(const StoreScan *scan)
+{
+	static Places places;
+	static Oid table = InvalidOid;
+	static int width = 0;
+
+	if (unlikely(table != RelationGetRelid(scan->table) ||
+				 width != RelationGetNumberOfAttributes(scan->table)))
+	{
+		GUARD_COLUMNS(FIND_PLACE)
+		table = RelationGetRelid(scan->table);
+		width = RelationGetNumberOfAttributes(scan->table);
+	}
+	return &places;
 }
 
 static Oid
@@ -67,36 +59,34 @@ column_oid(const StoreScan *scan, int column)
 static Guard *
 guard_from_row(const StoreScan *scan)
 {
+	const Places *at = places_in(scan);
 	Guard *guard = palloc0(sizeof(Guard));
 
-	guard->id = column_int64(scan, place(COL_ID));
-	guard->chain_id = column_int64(scan, place(COL_CHAIN_ID));
-	guard->verified_height = column_int64(scan, place(COL_VERIFIED_HEIGHT));
-	guard->released_height = column_int64(scan, place(COL_RELEASED_HEIGHT));
-	guard->undo_height = column_int64(scan, place(COL_UNDO_HEIGHT));
-	guard->loader_id = column_int64(scan, place(COL_LOADER_ID));
-	guard->relid = column_oid(scan, place(COL_TABLE));
-	guard->view = column_oid(scan, place(COL_VIEW));
-	guard->active = column_bool(scan, place(COL_ACTIVE));
-	guard->kind = DatumGetChar(column_datum(scan, place(COL_KIND)));
-	guard->restore = column_bool(scan, place(COL_RESTORE));
-	guard->height_column = column_string(scan, place(COL_HEIGHT_COLUMN));
-	guard->hash_column = column_string(scan, place(COL_HASH_COLUMN));
-	guard->chain_column = column_string(scan, place(COL_CHAIN_COLUMN));
-	guard->chain_value = column_string(scan, place(COL_CHAIN_VALUE));
-	guard->parent_column = column_string(scan, place(COL_PARENT_COLUMN));
-	guard->work_column = column_string(scan, place(COL_WORK_COLUMN));
-	guard->time_column = column_string(scan, place(COL_TIME_COLUMN));
-	guard->last_error = column_string(scan, place(COL_LAST_ERROR));
-	guard->suspect_span = MAX_HEIGHT;
-	guard->via_id = NO_GUARD;
-	if (likely(!schema_is_1_0()))
-	{
-		guard->suspect_span = column_int64(scan, COL_SUSPECT_SPAN);
-		guard->canonical_column = column_string(scan, COL_CANONICAL_COLUMN);
-		guard->via_id = column_int64(scan, COL_VIA_ID);
-		guard->is_doubted = !column_is_null(scan, COL_DOUBTED);
-	}
+	guard->id = column_int64(scan, at->id);
+	guard->chain_id = column_int64(scan, at->chain_id);
+	guard->verified_height = column_int64(scan, at->verified_height);
+	guard->released_height = column_int64(scan, at->released_height);
+	guard->undo_height = column_int64(scan, at->undo_height);
+	guard->loader_id = column_int64(scan, at->loader_id);
+	guard->relid = column_oid(scan, at->tbl);
+	guard->view = column_oid(scan, at->view);
+	guard->active = column_bool(scan, at->active);
+	guard->kind = DatumGetChar(column_datum(scan, at->kind));
+	guard->restore = column_bool(scan, at->restore);
+	guard->height_column = column_string(scan, at->height_column);
+	guard->hash_column = column_string(scan, at->hash_column);
+	guard->chain_column = column_string(scan, at->chain_column);
+	guard->chain_value = column_string(scan, at->chain_value);
+	guard->parent_column = column_string(scan, at->parent_column);
+	guard->work_column = column_string(scan, at->work_column);
+	guard->time_column = column_string(scan, at->time_column);
+	guard->last_error = column_string(scan, at->last_error);
+	guard->suspect_span = column_is_null(scan, at->suspect_span)
+							  ? MAX_HEIGHT
+							  : column_int64(scan, at->suspect_span);
+	guard->canonical_column = column_string(scan, at->canonical_column);
+	guard->via_id = column_int64(scan, at->via_id);
+	guard->is_doubted = !column_is_null(scan, at->doubted);
 	return guard;
 }
 
@@ -242,8 +232,8 @@ guards_require_fresh(Oid relid)
 
 	scan_begin(&scan, GUARD_BY_ID, now);
 	while (scan_next(&scan, ForwardScanDirection))
-		if (column_oid(&scan, place(COL_TABLE)) == relid)
-			layouts_visit(guard_read(column_int64(&scan, place(COL_ID)), LATEST)->id);
+		if (column_oid(&scan, places_in(&scan)->tbl) == relid)
+			layouts_visit(guard_read(guard_from_row(&scan)->id, LATEST)->id);
 	scan_end(&scan);
 	UnregisterSnapshot(now);
 }

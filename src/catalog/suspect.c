@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "base/version.h"
 #include "catalog/header.h"
 #include "catalog/suspect.h"
 
@@ -57,9 +56,9 @@ collect(StoreScan *scan, int64 from)
 	return suspects;
 }
 
-/* Until its update, a database of 1.0 has one range, in the guard's row. */
+/* A database that has yet to get the table of suspects keeps one range there. */
 static List *
-suspects_in_1_0(const Guard *guard, Snapshot snapshot, int64 from, int64 to)
+range_in_guard_row(const Guard *guard, Snapshot snapshot, int64 from, int64 to)
 {
 	Suspect *suspect = palloc(sizeof(Suspect));
 	bool hides_rows = false;
@@ -91,8 +90,8 @@ suspects_between(const Guard *guard, Snapshot snapshot, int64 from, int64 to)
 
 	if (guard->suspect_span == 0)
 		return NIL;
-	if (schema_is_1_0())
-		return suspects_in_1_0(guard, snapshot, from, to);
+	if (!store_exists(SUSPECT_TABLE))
+		return range_in_guard_row(guard, snapshot, from, to);
 
 	scan_begin(&scan, SUSPECT_BY_HEIGHT, snapshot);
 	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);

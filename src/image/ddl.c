@@ -44,7 +44,7 @@ reorg_guard_before_rewrite(PG_FUNCTION_ARGS)
 	if (!IsA(statement, AlterTableStmt))
 		PG_RETURN_VOID();
 
-	if (!schema_is_1_0())
+	if (schema_is_current())
 		private_run(
 			"SELECT reorg_guard.expect_new_file(pg_event_trigger_table_rewrite_oid())",
 			NO_SQL_ARGS, NULL, NULL);

@@ -267,7 +267,7 @@ Datum
 reorg_guard_before_migration(PG_FUNCTION_ARGS)
 {
 	Node *statement = triggering_statement(fcinfo);
-	List *changes = schema_is_1_0() ? NIL : changes_of(statement);
+	List *changes = schema_is_current() ? changes_of(statement) : NIL;
 	List *views = NIL;
 	ListCell *cell;
 
@@ -340,7 +340,7 @@ reorg_guard_after_migration(PG_FUNCTION_ARGS)
 
 	foreach (cell, views)
 		put_back(lfirst(cell));
-	if (table != NULL && !schema_is_1_0())
+	if (table != NULL && schema_is_current())
 		private_run("SELECT reorg_guard.mention_old_views($1)",
 					SQL_ARGS(oid_arg(RangeVarGetRelid(table, NoLock, true))), NULL, NULL);
 	PG_RETURN_VOID();

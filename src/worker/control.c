@@ -132,7 +132,7 @@ reorg_stop_worker(PG_FUNCTION_ARGS)
 			(void) kill(pid, SIGINT);
 		pause_briefly();
 	}
-	if (!XactReadOnly && !schema_is_1_0())
+	if (!XactReadOnly && schema_is_current())
 		private_run("DELETE FROM reorg_guard.upkeep WHERE kind = 'worker'", NO_SQL_ARGS,
 					NULL, NULL);
 	PG_RETURN_BOOL(pid != 0);

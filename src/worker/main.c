@@ -119,7 +119,7 @@ must_wait_for_update(void)
 	static const char *const message = "the reorg_guard worker waits for " UPDATE_STATEMENT;
 	static bool logged = false;
 
-	if (!schema_is_1_0())
+	if (schema_is_current())
 		return false;
 	if (!logged)
 		ereport(WARNING, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -67,7 +67,7 @@ raise_cuts(void)
 	something_ended = ended != ended_at_last_look;
 	ended_at_last_look = ended;
 	MemoryContextSwitchTo(caller);
-	if (schema_is_installed() && !schema_is_1_0())
+	if (schema_is_current())
 		chains = chain_list(NULL, LATEST);
 
 	foreach (cell, chains)
