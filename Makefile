@@ -6,18 +6,19 @@ SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
 # A folder calls only those before it, which scripts/check-layers enforces.
-C_LAYERS = base abi catalog verdict image read state retract lineage api node follow events mirror worker
+C_LAYERS = base abi catalog verdict watch image read state retract lineage api node follow events mirror worker
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,suspects chains lineage loaders cut_height holes endpoints follow) \
+	$(addprefix chain/,chains lineage loaders rows suspects cut_height coverage writes) \
+	$(addprefix chain/,setbacks endpoints follow) \
 	$(addprefix guard/,lookup via state_query predicate_sql views triggers names doubt) \
-	$(addprefix guard/,damage losses successors shared_state) \
+	$(addprefix guard/,damage successors shared_state) \
 	$(addprefix guard/,advice misfits remote preflight guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
-	$(addprefix whole/,tickets missing repair settle cuts move breaks) \
+	$(addprefix whole/,tickets removals floor missing repair settle cuts move breaks) \
 	$(addprefix mirror/,copy_sql steps mirrors) \
-	$(addprefix events/,placing feeds progress) \
+	$(addprefix events/,placing contracts feeds progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,following events mirrors sources upkeep lineage tables health) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \

@@ -7,11 +7,14 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "base/memo.h"
 #include "base/version.h"
 #include "catalog/chain.h"
 #include "lineage/refusal_memo.h"
 #include "mirror/rounds.h"
 #include "state/capture.h"
+#include "watch/claims.h"
+#include "watch/writes.h"
 #include "worker/main.h"
 
 PG_MODULE_MAGIC;
@@ -30,6 +33,9 @@ _PG_init(void)
 	chain_init();
 	refusal_memo_init();
 	capture_init();
+	memo_init();
+	claims_init();
+	writes_init();
 
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 		launcher_register();

@@ -12,8 +12,10 @@ END $$;
 
 -- Linked headers let a batch be cut at the fork.
 CALL set_up('linked');
+BEGIN;
 SELECT grow('linked', 'a', 1, 5), reorg_advance('linked', 'l', 1, 5, 'a5');
 CALL put('linked', 'x@a4', 'y@a5');
+COMMIT;
 SELECT send('linked', 'b5', 'a4'), reorg_resume('linked', 'l');
 SELECT rows_of('linked'), state_of('linked');
 
@@ -40,29 +42,37 @@ SELECT error_of($$SELECT reorg_rewind('linked', 'l', 9)$$);
 
 -- Without links from a batch's end, the whole batch is suspect.
 CALL set_up('ranged');
+BEGIN;
 SELECT send('ranged', 'a0', NULL), send('ranged', 'a2', NULL), reorg_advance('ranged', 'l', 1, 2, 'a2');
 CALL put('ranged', 'x@a1', 'y@a2');
+COMMIT;
 SELECT send('ranged', 'b1', 'a0'), send('ranged', 'b2', 'b1'), reorg_resume('ranged', 'l');
 SELECT rows_of('ranged');
 
 -- In a gap nothing is proven, even of a hash that was once superseded.
 CALL set_up('returned', 45);
+BEGIN;
 SELECT send('returned', 'a44', NULL), send('returned', 'a50', NULL),
        reorg_advance('returned', 'l', 45, 50, 'a50');
 CALL put('returned', 'x@a47', 'y@a50');
+COMMIT;
 SELECT brief(reorg_set_head('returned', 'a44')), reorg_resume('returned', 'l');
+BEGIN;
 SELECT send('returned', 'a55', NULL), reorg_advance('returned', 'l', 45, 55, 'a55');
 CALL put('returned', 'x@a47', 'y@a50');
+COMMIT;
 SELECT grow('returned', 'a', 56, 400);
 SELECT corrected + discarded FROM reorg_retract('returned');
 SELECT rows_of('returned_final');
 
 -- A loader far behind keep_blocks can still advance.
 CALL reorg_maintain();
+BEGIN;
 SELECT reorg_advance('returned', 'l', 56, 60, 'a60');
 
 -- If the sweep finds a wrong row, its batch is loaded again.
 CALL put('returned', 'right@a56', 'wrong@c58');
+COMMIT;
 SELECT discarded FROM reorg_retract('returned', 0);
 SELECT reorg_resume('returned', 'l'), rows_of('returned');
 
@@ -82,6 +92,8 @@ SELECT reorg_add_chain('early'), reorg_add_loader('early', 'l', 11), grow('early
 CREATE TABLE early_rows (height int PRIMARY KEY);
 SELECT reorg_guard_table('early_rows', 'early', loader => 'l');
 SELECT send('early', 'b10', 'a9'), reorg_resume('early', 'l');
+SELECT reorg_unguard_table('early_rows');
 INSERT INTO early_rows VALUES (8), (9), (10);
+SELECT reorg_guard_table('early_rows', 'early', loader => 'l');
 SELECT send('early', 'c9', 'a8'), reorg_resume('early', 'l');
 TABLE early_rows;

@@ -23,7 +23,7 @@ SELECT corrected, discarded FROM reorg_retract('swept');
 SELECT rows_of('swept'), verified_height FROM reorg_status WHERE chain = 'swept';
 SELECT from_height, to_height, reason FROM reorg_missing('swept');
 
--- Below verified_height a superseded hash is still hidden. A new stray is the audit's.
+-- Below verified_height a late row is checked too. The audit finds both.
 CALL put('swept', 'very late@a3', 'stray@c10');
 SELECT rows_of('swept_final');
 SELECT from_height, to_height, finding, rows FROM reorg_audit('swept', 1);

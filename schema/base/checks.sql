@@ -17,6 +17,11 @@ CREATE OR REPLACE FUNCTION reorg_guard.span(from_height bigint, to_height bigint
     LANGUAGE sql IMMUTABLE
     RETURN int8range(from_height, greatest(from_height, to_height + 1));
 
+-- The heights from this one up.
+CREATE OR REPLACE FUNCTION reorg_guard.upwards(from_height bigint) RETURNS int8multirange
+    LANGUAGE sql IMMUTABLE
+    RETURN multirange(reorg_guard.span(from_height, reorg_guard.max_height()));
+
 CREATE OR REPLACE FUNCTION reorg_guard.as_heights(heights bigint[]) RETURNS int8multirange
     LANGUAGE sql IMMUTABLE
     RETURN (SELECT coalesce(range_agg(reorg_guard.span(h, h)), '{}') FROM unnest(heights) h);

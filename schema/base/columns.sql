@@ -161,6 +161,9 @@ BEGIN
     RETURN EXISTS (SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid = tbl);
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.is_remote(tbl regclass) RETURNS boolean LANGUAGE sql STABLE
+    RETURN reorg_guard.has_foreign_members(tbl) OR reorg_guard.is_distributed(tbl);
+
 CREATE OR REPLACE FUNCTION reorg_guard.check_guardable(tbl regclass) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

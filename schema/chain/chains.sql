@@ -117,6 +117,7 @@ BEGIN
     FROM reorg_guard.loader WHERE chain_id = dropped ORDER BY name;
     PERFORM reorg_guard.forget_cut(id) FROM reorg_guard.cut WHERE chain_id = dropped;
     PERFORM @extschema@.reorg_unfollow(chain);
+    PERFORM reorg_guard.fold_writes(dropped);
     DELETE FROM reorg_guard.header WHERE chain_id = dropped;
     DELETE FROM reorg_guard.event WHERE chain_id = dropped;
     DELETE FROM reorg_guard.chain WHERE id = dropped;

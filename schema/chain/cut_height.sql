@@ -61,12 +61,29 @@ CREATE OR REPLACE FUNCTION reorg_guard.forget_cut(cut_id bigint) RETURNS void LA
     DELETE FROM reorg_guard.cut WHERE id = $1;
 $$;
 
+-- A rise that was planned before now must be planned again.
+CREATE OR REPLACE FUNCTION reorg_guard.outdate_plans(guard_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE reorg_guard.cut SET revision = revision + 1
+    WHERE pace_id = $1 OR id IN (SELECT cut_id FROM reorg_guard.cut_table t WHERE t.guard_id = $1);
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.announce_cut(cut_id bigint, setback boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('reorg_guard_cut', jsonb_build_object(
+        'chain', c.name, 'cut', k.name, 'height', nullif(k.height, -1), 'setback', $2)::text)
+    FROM reorg_guard.cut k JOIN reorg_guard.chain c ON c.id = k.chain_id WHERE k.id = $1;
+END $$;
+
 -- Falls in one transaction are one setback, since nobody can see between them.
 CREATE OR REPLACE FUNCTION reorg_guard.move_cut(k reorg_guard.cut, new_height bigint, why text)
 RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    falls boolean := new_height < k.height;
+    is_fall boolean := new_height < k.height;
+    counted int := (is_fall AND k.fell_in IS DISTINCT FROM pg_current_xact_id())::int;
 BEGIN
     IF new_height = k.height THEN
         UPDATE reorg_guard.cut SET held_by = why, revision = revision + 1 WHERE id = k.id;
@@ -74,17 +91,16 @@ BEGIN
     END IF;
     UPDATE reorg_guard.cut
     SET height = new_height, hash = reorg_guard.hash_at(chain_id, new_height), held_by = why,
-        moved_at = clock_timestamp(), revision = revision + 1,
-        setbacks = setbacks + (falls AND fell_in IS DISTINCT FROM pg_current_xact_id())::int,
-        fell_in = CASE WHEN falls THEN pg_current_xact_id() END
+        moved_at = clock_timestamp(), revision = revision + 1, peak = greatest(peak, new_height),
+        setbacks = setbacks + counted, falls = falls + counted,
+        fell_in = CASE WHEN is_fall THEN pg_current_xact_id() END
     WHERE id = k.id;
-    INSERT INTO reorg_guard.setback
-    SELECT id, setbacks, k.height, height, moved_at, why FROM reorg_guard.cut
-    WHERE id = k.id AND falls
-    ON CONFLICT (cut_id, number) DO UPDATE SET to_height = new_height, cause = why;
-    PERFORM pg_notify('reorg_guard_cut', jsonb_build_object(
-        'chain', c.name, 'cut', k.name, 'height', nullif(new_height, -1), 'setback', falls)::text)
-    FROM reorg_guard.chain c WHERE c.id = k.chain_id;
+    INSERT INTO reorg_guard.setback AS s
+    SELECT id, setbacks, k.height, height, moved_at, why, k.height, height, fell_in
+    FROM reorg_guard.cut WHERE id = k.id AND is_fall
+    ON CONFLICT (cut_id, number) DO UPDATE
+    SET to_height = least(s.to_height, new_height), fell_to = new_height, cause = why;
+    PERFORM reorg_guard.announce_cut(k.id, is_fall);
 END $$;
 
 -- What each of these guards shows above its height is in question. A NULL guard stands for all.
@@ -95,6 +111,9 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     touched record;
 BEGIN
+    -- So that setbacks keep their order.
+    PERFORM reorg_guard.fold_writes($1) FROM reorg_guard.cut k
+    WHERE k.chain_id = $1 AND k.height > ANY (heights) LIMIT 1;
     FOR touched IN
         SELECT k, min(doubted.height) AS height
         FROM reorg_guard.cut k, unnest(guard_ids, heights) doubted (guard_id, height)
@@ -111,22 +130,3 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-
-CREATE OR REPLACE VIEW @extschema@.reorg_cuts AS
-    SELECT c.name AS chain, k.name AS cut,
-           ARRAY(SELECT g.tbl FROM reorg_guard.cut_table t
-                 JOIN reorg_guard.guard g ON g.id = t.guard_id
-                 WHERE t.cut_id = k.id AND g.active ORDER BY g.id) AS tables,
-           nullif(k.height, -1) AS height, k.hash, k.moved_at, k.setbacks, k.held_by,
-           k.lag, k.release_on, k.delay,
-           (SELECT tbl FROM reorg_guard.guard WHERE id = k.pace_id AND active) AS pace
-    FROM reorg_guard.cut k JOIN reorg_guard.chain c ON c.id = k.chain_id;
-COMMENT ON VIEW @extschema@.reorg_cuts IS 'each cut, its height, and what holds it there';
-
-CREATE OR REPLACE VIEW @extschema@.reorg_setbacks AS
-    SELECT c.name AS chain, k.name AS cut, s.number AS setback, s.from_height, s.to_height,
-           s.fell_at, s.cause
-    FROM reorg_guard.setback s JOIN reorg_guard.cut k ON k.id = s.cut_id
-    JOIN reorg_guard.chain c ON c.id = k.chain_id;
-COMMENT ON VIEW @extschema@.reorg_setbacks IS
-    'each fall of a cut; what it had shown above to_height is in question';

@@ -60,18 +60,34 @@ BEGIN
     WHERE s.guard_id = $1 AND (s.owed OR NOT only_owed) AND NOT s.unswept;
 END $$;
 
--- Where the sweep has yet to compare the rows with lineage as it is now.
-CREATE OR REPLACE FUNCTION reorg_guard.unverified_heights(g reorg_guard.guard)
+-- Where rows or headers have come after the sweep had passed.
+CREATE OR REPLACE FUNCTION reorg_guard.unswept_heights(g reorg_guard.guard)
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    above int8multirange := multirange(reorg_guard.span(g.verified_height + 1,
-                                                        reorg_guard.max_height()));
 BEGIN
     IF g.suspect_span = 0 THEN
-        RETURN above;
+        RETURN '{}';
     END IF;
-    RETURN above + coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
+    RETURN coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
     FROM reorg_guard.suspect WHERE guard_id = g.id AND unswept;
+END $$;
+
+-- Rows have come at these heights, behind the sweep. Those of which lineage says anything become
+-- ranges that are each short enough for one of its steps.
+CREATE OR REPLACE FUNCTION reorg_guard.mark_late_rows(g reorg_guard.guard, late int8multirange)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    step constant int := 1024;
+BEGIN
+    IF isempty(late) THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.add_suspects(g.id, multirange(reorg_guard.span(min(low), max(high))),
+                                     owed => false, unswept => true)
+    FROM (SELECT height, height FROM reorg_guard.canonical_headers(g.chain_id, late)
+          UNION ALL
+          SELECT lower(r), upper(r) - 1
+          FROM unnest(reorg_guard.skipped_heights(g.chain_id, late)) r) known (low, high)
+    GROUP BY low / step;
 END $$;
 
 -- Where a table may have rows of blocks that lost or were replaced.

@@ -140,11 +140,11 @@ BEGIN
     END IF;
 
     was := reorg_guard.find_feed(tbl);
-    SELECT event, start_height, matching, maker.guard_id, factory_place, binary_hashes, false,
+    SELECT event, start_height, matching, maker.guard_id, factory_place, binary_hashes, false, 0,
            ARRAY(SELECT DISTINCT lower(a COLLATE "C") FROM unnest(addresses) a ORDER BY 1),
            coalesce(loader, was.loader, maker.loader, reorg_guard.default_loader(f.chain_id, tbl))
     INTO f.event, f.start_height, f.matching, f.factory_id, f.factory_place, f.binary_hashes,
-         f.stopped, f.addresses, f.loader;
+         f.stopped, f.contracts_below, f.addresses, f.loader;
 
     IF was.guard_id IS NOT NULL THEN
         PERFORM reorg_guard.resume_feed(tbl, was, f);
@@ -157,7 +157,7 @@ BEGIN
         f.guard_id := (reorg_guard.guard_of(tbl, chain)).id;
 
         -- It is to be loaded anew, so it lacks nothing that an earlier table of its name had.
-        DELETE FROM reorg_guard.hole h WHERE h.guard_id = f.guard_id;
+        PERFORM reorg_guard.forget_coverage(f.guard_id);
 
         f.start_height := NULL;
         f.column_names := ARRAY(SELECT c.name FROM reorg_guard.columns(tbl) c ORDER BY c.number);

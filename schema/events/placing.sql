@@ -28,7 +28,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.is_tied(f reorg_guard.feed) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM reorg_guard.guard g JOIN pg_trigger t ON t.tgrelid = g.tbl
-                   WHERE g.id = f.guard_id AND NOT t.tgisinternal)
+                   WHERE g.id = f.guard_id AND NOT t.tgisinternal
+                     AND t.tgfoid <> 'reorg_guard.watch'::regproc)
        AND EXISTS (SELECT FROM reorg_guard.loader l JOIN reorg_guard.guard g ON g.loader_id = l.id
                    WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND l.loads_events
                      AND g.active AND g.via_id IS NULL

@@ -9,7 +9,7 @@ CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
     -- Each of these can rename a table's column, give a table a name, or replace a view.
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER VIEW', 'ALTER MATERIALIZED VIEW',
                  'ALTER TYPE', 'ALTER SCHEMA', 'CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO',
-                 'CREATE FOREIGN TABLE', 'CREATE VIEW')
+                 'CREATE FOREIGN TABLE', 'CREATE VIEW', 'CREATE SCHEMA')
     EXECUTE FUNCTION reorg_guard.after_ddl();
 CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
 CREATE EVENT TRIGGER reorg_guard_before_migration ON ddl_command_start
@@ -18,6 +18,18 @@ CREATE EVENT TRIGGER reorg_guard_before_migration ON ddl_command_start
 CREATE EVENT TRIGGER reorg_guard_after_migration ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')
     EXECUTE FUNCTION reorg_guard.after_migration();
+
+-- They fire in order of name. These two come before the others, which expect every member to
+-- have its triggers, and views that are not set aside.
+CREATE EVENT TRIGGER reorg_guard_before_attachment ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE')
+    EXECUTE FUNCTION reorg_guard.before_members_change();
+CREATE EVENT TRIGGER reorg_guard_after_attachment ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')
+    EXECUTE FUNCTION reorg_guard.after_members_change();
+
+ALTER EVENT TRIGGER reorg_guard_before_attachment ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_attachment ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;

@@ -42,7 +42,9 @@ BEGIN
     END LOOP;
 END $$;
 
-SELECT reorg_guard.start_sighting(g) FROM reorg_guard.guard g WHERE g.active;
+-- Guards get the triggers of this release.
+SELECT reorg_guard.arrange_triggers(g, 'absent'), reorg_guard.note_damage(g)
+FROM reorg_guard.guard g WHERE active AND tbl IN (SELECT oid FROM pg_class) ORDER BY id;
 
 DROP TABLE reorg_guard.old_member;
 SELECT reorg_guard.wake_worker();

@@ -76,16 +76,17 @@ BEGIN
                                     IS DISTINCT FROM reorg_guard.column_types(g.tbl, v.relnatts)
                                END), refresh)) mending (fix)
         WHERE guard_id = g.id AND (view IS NULL OR NOT reorg_guard.view_reads(view, g.tbl));
-    IF g.kind <> 'r' THEN
-        RETURN QUERY
-            SELECT g.tbl::text, 'trigger_off', NULL::timestamptz,
-                   format('Trigger %I on %s is %s, so %s. Run %s', t.name, t.member,
-                          CASE WHEN t.disabled THEN 'disabled' ELSE 'gone' END,
-                          CASE g.kind WHEN 'h' THEN 'its headers are not recorded'
-                                      ELSE 'its changes cannot be undone' END, refresh),
-                   refresh
-            FROM reorg_guard.failed_triggers(g) t LIMIT 1;
-    END IF;
+    RETURN QUERY
+        SELECT g.tbl::text, 'trigger_off', NULL::timestamptz,
+               format('Trigger %I on %s %s, so %s. Run %s', t.name, t.member,
+                      CASE WHEN t.enabled IS NULL THEN 'is gone'
+                           WHEN t.enabled = 'D' THEN 'is disabled'
+                           ELSE 'no longer fires always' END,
+                      CASE WHEN g.kind = 's' THEN 'its changes may not be undone'
+                           WHEN t.purpose IN ('track', 'flag') THEN 'its headers may not be recorded'
+                           ELSE 'writes may go unseen' END, refresh),
+               refresh
+        FROM reorg_guard.needed_triggers(g.id, only_failed => true) t LIMIT 1;
 END $$;
 
 -- Keep the time at which each kind of damage began. A restore makes triggers last, so one that
@@ -99,7 +100,7 @@ DECLARE
 BEGIN
     INSERT INTO reorg_guard.damage SELECT g.id, problem, now() FROM unnest(problems) problem
     WHERE problem <> 'trigger_off' OR after_drop
-       OR EXISTS (SELECT FROM reorg_guard.failed_triggers(g) WHERE disabled)
+       OR EXISTS (SELECT FROM reorg_guard.needed_triggers(g.id, true) WHERE enabled IS NOT NULL)
     ON CONFLICT DO NOTHING;
 
     FOR mended IN DELETE FROM reorg_guard.damage
@@ -109,5 +110,6 @@ BEGIN
         UPDATE reorg_guard.batch SET logged = false
         WHERE mended.problem = 'trigger_off' AND g.kind = 's' AND loader_id = g.loader_id
           AND advanced_at >= mended.since AND NOT undone;
+        PERFORM reorg_guard.note_unread_rows(g) WHERE mended.problem = 'trigger_off' AND g.active;
     END LOOP;
 END $$;

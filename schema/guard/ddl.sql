@@ -5,25 +5,87 @@
 -- guarded table, its view or a type in it is involved. They take no chain's lock: a
 -- reorg may hold it while it waits for the table.
 
--- Not in a restore, which brings its own triggers: there the partition is older than
--- this transaction, or the guard is as new.
-CREATE OR REPLACE FUNCTION reorg_guard.cover_new_partitions(changed regclass, created boolean)
-RETURNS void
-LANGUAGE plpgsql AS $$
+-- Undo covers changes to rows, and so could not bring these back, or take them away.
+CREATE OR REPLACE FUNCTION reorg_guard.require_empty_member(g reorg_guard.guard, member regclass)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF g.kind = 's' AND reorg_guard.run_as_owner(member, format('SELECT FROM %s LIMIT 1', member)) > 0
+    THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('cannot move %s into or out of state table %s while it has rows', member,
+                             g.tbl),
+            DETAIL = 'A reorg could not undo it.',
+            HINT = format('Move the rows within a batch, or call reorg_unguard_table(%L) first.',
+                          g.tbl);
+    END IF;
+END $$;
+
+-- The guards that lose rows if a member leaves this parent. Not those whose own table is going.
+CREATE OR REPLACE FUNCTION reorg_guard.guards_losing(parent regclass, member regclass,
+    going regclass[])
+RETURNS SETOF bigint LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard;
 BEGIN
-    FOR g IN SELECT * FROM reorg_guard.guard o
-             WHERE o.active AND o.kind = 's'
-               AND o.tbl IN (SELECT relid FROM pg_partition_ancestors(changed))
-               AND (created OR age(o.xmin) > 0)
+    FOR g IN SELECT * FROM reorg_guard.guards_over(parent) o
+             WHERE NOT reorg_guard.containers(o.tbl) && going
+               AND NOT reorg_guard.is_distributed(o.tbl)
     LOOP
-        PERFORM reorg_guard.refuse_truncate(g, member)
-        FROM pg_inherits i, reorg_guard.members(i.inhrelid) member
-        WHERE changed IN (i.inhrelid, i.inhparent) AND age(i.xmin) <= 0
-          AND NOT EXISTS (SELECT FROM pg_trigger
-                          WHERE tgrelid = member AND tgname = 'reorg_guard_truncate_' || g.id);
+        PERFORM reorg_guard.require_empty_member(g, member);
+        RETURN QUERY SELECT g.id WHERE g.kind <> 's';
     END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.let_member_go(parent regclass, member regclass)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.drop_idle_triggers(member), reorg_guard.arrange_triggers(g, 'absent')
+    FROM reorg_guard.guards_over(parent) g
+$$;
+
+-- A table has become a partition or a child of a guarded one.
+CREATE OR REPLACE FUNCTION reorg_guard.take_member(g reorg_guard.guard, member regclass,
+    is_new boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.refuse_inheritance(member);
+    PERFORM reorg_guard.require_empty_member(g, member) WHERE NOT is_new;
+    PERFORM reorg_guard.arrange_triggers(g, 'absent');
+
+    -- A cut's view of a lone table of a named loader goes by height alone.
+    PERFORM reorg_guard.build_view(v.tbl, v.cut, with_grants => false)
+    FROM reorg_guard.generated_view v
+    WHERE v.guard_id IN (SELECT reorg_guard.with_descendants(g.id)) AND v.cut IS NOT NULL
+      AND EXISTS (SELECT FROM pg_rewrite r JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+                  WHERE r.ev_class = v.view AND d.refobjid = 'reorg_guard.within_cut'::regproc
+                    AND d.refclassid = 'pg_proc'::regclass);
+    IF is_new AND NOT reorg_guard.has_foreign_members(member) OR g.kind = 's' THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.note_unread_rows(g, member);
+
+    -- It may be one that this transaction had detached.
+    IF reorg_guard.has_height_index(g.id, member) THEN
+        PERFORM reorg_guard.take_back_removals(g.id, multirange(reorg_guard.extent(g.id, member)),
+                                               '{retired}');
+    END IF;
+
+    -- Its loader will write these heights again.
+    IF g.loader_id IS NOT NULL AND NOT reorg_guard.has_foreign_members(member) THEN
+        PERFORM reorg_guard.append_removal(g.id, 'lacking', 'thinned', multirange(
+            reorg_guard.span(coalesce(b.low, 0), coalesce(b.high, -1))))
+        FROM reorg_guard.loader_position l, reorg_guard.height_bounds(g.id, member, l.position) b
+        WHERE l.id = g.loader_id;
+    END IF;
+END $$;
+
+-- A via table's triggers name the columns of its foreign key, which may have been replaced.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_via_key(g reorg_guard.guard)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF g.via_id IS NOT NULL AND NOT EXISTS (SELECT FROM reorg_guard.needed_triggers(g.id, true)) THEN
+        PERFORM reorg_guard.make_triggers(g, 'all') FROM pg_constraint
+        WHERE oid = (reorg_guard.find_via_key(g)).oid AND age(xmin) <= 0;
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.refuse_inheritance(child regclass)
@@ -76,7 +138,7 @@ RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.retire_guard(g.id);
     UPDATE reorg_guard.archive SET images = NULL WHERE guard_id = g.id AND images IS NOT NULL;
     DELETE FROM reorg_guard.layout WHERE guard_id = g.id;
-    DELETE FROM reorg_guard.hole WHERE guard_id = g.id;
+    SELECT reorg_guard.forget_coverage(g.id, '{lacking, unproven}');
     DELETE FROM reorg_guard.suspect WHERE guard_id = g.id;
     UPDATE reorg_guard.guard SET tbl = NULL, loader_id = g.loader_id WHERE id = g.id;
 $$;
@@ -91,9 +153,9 @@ BEGIN
         SELECT DISTINCT c.objid, c.objsubid, c.command_tag FROM pg_event_trigger_ddl_commands() c
         WHERE c.classid = 'pg_class'::regclass
     LOOP
-        PERFORM reorg_guard.cover_new_partitions(command.objid,
-                                                 command.command_tag = 'CREATE TABLE');
-        PERFORM reorg_guard.refuse_inheritance(command.objid);
+        PERFORM reorg_guard.take_member(o, command.objid, is_new => true)
+        FROM reorg_guard.guards_over(command.objid) o
+        WHERE command.command_tag IN ('CREATE TABLE', 'CREATE FOREIGN TABLE');
         PERFORM reorg_guard.warn_of_taken_names(command.objid);
         PERFORM reorg_guard.note_damage(o) FROM reorg_guard.generated_view v
         JOIN reorg_guard.guard o ON o.id = v.guard_id
@@ -122,7 +184,9 @@ BEGIN
             WHERE guard_id = g.id AND view IS NOT NULL;
             PERFORM reorg_guard.follow_name(g);
         END LOOP;
-        PERFORM reorg_guard.note_damage(o) FROM reorg_guard.guards_over(command.objid) o;
+        PERFORM reorg_guard.follow_via_key(o), reorg_guard.expect_crash(o),
+                reorg_guard.note_damage(o)
+        FROM reorg_guard.guards_over(command.objid) o;
     END LOOP;
 
     IF TG_TAG = 'ALTER SCHEMA' THEN
@@ -179,6 +243,18 @@ BEGIN
             PERFORM reorg_guard.drop_from_feeds(g, dropped.address_names[3]);
         END IF;
     END LOOP;
+
+    -- With its last foreign partition gone, a table has its triggers in another place.
+    PERFORM reorg_guard.arrange_triggers(o, 'absent') FROM reorg_guard.guard o
+    WHERE o.active AND o.tbl IN (SELECT partrelid FROM pg_partitioned_table)
+      AND EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE object_type = 'foreign table');
+
+    -- A member that went with its schema or its owner could not be read first.
+    PERFORM reorg_guard.note_unknown_removal(o) FROM reorg_guard.guard o
+    WHERE TG_TAG <> 'DROP TABLE' AND o.active AND 'reorg_guard_empty_' || o.id IN (
+        SELECT t.address_names[3] FROM pg_event_trigger_dropped_objects() t
+        JOIN pg_event_trigger_dropped_objects() d ON d.address_names = t.address_names[:2]
+        WHERE t.object_type = 'trigger' AND d.object_type = 'table');
 
     PERFORM reorg_guard.note_damage(o, after_drop => true) FROM reorg_guard.guard o
     WHERE o.active AND (o.tbl = ANY (damaged) OR o.id::text IN (

@@ -48,8 +48,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.strange_top(g reorg_guard.guard) RETURNS 
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tip bigint := reorg_guard.tip_height(g.chain_id);
-    last_seen bigint := least(max(high), tip - reorg_guard.sweep_depth())
-                        FROM reorg_guard.sighting WHERE guard_id = g.id;
+    last_seen bigint := least(upper(reorg_guard.covered(g.id, 'loaded')) - 1,
+                              tip - reorg_guard.sweep_depth());
 
     -- Looking from there first leaves out the older partitions.
     top bigint := coalesce(

@@ -13,6 +13,16 @@ LANGUAGE sql STABLE AS $$
        OR tbl IN (SELECT reorg_guard.members(m.target))
 $$;
 
+-- Nothing is locked on other servers, where no trigger is made.
+CREATE OR REPLACE FUNCTION reorg_guard.lock_against_writers(tbl regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT reorg_guard.is_distributed(tbl)
+       AND (SELECT relkind <> 'f' FROM pg_class WHERE oid = tbl) THEN
+        EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', tbl);
+    END IF;
+END $$;
+
 -- What every kind of guard begins with.
 CREATE OR REPLACE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char",
     loader text, view_name name)
@@ -25,6 +35,11 @@ BEGIN
     g.kind := kind;
     g.restore := false;
     g.undo_height := -1;
+
+    -- For its triggers. First, since a loader may write to the table and then record a header.
+    IF NOT EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active) THEN
+        PERFORM reorg_guard.lock_against_writers(tbl);
+    END IF;
     g.chain_id := reorg_guard.lock_chain(chain);
     IF loader IS NOT NULL THEN
         g.loader_id := reorg_guard.lock_loader(chain, loader);
@@ -127,9 +142,10 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.store_guard(g reorg_guard.guard) RETURNS reorg_guard.guard
 LANGUAGE plpgsql AS $$
 BEGIN
-    -- What was seen of its rows holds only if they are picked out as before.
-    DELETE FROM reorg_guard.sighting s USING reorg_guard.guard o
-    WHERE s.guard_id = o.id AND (o.tbl, o.chain_id) = (g.tbl, g.chain_id)
+    -- What is known of its rows holds only if they are picked out as before.
+    PERFORM reorg_guard.fold_writes(g.chain_id);
+    PERFORM reorg_guard.forget_coverage(o.id, '{loaded, retired}') FROM reorg_guard.guard o
+    WHERE (o.tbl, o.chain_id) = (g.tbl, g.chain_id)
       AND (o.height_column, o.chain_value) IS DISTINCT FROM (g.height_column, g.chain_value);
     DELETE FROM reorg_guard.guard
     WHERE tbl = g.tbl AND chain_id = g.chain_id AND (kind = 's') = (g.kind = 's')
@@ -191,12 +207,12 @@ BEGIN
     IF g.loader_id IS NOT NULL THEN
         PERFORM reorg_guard.adopt_owned_rows(g);
     END IF;
+    PERFORM reorg_guard.arrange_triggers(g, 'all');
     PERFORM reorg_guard.succeed_namesake(g);
-    PERFORM reorg_guard.take_name(g), reorg_guard.start_sighting(g);
+    PERFORM reorg_guard.take_name(g), reorg_guard.note_unread_rows(g);
     g.view := reorg_guard.build_view(g.tbl);
     PERFORM reorg_guard.build_view(g.tbl, cut) FROM reorg_guard.generated_view
     WHERE guard_id = g.id AND cut IS NOT NULL;
-    PERFORM reorg_guard.add_triggers(g);
 
     FOR finding IN SELECT * FROM reorg_guard.findings(g, reorg_guard.chain_name(g.chain_id)) LOOP
         RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
@@ -251,6 +267,9 @@ RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'h', loader, view_name);
 BEGIN
+    PERFORM reorg_guard.fail('0A000', format('cannot track headers in distributed table %s', tbl),
+                             'Guard it with reorg_guard_table(), and call reorg_follow().')
+    WHERE reorg_guard.is_distributed(tbl);
     g.restore := restore;
     g.height_column := reorg_guard.height_column(tbl, height_column);
     g.hash_column := reorg_guard.hash_column(tbl, hash_column, true);
@@ -290,7 +309,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.check_capturable(tbl regclass)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM reorg_guard.key_sql(tbl);
-    IF reorg_guard.has_foreign_members(tbl) OR reorg_guard.is_distributed(tbl)
+    IF reorg_guard.is_remote(tbl)
        OR (SELECT relkind = 'r' AND count(*) > 1 FROM pg_class, reorg_guard.members(tbl)
            WHERE oid = tbl GROUP BY relkind) THEN
         RAISE feature_not_supported USING
@@ -330,7 +349,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.feed WHERE guard_id = $1;
+    DELETE FROM reorg_guard.contract WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
+    SELECT reorg_guard.expect_crash(g) FROM reorg_guard.guard g WHERE id = $1;
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.unguard_table(tbl regclass, chain text) RETURNS void
@@ -375,9 +396,10 @@ BEGIN
     PERFORM reorg_guard.build_view(tbl, cut)
     FROM (SELECT DISTINCT cut FROM reorg_guard.generated_view v WHERE v.tbl = $1) c
     WHERE cut IS NOT NULL;
-    PERFORM reorg_guard.add_triggers(o) FROM reorg_guard.guard o
-    WHERE CASE WHEN o.tbl = $1 AND o.active
-               THEN EXISTS (SELECT FROM reorg_guard.failed_triggers(o)) END;
+
+    -- A restore may have disabled its triggers before it brought the guard.
+    PERFORM reorg_guard.note_damage(o, after_drop => true), reorg_guard.arrange_triggers(o, 'disabled')
+    FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
     PERFORM reorg_guard.note_damage(o) FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
     RETURN g.view;
 END $$;
@@ -386,6 +408,12 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_refresh_view(tbl regclass, chain te
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_refresh_view IS
     'bring a guarded table''s views and triggers up to date, and copy its grants again';
+
+CREATE OR REPLACE FUNCTION reorg_guard.floor_by_id(guard_id bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN nullif(reorg_guard.floor_of(g), 0) FROM reorg_guard.guard g WHERE id = guard_id;
+END $$;
 
 CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
     SELECT c.name AS chain, g.tbl, g.view,
@@ -400,7 +428,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
            nullif(g.undo_height, -1) AS undo_height,
            retracted.corrected, retracted.discarded,
            (SELECT p.tbl FROM reorg_guard.guard p WHERE p.id = g.via_id) AS via,
-           g.canonical_column::name
+           g.canonical_column::name, reorg_guard.floor_by_id(g.id) AS floor,
+           reorg_guard.sees_writes(g.id) AS sees_writes
     FROM reorg_guard.guard g
     JOIN reorg_guard.chain c ON c.id = g.chain_id
     LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id

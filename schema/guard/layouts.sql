@@ -79,7 +79,7 @@ BEGIN
     END IF;
 
     -- The same statement may have changed the default since, so ask a row if there is one.
-    IF NOT reorg_guard.has_foreign_members(g.tbl) AND NOT reorg_guard.is_distributed(g.tbl) THEN
+    IF NOT reorg_guard.is_remote(g.tbl) THEN
         query := format('(SELECT %I FROM %s LIMIT 1) UNION ALL %s LIMIT 1', a.attname, g.tbl,
                         query);
     END IF;
@@ -146,6 +146,8 @@ BEGIN
     LOOP
         IF has_using THEN
             PERFORM reorg_guard.cannot_follow(g, 'USING');
+            PERFORM reorg_guard.append_write(g.id, 'a', reorg_guard.upwards(0))
+            WHERE g.active AND g.kind <> 's';
         ELSIF EXISTS (SELECT FROM reorg_guard.layout l, reorg_guard.columns(rewritten) c
                       WHERE l.guard_id = g.id AND c.name = column_name
                         AND NOT reorg_guard.converts_through_text(l, column_name, c.type)) THEN

@@ -35,11 +35,11 @@ BEGIN
     RETURN reorg_guard.guard_of(tbl, chain);
 END $$;
 
--- The guards of a table, or of one that it is a partition of.
+-- The guards of a table, or of one that it is a member of.
 CREATE OR REPLACE FUNCTION reorg_guard.guards_over(tbl regclass) RETURNS SETOF reorg_guard.guard
 LANGUAGE sql STABLE AS $$
     SELECT * FROM reorg_guard.guard g
-    WHERE g.active AND (g.tbl = $1 OR g.tbl IN (SELECT pg_partition_ancestors($1)))
+    WHERE g.active AND g.tbl IN (SELECT unnest(reorg_guard.containers($1)))
 $$;
 
 -- The guards of tables that must all be on one chain. With no chain, the first table's.

@@ -33,12 +33,6 @@ BEGIN
                               'COLLATE ' || nullif(attcollation, 0)::regcollation, attname),
                        ', ' ORDER BY attnum))
     FROM pg_attribute WHERE attrelid = view;
-
-    -- Their conditions would keep the chain's column from changing type. No row can come meanwhile.
-    PERFORM reorg_guard.add_trigger(g, g.tbl, purpose, 'BEFORE INSERT', 'ROW', 'track_header')
-    FROM reorg_guard.guard g, unnest(reorg_guard.header_triggers(g)) purpose
-    WHERE CASE WHEN g.view = $1 AND g.kind = 'h' AND g.chain_column IS NOT NULL
-               THEN NOT EXISTS (SELECT FROM reorg_guard.failed_triggers(g)) END;
 END $$;
 
 -- Otherwise the views would be made, and fail when they are read.
@@ -69,11 +63,33 @@ BEGIN
     PERFORM reorg_guard.check_column_types(g) FROM reorg_guard.guard g
     WHERE g.tbl = v.tbl AND g.active;
     PERFORM reorg_guard.build_view(v.tbl, v.cut, with_grants => false);
-    PERFORM reorg_guard.add_triggers(g)
-    FROM reorg_guard.guard g
-    JOIN pg_trigger t ON (t.tgrelid, t.tgname) = (g.tbl, 'reorg_guard_track_' || g.id)
-    WHERE g.view = $1 AND g.chain_column IS NOT NULL AND t.tgqual IS NULL;
 END $$;
+
+-- The guards whose triggers have a condition on this column.
+CREATE OR REPLACE FUNCTION reorg_guard.triggers_in_the_way(changed regclass, column_name text)
+RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
+    SELECT g.id FROM reorg_guard.guard g
+    WHERE g.active AND g.kind <> 's' AND g.tbl IN (SELECT reorg_guard.members(changed))
+      AND column_name = ANY (reorg_guard.place_columns(g)
+                             || ARRAY[g.chain_column, g.canonical_column])
+$$;
+
+-- No row can come while they are bare, since the table is locked. One that was disabled is enabled
+-- by this, and so counts as mended.
+CREATE OR REPLACE FUNCTION reorg_guard.set_triggers_aside(changed regclass, column_name text)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.make_triggers(g, 'bare') FROM reorg_guard.guard g
+    WHERE id IN (SELECT reorg_guard.triggers_in_the_way(changed, column_name))
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.put_triggers_back(changed regclass) RETURNS void
+LANGUAGE sql AS $$
+    SELECT reorg_guard.check_column_types(g), reorg_guard.make_triggers(g, 'all')
+    FROM reorg_guard.guard g
+    WHERE g.active AND g.tbl IN (SELECT reorg_guard.members(changed))
+      AND EXISTS (SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_trigger ON tgrelid = m
+                  WHERE tgname = 'reorg_guard_insert_' || g.id AND tgqual IS NULL)
+$$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.undecoded_column(f reorg_guard.feed)
     RETURNS text LANGUAGE sql IMMUTABLE

@@ -11,12 +11,6 @@ CREATE OR REPLACE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard)
 -- the coordinator works out, once in each query, the heights at which a hash must
 -- be checked and the hashes to show there, and the rest is built-in SQL.
 
-CREATE OR REPLACE FUNCTION reorg_guard.canonical_headers(chain_id bigint, heights int8multirange)
-RETURNS SETOF reorg_guard.header LANGUAGE sql STABLE AS $$
-    SELECT h.* FROM unnest(heights) r JOIN reorg_guard.header h
-      ON h.chain_id = $1 AND h.status = 'c' AND h.height >= lower(r) AND h.height < upper(r)
-$$;
-
 -- Up to a height: those where lineage can disprove a row, and the sweep has not ruled that out.
 CREATE OR REPLACE FUNCTION reorg_guard.doubtful_heights(g reorg_guard.guard, top bigint)
 RETURNS int8multirange

@@ -90,7 +90,7 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
            format('DROP RULE %I ON %s;', rulename, g.tbl)
     FROM pg_rewrite WHERE ev_class = g.tbl AND ev_type = '4'
     UNION ALL
-    SELECT 'warning', format('%s is unlogged, so a crash empties it unnoticed', m),
+    SELECT 'warning', format('%s is unlogged, so a crash empties it', m),
            format('ALTER TABLE %s SET LOGGED;', m)
     FROM reorg_guard.members(g.tbl) m JOIN pg_class c ON c.oid = m WHERE c.relpersistence = 'u'
     UNION ALL

@@ -3,13 +3,16 @@
 
 -- A table has taken over from one that had rows at these heights. Note the ends that it lacks.
 CREATE OR REPLACE FUNCTION reorg_guard.note_shortfall(g reorg_guard.guard, had int8range)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    has record := reorg_guard.height_bounds(g.id, NULL);
-BEGIN
-    PERFORM reorg_guard.add_holes(g, multirange(had) - multirange(
-        reorg_guard.span(coalesce(has.low, 0), coalesce(has.high, -1))), 'lost');
-END $$;
+RETURNS void LANGUAGE sql
+RETURN reorg_guard.add_holes(g, multirange(had) - multirange(reorg_guard.extent(g.id)), 'lost');
+
+-- From its floor to its highest row, or the tip if that is lower. NULL if it never had a row.
+CREATE OR REPLACE FUNCTION reorg_guard.heights_had(guard_id bigint) RETURNS int8range
+LANGUAGE sql STABLE AS $$
+    SELECT nullif(reorg_guard.loaded_heights(g) * reorg_guard.span(
+                      reorg_guard.floor_of(g), reorg_guard.tip_height(g.chain_id)), 'empty')
+    FROM reorg_guard.guard g WHERE id = $1
+$$;
 
 -- A table that is guarded under the name of an earlier one should have what that one had.
 CREATE OR REPLACE FUNCTION reorg_guard.succeed_namesake(g reorg_guard.guard)
@@ -23,12 +26,17 @@ DECLARE
     had int8range;
 BEGIN
     IF earlier IS NULL THEN
+        -- The table itself may have been emptied while it was not guarded.
+        had := reorg_guard.heights_had(g.id);
+        IF had IS NOT NULL AND reorg_guard.run_as_owner(g.tbl, format(
+               'SELECT %s LIMIT 1', reorg_guard.rows_sql(g))) = 0 THEN
+            PERFORM reorg_guard.note_shortfall(g, had);
+        END IF;
         RETURN;
     END IF;
     expected := reorg_guard.expected_heights(g);
-    had := reorg_guard.span(min(low), max(high)) FROM reorg_guard.sighting
-           WHERE guard_id = earlier AND low IS NOT NULL HAVING count(*) > 0;
-    DELETE FROM reorg_guard.sighting WHERE guard_id = earlier;
+    had := reorg_guard.heights_had(earlier);
+    PERFORM reorg_guard.forget_coverage(earlier, '{loaded, retired}');
     UPDATE reorg_guard.cut_table SET guard_id = g.id WHERE guard_id = earlier;
     UPDATE reorg_guard.mirror SET guard_id = g.id WHERE guard_id = earlier;
     UPDATE reorg_guard.cut SET pace_id = g.id WHERE pace_id = earlier;

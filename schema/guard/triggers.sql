@@ -1,101 +1,140 @@
 
--- Our triggers, on tables of headers and on state tables.
+-- Making a guard's triggers. src/catalog/triggers.c says which it needs, and where.
 
--- It fires under session_replication_role = replica too, which bulk loaders set.
-CREATE OR REPLACE FUNCTION reorg_guard.add_trigger(g reorg_guard.guard, tbl regclass, purpose text,
-    event text, level text, function text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    name text := format('reorg_guard_%s_%s', purpose, g.id);
+-- The columns that say which block a row is of.
+CREATE OR REPLACE FUNCTION reorg_guard.place_columns(g reorg_guard.guard) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN g.via_id IS NULL THEN array_remove(ARRAY[g.height_column, g.hash_column], NULL)
+                ELSE coalesce((SELECT array_agg(child::text ORDER BY place)
+                               FROM reorg_guard.key_pairs(reorg_guard.find_via_key(g))),
+                              ARRAY[g.via_column]) END
+$$;
+
+-- Whether the row OLD or NEW is the chain's. NULL if every row is.
+CREATE OR REPLACE FUNCTION reorg_guard.of_chain_sql(g reorg_guard.guard, version text,
+    with_flag boolean DEFAULT true)
+RETURNS text LANGUAGE sql STABLE
+RETURN nullif(concat_ws(' AND ',
+    CASE WHEN g.chain_column IS NOT NULL
+         THEN version || '.' || reorg_guard.chain_filter(g.id, with_flag => false) END,
+    CASE WHEN with_flag THEN version || '.' || quote_ident(g.canonical_column) END), '');
+
+-- These conditions do the work for each row, and are true once in a statement. That keeps COPY's
+-- batches, and queues no event for each row.
+CREATE OR REPLACE FUNCTION reorg_guard.watching_sql(g reorg_guard.guard, purpose text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE purpose
+        WHEN 'insert' THEN concat_ws(' AND ', new_of_chain,
+                                     format('reorg_guard.inserted(%s, %s)', g.id, new_place))
+        WHEN 'delete' THEN concat_ws(' AND ', old_of_chain,
+                                     format('reorg_guard.deleted(%s, %s)', g.id, old_place))
+        ELSE format('OLD OPERATOR(pg_catalog.*<>) NEW AND reorg_guard.updated(%s, %s, %s, %s, %s)',
+                    g.id, coalesce(old_of_chain, 'true'), coalesce(new_of_chain, 'true'),
+                    old_place, new_place) END
+    FROM (SELECT string_agg(format('OLD.%I', name), ', ') AS old_place,
+                 string_agg(format('NEW.%I', name), ', ') AS new_place
+          FROM unnest(reorg_guard.place_columns(g)) name) places,
+         reorg_guard.of_chain_sql(g, 'OLD') old_of_chain,
+         reorg_guard.of_chain_sql(g, 'NEW') new_of_chain
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.trigger_parts(g reorg_guard.guard, purpose text,
+    OUT event text, OUT level text, OUT function text, OUT condition text)
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s '
-                   'EXECUTE FUNCTION reorg_guard.%I(%s)', name, event, tbl, level, function, g.id);
-    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', tbl, name);
+    level := CASE WHEN purpose IN ('flush', 'truncate', 'empty', 'emptied') THEN 'STATEMENT'
+                  ELSE 'ROW' END;
+    function := CASE WHEN g.kind = 's' THEN 'capture'
+                     WHEN purpose IN ('track', 'flag') THEN 'track_header' ELSE 'watch' END;
+    CASE purpose
+    WHEN 'insert', 'update', 'delete' THEN
+        event := 'AFTER ' || upper(purpose);
+        condition := reorg_guard.watching_sql(g, purpose);
+    WHEN 'truncate', 'empty' THEN
+        event := 'BEFORE TRUNCATE';
+    WHEN 'emptied' THEN
+        event := 'AFTER TRUNCATE';
+    WHEN 'capture', 'flush' THEN
+        event := 'AFTER INSERT OR UPDATE OR DELETE';
+    WHEN 'track' THEN
+        event := 'BEFORE INSERT';
+        condition := reorg_guard.of_chain_sql(g, 'NEW');
+
+    -- Afterwards, one statement can flag two rivals. Before, the loser leaves its key in time.
+    WHEN 'flag' THEN
+        event := CASE WHEN EXISTS (SELECT FROM reorg_guard.risky_keys(g.tbl, g.height_column,
+                                                                      g.hash_column))
+                      THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END;
+        condition := format('%s AND OLD.%I IS NOT TRUE', reorg_guard.of_chain_sql(g, 'NEW'),
+                            g.canonical_column);
+    END CASE;
 END $$;
 
--- Partitions do not inherit a TRUNCATE trigger.
-CREATE OR REPLACE FUNCTION reorg_guard.refuse_truncate(g reorg_guard.guard, member regclass)
-    RETURNS void
-    LANGUAGE sql
-    RETURN reorg_guard.add_trigger(g, member, 'truncate', 'BEFORE TRUNCATE', 'STATEMENT',
-                                   'capture');
-
--- Drop those of our triggers on a table that belong to no active guard of it.
-CREATE OR REPLACE FUNCTION reorg_guard.drop_idle_triggers(tbl regclass) RETURNS void
-LANGUAGE plpgsql AS $$
+-- Make those of a guard's triggers that are absent, or "disabled" too, or "all" of them anew. Or
+-- make them "bare", with no conditions, which would keep their columns from changing type.
+CREATE OR REPLACE FUNCTION reorg_guard.make_triggers(g reorg_guard.guard, which text)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    statement text;
+    t record;
 BEGIN
-    FOR statement IN
-        SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
-        WHERE tgfoid IN ('reorg_guard.capture'::regproc, 'reorg_guard.track_header'::regproc)
-          AND tgrelid IN (SELECT reorg_guard.members(tbl)) AND tgparentid = 0
-          AND NOT EXISTS (SELECT FROM reorg_guard.guards_over(tgrelid) g
-                          WHERE tgargs = convert_to(g.id::text, 'UTF8') || decode('00', 'hex'))
+    FOR t IN
+        WITH wanted AS MATERIALIZED (
+            SELECT DISTINCT CASE WHEN inherited THEN g.tbl ELSE member END AS member, name, purpose
+            FROM reorg_guard.needed_triggers(g.id, only_failed => which IN ('absent', 'disabled'))
+            WHERE CASE which WHEN 'absent' THEN enabled IS NULL ELSE true END),
+        parts AS MATERIALIZED (
+            SELECT purpose, p.* FROM (SELECT DISTINCT purpose FROM wanted) purposes,
+                                     reorg_guard.trigger_parts(g, purpose) p)
+        SELECT * FROM wanted JOIN parts USING (purpose)
+        WHERE which <> 'bare' OR condition IS NOT NULL ORDER BY member, name
     LOOP
-        EXECUTE statement;
+        PERFORM reorg_guard.create_trigger(t.member, format(
+            'CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s %s EXECUTE FUNCTION reorg_guard.%I(%s)',
+            t.name, t.event, t.member, t.level,
+            CASE WHEN which <> 'bare' THEN 'WHEN (' || t.condition || ')' END, t.function, g.id));
     END LOOP;
 END $$;
 
--- At any level. The columns of a partition key are internal to their table.
-CREATE OR REPLACE FUNCTION reorg_guard.is_partitioned_by(tbl regclass, column_name text)
-RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (
-        SELECT FROM reorg_guard.members(tbl) m, reorg_guard.columns(m) c, pg_depend d
-        WHERE c.name = column_name AND d.classid = 'pg_class'::regclass AND d.objid = m
-          AND d.objsubid = c.number AND d.refobjid = m AND d.deptype = 'i')
-$$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.add_triggers(g reorg_guard.guard)
-RETURNS void LANGUAGE plpgsql AS $$
+-- Drop those of our triggers on a table and its members that no active guard needs there.
+CREATE OR REPLACE FUNCTION reorg_guard.drop_idle_triggers(tbl regclass) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    changes constant text := 'AFTER INSERT OR UPDATE OR DELETE';
-    of_chain text := CASE WHEN g.chain_column IS NOT NULL
-                          THEN 'NEW.' || reorg_guard.chain_filter(g.id, with_flag => false) END;
-    flag text := quote_ident(g.canonical_column);
-    is_header text := nullif(concat_ws(' AND ', of_chain, 'NEW.' || flag), '');
+    tree regclass[] := ARRAY(SELECT reorg_guard.members(tbl));
+    related regclass[] := tree || reorg_guard.containers(tbl);
 BEGIN
-    IF g.kind = 'h' THEN
-        PERFORM reorg_guard.add_trigger(g, g.tbl, 'track', 'BEFORE INSERT',
-                                        concat('ROW', ' WHEN (' || is_header || ')'),
-                                        'track_header');
-
-        -- Afterwards, one statement can flag two rivals. Before, the loser leaves its key in time.
-        PERFORM reorg_guard.add_trigger(g, g.tbl, 'flag',
-            CASE WHEN EXISTS (SELECT FROM reorg_guard.risky_keys(g.tbl, g.height_column,
-                                                                 g.hash_column))
-                 THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END,
-            format('ROW WHEN (%s AND OLD.%s IS NOT TRUE)', is_header, flag), 'track_header')
-        WHERE flag IS NOT NULL;
-
-        -- A row that moves to another partition fires no trigger after its UPDATE.
-        PERFORM reorg_guard.add_trigger(g, g.tbl, 'unflag',
-            CASE WHEN reorg_guard.is_partitioned_by(g.tbl, g.canonical_column)
-                 THEN 'BEFORE UPDATE' ELSE 'AFTER UPDATE' END,
-            format('ROW WHEN (%sOLD.%s AND NEW.%2$s IS NOT TRUE)', of_chain || ' AND ', flag),
-            'track_header')
-        WHERE flag IS NOT NULL;
-    ELSIF g.kind = 's' THEN
-        PERFORM reorg_guard.add_trigger(g, g.tbl, 'capture', changes, 'ROW', 'capture'),
-                reorg_guard.add_trigger(g, g.tbl, 'flush', changes, 'STATEMENT', 'capture');
-        PERFORM reorg_guard.refuse_truncate(g, m) FROM reorg_guard.members(g.tbl) m;
-    END IF;
+    PERFORM reorg_guard.drop_trigger(t.oid)
+    FROM pg_trigger t JOIN unnest(tree) member ON member = t.tgrelid
+    WHERE tgfoid IN ('reorg_guard.capture'::regproc, 'reorg_guard.track_header'::regproc,
+                     'reorg_guard.watch'::regproc)
+      AND tgparentid = 0 AND (member, tgname::text) NOT IN (
+          SELECT n.member, n.name FROM reorg_guard.guard g, reorg_guard.needed_triggers(g.id, false) n
+          WHERE g.active AND g.tbl = ANY (related) AND NOT inherited);
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.header_triggers(g reorg_guard.guard) RETURNS text[]
-    LANGUAGE sql IMMUTABLE
-    RETURN '{track}' || CASE WHEN g.canonical_column IS NOT NULL THEN '{flag, unflag}'::text[] END;
+-- When a guard is new to its table, or the table has other members than it had.
+CREATE OR REPLACE FUNCTION reorg_guard.arrange_triggers(g reorg_guard.guard, which text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.drop_idle_triggers(g.tbl);
+    PERFORM reorg_guard.make_triggers(g, which);
+    PERFORM reorg_guard.expect_crash(g);
+END $$;
 
--- The triggers that a guard needs, and that are gone or do not fire.
-CREATE OR REPLACE FUNCTION reorg_guard.failed_triggers(g reorg_guard.guard)
-RETURNS TABLE (member regclass, name text, disabled boolean) LANGUAGE sql STABLE AS $$
-    SELECT m, needed.name, t.oid IS NOT NULL
-    FROM reorg_guard.members(g.tbl) m
-    JOIN pg_class c ON c.oid = m AND (m = g.tbl OR c.relispartition)
-    CROSS JOIN unnest(CASE WHEN g.kind = 'h' THEN reorg_guard.header_triggers(g)
-                           WHEN m = g.tbl THEN '{capture, flush, truncate}'
-                           ELSE '{capture, truncate}' END) purpose
-    CROSS JOIN format('reorg_guard_%s_%s', purpose, g.id) needed (name)
-    LEFT JOIN pg_trigger t ON (t.tgrelid, t.tgname) = (m, needed.name)
-    WHERE g.kind <> 'r' AND (t.tgenabled IN ('O', 'A')) IS NOT TRUE
-$$;
+-- Rows that no trigger saw may be in this table, or in this member of it. This scans nothing.
+CREATE OR REPLACE FUNCTION reorg_guard.note_unread_rows(g reorg_guard.guard,
+    member regclass DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.append_write(g.id, 'a', CASE
+        WHEN reorg_guard.has_height_index(g.id, coalesce(member, g.tbl))
+        THEN multirange(reorg_guard.extent(g.id, member)) ELSE reorg_guard.upwards(0) END)
+    WHERE g.kind <> 's';
+END $$;
+
+-- Rows went, and nothing says which.
+CREATE OR REPLACE FUNCTION reorg_guard.note_unknown_removal(g reorg_guard.guard)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.append_removal(g.id, 'lacking', 'thinned',
+        multirange(reorg_guard.loaded_heights(g)) * reorg_guard.upwards(reorg_guard.floor_of(g)));
+END $$;

@@ -13,7 +13,8 @@ CREATE OR REPLACE VIEW reorg_guard.generated_view AS
     JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id
     WHERE g.active;
 
--- Below its loader's position an owned table has only right rows, unless it keeps losing headers.
+-- Below its loader's position an owned table has only right rows, unless it keeps losing headers,
+-- or a member is attached with its own.
 CREATE OR REPLACE FUNCTION reorg_guard.view_condition(g reorg_guard.guard, cut_id bigint)
 RETURNS text
 LANGUAGE sql STABLE AS $$
@@ -28,7 +29,9 @@ LANGUAGE sql STABLE AS $$
                                             g.height_column, reorg_guard.hash_sql(g), g.id)
         ELSE format('reorg_guard.shows(%s, %I, %s)', g.id, g.height_column, reorg_guard.hash_sql(g))
         END
-    FROM (SELECT cut_id IS NOT NULL AND g.loader_id IS NOT NULL AND g.kind = 'r') t (by_height)
+    FROM (SELECT cut_id IS NOT NULL AND g.loader_id IS NOT NULL AND g.kind = 'r'
+                 AND (relkind <> 'p' AND NOT relhassubclass OR reorg_guard.is_distributed(g.tbl))
+          FROM pg_class WHERE oid = g.tbl) t (by_height)
 $$;
 
 -- A row with no height is shown when its root's is.

@@ -22,7 +22,7 @@ BEGIN
         FROM reorg_guard.running_feed f,
              format('SELECT reorg_rewind(%L, %L, %s);', c.name, f.loader, f.position) rewind,
              LATERAL (SELECT f.last_error = reorg_guard.no_slot_error() AS no_slot,
-                             f.last_error LIKE '%state table % outside a batch' AND f.position < (
+                             f.last_error LIKE '% outside a batch' AND f.position < (
                                  SELECT l.position FROM reorg_guard.loader_position l
                                  WHERE (l.chain_id, l.name) = (c.id, f.loader)) AS is_apart) cause
         WHERE f.chain_id = c.id AND f.problem_at <= clock_timestamp()

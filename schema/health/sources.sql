@@ -51,13 +51,13 @@ DECLARE
 BEGIN
     FOR g IN SELECT * FROM reorg_guard.guard
              WHERE chain_id = c.id AND active AND loader_id IS NULL
-               AND (kind = 'h' OR id IN (SELECT pace_id FROM reorg_guard.cut)) ORDER BY id
+               AND (kind = 'h' OR id IN (SELECT pace_id FROM reorg_guard.cut WHERE chain_id = c.id))
+             ORDER BY id
     LOOP
-        since := max(grew_at) FROM reorg_guard.sighting WHERE guard_id = g.id;
-        CONTINUE WHEN (clock_timestamp() - since > c.stale_after) IS NOT TRUE;
-        CONTINUE WHEN NOT reorg_guard.try_lock(g.tbl) OR NOT reorg_guard.cheap_to_probe(g.id);
-        highest := coalesce((reorg_guard.height_bounds(g.id, NULL)).high, -1);
-        CONTINUE WHEN highest > (SELECT max(high) FROM reorg_guard.sighting WHERE guard_id = g.id);
+        since := reorg_guard.grew_at(g);
+        CONTINUE WHEN (clock_timestamp() - since > c.stale_after) IS NOT TRUE
+                   OR NOT reorg_guard.sees_writes(g.id);
+        highest := coalesce(upper(reorg_guard.loaded_heights(g)) - 1, -1);
         RETURN QUERY
             SELECT g.tbl::text, 'table_stalled', greatest(since, seen_at) + c.stale_after,
                    format('%s lacks the blocks from %s up, and has not grown for more than %s. '
@@ -67,6 +67,4 @@ BEGIN
                   ORDER BY height LIMIT 1) lacking
             WHERE clock_timestamp() - seen_at > c.stale_after;
     END LOOP;
-EXCEPTION WHEN datatype_mismatch OR undefined_column OR lock_not_available THEN
-    NULL; -- The sweep reports a table that cannot be read.
 END $$;

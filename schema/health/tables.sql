@@ -60,6 +60,14 @@ BEGIN
         WHERE k.chain_id = c.id ORDER BY k.name;
 
     RETURN QUERY
+        SELECT k.name::text, 'cut_pace_dropped', NULL::timestamptz,
+               format('The pace of cut %s was dropped, so the cut stands still. Make the table '
+                      'again and guard it, or go on without: %s', k.name, fix), fix
+        FROM reorg_guard.cut k JOIN reorg_guard.guard pace ON pace.id = k.pace_id,
+             format('SELECT reorg_alter_cut(%L, %L, reset => ''{pace}'');', c.name, k.name) fix
+        WHERE k.chain_id = c.id AND NOT pace.active ORDER BY k.name;
+
+    RETURN QUERY
         SELECT evtname::text, 'event_trigger_off', NULL::timestamptz,
                format('Event trigger %s is disabled, so guards do not follow changes to their '
                       'tables. Run %s', evtname, fix), fix
@@ -69,6 +77,14 @@ BEGIN
           AND EXISTS (SELECT FROM reorg_guard.guard WHERE chain_id = c.id AND active)
         ORDER BY 1;
 END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.lacking_since(g reorg_guard.guard, heights int8multirange)
+RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT least((SELECT min(noted_at) FROM reorg_guard.hole h
+                  WHERE guard_id = g.id AND reorg_guard.heights_of(h) && heights),
+                 (SELECT min(written_at) FROM reorg_guard.removals(g) r
+                  WHERE kind = 'lacking' AND r.heights && $2))
+$$;
 
 -- Wrong rows come first: while they hold keys, loading again may change nothing.
 CREATE OR REPLACE FUNCTION reorg_guard.unowned_table_problems(c reorg_guard.chain,
@@ -83,9 +99,19 @@ BEGIN
     IF missing IS NULL THEN
         RETURN;
     END IF;
-    since := min(noted_at) FROM reorg_guard.hole h
-             WHERE guard_id = g.id AND reorg_guard.heights_of(h) && missing;
+    since := reorg_guard.lacking_since(g, missing);
     ticket := reorg_guard.ticket(c.id);
+    RETURN QUERY
+        SELECT g.tbl::text, 'rows_moved', reorg_guard.lacking_since(g, h.heights),
+               format('An UPDATE took a row of %s out of block %s, which is still canonical. If its '
+                      'rows are updated in place, a reorg will delete them: unguard it, and guard '
+                      'it as a state table with reorg_guard_state_table(). If the row was only '
+                      'corrected, run %s', g.tbl, lower(h.heights), fix),
+               E'-- Only if this is not a table whose rows are updated in place:\n' || fix
+        FROM reorg_guard.holes(g) h,
+             format('SELECT reorg_confirm(%L, %s, %s, %s, %L);', g.tbl, lower(h.heights),
+                    upper(h.heights) - 1, ticket, c.name) fix
+        WHERE h.reason = 'moved';
     BEGIN
         RETURN QUERY
             SELECT g.tbl::text, 'wrong_rows', since,
@@ -115,18 +141,17 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '10
 DECLARE
     l reorg_guard.loader_position := o FROM reorg_guard.loader_position o WHERE o.id = g.loader_id;
     rewind constant text := 'SELECT reorg_rewind(%L, %L, %s);';
-    height bigint := min(from_height) FROM reorg_guard.hole WHERE guard_id = g.id;
+    height bigint := min(lower(heights)) FROM reorg_guard.missing_heights(g);
     wrong bigint;
 BEGIN
     BEGIN
-        height := reorg_guard.lost_from(g);
         wrong := reorg_guard.wrong_from(g);
     EXCEPTION WHEN OTHERS THEN
         NULL; -- The sweep reports a table that cannot be read.
     END;
     RETURN QUERY
         SELECT g.tbl::text, 'rows_lost',
-               (SELECT min(noted_at) FROM reorg_guard.hole WHERE guard_id = g.id),
+               reorg_guard.lacking_since(g, reorg_guard.upwards(height)),
                format('%s has lost rows from height %s up, which loader %s has passed. %s If they '
                       'are back, or are not wanted, call reorg_dismiss(%1$L, %2$s, %5$s, %6$L).',
                       g.tbl, height, l.name,

@@ -35,6 +35,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.chain_filter(guard_id bigint, with_flag b
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_chain_filter';
 CREATE OR REPLACE FUNCTION reorg_guard.cheap_to_probe(guard_id bigint) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cheap_to_probe';
+CREATE OR REPLACE FUNCTION reorg_guard.has_height_index(guard_id bigint, member regclass)
+    RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_has_height_index';
 CREATE OR REPLACE FUNCTION reorg_guard.key_is_hashable(tbl regclass) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_key_is_hashable';
 CREATE OR REPLACE FUNCTION reorg_guard.try_lock(tbl regclass) RETURNS boolean
@@ -51,7 +54,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
 CREATE OR REPLACE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
 CREATE OR REPLACE FUNCTION reorg_guard.height_bounds(guard_id bigint, member regclass,
-    from_height bigint DEFAULT 0, to_height bigint DEFAULT NULL, OUT low bigint, OUT high bigint)
+    from_height bigint DEFAULT 0, to_height bigint DEFAULT NULL, alone boolean DEFAULT false,
+    OUT low bigint, OUT high bigint)
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_height_bounds';
 CREATE OR REPLACE FUNCTION reorg_guard.survey(guard_id bigint, from_height bigint, to_height bigint,
     auditing boolean DEFAULT false)
@@ -83,6 +87,21 @@ CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid 
     OUT last_pass timestamptz, OUT last_error text, OUT node_height bigint,
     OUT last_poll timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_worker_state';
+
+-- For triggers and the writes that they see.
+
+CREATE OR REPLACE FUNCTION reorg_guard.needed_triggers(guard_id bigint, only_failed boolean)
+    RETURNS TABLE (member regclass, name text, purpose text, inherited boolean, enabled "char")
+    LANGUAGE c STABLE STRICT ROWS 5 AS 'MODULE_PATHNAME', 'reorg_guard_needed_triggers';
+CREATE OR REPLACE FUNCTION reorg_guard.sees_writes(guard_id bigint) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_sees_writes';
+CREATE OR REPLACE FUNCTION reorg_guard.create_trigger(tbl regclass, statement text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_create_trigger';
+CREATE OR REPLACE FUNCTION reorg_guard.drop_trigger(trigger oid) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_drop_trigger';
+CREATE OR REPLACE FUNCTION reorg_guard.append_write(guard_id bigint, kind "char",
+    heights int8multirange) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_append_write';
 
 -- For mirrors.
 
@@ -143,6 +162,17 @@ CREATE OR REPLACE FUNCTION reorg_guard.cut_shows(cut_id bigint, height "any", ha
     LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.cut_support
     AS 'MODULE_PATHNAME', 'reorg_guard_cut_shows';
 
+-- A place is a row's height and hash, or the foreign key that leads to them.
+CREATE OR REPLACE FUNCTION reorg_guard.inserted(guard_id bigint, VARIADIC place "any")
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_inserted';
+CREATE OR REPLACE FUNCTION reorg_guard.deleted(guard_id bigint, VARIADIC place "any")
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_deleted';
+CREATE OR REPLACE FUNCTION reorg_guard.updated(guard_id bigint, was_of_chain boolean,
+    is_of_chain boolean, VARIADIC both_places "any")
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_updated';
+CREATE OR REPLACE FUNCTION reorg_guard.watch() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_watch';
+
 CREATE OR REPLACE FUNCTION reorg_guard.track_header() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_track_header';
 
@@ -185,6 +215,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.before_rewrite() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_rewrite';
 CREATE OR REPLACE FUNCTION reorg_guard.after_type_change() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_type_change';
+CREATE OR REPLACE FUNCTION reorg_guard.before_members_change() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_members_change';
+CREATE OR REPLACE FUNCTION reorg_guard.after_members_change() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_members_change';
 CREATE OR REPLACE FUNCTION reorg_guard.before_migration() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_migration';
 CREATE OR REPLACE FUNCTION reorg_guard.after_migration() RETURNS event_trigger

@@ -78,7 +78,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         UNION ALL
         SELECT m.name, jsonb_build_object('chain', chain, 'cut', cut), m.value
         FROM @extschema@.reorg_cuts, LATERAL (VALUES
-            ('reorg_cut_height', height), ('reorg_cut_setbacks_total', setbacks)) m (name, value)
+            ('reorg_cut_height', height), ('reorg_cut_setbacks_total', falls)) m (name, value)
         UNION ALL
         SELECT m.name, jsonb_build_object('chain', chain, 'endpoint', endpoint), m.value
         FROM @extschema@.reorg_endpoints, LATERAL (VALUES

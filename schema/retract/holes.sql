@@ -131,14 +131,6 @@ RETURNS void LANGUAGE sql AS $$
     FROM reorg_guard.guard g, reorg_guard.as_heights(ARRAY[height]) heights WHERE g.id = guard_id
 $$;
 
--- Its row may be about to lose its flag, and so still seem to fill the hole.
-CREATE OR REPLACE FUNCTION reorg_guard.note_block_lost(guard_id bigint, height bigint)
-RETURNS void LANGUAGE sql AS $$
-    SELECT reorg_guard.add_holes(g, reorg_guard.as_heights(ARRAY[height]), 'lost',
-                                 rows_are_leaving => true)
-    FROM reorg_guard.guard g WHERE g.id = guard_id
-$$;
-
 -- Wrong rows were found at these heights. No reorg has listed those that are "unlisted".
 -- Rows with no hash may have been right ones, so other rows beside them prove nothing.
 CREATE OR REPLACE FUNCTION reorg_guard.note_swept(guard_id bigint, swept bigint[],
@@ -152,4 +144,42 @@ BEGIN
         g, reorg_guard.filled_heights(g, reorg_guard.as_heights(without_hash)), 'thinned');
     PERFORM reorg_guard.note_exposure(g, reorg_guard.exposed_heights(g, swept, false), swept,
                                       mixed);
+END $$;
+
+-- A reorg or a rewind lists these heights. It lowers the cuts itself.
+CREATE OR REPLACE FUNCTION reorg_guard.note_retracted(guard_id bigint, from_height bigint,
+    to_height bigint, reason text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.store_holes(guard_id, multirange(reorg_guard.span(from_height, to_height)),
+                                    reason);
+
+    -- A row that an UPDATE took out of a block is not missed once that block is gone for good.
+    IF reason = 'replaced' AND EXISTS (SELECT FROM reorg_guard.coverage c
+                                       WHERE c.guard_id = $1 AND c.reason = 'moved') THEN
+        PERFORM reorg_guard.remove_holes(
+            id, multirange(reorg_guard.span(from_height, to_height))
+                - reorg_guard.suspect_heights(id), '{moved}')
+        FROM reorg_guard.guard WHERE id = $1 AND NOT restore;
+    END IF;
+END $$;
+
+-- A loader has gone back to this height, and so will load all from there up.
+CREATE OR REPLACE FUNCTION reorg_guard.forgive_losses(chain_id bigint, loader_id bigint,
+    from_height bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard;
+BEGIN
+    PERFORM reorg_guard.fold_if_rows_went(chain_id);
+    FOR g IN SELECT * FROM reorg_guard.guard o
+             WHERE o.chain_id = $1 AND o.active AND o.loader_id = $2 AND EXISTS (
+                 SELECT FROM reorg_guard.coverage c
+                 WHERE guard_id = o.id AND state IN ('lacking', 'retired') AND c.to_height >= $3)
+    LOOP
+        PERFORM reorg_guard.remove_holes(g.id, reorg_guard.upwards(from_height));
+        IF reorg_guard.floor_of(g) > from_height THEN
+            PERFORM FROM reorg_guard.move_floor(g.id, from_height);
+        END IF;
+    END LOOP;
 END $$;

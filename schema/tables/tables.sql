@@ -120,7 +120,10 @@ CREATE TABLE reorg_guard.guard (
     via_id            bigint,                       -- the guard of the rows that these refer to
     via_column        text,                         -- in that foreign key, and in no other to it
     doubted           int8range,                    -- heights whose hashes match no header
-    overruled_to      bigint                        -- up to here such hashes are wrong for sure
+    overruled_to      bigint,                       -- up to here such hashes are wrong for sure
+    guarded_at        timestamptz NOT NULL DEFAULT now(),
+    held_from         bigint,                       -- see src/retract/hold.c
+    error_code        text                          -- the SQLSTATE of last_error
 );
 CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
 
@@ -145,33 +148,60 @@ CREATE TABLE reorg_guard.suspect (
 CREATE INDEX suspect_owed ON reorg_guard.suspect (guard_id, from_height) WHERE owed;
 CREATE INDEX suspect_unswept ON reorg_guard.suspect (guard_id, from_height) WHERE unswept;
 
--- Heights that a table may lack. reorg_missing() subtracts what has arrived since.
-CREATE TABLE reorg_guard.hole (
+-- What a table has and lacks. See chain/coverage.sql.
+CREATE SEQUENCE reorg_guard.hole_id_seq;
+CREATE TABLE reorg_guard.coverage (
     guard_id    bigint NOT NULL,
-    id          bigserial,
+    id          bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
     from_height bigint NOT NULL,
     to_height   bigint,                 -- NULL: up to the tip, wherever it goes
     reason      text NOT NULL,
-    noted       bigint NOT NULL,        -- its id, or that of the hole that it is a part of
+    generation  bigint NOT NULL,        -- what a ticket must reach; the parts of a hole share it
     noted_at    timestamptz NOT NULL,
-    PRIMARY KEY (guard_id, id)
+    state       text NOT NULL,
+    PRIMARY KEY (guard_id, id),
+    CONSTRAINT coverage_state CHECK (state IN ('loaded', 'unproven', 'lacking', 'retired')),
+    CONSTRAINT coverage_heights CHECK (from_height >= 0 AND to_height >= from_height)
 );
-CREATE INDEX hole_growing ON reorg_guard.hole (guard_id) WHERE to_height IS NULL;
+ALTER SEQUENCE reorg_guard.hole_id_seq OWNED BY reorg_guard.coverage.id;
+CREATE INDEX coverage_growing ON reorg_guard.coverage (guard_id) WHERE to_height IS NULL;
+CREATE INDEX coverage_moved ON reorg_guard.coverage (guard_id) WHERE reason = 'moved';
+CREATE INDEX coverage_kept ON reorg_guard.coverage (guard_id, state) WHERE state <> 'lacking';
 
--- What upkeep last saw in each table or partition that holds a guard's rows.
-CREATE TABLE reorg_guard.sighting (
-    guard_id   bigint NOT NULL,
-    member     regclass NOT NULL,
-    member_oid oid NOT NULL,            -- not member's after a restore or ALTER's rewrite
-    filenode   oid NOT NULL,
-    bytes      bigint,                  -- NULL until it has been looked at
-    low        bigint,                  -- its lowest and highest height; NULL if it had no row
-    high       bigint,
-    last_chunk bigint NOT NULL,         -- the guard's newest in the archive, and the chain's
-    last_reorg bigint NOT NULL,         -- newest reorg: later ones may explain a loss
-    grew_at    timestamptz NOT NULL,    -- when high last rose
-    PRIMARY KEY (guard_id, member)
+-- Users' writes that upkeep has yet to fold in. See chain/writes.sql.
+CREATE TABLE reorg_guard.write (
+    chain_id    bigint NOT NULL,
+    guard_id    bigint NOT NULL,
+    from_height bigint NOT NULL,        -- the lowest of its heights
+    id          bigserial,
+    xid         xid8 NOT NULL,
+    written_at  timestamptz NOT NULL,
+    kind        "char" NOT NULL,        -- rows inserted, updated, or arrived unread at any of them
+    snapshot    pg_snapshot NOT NULL,
+    heights     int8multirange NOT NULL,
+    PRIMARY KEY (chain_id, guard_id, from_height, id)
 );
+
+-- The same, of rows that went.
+CREATE TABLE reorg_guard.removal (
+    chain_id   bigint NOT NULL,
+    guard_id   bigint NOT NULL,
+    generation bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
+    xid        xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    written_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    kind       text NOT NULL,
+    reason     text,                    -- of the hole that it is, or may become
+    snapshot   pg_snapshot NOT NULL DEFAULT pg_current_snapshot(),
+    heights    int8multirange NOT NULL,
+    key        bytea,                   -- of the block, if its rows were wrong
+    PRIMARY KEY (chain_id, guard_id, generation),
+    CONSTRAINT removal_kind CHECK (kind IN ('lacking', 'emptied', 'retired', 'wrong', 'unlogged')),
+    CONSTRAINT removal_heights CHECK (NOT isempty(heights))
+);
+CREATE INDEX removal_by_height ON reorg_guard.removal USING gist (heights);
+
+-- The guards whose unlogged tables have met no crash, which empties this table too.
+CREATE UNLOGGED TABLE reorg_guard.survivor (guard_id bigint PRIMARY KEY);
 
 -- Every name that a guarded table has had, since a loader may go on writing to it.
 CREATE TABLE reorg_guard.table_name (
@@ -242,6 +272,7 @@ CREATE TABLE reorg_guard.loader (
     added_at     timestamptz NOT NULL DEFAULT now(),
     stale_after  interval,              -- NULL: the chain's
     loads_events boolean NOT NULL DEFAULT false,
+    held_from    bigint,                -- a reorg has yet to send it back to here
     UNIQUE (chain_id, name)
 );
 
@@ -274,6 +305,8 @@ CREATE TABLE reorg_guard.cut (
     release_on text,
     hash       text,
     held_by    text NOT NULL,
+    falls      bigint NOT NULL DEFAULT 0,   -- the setbacks that lowered it
+    peak       bigint NOT NULL DEFAULT -1,  -- the highest that it has been
     CONSTRAINT cut_by_name UNIQUE (chain_id, name)
 );
 
@@ -285,7 +318,7 @@ CREATE TABLE reorg_guard.cut_table (
     PRIMARY KEY (guard_id, cut_id)
 );
 
--- Each fall of a cut, so that whoever copies its rows can tell which to take back.
+-- Each fall of a cut and each change below it, for whoever copies its rows.
 CREATE TABLE reorg_guard.setback (
     cut_id      bigint NOT NULL,
     number      bigint NOT NULL,            -- the cut's setbacks, this one included
@@ -293,6 +326,9 @@ CREATE TABLE reorg_guard.setback (
     to_height   bigint NOT NULL,
     fell_at     timestamptz NOT NULL,
     cause       text NOT NULL,
+    changed_to  bigint NOT NULL,
+    fell_to     bigint,                     -- NULL if the cut stayed
+    xid         xid8,
     PRIMARY KEY (cut_id, number)
 );
 
@@ -386,7 +422,16 @@ CREATE TABLE reorg_guard.feed (
     problem_at     timestamptz,                 -- when that error makes the chain stale
     dropped_columns text[],                     -- of the table, so not to be written
     column_names   text[] NOT NULL,             -- what the columns that it made are now called
+    contracts_below bigint NOT NULL DEFAULT 0,  -- the table "contract" has all of its lower ones
     PRIMARY KEY (chain_id, guard_id)
+);
+
+-- The contracts that a feed's factory has created, kept whatever leaves the factory's table.
+CREATE TABLE reorg_guard.contract (
+    guard_id bigint NOT NULL,
+    height   bigint NOT NULL,
+    address  bytea NOT NULL,
+    PRIMARY KEY (guard_id, height, address)
 );
 
 -- Holds secrets. No view shows url or http_headers.

@@ -93,3 +93,9 @@ CREATE TYPE @extschema@.reorg_problem AS (
     chain text, subject text, problem text, state text, since timestamptz, detail text, fix text
 );
 COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';
+
+-- What a transaction did to a guarded table at some heights, as a cut sees it.
+CREATE TYPE reorg_guard.change AS (
+    guard_id bigint, xid xid8, snapshot pg_snapshot, written_at timestamptz,
+    heights int8multirange, lacking boolean
+);

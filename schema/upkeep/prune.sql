@@ -14,8 +14,8 @@ BEGIN
         DELETE FROM reorg_guard.header WHERE chain_id = c.id AND status = 'w';
 
         -- The view compared hashes at those heights only because they were contested.
-        UPDATE reorg_guard.guard SET verified_height = lowest - 1
-        WHERE chain_id = c.id AND active AND verified_height >= lowest;
+        PERFORM reorg_guard.unverify(id, lowest - 1) FROM reorg_guard.guard
+        WHERE chain_id = c.id AND active;
     END IF;
 END $$;
 
@@ -135,7 +135,6 @@ BEGIN
             PERFORM reorg_guard.forget_table(g);
             CONTINUE;
         END IF;
-        PERFORM reorg_guard.note_losses(g);
         IF g.kind = 's' THEN
             PERFORM reorg_guard.prune_undo(g);
         ELSIF EXISTS (SELECT FROM reorg_guard.hole WHERE guard_id = g.id)

@@ -16,7 +16,7 @@ BEGIN
         PERFORM reorg_guard.lock_chain(swept.name);
         last_chunk := nextval('reorg_guard.archive_id_seq');
         PERFORM reorg_guard.sweep(swept.name, from_height);
-        PERFORM reorg_guard.note_losses(g), reorg_guard.settle_holes(g) FROM reorg_guard.guard g
+        PERFORM reorg_guard.settle_holes(g) FROM reorg_guard.guard g
         WHERE g.chain_id = swept.id AND g.active;
 
         RETURN QUERY

@@ -37,7 +37,7 @@ DECLARE
     unowned bigint[];
     lowest bigint[];
 BEGIN
-    PERFORM reorg_guard.require_retraction(restarted);
+    PERFORM reorg_guard.require_retraction(restarted), reorg_guard.fold_writes(restarted);
     SELECT array_agg(id), array_agg((reorg_guard.height_bounds(id, NULL)).low) INTO unowned, lowest
     FROM reorg_guard.guard WHERE id = ANY (guards) AND loader_id IS NULL;
 
@@ -49,8 +49,7 @@ BEGIN
 
     DELETE FROM reorg_guard.header WHERE chain_id = restarted;
     DELETE FROM reorg_guard.suspect WHERE guard_id = ANY (guards);
-    DELETE FROM reorg_guard.hole WHERE guard_id = ANY (guards);
-    DELETE FROM reorg_guard.sighting WHERE guard_id = ANY (guards);
+    PERFORM reorg_guard.forget_coverage(id) FROM unnest(guards) id;
     UPDATE reorg_guard.guard SET verified_height = -1, released_height = -1, last_error = NULL,
                                  doubted = NULL, overruled_to = NULL
     WHERE id = ANY (guards);
@@ -65,7 +64,6 @@ BEGIN
     PERFORM reorg_guard.add_holes(g, multirange(reorg_guard.span(low, head)), 'rewound')
     FROM reorg_guard.guard g, coalesce(lowest[array_position(unowned, g.id)], head + 1) low
     WHERE g.id = ANY (guards) AND head IS NOT NULL;
-    PERFORM reorg_guard.start_sighting(g) FROM reorg_guard.guard g WHERE g.id = ANY (guards);
 
     UPDATE reorg_guard.follower
     SET revision = DEFAULT, first_revision = DEFAULT, passed = DEFAULT, backfilled = false,

@@ -20,8 +20,11 @@ CREATE OR REPLACE FUNCTION reorg_guard.lock_cut(chain text, cut text)
 RETURNS reorg_guard.cut LANGUAGE plpgsql AS $$
 DECLARE
     locked bigint := reorg_guard.lock_chain(chain);
-    k reorg_guard.cut := reorg_guard.cut_named(locked, cut);
+    k reorg_guard.cut;
 BEGIN
+    -- What was written before a table joins or leaves the cut is judged by its tables as they were.
+    PERFORM reorg_guard.fold_writes(locked);
+    k := reorg_guard.cut_named(locked, cut);
     PERFORM reorg_guard.require_owner(tbl) FROM reorg_guard.cut_guards(k.id);
     RETURN k;
 END $$;

@@ -1,19 +1,28 @@
 
 -- The heights at which a table may lack rows: its holes, less what has arrived since.
 
--- Status must stay quick, so of a large table only the newest blocks are read.
-CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
+-- Status must stay quick. So if many heights of a large table are unproven, it reads the newest.
+CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard,
+    unproven int8multirange)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    newest bigint := reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1;
+    newest bigint := greatest(reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1, 0);
 BEGIN
-    IF lower(reorg_guard.unverified_heights(g)) >= newest THEN
-        RETURN newest;
+    IF (SELECT coalesce(sum(upper(r) - lower(r)), 0) <= reorg_guard.sweep_depth()
+        FROM unnest(unproven - reorg_guard.upwards(newest)) r) THEN
+        RETURN 0;
     END IF;
     RETURN CASE WHEN sum(pg_relation_size(m)) <= pg_size_bytes('8 MB')
-                     AND NOT reorg_guard.has_foreign_members(g.tbl)
-                     AND NOT reorg_guard.is_distributed(g.tbl) THEN 0 ELSE newest END
+                     AND NOT reorg_guard.is_remote(g.tbl)
+                THEN 0 ELSE newest END
            FROM reorg_guard.members(g.tbl) m;
+END $$;
+
+-- The heights at which a table's holes count. A named loader has yet to come to the others.
+CREATE OR REPLACE FUNCTION reorg_guard.passed_heights(g reorg_guard.guard) RETURNS int8range
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN int8range(0, (SELECT position FROM reorg_guard.loader_position WHERE id = g.loader_id));
 END $$;
 
 -- Rows that a sweep will take, and those above the tip of a block that has lost so far. All of
@@ -23,15 +32,17 @@ CREATE OR REPLACE FUNCTION reorg_guard.wrong_rows(g reorg_guard.guard,
 RETURNS SETOF reorg_guard.row_group LANGUAGE plpgsql STABLE AS $$
 DECLARE
     owed int8multirange := reorg_guard.suspect_heights(g.id, only_owed => true);
+    unproven int8multirange := reorg_guard.unproven_heights(g);
 BEGIN
-    IF g.hash_column IS NULL AND isempty(owed)
-       OR probe_from IS NULL AND isempty(owed) AND NOT reorg_guard.cheap_to_probe(g.id) THEN
+    IF isempty(owed) AND (g.hash_column IS NULL OR isempty(unproven)) THEN
+        RETURN;
+    ELSIF probe_from IS NULL AND isempty(owed) AND NOT reorg_guard.cheap_to_probe(g.id) THEN
         RETURN;
     END IF;
     RETURN QUERY
         SELECT * FROM reorg_guard.survey_heights(
-            g.id, owed + reorg_guard.unverified_heights(g) * multirange(int8range(
-                least(reorg_guard.first_height_to_probe(g), probe_from), NULL))) s
+            g.id, owed + unproven * reorg_guard.upwards(
+                least(reorg_guard.first_height_to_probe(g, unproven), probe_from))) s
         WHERE s.due OR s.losing AND s.height > reorg_guard.tip_height(g.chain_id);
 END $$;
 
@@ -70,15 +81,24 @@ DECLARE
     listed int8multirange := '{}';
     hole record;
 BEGIN
-    SELECT array_agg(h.heights), array_agg(h.reason) INTO sets, reasons
-    FROM reorg_guard.holes(g.id) h;
+    -- A named loader's rows may come back one by one, so there they fill nothing.
+    IF g.loader_id IS NOT NULL THEN
+        FOR hole IN SELECT * FROM reorg_guard.holes(g) ORDER BY 2 DESC LOOP
+            RETURN QUERY SELECT unnest(hole.heights * multirange(reorg_guard.passed_heights(g))
+                                       - listed), hole.reason;
+            listed := listed + hole.heights;
+        END LOOP;
+        RETURN;
+    END IF;
+
+    SELECT array_agg(reorg_guard.known_to_lack(g.chain_id, h.heights, h.reason)),
+           array_agg(h.reason)
+    INTO sets, reasons FROM reorg_guard.holes(g) h;
     BEGIN
         SELECT sets || array_agg(h.heights), reasons || array_agg(h.reason) INTO sets, reasons
         FROM reorg_guard.guard o, reorg_guard.coming_holes(o, probe_from) h
         WHERE o.chain_id = g.chain_id AND o.active AND (o.id = g.id OR o.kind = 'h')
           AND (o.id = g.id OR h.reason = 'disproved');
-        SELECT sets || array_agg(multirange(l.heights)), reasons || array_agg(l.reason)
-        INTO sets, reasons FROM reorg_guard.fresh_losses(g) l;
         IF sets IS NULL THEN
             RETURN;
         END IF;
@@ -101,7 +121,7 @@ BEGIN
         GROUP BY h.reason ORDER BY reorg_guard.rows_can_fill(h.reason), h.reason DESC
     LOOP
         reason := hole.reason;
-        hole.heights := hole.heights - listed
+        hole.heights := hole.heights * reorg_guard.upwards(reorg_guard.floor_of(g)) - listed
                         - CASE WHEN reorg_guard.rows_can_fill(reason) THEN filled ELSE '{}' END;
         listed := listed + hole.heights;
         RETURN QUERY SELECT unnest(hole.heights), reason;
@@ -117,49 +137,22 @@ BEGIN
         WITH chains AS MATERIALIZED (
             SELECT c.id, c.name, reorg_guard.ticket(c.id) FROM reorg_guard.chain c
             WHERE c.name = coalesce(chain, c.name)),
-        unowned AS MATERIALIZED (
+        guards AS MATERIALIZED (
             SELECT c.name, c.ticket, g FROM chains c JOIN reorg_guard.guard g ON g.chain_id = c.id
-            WHERE g.active AND g.loader_id IS NULL)
+            WHERE g.active)
         SELECT name::text COLLATE "default", (g).tbl, lower(m.heights), upper(m.heights) - 1,
                m.reason, ticket
-        FROM unowned, reorg_guard.missing_heights(g) m
+        FROM guards, reorg_guard.missing_heights(g) m
         ORDER BY name, (g).tbl::text, 3;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_missing IS
-    'heights at which a table without a named loader may lack rows';
-
--- The highest height from one to the other with a row that is not disproved, or NULL.
-CREATE OR REPLACE FUNCTION reorg_guard.highest_right_row(g reorg_guard.guard, from_height bigint,
-    to_height bigint)
-RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    stride bigint := 1;
-    highest bigint;
-BEGIN
-    WHILE highest IS NULL LOOP
-        to_height := (reorg_guard.height_bounds(g.id, NULL, from_height, to_height)).high;
-        EXIT WHEN to_height IS NULL;
-        highest := max(s.height) FROM reorg_guard.survey(
-                       g.id, greatest(to_height - stride + 1, from_height), to_height) s
-                   WHERE NOT s.disproved;
-        to_height := to_height - stride;
-        stride := least(2 * stride, reorg_guard.sweep_depth());
-    END LOOP;
-    RETURN highest;
-END $$;
-
--- The lowest height from which a loader must load its table again, or NULL.
-CREATE OR REPLACE FUNCTION reorg_guard.lost_from(g reorg_guard.guard)
-RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT min(height) FROM (SELECT from_height FROM reorg_guard.hole WHERE guard_id = g.id
-                             UNION ALL
-                             SELECT lower(heights) FROM reorg_guard.fresh_losses(g)) lost (height)
-    WHERE height < (SELECT position FROM reorg_guard.loader_position WHERE id = g.loader_id)
-$$;
+    'heights at which a table may lack rows';
 
 -- The lowest height at which an owned table has rows of a block that is not canonical, or NULL.
 CREATE OR REPLACE FUNCTION reorg_guard.wrong_from(g reorg_guard.guard,
     probe_from bigint DEFAULT NULL) RETURNS bigint
-LANGUAGE sql STABLE AS $$
-    SELECT min(height) FROM reorg_guard.wrong_rows(g, probe_from) WHERE g.kind = 'r' AND due
-$$;
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN min(height) FROM reorg_guard.wrong_rows(g, probe_from)
+    WHERE g.kind = 'r' AND g.loader_id IS NOT NULL AND due;
+END $$;

@@ -105,22 +105,21 @@ BEGIN
                                         = (reorg_guard.key_sql(from_tbl)).columns,
                                         'a table with the same primary key');
     ELSE
-        bounds := reorg_guard.span(coalesce(low, 0), coalesce(high, -1))
-                  FROM reorg_guard.height_bounds(g.id, NULL);
+        bounds := reorg_guard.extent(g.id);
         had := reorg_guard.as_heights(ARRAY(
             SELECT height FROM reorg_guard.survey(g.id, 0, reorg_guard.max_height())
             WHERE NOT disproved));
     END IF;
 
+    PERFORM reorg_guard.fold_writes(g.chain_id);
     g.tbl := to_tbl;
     PERFORM reorg_guard.check_sharing(g);
     UPDATE reorg_guard.guard SET tbl = NULL WHERE tbl = to_tbl AND chain_id = g.chain_id;
     UPDATE reorg_guard.guard SET tbl = to_tbl, verified_height = -1, last_error = NULL
     WHERE id = g.id RETURNING * INTO g;
     UPDATE reorg_guard.chain SET name = name WHERE id = g.chain_id;
-    DELETE FROM reorg_guard.sighting WHERE guard_id = g.id;
     PERFORM reorg_guard.move_layouts(g, from_tbl), reorg_guard.take_name(g),
-            reorg_guard.start_sighting(g), reorg_guard.add_triggers(g);
+            reorg_guard.arrange_triggers(g, 'all'), reorg_guard.note_unread_rows(g);
 
     IF g.kind <> 's' THEN
         PERFORM reorg_guard.check_copy(g, bounds, had, since);

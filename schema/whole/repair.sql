@@ -20,15 +20,27 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_dismiss(tbl regclass, from_height b
     to_height bigint, chain text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);
+    g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
+    dismissed int8multirange;
+    own int8multirange;
 BEGIN
     SELECT * INTO from_height, to_height FROM reorg_guard.checked_range(from_height, to_height);
-    PERFORM reorg_guard.note_losses(g);
+    dismissed := multirange(reorg_guard.span(from_height, to_height));
+
+    -- A reorg may hold the chain's lock, and wait for the rows that this transaction has deleted.
+    own := reorg_guard.take_back_removals(g.id, dismissed, '{lacking}');
+    PERFORM reorg_guard.append_write(g.id, 'u', own);
+    IF NOT isempty(own)
+       AND NOT EXISTS (SELECT FROM reorg_guard.holes(g) h WHERE h.heights && dismissed) THEN
+        RETURN;
+    END IF;
+
+    g := reorg_guard.lock_guard(tbl, chain);
+    PERFORM reorg_guard.fold_writes(g.chain_id);
     IF to_height >= reorg_guard.tip_height(g.chain_id) THEN
         PERFORM reorg_guard.close_holes(g.id, to_height);
     END IF;
-    PERFORM reorg_guard.remove_holes(g.id, multirange(reorg_guard.span(from_height, to_height)),
-                                     true);
+    PERFORM reorg_guard.remove_holes(g.id, dismissed);
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_dismiss IS
     'say that a table is complete at these heights, whatever has happened there';
@@ -56,20 +68,20 @@ DECLARE
     given record;
     cleared int8multirange;
 BEGIN
-    PERFORM reorg_guard.require_unowned(g), reorg_guard.require(from_height, 'from_height'),
+    PERFORM reorg_guard.require(from_height, 'from_height'),
             reorg_guard.require(to_height, 'to_height'),
             reorg_guard.checked_range(from_height, to_height);
     given := reorg_guard.read_ticket(g.chain_id, ticket);
-    PERFORM reorg_guard.note_losses(g);
+    PERFORM reorg_guard.fold_writes(g.chain_id);
 
     SELECT coalesce(range_agg(reorg_guard.heights_of(h)), '{}')
            * multirange(reorg_guard.span($2, least($3, given.tip)))
            - coalesce(range_agg(reorg_guard.heights_of(h)) FILTER (WHERE CASE
-                 WHEN noted > given.noted THEN true
+                 WHEN generation > given.generation THEN true
                  WHEN reason = 'reloading' AND h.from_height <= $3 AND h.to_height >= $2
                  THEN reorg_guard.was_misloaded(h) END), '{}')
     INTO cleared FROM reorg_guard.hole h WHERE h.guard_id = g.id;
-    PERFORM reorg_guard.remove_holes(g.id, cleared, true);
+    PERFORM reorg_guard.remove_holes(g.id, cleared);
     RETURN coalesce(sum(upper(r) - lower(r)), 0) FROM unnest(cleared) r;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_confirm IS
@@ -137,13 +149,13 @@ BEGIN
     PERFORM reorg_guard.require_unowned(g), reorg_guard.require_retraction(cleared)
     FROM unnest(guards) g;
 
-    PERFORM reorg_guard.require_no_doubt(g), reorg_guard.note_losses(g), reorg_guard.evict(g)
-    FROM unnest(guards) g;
+    PERFORM reorg_guard.fold_writes(cleared);
+    PERFORM reorg_guard.require_no_doubt(g), reorg_guard.evict(g) FROM unnest(guards) g;
     PERFORM reorg_guard.clear_range(chain, array_agg(g.id), from_height, to_height)
     FROM unnest(guards) g;
 
     -- One hole for the range, however often its load is tried.
-    PERFORM reorg_guard.remove_holes(g.id, heights, true),
+    PERFORM reorg_guard.remove_holes(g.id, heights),
             reorg_guard.add_holes(g, heights, 'reloading')
     FROM unnest(guards) g, multirange(reorg_guard.span(from_height, to_height)) heights;
     RETURN reorg_guard.ticket(cleared);

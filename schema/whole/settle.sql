@@ -93,19 +93,18 @@ DECLARE
 BEGIN
     FOR g IN SELECT * FROM reorg_guard.cut_guards(k.id) LOOP
         probe_from := vouched + 1;
-        unread := CASE WHEN NOT patient AND g.hash_column IS NOT NULL THEN
-            reorg_guard.unverified_heights(g)
-            * multirange(reorg_guard.span(probe_from, reorg_guard.first_height_to_probe(g) - 1))
-        END;
+        unread := CASE WHEN NOT patient AND g.hash_column IS NOT NULL
+                       THEN reorg_guard.unproven_heights(g) END;
+        unread := unread * multirange(reorg_guard.span(
+            probe_from, reorg_guard.first_height_to_probe(g, coalesce(unread, '{}')) - 1));
         IF (SELECT sum(upper(r) - lower(r)) FROM unnest(unread) r) > long_read THEN
             bound := reorg_guard.lower_bound(bound, lower(unread) - 1,
                                              format('the sweep of %s', g.tbl));
             probe_from := reorg_guard.max_height();
         END IF;
-        bound := reorg_guard.lower_bound(bound, CASE
-            WHEN g.loader_id IS NULL
-            THEN (SELECT min(lower(heights)) FROM reorg_guard.missing_heights(g, probe_from))
-            ELSE least(reorg_guard.lost_from(g), reorg_guard.wrong_from(g, probe_from)) END - 1,
+        bound := reorg_guard.lower_bound(bound, least(
+            (SELECT min(lower(heights)) FROM reorg_guard.missing_heights(g, probe_from)),
+            CASE WHEN g.loader_id IS NOT NULL THEN reorg_guard.wrong_from(g, probe_from) END) - 1,
             format('missing rows in %s', g.tbl));
     END LOOP;
 
@@ -126,6 +125,8 @@ RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN c.halted_key IS NOT NULL THEN 'a halted branch'
                 WHEN c.waiting THEN 'a waiting header'
                 WHEN EXISTS (SELECT FROM reorg_guard.dropped_members(k.id)) THEN 'a dropped table'
+                WHEN (SELECT NOT active FROM reorg_guard.guard WHERE id = k.pace_id)
+                THEN 'a dropped table'
                 ELSE (SELECT format('the broken guard of %s', g.tbl)
                       FROM reorg_guard.cut_guards(k.id) g, reorg_guard.damage_to(g) LIMIT 1) END
 $$;
@@ -167,37 +168,70 @@ EXCEPTION WHEN OTHERS THEN
     RETURN ROW(k.height, 'a table that cannot be read: ' || SQLERRM)::reorg_guard.bound;
 END $$;
 
--- Planning reads tables, so it is done without the chain's lock. Whatever could make the plan
--- wrong has raised the cut's revision by the time that we get it.
+CREATE OR REPLACE FUNCTION reorg_guard.cut_revisions(chain_id bigint) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(SELECT unnest(ARRAY[k.id, k.revision, c.waiting::int])
+                 FROM reorg_guard.cut k JOIN reorg_guard.chain c ON c.id = k.chain_id
+                 WHERE c.id = $1 ORDER BY k.id);
+END $$;
+
+-- The cuts of a chain, their plans, and the writes that those have seen: all by one snapshot.
+CREATE OR REPLACE FUNCTION reorg_guard.plan_cuts(chain_id bigint, manner text,
+    OUT revisions bigint[], OUT bounds reorg_guard.bound[], OUT is_news boolean,
+    OUT write_ids bigint[], OUT generations bigint[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stored reorg_guard.cut;
+    k reorg_guard.cut;
+    bound reorg_guard.bound;
+BEGIN
+    revisions := reorg_guard.cut_revisions(chain_id);
+    FOR stored IN SELECT * FROM reorg_guard.cut o WHERE o.chain_id = $1 ORDER BY id LOOP
+        k := reorg_guard.cut_now(stored.id);
+        bound := reorg_guard.try_plan_cut(k, manner);
+        bounds := bounds || bound;
+        is_news := is_news OR (bound.height, bound.why, k.setbacks)
+                              <> (stored.height, stored.held_by, stored.setbacks);
+    END LOOP;
+    IF is_news THEN
+        SELECT * INTO write_ids, generations FROM reorg_guard.unfolded(chain_id);
+    END IF;
+END $$;
+
+-- Planning reads tables, so it is done without the chain's lock. Whatever could make a plan wrong
+-- has changed the revisions by the time that we get it, or is a write that it leaves unfolded.
 CREATE OR REPLACE FUNCTION reorg_guard.settle_cuts(chain_id bigint, manner text)
 RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    plans record;
-    k reorg_guard.cut;
-    planned reorg_guard.bound;
+    plan record;
 BEGIN
-    FOR plans IN WITH all_first AS MATERIALIZED (
-                     SELECT o AS k, reorg_guard.try_plan_cut(o, manner) AS bound
-                     FROM reorg_guard.cut o WHERE o.chain_id = $1)
-                 SELECT * FROM all_first a ORDER BY (a.k).id
-    LOOP
-        planned := plans.bound;
-        CONTINUE WHEN (planned.height, planned.why) = ((plans.k).height, (plans.k).held_by);
-        PERFORM reorg_guard.lock_chain(reorg_guard.chain_name(chain_id));
-        k := o FROM reorg_guard.cut o WHERE o.id = (plans.k).id;
-        CONTINUE WHEN k.id IS NULL;
-        IF k.revision <> (plans.k).revision
-           OR (SELECT waiting FROM reorg_guard.chain WHERE id = $1) THEN
-            -- Headers would queue behind us while we waited for a table.
-            CONTINUE WHEN EXISTS (
-                SELECT FROM reorg_guard.guard g
-                WHERE CASE WHEN g.active AND (g.id = k.pace_id OR g.id IN (
-                               SELECT id FROM reorg_guard.cut_guards(k.id)))
-                           THEN NOT reorg_guard.try_lock(g.tbl) END);
-            planned := reorg_guard.try_plan_cut(k, manner);
+    SELECT * INTO plan FROM reorg_guard.plan_cuts(chain_id, manner);
+    IF plan.is_news IS NOT TRUE THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.lock_chain(reorg_guard.chain_name(chain_id));
+    IF plan.revisions <> reorg_guard.cut_revisions(chain_id) THEN
+        -- Headers would queue behind us while we waited for a table. The next look will do.
+        IF manner <> 'thorough' AND EXISTS (
+            SELECT FROM reorg_guard.guard g
+            WHERE CASE WHEN g.chain_id = $1 AND g.active
+                            AND EXISTS (SELECT FROM reorg_guard.cuts_using(g.id))
+                       THEN reorg_guard.is_remote(g.tbl) OR NOT reorg_guard.try_lock(g.tbl) END)
+        THEN
+            RETURN;
         END IF;
-        PERFORM reorg_guard.move_cut(k, planned.height, planned.why);
-    END LOOP;
+        SELECT * INTO plan FROM reorg_guard.plan_cuts(chain_id, manner);
+    END IF;
+
+    IF plan.is_news THEN
+        PERFORM reorg_guard.fold_writes(chain_id, plan.write_ids, plan.generations);
+        PERFORM reorg_guard.move_cut(k, b.height, b.why)
+        FROM (SELECT o AS k, row_number() OVER (ORDER BY id) AS place FROM reorg_guard.cut o
+              WHERE o.chain_id = $1) cuts
+        JOIN unnest(plan.bounds) WITH ORDINALITY b (height, why, place) USING (place)
+        WHERE (b.height, b.why) <> ((k).height, (k).held_by);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_settle(chain text DEFAULT NULL)

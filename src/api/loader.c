@@ -15,6 +15,7 @@
 #include "catalog/loader.h"
 #include "retract/apply.h"
 #include "state/capture.h"
+#include "watch/claims.h"
 
 static void
 refuse_batch(const Loader *loader, Batch batch, const char *why, const char *hint)
@@ -81,6 +82,7 @@ take_batch(Chain *chain, const Loader *loader, Batch batch, BlockHash hash)
 				   has_state_in_a_cut(chain, loader);
 	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
 					   batch.logged);
+	claim_heights(loader->id, batch.from_height, batch.to_height);
 }
 
 /* Refuses an event loader, whose worker would take the caller's blocks for loaded. */
@@ -205,10 +207,6 @@ reorg_rewind(PG_FUNCTION_ARGS)
 	prevent_reentry();
 	plan = plan_repair(chain, name, height);
 	loader = loader_in(plan->loaders, chain, name);
-
-	/* It will load whatever its tables have lost from there up. */
-	private_run("SELECT reorg_guard.forgive_losses($1, $2)",
-				SQL_ARGS(int64_arg(loader->id), int64_arg(loader->target)), NULL, NULL);
 	apply_plan(plan, NULL);
 	PG_RETURN_INT64(loader->position);
 }

@@ -9,16 +9,14 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_subscription_rel.h"
 #include "miscadmin.h"
-#include "replication/logicalworker.h"
-#include "replication/worker_internal.h"
 #include "utils/fmgrprotos.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "catalog/endpoint.h"
 #include "catalog/guard_relation.h"
+#include "catalog/triggers.h"
 #include "catalog/worker_state.h"
 #include "lineage/record.h"
 #include "lineage/work.h"
@@ -56,7 +54,6 @@ typedef struct Tracker
 	Column parent;
 	Column work;
 	Column time;
-	Column flag;
 } Tracker;
 
 static Column
@@ -78,12 +75,6 @@ is_time_type(Oid type)
 	return type == TIMESTAMPTZOID || type == TIMESTAMPOID || is_height_type(type);
 }
 
-static bool
-is_flag_type(Oid type)
-{
-	return type == BOOLOID;
-}
-
 static Tracker *
 create_tracker(const TriggerData *trigger)
 {
@@ -98,7 +89,6 @@ create_tracker(const TriggerData *trigger)
 	tracker->parent = find_column(guard, relid, guard->parent_column, is_hash_type);
 	tracker->work = find_column(guard, relid, guard->work_column, is_height_type);
 	tracker->time = find_column(guard, relid, guard->time_column, is_time_type);
-	tracker->flag = find_column(guard, relid, guard->canonical_column, is_flag_type);
 	return tracker;
 }
 
@@ -323,38 +313,6 @@ record_tracked(TrackedTable *table, Header *header)
 	return false;
 }
 
-static bool
-is_flagged(const Tracker *tracker, TupleTableSlot *row)
-{
-	Datum value;
-
-	return read_column(row, tracker->flag, &value) && DatumGetBool(value);
-}
-
-/*
- * The row has left the views. Usually its replacement comes next and fills the hole, and
- * for a named loader that is taken on trust.
- */
-static void
-note_unflagged(const Guard *guard, const Header *header)
-{
-	Header *canonical = canonical_at(guard->chain, header->height);
-
-	if (guard->loader_id == NO_LOADER && canonical != NULL &&
-		keys_equal(canonical->hash.key, header->hash.key))
-		note_block_lost(guard, header->height);
-}
-
-static bool
-lineage_is_replicated_too(void)
-{
-	XLogRecPtr unused;
-
-	return IsLogicalWorker() &&
-		   GetSubscriptionRelState(MySubscription->oid, store_oid(HEADER_TABLE), &unused) !=
-			   SUBREL_STATE_UNKNOWN;
-}
-
 SQL_FUNCTION(reorg_guard_track_header);
 
 Datum
@@ -363,7 +321,6 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	Tracker *tracker = fcinfo->flinfo->fn_extra;
 	bool is_update;
-	bool is_unflagged;
 	HeapTuple row;
 	Header *header;
 	Chain *chain;
@@ -385,16 +342,10 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 		MemoryContextSwitchTo(caller);
 	}
 
-	is_unflagged = is_update && !is_flagged(tracker, trigger->tg_newslot);
-	header = header_from_new_row(
-		tracker, is_update && !is_unflagged ? trigger->tg_newslot : trigger->tg_trigslot);
+	header = header_from_new_row(tracker,
+								 is_update ? trigger->tg_newslot : trigger->tg_trigslot);
 	chain = chain_lock(tracker->chain_name);
 	tracker->tracked.guard->chain = chain;
-	if (is_unflagged)
-	{
-		note_unflagged(tracker->tracked.guard, header);
-		return PointerGetDatum(row);
-	}
 
 	/* The follower will record this block, with its parent. */
 	if (header->parent.key == NULL && chain_is_followed(chain))

@@ -10,18 +10,7 @@
 #include "base/as_owner.h"
 #include "base/identity.h"
 
-/* Its own or its partitions', those of foreign keys among them. */
-bool
-may_have_triggers(Oid relid)
-{
-	Relation table = table_open(relid, AccessShareLock);
-	bool found = table->trigdesc != NULL || table->rd_rel->relhassubclass;
-
-	table_close(table, NoLock);
-	return found;
-}
-
-/* The same, of those that enforce a foreign key or another constraint. */
+/* Its own or its partitions', that enforce a foreign key or another constraint. */
 bool
 may_have_constraint_triggers(Oid relid)
 {

@@ -7,7 +7,6 @@
 
 #include "base/query.h"
 
-extern bool may_have_triggers(Oid relid);
 extern bool may_have_constraint_triggers(Oid relid);
 extern uint64 write_as_owner(List *relids, const char *sql, const SqlArg *args,
 							 RowCallback callback, void *arg);

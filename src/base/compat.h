@@ -24,6 +24,9 @@
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 #define owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define owns_schema(schema, role) object_ownercheck(NamespaceRelationId, schema, role)
+#define serialize_range(type, lower, upper) range_serialize(type, lower, upper, false, NULL)
+#define next_sorted_datum(sort, value, isnull) \
+	tuplesort_getdatum(sort, true, true, value, isnull, NULL)
 #define JsonActionResult JsonParseErrorType
 #define JSON_ACTION_DONE JSON_SUCCESS
 #else
@@ -31,6 +34,9 @@
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
 #define owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define owns_schema(schema, role) pg_namespace_ownercheck(schema, role)
+#define serialize_range(type, lower, upper) range_serialize(type, lower, upper, false)
+#define next_sorted_datum(sort, value, isnull) \
+	tuplesort_getdatum(sort, true, value, isnull, NULL)
 #define JsonActionResult void
 #define JSON_ACTION_DONE
 #endif

@@ -12,8 +12,10 @@
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/multirangetypes.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "base/identity.h"
 #include "base/query.h"
 
@@ -34,6 +36,30 @@ built_array_arg(ArrayBuildState *array)
 {
 	return (SqlArg){get_array_type(array->element_type),
 					makeArrayResult(array, CurrentMemoryContext), false};
+}
+
+/* As an int8multirange. */
+SqlArg
+heights_arg(Int64List ascending)
+{
+	TypeCacheEntry *range_type = lookup_type_cache(INT8RANGEOID, TYPECACHE_RANGE_INFO);
+	RangeType **ranges = palloc(ascending.count * sizeof(RangeType *));
+	int count = 0;
+
+	for (int first = 0, next = 1; first < ascending.count; first = next++)
+	{
+		RangeBound lower = {Int64GetDatum(ascending.items[first]), .inclusive = true,
+							.lower = true};
+		RangeBound upper = {0};
+
+		while (next < ascending.count &&
+			   ascending.items[next] == ascending.items[next - 1] + 1)
+			next++;
+		upper.val = Int64GetDatum(ascending.items[next - 1] + 1);
+		ranges[count++] = serialize_range(range_type, &lower, &upper);
+	}
+	return pointer_arg(INT8MULTIRANGEOID,
+					   make_multirange(INT8MULTIRANGEOID, range_type, count, ranges));
 }
 
 /* Add an argument, and return its name in the statement. */
@@ -69,53 +95,100 @@ receive_row(TupleTableSlot *row, DestReceiver *receiver)
 	return true;
 }
 
-/* It stops after "most_rows", unless that is 0. */
-static uint64
-run_up_to(uint64 most_rows, EphemeralNamedRelation rows, const char *sql,
-		  const SqlArg *args, QueryMode mode, RowCallback callback, void *arg)
+typedef struct KeptPlan
 {
-	CallbackReceiver receiver = {*None_Receiver, callback, arg, NULL};
-	SPIExecuteOptions options = {
-		.read_only = mode != QUERY_WRITE, .tcount = most_rows, .dest = &receiver.receiver};
-	Oid *types;
+	const char *sql;
 	SPIPlanPtr plan;
+} KeptPlan;
+
+typedef struct Run
+{
+	const char *sql;
+	const SqlArg *args;
+	QueryMode mode;
+	RowCallback callback;
+	void *arg;
+	EphemeralNamedRelation rows;
+	uint64 most_rows; /* 0 for all */
+	bool keeps_plan;  /* "sql" is a literal, always given arguments of the same types */
+} Run;
+
+static SPIPlanPtr
+prepare(const Run *run, int nargs, int options)
+{
+	Oid *types = palloc(nargs * sizeof(Oid));
+	SPIPlanPtr plan;
+
+	for (int i = 0; i < nargs; i++)
+		types[i] = run->args[i].type;
+	plan = SPI_prepare_cursor(run->sql, nargs, types, options);
+	if (plan == NULL)
+		elog(ERROR, "could not prepare \"%s\": %s", run->sql,
+			 SPI_result_code_string(SPI_result));
+	return plan;
+}
+
+static SPIPlanPtr
+kept_plan(const Run *run, int nargs)
+{
+	static HTAB *plans = NULL;
+	HASHCTL control = {.keysize = sizeof(const char *), .entrysize = sizeof(KeptPlan)};
+	const KeptPlan *kept;
+	SPIPlanPtr plan;
+
+	if (plans == NULL)
+		plans = hash_create("reorg_guard plans", 64, &control, HASH_ELEM | HASH_BLOBS);
+	kept = hash_search(plans, &run->sql, HASH_FIND, NULL);
+	if (kept != NULL)
+		return kept->plan;
+	plan = prepare(run, nargs, CURSOR_OPT_GENERIC_PLAN);
+	SPI_keepplan(plan);
+	((KeptPlan *) hash_search(plans, &run->sql, HASH_ENTER, NULL))->plan = plan;
+	return plan;
+}
+
+static uint64
+execute(Run run)
+{
+	CallbackReceiver receiver = {*None_Receiver, run.callback, run.arg, NULL};
+	SPIExecuteOptions options = {.read_only = run.mode != QUERY_WRITE,
+								 .tcount = run.most_rows,
+								 .dest = &receiver.receiver};
 	int nargs = 0;
 	int status;
 	uint64 processed;
 
 	SPI_connect();
-	if (rows != NULL)
-		SPI_register_relation(rows);
-	while (OidIsValid(args[nargs].type))
+	if (run.rows != NULL)
+		SPI_register_relation(run.rows);
+	while (OidIsValid(run.args[nargs].type))
 		nargs++;
-	types = palloc(nargs * sizeof(Oid));
 	options.params = nargs > 0 ? makeParamList(nargs) : NULL; /* Citus needs NULL */
 	for (int i = 0; i < nargs; i++)
-	{
-		types[i] = args[i].type;
-		options.params->params[i] = (ParamExternData){args[i].value, args[i].isnull,
-													  PARAM_FLAG_CONST, args[i].type};
-	}
-	if (callback != NULL)
+		options.params->params[i] = (ParamExternData){run.args[i].value, run.args[i].isnull,
+													  PARAM_FLAG_CONST, run.args[i].type};
+	if (run.callback != NULL)
 	{
 		receiver.receiver.receiveSlot = receive_row;
 		receiver.row_context = AllocSetContextCreate(
 			CurrentMemoryContext, "reorg_guard row", ALLOCSET_DEFAULT_SIZES);
 	}
 
-	if (mode == QUERY_READ_LATEST)
+	if (run.mode == QUERY_READ_LATEST)
 	{
 		CommandCounterIncrement();
 		PushActiveSnapshot(GetLatestSnapshot());
 	}
 
 	/* Constants prune partitions and travel to shards. Callbacks rule out workers. */
-	plan = SPI_prepare_cursor(sql, nargs, types, CURSOR_OPT_CUSTOM_PLAN);
-	status = plan ? SPI_execute_plan_extended(plan, &options) : SPI_result;
+	status = SPI_execute_plan_extended(run.keeps_plan
+										   ? kept_plan(&run, nargs)
+										   : prepare(&run, nargs, CURSOR_OPT_CUSTOM_PLAN),
+									   &options);
 	if (status < 0)
-		elog(ERROR, "could not run \"%s\": %s", sql, SPI_result_code_string(status));
+		elog(ERROR, "could not run \"%s\": %s", run.sql, SPI_result_code_string(status));
 	processed = SPI_processed;
-	if (mode == QUERY_READ_LATEST)
+	if (run.mode == QUERY_READ_LATEST)
 		PopActiveSnapshot();
 	SPI_finish();
 	return processed;
@@ -126,7 +199,7 @@ uint64
 query_run_over(EphemeralNamedRelation rows, const char *sql, const SqlArg *args,
 			   QueryMode mode, RowCallback callback, void *arg)
 {
-	return run_up_to(0, rows, sql, args, mode, callback, arg);
+	return execute((Run){sql, args, mode, callback, arg, rows});
 }
 
 /* Run one statement as the current user. Returns the number of rows. */
@@ -149,18 +222,28 @@ query_finds_row(const char *sql, const SqlArg *args, QueryMode mode)
 {
 	bool found = false;
 
-	(void) run_up_to(1, NULL, sql, args, mode, note_row, &found);
+	(void) execute((Run){sql, args, mode, note_row, &found, .most_rows = 1});
 	return found;
 }
 
-/* Run a statement on the extension's own objects, with its owner's rights. */
-void
-private_run(const char *sql, const SqlArg *args, RowCallback callback, void *arg)
+static void
+run_privately(const char *sql, const SqlArg *args, QueryMode mode, RowCallback callback,
+			  void *arg)
 {
 	Identity caller = become_extension_owner();
 
-	query_run(sql, args, QUERY_WRITE, callback, arg);
+	(void) execute((Run){sql, args, mode, callback, arg, .keeps_plan = true});
 	resume_identity(caller);
+}
+
+/*
+ * Run a statement on the extension's own objects, with its owner's rights. "sql" must be a
+ * literal, here and in the other private_ functions, since its plan is kept by its address.
+ */
+void
+private_run(const char *sql, const SqlArg *args, RowCallback callback, void *arg)
+{
+	run_privately(sql, args, QUERY_WRITE, callback, arg);
 }
 
 typedef struct Answer
@@ -209,6 +292,16 @@ private_int64(const char *sql, const SqlArg *args)
 	Answer value = {CurrentMemoryContext, NULL, -1};
 
 	private_run(sql, args, keep_value, &value);
+	return value.number;
+}
+
+/* The same, with the calling query's snapshot. */
+int64
+private_read_int64(const char *sql, const SqlArg *args)
+{
+	Answer value = {CurrentMemoryContext, NULL, -1};
+
+	run_privately(sql, args, QUERY_READ, keep_value, &value);
 	return value.number;
 }
 

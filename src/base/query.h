@@ -54,6 +54,7 @@ string_arg(const char *value)
 }
 
 extern SqlArg int64s_arg(Int64List list);
+extern SqlArg heights_arg(Int64List ascending);
 extern SqlArg built_array_arg(ArrayBuildState *array);
 
 /* Arguments that are gathered as their statement is built. */
@@ -86,6 +87,7 @@ extern void private_run(const char *sql, const SqlArg *args, RowCallback callbac
 						void *arg);
 extern char *private_string(const char *sql, const SqlArg *args);
 extern int64 private_int64(const char *sql, const SqlArg *args);
+extern int64 private_read_int64(const char *sql, const SqlArg *args);
 extern Int64List private_int64s(const char *sql, const SqlArg *args);
 
 extern char *qualified_name(Oid relid);

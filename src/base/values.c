@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "commands/event_trigger.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
@@ -322,4 +323,13 @@ Datum
 reorg_guard_checked_height(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_INT64(height_arg(fcinfo, 0, name_arg(fcinfo, 1, "what")));
+}
+
+/* The statement for which an event trigger is called. */
+Node *
+triggering_statement(FunctionCallInfo fcinfo)
+{
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not fired by the event trigger manager");
+	return ((EventTriggerData *) fcinfo->context)->parsetree;
 }

@@ -57,6 +57,7 @@ extern char *spelling_text(Spelling spelling);
 extern bytea *spelling_key(Spelling spelling);
 extern bytea *row_key(Spelling spelling);
 extern bytea *row_key_in(Spelling spelling, bytea *buffer);
+extern Node *triggering_statement(FunctionCallInfo fcinfo);
 extern Oid arg_base_type(FunctionCallInfo fcinfo, int arg);
 
 static inline bool

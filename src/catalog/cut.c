@@ -11,6 +11,7 @@
 
 #include "base/query.h"
 #include "catalog/cut.h"
+#include "catalog/write.h"
 
 #define EVERY_GUARD INT64CONST(-1)
 
@@ -18,7 +19,8 @@
 enum
 {
 	COL_ID,
-	COL_HEIGHT
+	COL_HEIGHT,
+	COL_CHAIN_ID
 };
 
 enum
@@ -28,11 +30,13 @@ enum
 	MEMBER_VIEW
 };
 
-/* NO_HEIGHT if nothing is whole yet. */
+/* As of the query's snapshot. NO_HEIGHT if nothing is whole yet. */
 int64
-cut_height(int64 cut_id, Snapshot snapshot)
+cut_height(int64 cut_id)
 {
+	Snapshot snapshot = GetActiveSnapshot();
 	StoreScan scan;
+	int64 chain_id;
 	int64 height;
 
 	scan_begin(&scan, CUT_BY_ID, snapshot);
@@ -45,7 +49,12 @@ cut_height(int64 cut_id, Snapshot snapshot)
 			 errhint(
 				 "Start a new transaction. After a partial restore, add the cut again.")));
 	height = column_int64(&scan, COL_HEIGHT);
+	chain_id = column_int64(&scan, COL_CHAIN_ID);
 	scan_end(&scan);
+
+	if (unlikely(chain_has_removals(chain_id, snapshot)))
+		return private_read_int64("SELECT reorg_guard.height_after_removals($1)",
+								  SQL_ARGS(int64_arg(cut_id)));
 	return height;
 }
 
@@ -103,5 +112,5 @@ SQL_FUNCTION(reorg_guard_cut_height);
 Datum
 reorg_guard_cut_height(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_INT64(cut_height(PG_GETARG_INT64(0), GetActiveSnapshot()));
+	PG_RETURN_INT64(cut_height(PG_GETARG_INT64(0)));
 }

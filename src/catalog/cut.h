@@ -17,7 +17,7 @@ typedef struct Doubts
 	Int64List heights;
 } Doubts;
 
-extern int64 cut_height(int64 cut_id, Snapshot snapshot);
+extern int64 cut_height(int64 cut_id);
 extern Oid cut_view(int64 cut_id, const Guard *guard);
 extern bool chain_has_cuts(const Chain *chain);
 extern bool guard_is_in_a_cut(const Guard *guard);

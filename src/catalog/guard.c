@@ -7,7 +7,10 @@
  */
 #include "postgres.h"
 
-#include "catalog/partition.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -18,10 +21,12 @@
 
 /* Of each column that is read. Views read a guard before an update has moved any. */
 #define GUARD_COLUMNS(X) \
-	X(id) X(chain_id) X(verified_height) X(released_height) X(undo_height) X(loader_id) \
-	X(tbl) X(view) X(active) X(kind) X(restore) X(height_column) X(hash_column) \
-	X(chain_column) X(chain_value) X(parent_column) X(work_column) X(time_column) \
-	X(last_error) X(suspect_span) X(canonical_column) X(via_id) X(doubted)
+	X(id) \
+	X(chain_id) \
+	X(verified_height) X(released_height) X(undo_height) X(loader_id) X(tbl) X(view) \
+		X(active) X(kind) X(restore) X(height_column) X(hash_column) X(chain_column) \
+			X(chain_value) X(parent_column) X(work_column) X(time_column) X(last_error) \
+				X(suspect_span) X(canonical_column) X(via_id) X(doubted)
 
 #define DECLARE_PLACE(name) int name;
 #define FIND_PLACE(name) places.name = column_named(scan, #name);
@@ -90,9 +95,9 @@ guard_from_row(const StoreScan *scan)
 	return guard;
 }
 
-/* A guard without its chain. */
+/* A guard without its chain, or NULL. */
 Guard *
-guard_read(int64 id, Snapshot snapshot)
+guard_find(int64 id, Snapshot snapshot)
 {
 	StoreScan scan;
 	Guard *guard = NULL;
@@ -102,6 +107,13 @@ guard_read(int64 id, Snapshot snapshot)
 	if (scan_next(&scan, ForwardScanDirection))
 		guard = guard_from_row(&scan);
 	scan_end(&scan);
+	return guard;
+}
+
+Guard *
+guard_read(int64 id, Snapshot snapshot)
+{
+	Guard *guard = guard_find(id, snapshot);
 
 	if (guard == NULL)
 		ereport(
@@ -134,6 +146,41 @@ guard_by_id(int64 id, Snapshot snapshot)
 	return guard;
 }
 
+/* The tables that this one is a partition or a child of. */
+List *
+parents_of(Oid relid)
+{
+	Relation catalog = table_open(InheritsRelationId, AccessShareLock);
+	List *parents = NIL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		parents = lappend_oid(parents, ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return parents;
+}
+
+/* Is this its table, or a member of that? */
+bool
+guard_covers(const Guard *guard, Oid relid)
+{
+	List *containers = list_make1_oid(relid);
+
+	for (int i = 0; i < list_length(containers); i++)
+	{
+		if (list_nth_oid(containers, i) == guard->relid)
+			return true;
+		containers = list_concat(containers, parents_of(list_nth_oid(containers, i)));
+	}
+	return false;
+}
+
 /* Anyone may name our trigger functions, so check that this one is where we put it. */
 Guard *
 guard_of_trigger(const TriggerData *trigger, GuardKind kind)
@@ -145,9 +192,7 @@ guard_of_trigger(const TriggerData *trigger, GuardKind kind)
 			? guard_by_id(strtoll(definition->tgargs[0], NULL, 10), GetActiveSnapshot())
 			: NULL;
 
-	if (guard == NULL || guard->kind != kind ||
-		(guard->relid != relid &&
-		 !list_member_oid(get_partition_ancestors(relid), guard->relid)))
+	if (guard == NULL || guard->kind != kind || !guard_covers(guard, relid))
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("trigger \"%s\" on \"%s\" was not made by reorg_guard",
 							   definition->tgname, get_rel_name(relid)),
@@ -218,7 +263,8 @@ guards_unverify(List *guards, int64 height)
 		if (guard->verified_height > height)
 		{
 			guard->verified_height = height;
-			guard_save(guard);
+			private_run("SELECT reorg_guard.unverify($1, $2)",
+						SQL_ARGS(int64_arg(guard->id), int64_arg(height)), NULL, NULL);
 		}
 	}
 }

@@ -56,6 +56,9 @@ typedef struct Guard
 	List *cycle;   /* the guards, itself too, on a path of them that leads back to it */
 } Guard;
 
+extern Guard *guard_find(int64 id, Snapshot snapshot);
+extern List *parents_of(Oid relid);
+extern bool guard_covers(const Guard *guard, Oid relid);
 extern Guard *guard_read(int64 id, Snapshot snapshot);
 extern Chain *guard_load_chain(Guard *guard, Snapshot snapshot);
 extern Guard *guard_by_id(int64 id, Snapshot snapshot);

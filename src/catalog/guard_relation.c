@@ -8,7 +8,6 @@
 #include "access/table.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_trigger.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
@@ -16,11 +15,11 @@
 #include "storage/proc.h"
 #include "storage/procarray.h"
 #include "storage/sinvaladt.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/memo.h"
 #include "base/query.h"
 #include "base/values.h"
 #include "catalog/guard.h"
@@ -123,20 +122,39 @@ join_ancestors(GuardSql *sql, const Guard *guard)
 	sql->rows = psprintf("%s, %s", sql->table, sql->ancestors);
 }
 
+static void *
+find_foreign_members(const void *relid)
+{
+	List *members = find_all_inheritors(*(const Oid *) relid, NoLock, NULL);
+	List *foreign = NIL;
+	ListCell *cell;
+
+	foreach (cell, members)
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			foreign = lappend_oid(foreign, lfirst_oid(cell));
+	return foreign;
+}
+
+bool
+has_foreign_members(Oid relid)
+{
+	return memo_ask(find_foreign_members, relid, &relid) != NIL;
+}
+
+/* By Citus. */
+bool
+is_distributed(Oid relid)
+{
+	return OidIsValid(get_extension_oid("citus", true)) &&
+		   private_read_int64("SELECT reorg_guard.is_distributed($1)::int::bigint",
+							  SQL_ARGS(oid_arg(relid))) > 0;
+}
+
 /* Can its rows be on other servers? */
 bool
 may_be_remote(Oid relid)
 {
-	ListCell *cell;
-	List *members;
-
-	if (OidIsValid(get_extension_oid("citus", true)))
-		return true;
-	members = find_all_inheritors(relid, NoLock, NULL);
-	foreach (cell, members)
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
-			return true;
-	return false;
+	return has_foreign_members(relid) || is_distributed(relid);
 }
 
 /* Locks the table, so that what this returns stays true. */
@@ -166,6 +184,18 @@ guard_sql(const Guard *guard)
 		sql.hash = quote_identifier(guard->hash_column);
 		sql.hash_type = guard_column_type(root, root->hash_column, is_hash_type);
 	}
+	return sql;
+}
+
+/* The same for a table that is, or was, one of its members; "alone", without its own. */
+GuardSql
+guard_sql_of_member(const Guard *guard, Oid member, bool alone)
+{
+	GuardSql sql = guard_sql(guard);
+
+	sql.rows = sql.table = psprintf("%s%s", alone ? "ONLY " : "", qualified_name(member));
+	if (sql.ancestors != NULL)
+		sql.rows = psprintf("%s, %s", sql.table, sql.ancestors);
 	return sql;
 }
 
@@ -291,6 +321,32 @@ guard_is_cheap_to_probe(const Guard *guard)
 	return false;
 }
 
+SQL_FUNCTION(reorg_guard_has_height_index);
+
+/*
+ * reorg_guard.has_height_index(guard_id, member): can the lowest and highest height in this
+ * table and its members be had from a btree, here? An empty table needs none.
+ */
+Datum
+reorg_guard_has_height_index(PG_FUNCTION_ARGS)
+{
+	Guard *guard = guard_read(PG_GETARG_INT64(0), GetActiveSnapshot());
+	List *members = find_all_inheritors(PG_GETARG_OID(1), AccessShareLock, NULL);
+	bool indexed = !may_be_remote(PG_GETARG_OID(1));
+	ListCell *cell;
+
+	foreach (cell, members)
+	{
+		Relation table = table_open(lfirst_oid(cell), NoLock);
+
+		if (table->rd_rel->relkind == RELKIND_RELATION &&
+			RelationGetNumberOfBlocks(table) > 0)
+			indexed &= has_height_index(guard, table);
+		table_close(table, NoLock);
+	}
+	PG_RETURN_BOOL(indexed);
+}
+
 SQL_FUNCTION(reorg_guard_chain_filter);
 
 /* reorg_guard.chain_filter(guard_id, with_flag): the condition that picks the chain's rows.
@@ -312,96 +368,6 @@ reorg_guard_cheap_to_probe(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL(
 		guard_is_cheap_to_probe(guard_read(PG_GETARG_INT64(0), GetActiveSnapshot())));
-}
-
-/*
- * The table and its partitions, less the plain ones that never had a trigger, and so have
- * no foreign key either. This locks none.
- */
-List *
-members_with_triggers(Oid relid)
-{
-	List *members = find_all_inheritors(relid, NoLock, NULL);
-	List *kept = NIL;
-	ListCell *cell;
-
-	foreach (cell, members)
-	{
-		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
-		Form_pg_class member;
-
-		if (!HeapTupleIsValid(tuple))
-			continue;
-		member = (Form_pg_class) GETSTRUCT(tuple);
-		if (member->relhastriggers || member->relkind != RELKIND_RELATION)
-			kept = lappend_oid(kept, member->oid);
-		ReleaseSysCache(tuple);
-	}
-	return kept;
-}
-
-static bool
-has_delete_trigger(Relation catalog, Oid relid, bool or_foreign_key)
-{
-	bool found = false;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 1, &key);
-	while (!found && HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(tuple);
-
-		found = TRIGGER_FOR_DELETE(trigger->tgtype) &&
-				(or_foreign_key || !OidIsValid(trigger->tgconstrrelid));
-	}
-	systable_endscan(scan);
-	return found;
-}
-
-static bool
-may_have_rules(Oid relid)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	bool found;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	found = ((Form_pg_class) GETSTRUCT(tuple))->relhasrules;
-	ReleaseSysCache(tuple);
-	return found;
-}
-
-/* A shard may have triggers that we cannot see. This locks no table. */
-static bool
-delete_may_fire(const Guard *guard, bool or_foreign_key)
-{
-	List *members = members_with_triggers(guard->relid);
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	bool found = may_be_remote(guard->relid) || may_have_rules(guard->relid);
-	ListCell *cell;
-
-	foreach (cell, members)
-		found = found || has_delete_trigger(catalog, lfirst_oid(cell), or_foreign_key);
-	table_close(catalog, AccessShareLock);
-	return found;
-}
-
-/* Can a user's code, here or on a shard, keep a row that we delete? */
-bool
-guard_can_resist_delete(const Guard *guard)
-{
-	return delete_may_fire(guard, false);
-}
-
-/* Is a DELETE done in this server, and is that all that it does? */
-bool
-guard_deletes_plainly(const Guard *guard)
-{
-	return !delete_may_fire(guard, true);
 }
 
 /* Autovacuum's lock conflicts too. A prepared transaction has no process. */

@@ -24,12 +24,12 @@ extern AttrNumber guard_column(const Guard *guard, Oid relid, const char *column
 extern Oid guard_column_type(const Guard *guard, const char *column,
 							 bool (*is_usable)(Oid type));
 extern GuardSql guard_sql(const Guard *guard);
+extern GuardSql guard_sql_of_member(const Guard *guard, Oid member, bool alone);
 extern bool guard_try_lock(const Guard *guard);
 extern bool guard_is_cheap_to_probe(const Guard *guard);
-extern bool guard_can_resist_delete(const Guard *guard);
-extern List *members_with_triggers(Oid relid);
+extern bool has_foreign_members(Oid relid);
+extern bool is_distributed(Oid relid);
 extern bool may_be_remote(Oid relid);
-extern bool guard_deletes_plainly(const Guard *guard);
 extern bool has_other_writers(Oid relid);
 
 #endif

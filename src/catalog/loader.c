@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
 
@@ -224,6 +225,37 @@ loader_lock(const Chain *chain, const char *name, int64 guess)
 	return find_position(loader, guess);
 }
 
+/*
+ * Rows that are written back with no claim hold the loader's second lock, in shared mode. A
+ * rewind could not see them to take them. Their writer never waits for it, since it may
+ * have deleted rows that the rewind waits for.
+ */
+static LOCKTAG
+write_back_tag(int64 loader_id)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_oid(LOADER_TABLE), (Oid) loader_id, 1);
+	return tag;
+}
+
+/* False if the loader is being sent back. */
+bool
+loader_allow_write_back(int64 loader_id)
+{
+	LOCKTAG tag = write_back_tag(loader_id);
+
+	return LockAcquire(&tag, ShareLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
+loader_await_write_backs(const Loader *loader)
+{
+	LOCKTAG tag = write_back_tag(loader->id);
+
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
 /* By any loader. MAX_HEIGHT if there is none. */
 int64
 lowest_header_needed(const Chain *chain)
@@ -320,6 +352,21 @@ loader_move_back(Loader *loader)
 	row_set_int64(&moved, COL_FIRST_HEIGHT, Min(loader->first_height, loader->target));
 	loader->tid = store_update(LOADER_TABLE, &loader->tid, &moved);
 	loader->position = loader->target;
+}
+
+/* NULL if it is gone. */
+Loader *
+loader_by_id(const Chain *chain, int64 id)
+{
+	StoreScan scan;
+	Loader *loader = NULL;
+
+	scan_begin(&scan, LOADER_BY_ID, chain->snapshot);
+	scan_where(&scan, 1, BTEqualStrategyNumber, id);
+	if (scan_next(&scan, ForwardScanDirection))
+		loader = loader_from_row(&scan, chain);
+	scan_end(&scan);
+	return loader ? find_position(loader, 0) : NULL;
 }
 
 SQL_FUNCTION(reorg_guard_lock_loader);

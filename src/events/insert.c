@@ -14,6 +14,7 @@
 #include "base/as_owner.h"
 #include "base/identity.h"
 #include "base/query.h"
+#include "catalog/triggers.h"
 #include "events/insert.h"
 
 /* One statement takes at most this much, so that its arrays stay small. */

@@ -14,6 +14,7 @@
 #include "base/query.h"
 #include "base/transaction.h"
 #include "base/version.h"
+#include "events/factory.h"
 #include "events/fetch.h"
 #include "events/insert.h"
 #include "events/loading.h"
@@ -166,6 +167,7 @@ write_batch(Lane *lane, const Piece *piece)
 	{
 		advance_loader(chain, loader, lane->position, piece->end->height, piece->end->hash);
 		insert_logs(lane->feeds, piece->logs);
+		keep_new_children(lane->feeds, lane->position, piece->end->height);
 	}
 	transaction_commit();
 	return is_valid;

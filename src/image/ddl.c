@@ -21,16 +21,8 @@
 #include "utils/syscache.h"
 
 #include "base/query.h"
-#include "base/version.h"
+#include "base/values.h"
 #include "catalog/guard.h"
-
-static Node *
-triggering_statement(FunctionCallInfo fcinfo)
-{
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by the event trigger manager");
-	return ((EventTriggerData *) fcinfo->context)->parsetree;
-}
 
 SQL_FUNCTION(reorg_guard_before_rewrite);
 
@@ -44,10 +36,6 @@ reorg_guard_before_rewrite(PG_FUNCTION_ARGS)
 	if (!IsA(statement, AlterTableStmt))
 		PG_RETURN_VOID();
 
-	if (schema_is_current())
-		private_run(
-			"SELECT reorg_guard.expect_new_file(pg_event_trigger_table_rewrite_oid())",
-			NO_SQL_ARGS, NULL, NULL);
 	foreach (cell, ((AlterTableStmt *) statement)->cmds)
 	{
 		AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);

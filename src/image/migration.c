@@ -21,6 +21,7 @@
 
 #include "base/identity.h"
 #include "base/query.h"
+#include "base/values.h"
 #include "base/version.h"
 #include "image/view_columns.h"
 
@@ -253,12 +254,21 @@ plan_change(Change *change, List *views)
 	return views;
 }
 
-static Node *
-triggering_statement(FunctionCallInfo fcinfo)
+/* Their conditions name columns. The table is locked first, as the statement will lock it.
+ */
+static void
+set_triggers_aside(Change *change)
 {
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by the event trigger manager");
-	return ((EventTriggerData *) fcinfo->context)->parsetree;
+	Oid relid = RangeVarGetRelid(change->table, NoLock, true);
+
+	if (change->column == NULL || !OidIsValid(relid) || !may_make(change, relid) ||
+		private_int64("SELECT count(*) FROM reorg_guard.triggers_in_the_way($1, $2)",
+					  SQL_ARGS(oid_arg(relid), string_arg(change->column))) == 0)
+		return;
+	relid = RangeVarGetRelidExtended(change->table, AccessExclusiveLock, RVR_MISSING_OK,
+									 check_before_lock, change);
+	private_run("SELECT reorg_guard.set_triggers_aside($1, $2)",
+				SQL_ARGS(oid_arg(relid), string_arg(change->column)), NULL, NULL);
 }
 
 SQL_FUNCTION(reorg_guard_before_migration);
@@ -268,6 +278,7 @@ reorg_guard_before_migration(PG_FUNCTION_ARGS)
 {
 	Node *statement = triggering_statement(fcinfo);
 	List *changes = schema_is_current() ? changes_of(statement) : NIL;
+	List *under_views = NIL;
 	List *views = NIL;
 	ListCell *cell;
 
@@ -275,10 +286,12 @@ reorg_guard_before_migration(PG_FUNCTION_ARGS)
 	(void) take_aside_views(statement);
 
 	foreach (cell, changes)
-		if (!lock_views(lfirst(cell)))
-			changes = foreach_delete_current(changes, cell);
-	foreach (cell, changes)
+		if (lock_views(lfirst(cell)))
+			under_views = lappend(under_views, lfirst(cell));
+	foreach (cell, under_views)
 		views = plan_change(lfirst(cell), views);
+	foreach (cell, changes)
+		set_triggers_aside(lfirst(cell));
 
 	foreach (cell, views)
 	{
@@ -340,6 +353,12 @@ reorg_guard_after_migration(PG_FUNCTION_ARGS)
 
 	foreach (cell, views)
 		put_back(lfirst(cell));
+	if (IsA(statement, AlterTableStmt) && changes_of(statement) != NIL &&
+		schema_is_current())
+		private_run("SELECT reorg_guard.put_triggers_back($1)",
+					SQL_ARGS(oid_arg(RangeVarGetRelid(
+						((AlterTableStmt *) statement)->relation, NoLock, true))),
+					NULL, NULL);
 	if (table != NULL && schema_is_current())
 		private_run("SELECT reorg_guard.mention_old_views($1)",
 					SQL_ARGS(oid_arg(RangeVarGetRelid(table, NoLock, true))), NULL, NULL);

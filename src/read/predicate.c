@@ -15,6 +15,7 @@
 #include "catalog/cut.h"
 #include "catalog/guard.h"
 #include "catalog/suspect.h"
+#include "catalog/write.h"
 #include "verdict/judge.h"
 #include "verdict/page_cache.h"
 
@@ -37,8 +38,9 @@ typedef struct ViewState
 
 	Guard *guard;
 	Judge *judge;
-	int64 bound;   /* no row above it is shown */
-	int64 settled; /* both verified and within the bound */
+	int64 bound;	/* no row above it is shown */
+	int64 verified; /* the sweep has seen every row up to here, and none has come since */
+	int64 settled;	/* both verified and within the bound */
 	PageCache pages;
 } ViewState;
 
@@ -67,14 +69,16 @@ create_state(FunctionCallInfo fcinfo, bool of_cut)
 						errmsg("a height must be an integer, and a hash text or bytea")));
 
 	if (of_cut)
-		state->bound = cut_height(state->id, GetActiveSnapshot());
+		state->bound = cut_height(state->id);
 	if (has_hash)
 	{
 		Guard *guard = guard_read(PG_GETARG_INT64(of_cut ? 3 : 0), GetActiveSnapshot());
 
 		state->guard = guard;
+		state->verified =
+			lowest_write(guard, guard->verified_height, GetActiveSnapshot()) - 1;
 		state->settled = guard->active ? Min(of_cut ? state->bound : guard->released_height,
-											 guard->verified_height)
+											 state->verified)
 									   : NO_HEIGHT;
 		state->pages = page_cache_make(CurrentMemoryContext, sizeof(ContestedPage));
 	}
@@ -97,7 +101,7 @@ load_chain(ViewState *state)
 		int64 released = chain_released(chain, judge_tip(state->judge));
 
 		state->bound = view_bound(chain, released);
-		state->settled = Min(released, state->guard->verified_height);
+		state->settled = Min(released, state->verified);
 	}
 	MemoryContextSwitchTo(caller);
 }

@@ -21,6 +21,7 @@
 #include "retract/sift.h"
 #include "state/capture.h"
 #include "state/undo.h"
+#include "watch/claims.h"
 
 /* The tables of one group, which go in one statement. */
 typedef struct Job
@@ -291,6 +292,8 @@ apply_plan(RetractionPlan *plan, const Reorg *reorg)
 	{
 		Loader *loader = lfirst(cell);
 
+		if (loader->target < loader->position)
+			loader_await_write_backs(loader);
 		if (loader->target < loader->position && loader_has_state(plan, loader))
 		{
 			loader->undo_batch = batch_for_undo(loader);
@@ -321,6 +324,11 @@ apply_plan(RetractionPlan *plan, const Reorg *reorg)
 		{
 			loader_move_back(loader);
 			capture_open_batch(loader->id, NO_BATCH, false);
+			claims_take_back(loader->id, loader->target);
+			private_run("SELECT reorg_guard.forgive_losses($1, $2, $3)",
+						SQL_ARGS(int64_arg(plan->chain->id), int64_arg(loader->id),
+								 int64_arg(loader->target)),
+						NULL, NULL);
 		}
 	}
 	lower_cuts(plan, reorg);

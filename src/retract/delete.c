@@ -20,8 +20,10 @@
 
 #include "base/as_owner.h"
 #include "base/identity.h"
+#include "catalog/triggers.h"
 #include "retract/archive.h"
 #include "retract/delete.h"
+#include "watch/writes.h"
 
 #define BLOCKS_PER_DELETE 20000
 
@@ -322,6 +324,7 @@ run_statement(const Statement *statement)
 	foreach (cell, statement->parts)
 		tables = list_append_unique_oid(tables, table_of(lfirst(cell)));
 
+	retraction_begin(tables);
 	if (list_length(statement->parts) > 1 || first->sql.ancestors != NULL)
 		write_as_owner(tables, joint_statement(statement->parts), args, archive_joint_row,
 					   statement->parts);
@@ -330,6 +333,7 @@ run_statement(const Statement *statement)
 					   psprintf("DELETE FROM %s WHERE %s RETURNING *", first->sql.table,
 								first->condition),
 					   args, archive_row, first->archiver);
+	retraction_end();
 
 	if (catalog_changes != SharedInvalidMessageCounter &&
 		visit_cascades(statement, NULL) > cascades)

@@ -11,6 +11,7 @@
 #include "base/as_owner.h"
 #include "base/attempt.h"
 #include "catalog/suspect.h"
+#include "catalog/triggers.h"
 #include "retract/apply.h"
 #include "retract/delete.h"
 #include "retract/dependents.h"

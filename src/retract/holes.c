@@ -2,40 +2,20 @@
  * holes.c
  *	  List the heights at which a table with no named loader may lack rows.
  *
- * This is the C code's only way to the table of holes. schema/retract/holes.sql works out
- * where an orphan may have kept a right row out.
+ * schema/retract/holes.sql works out where an orphan may have kept a right row out.
  */
 #include "postgres.h"
 
 #include "retract/holes.h"
 
-/* The columns of reorg_guard.hole. */
-enum
-{
-	HOLE_GUARD_ID,
-	HOLE_ID,
-	HOLE_FROM_HEIGHT,
-	HOLE_TO_HEIGHT,
-	HOLE_REASON,
-	HOLE_NOTED,
-	HOLE_NOTED_AT
-};
-
 void
 add_hole(const Guard *guard, int64 from, int64 to, const char *reason)
 {
-	StoreRow row = {0};
-
-	if (from > to)
-		return;
-	row_set_int64(&row, HOLE_GUARD_ID, guard->id);
-	row_set_int64(&row, HOLE_ID, store_nextval(HOLE_SEQUENCE));
-	row_set(&row, HOLE_NOTED, row.values[HOLE_ID]);
-	row_set(&row, HOLE_NOTED_AT, TimestampTzGetDatum(GetCurrentTimestamp()));
-	row_set_int64(&row, HOLE_FROM_HEIGHT, from);
-	row_set_int64(&row, HOLE_TO_HEIGHT, to);
-	row_set_string(&row, HOLE_REASON, reason);
-	store_insert(HOLE_TABLE, &row);
+	if (from <= to)
+		private_run("SELECT reorg_guard.note_retracted($1, $2, $3, $4)",
+					SQL_ARGS(int64_arg(guard->id), int64_arg(from), int64_arg(to),
+							 string_arg(reason)),
+					NULL, NULL);
 }
 
 static Int64List
@@ -85,13 +65,5 @@ void
 note_kept_out(const Guard *guard, int64 height)
 {
 	private_run("SELECT reorg_guard.note_kept_out($1, $2)",
-				SQL_ARGS(int64_arg(guard->id), int64_arg(height)), NULL, NULL);
-}
-
-/* The canonical block's row has left a table of blocks, with no reorg. */
-void
-note_block_lost(const Guard *guard, int64 height)
-{
-	private_run("SELECT reorg_guard.note_block_lost($1, $2)",
 				SQL_ARGS(int64_arg(guard->id), int64_arg(height)), NULL, NULL);
 }

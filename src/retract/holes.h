@@ -10,6 +10,5 @@
 extern void add_hole(const Guard *guard, int64 from, int64 to, const char *reason);
 extern void note_holes(const Selection *selection);
 extern void note_kept_out(const Guard *guard, int64 height);
-extern void note_block_lost(const Guard *guard, int64 height);
 
 #endif

@@ -9,18 +9,21 @@
 #include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "catalog/guard_relation.h"
+#include "base/memo.h"
 #include "retract/order.h"
 
-/* The tables that this one or its partitions have foreign keys to. */
-static List *
-referenced_tables(Relation catalog, Oid relid, bool only_cascades)
+/* Two lists of the tables that this one or its members refer to: all, and by a cascade. */
+static void *
+find_references(const void *relid)
 {
-	List *members = members_with_triggers(relid);
-	List *referenced = NIL;
+	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
+	List *members = find_all_inheritors(*(const Oid *) relid, NoLock, NULL);
+	List *all = NIL;
+	List *cascading = NIL;
 	ListCell *cell;
 
 	foreach (cell, members)
@@ -37,13 +40,24 @@ referenced_tables(Relation catalog, Oid relid, bool only_cascades)
 		{
 			Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(tuple);
 
-			if (form->contype == CONSTRAINT_FOREIGN && !OidIsValid(form->conparentid) &&
-				(!only_cascades || form->confdeltype == FKCONSTR_ACTION_CASCADE))
-				referenced = list_append_unique_oid(referenced, form->confrelid);
+			if (form->contype != CONSTRAINT_FOREIGN || OidIsValid(form->conparentid))
+				continue;
+			all = list_append_unique_oid(all, form->confrelid);
+			if (form->confdeltype == FKCONSTR_ACTION_CASCADE)
+				cascading = list_append_unique_oid(cascading, form->confrelid);
 		}
 		systable_endscan(scan);
 	}
-	return referenced;
+	table_close(catalog, AccessShareLock);
+	return list_make2(all, cascading);
+}
+
+static List *
+referenced_tables(Oid relid, bool only_cascades)
+{
+	List *references = memo_ask(find_references, relid, &relid);
+
+	return only_cascades ? lsecond(references) : linitial(references);
 }
 
 /* The guard of this table, or of one that it is a partition of. NULL if there is none. */
@@ -67,8 +81,7 @@ guard_covering(Oid relid, List *guards)
 static void
 find_parents(Guard *guard, List *guards)
 {
-	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
-	List *reached = referenced_tables(catalog, guard->relid, false);
+	List *reached = referenced_tables(guard->relid, false);
 	ListCell *cell;
 
 	/* Even if that key was dropped, so that its parent's rows wait for these. */
@@ -82,14 +95,12 @@ find_parents(Guard *guard, List *guards)
 		Guard *parent = guard_covering(relid, guards);
 
 		if (parent == NULL)
-			reached =
-				list_concat_unique_oid(reached, referenced_tables(catalog, relid, true));
+			reached = list_concat_unique_oid(reached, referenced_tables(relid, true));
 		else if (parent == guard)
 			guard->cycle = list_make1(guard);
 		else
 			guard->parents = list_append_unique_ptr(guard->parents, parent);
 	}
-	table_close(catalog, AccessShareLock);
 }
 
 bool

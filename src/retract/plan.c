@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/triggers.h"
+#include "catalog/write.h"
 #include "retract/order.h"
 #include "retract/plan.h"
 #include "state/capture.h"
@@ -39,6 +41,8 @@ begin_plan(Chain *chain)
 	capture_flush();
 	plan->chain = chain;
 	plan->loaders = loaders_lock_all(chain);
+	private_run("SELECT reorg_guard.fold_if_rows_went($1)", SQL_ARGS(int64_arg(chain->id)),
+				NULL, NULL);
 	plan->guards = guards_in_delete_order(chain);
 	foreach (cell, plan->guards)
 	{
@@ -208,7 +212,7 @@ finish_plan(RetractionPlan *plan, int64 fork_height)
 
 		if (target->guard->kind == GUARD_STATE && target->rewind_from != NO_REWIND &&
 			(target->rewind_from < target->guard->undo_height ||
-			 !capture_is_enabled(target->guard) ||
+			 !guard_captures_changes(target->guard) ||
 			 !batches_above_target(target->loader, &batches)))
 			plan->outrun = guard_table_name(target->guard);
 	}

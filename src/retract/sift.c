@@ -14,9 +14,11 @@
 #include "utils/lsyscache.h"
 
 #include "base/identity.h"
+#include "catalog/triggers.h"
 #include "retract/archive.h"
 #include "retract/delete.h"
 #include "retract/sift.h"
+#include "watch/writes.h"
 
 typedef struct Sieve
 {
@@ -118,8 +120,12 @@ delete_due_rows(const Guard *guard, Heights heights, Archiver *archiver)
 	Identity caller = become_table_owner(guard->relid);
 
 	if (query_finds_row(psprintf("SELECT %s", rows), params.args, QUERY_READ_LATEST))
+	{
+		retraction_begin(list_make1_oid(guard->relid));
 		query_run(psprintf("DELETE %s RETURNING *", rows), params.args, QUERY_WRITE,
 				  archive_row, archiver);
+		retraction_end();
+	}
 	resume_identity(caller);
 }
 

@@ -14,6 +14,7 @@
 #include "base/query.h"
 #include "catalog/guard_relation.h"
 #include "catalog/suspect.h"
+#include "catalog/triggers.h"
 #include "retract/apply.h"
 #include "retract/dependents.h"
 #include "retract/marks.h"
@@ -42,7 +43,8 @@ typedef struct Job
 {
 	Sweep *sweep;
 	Guard *guard;
-	int64 verified; /* when it succeeds */
+	Heights unproven; /* wrong rows can be only here, or in a suspect range */
+	int64 verified;	  /* when it succeeds */
 } Job;
 
 /* Look again at whether the table's hashes mean what lineage's do, around these heights. */
@@ -208,6 +210,43 @@ suspects_to_visit(const Job *job, bool limited)
 }
 
 static void
+keep_range(TupleTableSlot *row, void *range)
+{
+	if (!row->tts_isnull[0])
+		*(Heights *) range = height_range(DatumGetInt64(row->tts_values[0]),
+										  DatumGetInt64(row->tts_values[1]));
+}
+
+/* All that are not verified, unless we see its writes and the user has not asked for more.
+ */
+static Heights
+unproven_heights(const Sweep *sweep, const Guard *guard)
+{
+	Heights unproven = height_range(0, MAX_HEIGHT);
+
+	if (!sweep->thorough && guard_sees_writes(guard))
+	{
+		unproven = height_range(0, NO_HEIGHT);
+		private_run(
+			"SELECT lower(r), upper(r) - 1 FROM reorg_guard.covered($1, 'unproven') r",
+			SQL_ARGS(int64_arg(guard->id)), keep_range, &unproven);
+	}
+	unproven.from = Max(unproven.from, guard->verified_height + 1);
+	return unproven;
+}
+
+/* Then its rows need not be read. */
+static bool
+has_nothing_to_sweep(const Job *job)
+{
+	const Guard *guard = job->guard;
+
+	return job->unproven.from > job->unproven.to && !guard->is_doubted &&
+		   guard->last_error == NULL && suspects_owed(guard) == NIL &&
+		   suspects_unswept(guard, 1) == NIL;
+}
+
+static void
 sweep_table(void *arg)
 {
 	Job *job = arg;
@@ -227,18 +266,28 @@ sweep_table(void *arg)
 		weigh_doubt(guards, guard, (Int64List){0});
 
 	unverify_shallow(job, suspects);
-	window = next_window(job, in_steps);
+	job->unproven = unproven_heights(job->sweep, guard);
+	if (job->unproven.from > job->sweep->deep)
+		window = height_range(job->sweep->deep + 1, job->sweep->deep);
+	else
+		window = next_window(job, in_steps);
 	sweep_suspects(guards, guard, suspects, 0);
 	if (job->sweep->first && guard->chain->retraction != RETRACT_OFF)
 		sweep_heights(guards, guard, height_list(rivals_to_visit(job)));
 	if (guard->is_doubted || sweep_heights(guards, guard, window) == NULL)
 	{
 		/* Such rows may have been written behind the sweep, too. */
+		guards_unverify(list_make1(guard), NO_HEIGHT);
 		job->verified = NO_HEIGHT;
 		return;
 	}
 
 	job->verified = Max(guard->verified_height, window.to);
+	private_run(
+		"SELECT reorg_guard.narrow_unproven($1, $2, $3, $4)",
+		SQL_ARGS(int64_arg(guard->id), int64_arg(guard->chain_id), int64_arg(job->verified),
+				 bool_arg((in_steps || job->sweep->thorough) && guard_sees_writes(guard))),
+		NULL, NULL);
 	job->sweep->more |=
 		job->verified < job->sweep->deep || suspects_unswept(guard, 1) != NIL;
 }
@@ -246,10 +295,22 @@ sweep_table(void *arg)
 static void
 sweep_guard(Sweep *sweep, Guard *guard)
 {
-	Job job = {sweep, guard, guard->verified_height};
+	Job job = {sweep, guard, unproven_heights(sweep, guard), guard->verified_height};
 	char *old_error = guard->last_error;
 	int64 old_span = guard->suspect_span;
-	ErrorData *error = attempt(sweep_table, &job);
+	bool is_clean = has_nothing_to_sweep(&job);
+	ErrorData *error = NULL;
+
+	if (is_clean && job.verified >= sweep->deep)
+		return;
+
+	/* One that a migration has locked is left to a later pass. */
+	if (!sweep->thorough && !guard_try_lock(guard))
+		return;
+	if (is_clean)
+		job.verified = sweep->deep;
+	else
+		error = attempt(sweep_table, &job);
 
 	if (error != NULL)
 	{
@@ -275,6 +336,8 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 	ListCell *cell;
 
 	prevent_reentry();
+	private_run("SELECT reorg_guard.fold_writes($1, before_sweep => true)",
+				SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
 	sweep.guards = guards_in_delete_order(chain);
 	sweep.deep = sweep_horizon(tip_height(chain));
 	if (first && sweep.guards != NIL)
@@ -287,10 +350,7 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 		/* A table that failed gets one try in each pass. */
 		if (guard->kind == GUARD_STATE || (!first && guard->last_error != NULL))
 			continue;
-
-		/* One that a migration has locked is left to a later pass. */
-		if (thorough || guard_try_lock(guard))
-			sweep_guard(&sweep, guard);
+		sweep_guard(&sweep, guard);
 	}
 	return sweep.more;
 }

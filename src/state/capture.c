@@ -427,35 +427,6 @@ captures_rows(const TriggerData *trigger)
 	return false;
 }
 
-static bool
-trigger_is_enabled(Oid relid, const char *name)
-{
-	Relation table = table_open(relid, NoLock);
-	bool enabled = false;
-
-	for (int i = 0; table->trigdesc != NULL && i < table->trigdesc->numtriggers; i++)
-		if (strcmp(table->trigdesc->triggers[i].tgname, name) == 0)
-			enabled = table->trigdesc->triggers[i].tgenabled != TRIGGER_DISABLED;
-	table_close(table, NoLock);
-	return enabled;
-}
-
-/* False after DISABLE TRIGGER, when the undo log may lack changes. */
-bool
-capture_is_enabled(const Guard *guard)
-{
-	char *name = psprintf("reorg_guard_capture_" INT64_FORMAT, guard->id);
-	List *members;
-	ListCell *cell;
-
-	LockRelationOid(guard->relid, AccessShareLock);
-	members = find_all_inheritors(guard->relid, AccessShareLock, NULL);
-	foreach (cell, members)
-		if (!trigger_is_enabled(lfirst_oid(cell), name))
-			return false;
-	return true;
-}
-
 SQL_FUNCTION(reorg_guard_capture);
 
 /* AFTER each row, AFTER each statement, and BEFORE TRUNCATE. */

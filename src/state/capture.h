@@ -26,7 +26,6 @@ extern void capture_init(void);
 extern void capture_open_batch(int64 loader_id, int64 batch_id, bool logged);
 extern void capture_flush(void);
 extern void capture_saved_rows(Guard *guard, const char *query);
-extern bool capture_is_enabled(const Guard *guard);
 extern uint64 capture_count(void);
 
 #endif

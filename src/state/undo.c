@@ -173,7 +173,7 @@ batches_since(const Moment *moment, const Guard *guard)
 		return moment->batches;
 	loader.target = 1 + (moment->cut_id == NO_CUT
 							 ? chain_released(guard->chain, tip_height(guard->chain))
-							 : cut_height(moment->cut_id, GetActiveSnapshot()));
+							 : cut_height(moment->cut_id));
 	batches_above_target(&loader, &batches);
 	return batches;
 }

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_inherits.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -115,8 +114,9 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 
 	if (heights.from > heights.to)
 		return;
-	self.sql = guard_sql(guard);
-	self.remote = may_be_remote(guard->relid);
+	self.sql = OidIsValid(heights.member) ? guard_sql_of_member(guard, heights.member, true)
+										  : guard_sql(guard);
+	self.remote = !OidIsValid(heights.member) && may_be_remote(guard->relid);
 	self.judge = judge_create(guard->chain, guard, occasion);
 	self.caller_context = CurrentMemoryContext;
 	self.group_context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard survey",
@@ -128,7 +128,7 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 					 height_condition(&self.sql, heights, &params),
 					 self.remote ? " GROUP BY 1, 2" : "");
 
-	caller = become_table_owner(guard->relid);
+	caller = become_table_owner(OidIsValid(heights.member) ? heights.member : guard->relid);
 	query_run(query, params.args,
 			  guard->chain->snapshot == LATEST ? QUERY_READ_LATEST : QUERY_READ, receive,
 			  &self);
@@ -283,8 +283,8 @@ bounds_query(const GuardSql *sql, const char *condition)
 SQL_FUNCTION(reorg_guard_height_bounds);
 
 /*
- * reorg_guard.height_bounds(guard_id, member, from_height, to_height): the lowest and
- * highest height with a row, in one member of the table or, with NULL, in all.
+ * reorg_guard.height_bounds(guard_id, member, from_height, to_height, alone): the lowest
+ * and highest height with a row, in one member of the table or, with NULL, in all.
  */
 Datum
 reorg_guard_height_bounds(PG_FUNCTION_ARGS)
@@ -292,17 +292,15 @@ reorg_guard_height_bounds(PG_FUNCTION_ARGS)
 	Guard *guard = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
 	Heights heights =
 		height_range(PG_GETARG_INT64(2), PG_ARGISNULL(3) ? MAX_HEIGHT : PG_GETARG_INT64(3));
-	GuardSql sql = guard_sql(guard);
+	Oid table = PG_ARGISNULL(1) ? guard->relid : PG_GETARG_OID(1);
+	GuardSql sql = guard_sql_of_member(guard, table, PG_NARGS() > 4 && PG_GETARG_BOOL(4));
 	SqlParams params = {0};
 	StoreRow bounds = {0};
 	Identity caller;
 	char *query;
 
-	if (!PG_ARGISNULL(1))
-		sql.rows = psprintf("%s%s", has_subclass(PG_GETARG_OID(1)) ? "ONLY " : "",
-							qualified_name(PG_GETARG_OID(1)));
 	query = bounds_query(&sql, height_condition(&sql, heights, &params));
-	caller = become_table_owner(guard->relid);
+	caller = become_table_owner(table);
 	query_run(query, params.args, QUERY_READ, keep_bounds, &bounds);
 	resume_identity(caller);
 	return result_row(fcinfo, &bounds);

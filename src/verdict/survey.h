@@ -15,6 +15,7 @@ typedef struct Heights
 	int64 from;
 	int64 to;
 	Int64List only;
+	Oid member; /* if valid, only this table's own rows */
 } Heights;
 
 /* Some of the rows with one height and hash. More may follow. */

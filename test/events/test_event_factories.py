@@ -83,33 +83,36 @@ def test_factory_that_is_stopped_or_dropped(db, node):
 
 
 @pytest.mark.parametrize("how", ["together", "own loader"])
-def test_children_wait_for_a_factory_that_has_lost_rows(db, node, how):
-    node.emit(100, created(1), of_child(1))
+@pytest.mark.parametrize("removal", ["DELETE FROM pairs WHERE block_number < 300",
+                                     "TRUNCATE pairs"], ids=["retention", "loss"])
+def test_children_stay_loaded_whatever_leaves_their_factory(db, node, how, removal):
+    """Case 78."""
+    for number in 1, 2, 3:
+        node.emit(100 * number, created(number))
     follow(db, node)
     load_both(db, how)
     wait_until_level(db, node)
-    db("SELECT reorg_stop_worker(); TRUNCATE pairs")
+    db(f"SELECT reorg_stop_worker(); {removal}")
     db("SELECT reorg_start_worker()")
-    node.mine_with(of_child(1, 77))
-    assert wait_for_error(db, "has lost rows").position == 1001
-    db(problems(db)["rows_lost"].fix)
-    assert_equals_node(db, node, keep=since({1: 100}))
-    assert problems(db) == {}
+    node.mine_with(of_child(1), of_child(2), of_child(3))
+    assert_equals_node(db, node, keep=since({1: 100, 2: 200, 3: 300}))
+    assert len(rows(db)) == 3
 
 
-def test_children_go_back_with_their_factory(db, node):
-    """A row that is deleted between two others is not noticed, and a rewind is the cure."""
+@pytest.mark.parametrize("gone", [100, 200], ids=["retired", "lost"])
+def test_new_children_wait_for_the_rows_that_their_factory_lacks(db, node, gone):
     for number in 1, 2, 3:
         node.emit(100 * number, created(number))
     node.emit(500, of_child(1), of_child(2))
     follow(db, node)
     load(db, "pairs", CREATED, addresses=[FACTORY])
     wait_until_level(db, node, "pairs")
-    db("DELETE FROM pairs WHERE block_number = 200")
+    db("DELETE FROM pairs WHERE block_number = %s", gone)
     load(db, factory="pairs", factory_column="pair", loader="own")
-    assert_equals_node(db, node, keep=since({1: 100}))
-    db("SELECT reorg_rewind('c', 'pairs', 200)")
+    wait_for_error(db, "has lost rows")
+    db("SELECT reorg_rewind('c', 'pairs', %s)", 0 if gone == 100 else gone)
     assert_equals_node(db, node, keep=since({1: 100, 2: 200}))
+    assert problems(db) == {}
 
 
 @pytest.mark.parametrize("how", ["together", "own loader"])

@@ -93,7 +93,8 @@ def test_a_table_that_cannot_be_read_silences_nothing(db):
     everything = set(db.column("SELECT name FROM reorg_metrics()"))
     counted = {"reorg_table_held_rows", "reorg_table_orphaned_rows"}
     with db.another() as migration, migration.transaction():
-        migration("DROP VIEW t_final; ALTER TABLE t ALTER block_hash TYPE int USING 0")
+        migration("ALTER TABLE t RENAME block_hash TO gone;"
+                  "UPDATE reorg_guard.guard SET hash_column = 'block_hash'")
         assert everything - set(db.column("SELECT name FROM reorg_metrics()")) == counted
     assert everything - set(db.column("SELECT name FROM reorg_metrics()")) == counted
     assert "cannot be made" in " ".join(db.column("SELECT reorg_report('c')"))

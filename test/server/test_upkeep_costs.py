@@ -69,7 +69,9 @@ def test_a_backfill_is_swept_without_the_rows_above_it(db, old_header):
 
 def test_wrong_rows_under_a_backfill_are_missing_before_the_sweep_comes(db):
     live_chain(db, 100, 600)
-    db("UPDATE t SET block_hash = 'b99' WHERE height = 99")
+    with db.transaction():
+        db("DELETE FROM t WHERE height = 99")
+        put(db, "wrong@b99")
     settle(db)
     assert db.status().state == "ok"
     db.record(99, "a99", "a98")
@@ -205,8 +207,9 @@ def test_a_delete_that_would_wait_is_reported_and_left(db, obstacle):
 def test_the_sweep_still_queues_for_a_loader(db):
     add_chain(db, tip=600)
     add_owned_table(db)
-    advance(db, "a", 1, 10)
-    put(db, "wrong@b7")
+    with db.transaction():
+        advance(db, "a", 1, 10)
+        put(db, "wrong@b7")
     with db.another() as loader, db.another() as upkeep, ThreadPoolExecutor() as pool:
         with loader.transaction():
             advance(loader, "a", 11, 11)
@@ -222,9 +225,9 @@ def test_a_pass_reads_a_sample_of_the_holes_and_rewrites_only_those_filled(db):
     """Case 70."""
     open_holes(db, 2000)
     settle(db)
-    assert rows_read(db, "reorg_guard.hole") < 600
+    assert rows_read(db, "reorg_guard.coverage") < 600
 
-    versions = "SELECT xmin::text || ctid::text FROM reorg_guard.hole"
+    versions = "SELECT xmin::text || ctid::text FROM reorg_guard.coverage WHERE state = 'lacking'"
     before = set(db.column(versions))
     put(db, "x@a4000")
     db(PASS)

@@ -78,6 +78,7 @@ SELECT reorg_add_mirror('c', 'paid', 'logs', 'logs_out');
 CREATE TABLE viewless (height int PRIMARY KEY);
 SELECT reorg_guard_table('viewless', 'stuck');
 DROP VIEW viewless_final;
+DELETE FROM traces WHERE block_number = 11;
 """
 
 SHARED = '"Odd Schema"."Shared"'

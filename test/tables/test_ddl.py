@@ -103,10 +103,10 @@ def test_column_that_is_read_cannot_be_dropped(owner):
 
 
 @pytest.mark.parametrize("change", ["height TYPE text", "block_hash TYPE int USING 1"])
-def test_column_of_an_unusable_type_shows_in_status(owner, change):
-    owner(f"DROP VIEW t_final; ALTER TABLE t ALTER {change}")
-    owner.record(3, "b3", "a2")
-    assert "has type" in owner.status().reason
+def test_column_of_an_unusable_type_is_refused(owner, change):
+    with fails_with("42804", "reorg_guard reads it"):
+        owner(f"DROP VIEW t_final; ALTER TABLE t ALTER {change}")
+    assert_reorg_works(owner)
 
 
 def test_state_without_its_primary_key_fails_the_reorg(owner):
@@ -138,6 +138,7 @@ def test_dropping_the_extension_leaves_the_tables_usable(db, owner):
 
 def test_unguarding_removes_every_trigger(owner):
     owner("CREATE TABLE s2 PARTITION OF s FOR VALUES IN (2); SELECT reorg_unguard_table('s')")
+    owner("SELECT reorg_unguard_table('t')")
     assert owner("SELECT tgname FROM pg_trigger") == []
 
 
@@ -160,16 +161,11 @@ def test_detached_partition_of_state_is_free(owner):
     assert_reorg_works(owner)
 
 
-@pytest.mark.parametrize("statement, sqlstate, culprit", [
-    ("DROP TABLE s1", "23514", "no partition"),
-    ("ALTER TABLE s DETACH PARTITION s1", "23514", "no partition"),
-], ids=["drop partition", "detach partition"])
-def test_undo_that_no_longer_fits_fails_whole(owner, statement, sqlstate, culprit):
-    owner(statement)
-    with fails_with(sqlstate, culprit):
-        owner.record(3, "b3", "a2")
-    assert len(owner("TABLE t_final")) == 3
-    owner("SELECT reorg_unguard_table('s')")
+@pytest.mark.parametrize("statement", ["DROP TABLE s1", "ALTER TABLE s DETACH PARTITION s1"])
+def test_partition_of_state_cannot_leave_with_its_rows(owner, statement):
+    """Case 83."""
+    with fails_with("0A000", "while it has rows"):
+        owner(statement)
     assert owner.record(3, "b3", "a2").outcome == "reorg"
 
 

@@ -88,7 +88,7 @@ def test_orphan_with_no_hash_is_counted_while_retraction_is_off(db):
     db("SELECT reorg_dismiss('t', 0, 5), reorg_acknowledge('c'); SELECT reorg_retract()")
     assert shown(db) == ["held", "released"] and db.status().state == "orphaned"
     db("DELETE FROM t; SELECT reorg_retract(); INSERT INTO t VALUES (3, NULL, 'right')")
-    assert shown(db) == ["right"] and db.status().state == "ok"
+    assert shown(db) == ["right"] and missing(db) == [2], "the row that went may have been of b2"
 
 
 def test_orphan_with_no_hash_is_hidden_where_its_height_is_skipped(db):

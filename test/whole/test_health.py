@@ -15,6 +15,8 @@ from whole.setups import (add_chain, add_owned_table, add_table, advance, height
                           put, upto)
 
 AGE = "UPDATE reorg_guard.{} SET {} = now() - interval '3 hours'"
+AGE_TABLES = ";".join([AGE.format("guard", "guarded_at"), AGE.format("coverage", "noted_at"),
+                       AGE.format("write", "written_at")])
 REFUSE = """CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
             CREATE TRIGGER refuse BEFORE DELETE ON {} EXECUTE FUNCTION refuse()"""
 REORG = "SELECT reorg_record_block('c', 5, 'b5', 'a4')"
@@ -51,8 +53,12 @@ CASES = [
     ("name_taken", "broken", SWAP, None),
     ("name_taken", "broken", "DROP TABLE owned CASCADE; CREATE TABLE owned (LIKE t)", None),
     ("event_trigger_off", "broken", "ALTER EVENT TRIGGER reorg_guard_after_ddl DISABLE", None),
+    ("cut_pace_dropped", "broken", "SELECT reorg_add_cut('c', 'k', '{t}', pace => 'blocks');"
+     "DROP TABLE blocks CASCADE", None),  # Case 83.
     ("wrong_rows", "missing", "UPDATE t SET block_hash = 'b3' WHERE height = 3", None),
-    ("wrong_rows", "missing", "INSERT INTO owned VALUES (5, 'b5', 'x')", None),
+    ("wrong_rows", "missing", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
+     "SELECT reorg_advance('c', 'l', 6, 6, 'a6'); INSERT INTO owned VALUES (6, 'b6', 'x')", None),
+    ("rows_moved", "missing", "UPDATE t SET height = 5, block_hash = 'a5' WHERE height = 2", None),
     ("rows_missing", "missing", REORG, None),
     ("rows_lost", "missing", "TRUNCATE owned", None),
     ("lag_breached", "breached", alter("lag => 1") + REORG, None),
@@ -63,7 +69,7 @@ CASES = [
     ("no_new_headers", "stale", AGE.format("header", "seen_at"),
      "INSERT INTO blocks VALUES (6, 'a6', 'a5')"),
     ("table_stalled", "stale", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
-     + AGE.format("header", "seen_at") + ";" + AGE.format("sighting", "grew_at")
+     + AGE.format("header", "seen_at") + ";" + AGE_TABLES
      + "; SELECT reorg_record_block('c', 7, 'a7', 'a6')",
      "INSERT INTO blocks VALUES (6, 'a6', 'a5'), (7, 'a7', 'a6')"),
 ]
@@ -206,7 +212,7 @@ def test_a_daily_loader_has_its_own_patience(healthy):
 
 def test_a_quiet_table_and_a_loader_that_is_level_are_ok(healthy):
     add_table(healthy, "quiet")
-    healthy(AGE.format("batch", "advanced_at") + ";" + AGE.format("sighting", "grew_at"))
+    healthy(AGE.format("batch", "advanced_at") + ";" + AGE_TABLES)
     healthy("VACUUM FULL")
     healthy("CALL reorg_maintain()")
     assert problems(healthy) == {}

@@ -73,7 +73,6 @@ def test_bad_input_changes_nothing(db, replaced):
     for sqlstate, call in [("22023", f"confirm('u', 3, 5, {given})"),
                            ("22004", "confirm('t', 3, 5, NULL)"),
                            ("22023", f"confirm('t', 5, 3, {given})"),
-                           ("55000", f"confirm('owned', 3, 5, {given})"),
                            ("55000", "clear('{t, owned}', 1, 5)"),
                            ("42704", "clear('{t, u}', 1, 5)"),
                            ("22004", "clear('{t}', 1, NULL)"), ("22023", "clear('{}', 1, 5)")]:

@@ -1,0 +1,205 @@
+
+-- What a statement's writes mean for a table's wholeness. src/watch/report.c calls these at the
+-- statement's end, in the writer's transaction and without the chain's lock.
+
+CREATE OR REPLACE FUNCTION reorg_guard.written_guard(guard_id bigint) RETURNS reorg_guard.guard
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = guard_id AND active;
+BEGIN
+    IF g.id IS NULL THEN
+        RAISE serialization_failure USING
+            MESSAGE = 'the table was guarded after this transaction took its snapshot',
+            HINT = 'Retry the transaction.';
+    END IF;
+    RETURN g;
+END $$;
+
+-- Gives the height and hash of the keys in arrays $1, $2 and so on. NULL if that cannot be told.
+CREATE OR REPLACE FUNCTION reorg_guard.places_sql(guard_id bigint) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('SELECT DISTINCT %I, %s FROM (SELECT %s) keys, %s WHERE %s', g.height_column,
+                  reorg_guard.hash_sql(g),
+                  (SELECT string_agg(format('pg_catalog.unnest($%s) AS %I', place, child), ', ')
+                   FROM reorg_guard.key_pairs(k)),
+                  reorg_guard.ancestors_sql(g.id), reorg_guard.ancestor_link_sql(g.id))
+    FROM reorg_guard.written_guard($1) g, reorg_guard.find_via_key(g) k
+    WHERE CASE WHEN k.oid IS NOT NULL THEN NOT EXISTS (
+        SELECT FROM reorg_guard.guard p
+        WHERE p.via_id IS NOT NULL AND (reorg_guard.find_via_key(p)).oid IS NULL
+          AND g.id IN (SELECT reorg_guard.with_descendants(p.id))) END
+$$;
+
+-- Its heights are not listed, and no mirror could get them back.
+CREATE OR REPLACE FUNCTION reorg_guard.note_retention(g reorg_guard.guard, emptied int8multirange,
+    thinned int8multirange, retired_below bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    highest bigint := upper(emptied + thinned) - 1;
+BEGIN
+    IF highest IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.fail(
+        '55000', format('cannot remove rows of %s that its mirror into %s has yet to copy', g.tbl,
+                        m.target),
+        format('Wait until reorg_mirrors shows it at height %s, or call reorg_drop_mirror(%L).',
+               highest, m.target))
+    FROM reorg_guard.mirror m
+    WHERE m.guard_id = g.id AND highest > least(m.height, (
+        SELECT min(to_height) FROM (SELECT * FROM reorg_guard.setback WHERE cut_id = m.cut_id
+                                    UNION ALL
+                                    SELECT * FROM reorg_guard.unfolded_setbacks(m.cut_id)) s
+        WHERE number > m.setbacks));
+
+    -- What was lost just above would have been retention too, had it gone last.
+    SELECT emptied + coalesce(range_agg(r), '{}') INTO emptied
+    FROM reorg_guard.holes(g) h, unnest(h.heights - reorg_guard.upwards(retired_below)) r
+    WHERE h.reason = 'lost';
+    PERFORM reorg_guard.append_removal(g.id, 'retired', 'lost', emptied),
+            reorg_guard.append_removal(g.id, 'retired', 'thinned', thinned);
+END $$;
+
+-- Right rows have gone, from this height up. Returns the height below which that is retention:
+-- there a newer right row stays and no older one does, or the floor is above them.
+CREATE OR REPLACE FUNCTION reorg_guard.retention_bound(guard_id bigint, lowest_removed bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.written_guard(guard_id);
+    floor bigint := reorg_guard.floor_of(g);
+    oldest bigint := reorg_guard.lowest_right_row(g, floor);
+BEGIN
+    IF oldest IS NULL OR oldest < lowest_removed THEN
+        RETURN floor;
+    END IF;
+    RETURN oldest + (reorg_guard.lowest_right_row(g, oldest + 1) IS NOT NULL)::int;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.note_removal(guard_id bigint, heights int8multirange,
+    retired_below bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.written_guard(guard_id);
+    thinned int8multirange := reorg_guard.heights_with_rows(g.id, heights);
+    emptied int8multirange := heights - thinned;
+    kept int8multirange := reorg_guard.upwards(greatest(retired_below, reorg_guard.floor_of(g)));
+BEGIN
+    PERFORM reorg_guard.take_back_removals(g.id, emptied, '{lacking, retired}', '{thinned}');
+    PERFORM reorg_guard.note_retention(g, emptied - kept, thinned - kept, lower(kept));
+    PERFORM reorg_guard.append_removal(g.id, 'emptied', NULL, emptied * kept);
+    PERFORM reorg_guard.append_removal(g.id, 'lacking', 'lost', emptied * kept),
+            reorg_guard.append_removal(g.id, 'lacking', 'thinned', thinned * kept);
+END $$;
+
+-- An UPDATE has taken right rows out of their blocks, with all the rows that refer to them.
+CREATE OR REPLACE FUNCTION reorg_guard.note_departure(guard_id bigint, heights int8multirange,
+    moved boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.written_guard(guard_id);
+    thinned int8multirange;
+BEGIN
+    heights := heights * reorg_guard.upwards(reorg_guard.floor_of(g));
+    thinned := CASE WHEN moved THEN heights ELSE reorg_guard.heights_with_rows(g.id, heights) END;
+    PERFORM reorg_guard.append_removal(id, 'lacking', 'lost', heights - thinned),
+            reorg_guard.append_removal(id, 'lacking',
+                                       CASE WHEN moved THEN 'moved' ELSE 'thinned' END, thinned)
+    FROM reorg_guard.with_descendants(g.id) id;
+END $$;
+
+-- An UPDATE has given rows these heights, and so the rows that refer to them too.
+CREATE OR REPLACE FUNCTION reorg_guard.note_followers(guard_id bigint, heights int8multirange)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.append_write(id, 'a', heights)
+    FROM reorg_guard.with_descendants(guard_id) id WHERE id <> guard_id;
+END $$;
+
+-- Rows of these blocks have gone, which were not canonical. At the heights "unlisted" they were the
+-- only sign that the loader had read the wrong block, so we note what the sweep would have.
+CREATE OR REPLACE FUNCTION reorg_guard.note_wrong_removal(guard_id bigint, heights bigint[],
+    keys bytea[], unlisted int8multirange, deleted boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.written_guard(guard_id);
+    e record;
+BEGIN
+    PERFORM reorg_guard.append_removal(
+        g.id, 'wrong', CASE WHEN stays.key IS NULL THEN 'lost' ELSE 'thinned' END,
+        multirange(reorg_guard.span(gone.height, gone.height)), gone.key)
+    FROM unnest(heights, keys) gone (height, key)
+    LEFT JOIN (SELECT DISTINCT height, key FROM reorg_guard.survey(g.id, ARRAY(
+                   SELECT DISTINCT unnest(heights) ORDER BY 1))) stays USING (height, key);
+
+    unlisted := unlisted * reorg_guard.upwards(reorg_guard.floor_of(g));
+    IF isempty(unlisted) THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.append_removal(g.id, 'lacking', 'disproved',
+                                       unlisted - reorg_guard.filled_heights(g, unlisted));
+    IF deleted AND g.loader_id IS NULL THEN
+        e := reorg_guard.assess_exposure(g, reorg_guard.exposed_heights(g, ARRAY(
+            SELECT generate_series(lower(r), upper(r) - 1) FROM unnest(unlisted) r), false), true);
+        PERFORM reorg_guard.append_removal(g.id, 'lacking', 'swallowed', e.swallowed),
+                reorg_guard.append_removal(g.id, 'lacking', 'replaced', e.unloaded);
+    END IF;
+END $$;
+
+-- This transaction has removed rows, and now written right ones at these heights.
+CREATE OR REPLACE FUNCTION reorg_guard.note_rewritten(guard_id bigint, heights int8multirange)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.take_back_removals(guard_id, heights, '{lacking}',
+                                           '{lost, disproved, replaced}');
+    PERFORM reorg_guard.append_removal(guard_id, 'emptied', NULL,
+        reorg_guard.take_back_removals(guard_id, heights, '{retired}', '{lost}'));
+END $$;
+
+-- The lowest of these heights of a named loader's table that may not be written back, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.first_not_missing(guard_id bigint, heights int8multirange)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.written_guard(guard_id);
+BEGIN
+    RETURN lower($2 - multirange(reorg_guard.passed_heights(g)) * coalesce(range_agg(r), '{}'))
+    FROM (SELECT h.heights FROM reorg_guard.holes(g) h
+          UNION ALL
+          SELECT own.heights FROM reorg_guard.removal own
+          WHERE own.heights && $2 AND own.guard_id = g.id AND kind IN ('emptied', 'retired')
+            AND reorg_guard.is_own(own)) open, unnest(open.heights) r;
+END $$;
+
+-- These members are leaving a table, or have left. If an index shows that this is retention, note
+-- it. False if they must be read.
+CREATE OR REPLACE FUNCTION reorg_guard.retire_members(guard_id bigint, leaving regclass[])
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := reorg_guard.written_guard(guard_id);
+    floor bigint := reorg_guard.floor_of(g);
+    gone int8multirange;
+    shared int8multirange;
+    newer bigint;
+BEGIN
+    IF g.via_id IS NOT NULL
+       OR EXISTS (SELECT FROM unnest(leaving) m WHERE NOT reorg_guard.has_height_index(g.id, m)) THEN
+        RETURN false;
+    END IF;
+    gone := range_agg(reorg_guard.extent(g.id, m)) FROM unnest(leaving) m;
+    IF isempty(gone) THEN
+        RETURN true;
+    END IF;
+
+    SELECT coalesce(range_agg(reorg_guard.span(b.low, b.high)), '{}') INTO shared
+    FROM (SELECT reorg_guard.members(g.tbl)
+          EXCEPT SELECT reorg_guard.members(m) FROM unnest(leaving) m) staying (member)
+    JOIN pg_class c ON c.oid = member AND c.relkind <> 'p',
+    reorg_guard.height_bounds(g.id, member, 0, upper(gone) - 1, true) b WHERE b.low IS NOT NULL;
+    IF upper(gone) > floor THEN
+        newer := reorg_guard.lowest_right_row(g, upper(gone));
+        IF newer IS NULL OR upper(shared) > floor THEN
+            RETURN false;
+        END IF;
+    END IF;
+    PERFORM reorg_guard.note_retention(g, gone - shared, gone * shared, greatest(newer, floor));
+    RETURN true;
+END $$;

@@ -1,0 +1,210 @@
+/*
+ * conditions.c
+ *	  The WHEN conditions of the triggers that watch a guarded table's rows.
+ *
+ * Each notes its row in memory, and is true only for a statement's first. So one event is
+ * queued, whatever the number of rows, and it reports them all when the statement ends.
+ */
+#include "postgres.h"
+
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "watch/via.h"
+#include "watch/writes.h"
+
+/* Lasts for one statement, on one member of the table. */
+typedef struct Condition
+{
+	int64 guard_id;
+	uint64 epoch;
+	Writes *writes;	 /* NULL if there is nothing to watch */
+	Writes *deletes; /* of the same statement, for an insert */
+	bool has_fired;
+} Condition;
+
+static void
+learn_types(Writes *writes, FunctionCallInfo fcinfo, int first, int nplaces)
+{
+	int ncolumns = (PG_NARGS() - first) / nplaces;
+	bool fits = ncolumns > 0 && ncolumns <= INDEX_MAX_KEYS &&
+				first + ncolumns * nplaces == PG_NARGS() &&
+				(writes->ncolumns == 0 || writes->ncolumns == ncolumns);
+
+	for (int arg = first; fits && arg < PG_NARGS(); arg++)
+	{
+		int column = (arg - first) % ncolumns;
+		Oid type = arg_base_type(fcinfo, arg);
+
+		if (writes->ncolumns == 0 && arg - first < ncolumns)
+			writes->types[column] = type;
+		fits = type == writes->types[column] &&
+			   (writes->guard->via_id != NO_GUARD ||
+				(column == 0 ? is_height_type(type) : is_hash_type(type)));
+	}
+	if (!fits)
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("these arguments are no place of a row of %s",
+							   guard_table_name(writes->guard)),
+						errhint("This function is only for reorg_guard's own triggers.")));
+	writes->ncolumns = ncolumns;
+}
+
+static pg_noinline Condition *
+set_up(FunctionCallInfo fcinfo, WriteEvent event, int first, int nplaces)
+{
+	Condition *self = fcinfo->flinfo->fn_extra;
+
+	require_arg(fcinfo, 0, "guard_id");
+	if (self == NULL)
+		self = fcinfo->flinfo->fn_extra =
+			MemoryContextAllocZero(fcinfo->flinfo->fn_mcxt, sizeof(Condition));
+	self->epoch = 0;
+	self->guard_id = PG_GETARG_INT64(0);
+	self->writes = writes_begin(self->guard_id, event);
+	if (self->writes != NULL)
+		learn_types(self->writes, fcinfo, first, nplaces);
+
+	self->deletes = event == ON_INSERT ? writes_find(self->guard_id, ON_DELETE) : NULL;
+	if (self->deletes != NULL && self->deletes->command != GetActiveSnapshot()->curcid)
+		self->deletes = NULL;
+	self->epoch = writes_epoch;
+	return self;
+}
+
+/* The places begin at the argument "first". */
+static inline Condition *
+condition_of(FunctionCallInfo fcinfo, WriteEvent event, int first, int nplaces)
+{
+	Condition *self = fcinfo->flinfo->fn_extra;
+
+	if (likely(self != NULL && self->epoch == writes_epoch && self->epoch != 0 &&
+			   self->guard_id == PG_GETARG_INT64(0)))
+		return self;
+	return set_up(fcinfo, event, first, nplaces);
+}
+
+static inline Place
+place_at(const Writes *writes, const NullableDatum *columns)
+{
+	Place place = {0};
+
+	if (unlikely(writes->guard->via_id != NO_GUARD))
+		return key_as_place(writes, columns);
+	place.height = row_height(columns[0].value, columns[0].isnull, writes->types[0]);
+	if (writes->ncolumns > 1)
+		place.hash = row_spelling(columns[1].value, columns[1].isnull, writes->types[1]);
+	return place;
+}
+
+static inline Datum
+fire_once(Condition *self)
+{
+	bool fires = !self->has_fired;
+
+	self->has_fired = true;
+	return BoolGetDatum(fires);
+}
+
+SQL_FUNCTION(reorg_guard_inserted);
+
+/* reorg_guard.inserted(guard_id, place...) */
+Datum
+reorg_guard_inserted(PG_FUNCTION_ARGS)
+{
+	Condition *self = condition_of(fcinfo, ON_INSERT, 1, 1);
+	Place place;
+
+	if (self->writes == NULL)
+		PG_RETURN_BOOL(false);
+	place = place_at(self->writes, &fcinfo->args[1]);
+
+	/* An UPDATE that takes a row to another partition fires the triggers of these two. */
+	if (unlikely(self->deletes != NULL) &&
+		places_take_back(&self->deletes->places[ROWS_DELETED], place))
+		places_add(&self->deletes->places[ROWS_UPDATED], place);
+	else
+		places_add(&self->writes->places[ROWS_INSERTED], place);
+	return fire_once(self);
+}
+
+SQL_FUNCTION(reorg_guard_deleted);
+
+/* reorg_guard.deleted(guard_id, place...) */
+Datum
+reorg_guard_deleted(PG_FUNCTION_ARGS)
+{
+	Condition *self = condition_of(fcinfo, ON_DELETE, 1, 1);
+
+	if (self->writes == NULL)
+		PG_RETURN_BOOL(false);
+	places_add(&self->writes->places[ROWS_DELETED],
+			   place_at(self->writes, &fcinfo->args[1]));
+	return fire_once(self);
+}
+
+/* A hash may be spelled in several ways. */
+static bool
+is_same_block(const Writes *writes, Place old, Place new)
+{
+	bytea *old_key;
+	bytea *new_key;
+
+	if (places_equal(old, new))
+		return true;
+	if (old.height != new.height || writes->guard->via_id != NO_GUARD)
+		return false;
+	old_key = row_key(old.hash);
+	new_key = row_key(new.hash);
+	return old_key == NULL ? new_key == NULL : keys_equal(old_key, new_key);
+}
+
+static void
+note_move(Writes *writes, Place old, Place new)
+{
+	const Guard *guard = writes->guard;
+
+	if (guard->loader_id != NO_LOADER && guard->via_id == NO_GUARD)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("cannot change the height or the hash of a row of %s",
+					guard_table_name(guard)),
+			 errdetail("A named loader owns the table, so each row stays in its block."),
+			 errhint("To load a block again, call reorg_rewind(). If rows are updated in "
+					 "place, guard it as a state table, with reorg_guard_state_table().")));
+	if (old.height == new.height && guard->via_id == NO_GUARD &&row_key(old.hash) == NULL)
+		places_add(&writes->places[ROWS_HASHED], new);
+	else
+		places_add(&writes->places[ROWS_MOVED], old);
+	places_add(&writes->places[ROWS_ARRIVED], new);
+}
+
+SQL_FUNCTION(reorg_guard_updated);
+
+/* reorg_guard.updated(guard_id, was_of_chain, is_of_chain, old place..., new place...) */
+Datum
+reorg_guard_updated(PG_FUNCTION_ARGS)
+{
+	Condition *self = condition_of(fcinfo, ON_UPDATE, 3, 2);
+	bool was_of_chain = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
+	bool is_of_chain = !PG_ARGISNULL(2) && PG_GETARG_BOOL(2);
+	Writes *writes = self->writes;
+	Place old;
+	Place new;
+
+	if (writes == NULL || (!was_of_chain && !is_of_chain))
+		PG_RETURN_BOOL(false);
+	old = place_at(writes, &fcinfo->args[3]);
+	new = place_at(writes, &fcinfo->args[3 + writes->ncolumns]);
+
+	if (!is_of_chain)
+		places_add(&writes->places[ROWS_LEFT], old);
+	else if (!was_of_chain)
+		places_add(&writes->places[ROWS_ARRIVED], new);
+	else if (is_same_block(writes, old, new))
+		places_add(&writes->places[ROWS_UPDATED], new);
+	else
+		note_move(writes, old, new);
+	return fire_once(self);
+}
