@@ -3,7 +3,8 @@
 -- The C code reads and writes most of them directly, so the order of their
 -- columns is mirrored by an enum in the C file that owns each. A height of -1
 -- means "none". There are no foreign keys and no triggers: a restore may load
--- these tables in any order, and nothing happens while it does.
+-- these tables in any order, and nothing happens while it does. The tables
+-- that every block writes have no CHECK, which each of those writes would pay for.
 
 \echo Use "CREATE EXTENSION reorg_guard" to load this file. \quit
 
@@ -41,7 +42,8 @@ CREATE TABLE reorg_guard.chain (
     halted_cause       "char",                      -- see HaltCause in src/catalog/chain.h
     sparse_below       bigint NOT NULL DEFAULT -1,  -- the gaps under it are left on purpose
     next_prune_needed  bigint,                      -- prune sooner if lowest_needed() gets here
-    after_1_1          boolean NOT NULL             -- see finish/old_dumps.sql
+    after_1_1          boolean NOT NULL,            -- see finish/old_dumps.sql
+    CONSTRAINT chain_halt CHECK (halted_cause IN ('a', 'f', 'd', 'u'))
 );
 
 CREATE TABLE reorg_guard.header (
@@ -123,7 +125,10 @@ CREATE TABLE reorg_guard.guard (
     overruled_to      bigint,                       -- up to here such hashes are wrong for sure
     guarded_at        timestamptz NOT NULL DEFAULT now(),
     held_from         bigint,                       -- see src/retract/hold.c
-    error_code        text                          -- the SQLSTATE of last_error
+    error_code        text,                         -- the SQLSTATE of last_error
+    CONSTRAINT guard_kind CHECK (kind IN ('r', 'h', 's')),
+    CONSTRAINT guard_state_has_loader CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
+    CONSTRAINT guard_span CHECK (suspect_span >= 0)
 );
 CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;
 
@@ -143,7 +148,9 @@ CREATE TABLE reorg_guard.suspect (
     owed        boolean NOT NULL,
     key         bytea,
     unswept     boolean NOT NULL DEFAULT false,
-    PRIMARY KEY (guard_id, from_height, id)
+    PRIMARY KEY (guard_id, from_height, id),
+    CONSTRAINT suspect_heights CHECK (from_height <= to_height),
+    CONSTRAINT suspect_kind CHECK (NOT (owed AND unswept))
 );
 CREATE INDEX suspect_owed ON reorg_guard.suspect (guard_id, from_height) WHERE owed;
 CREATE INDEX suspect_unswept ON reorg_guard.suspect (guard_id, from_height) WHERE unswept;
@@ -237,7 +244,12 @@ CREATE TABLE reorg_guard.layout (
     old_labels  text[] NOT NULL,
     new_labels  text[] NOT NULL,
     outdated    boolean NOT NULL,       -- the table was changed in a way that it cannot follow
-    PRIMARY KEY (guard_id, id)
+    PRIMARY KEY (guard_id, id),
+    CONSTRAINT layout_columns CHECK (cardinality(names) = ALL (
+        ARRAY[cardinality(types), cardinality(typmods), cardinality(key_columns)])),
+    CONSTRAINT layout_added CHECK (cardinality(added_names) = cardinality(added_values)),
+    CONSTRAINT layout_labels CHECK (cardinality(relabeled) = ALL (
+        ARRAY[cardinality(old_labels), cardinality(new_labels)]))
 );
 
 -- Retracted rows, packed by block. A purge clears the images and keeps the counts.
@@ -273,7 +285,8 @@ CREATE TABLE reorg_guard.loader (
     stale_after  interval,              -- NULL: the chain's
     loads_events boolean NOT NULL DEFAULT false,
     held_from    bigint,                -- a reorg has yet to send it back to here
-    UNIQUE (chain_id, name)
+    UNIQUE (chain_id, name),
+    CONSTRAINT loader_heights CHECK (least(start_height, first_height, base_height) >= 0)
 );
 
 CREATE TABLE reorg_guard.batch (
@@ -307,7 +320,9 @@ CREATE TABLE reorg_guard.cut (
     held_by    text NOT NULL,
     falls      bigint NOT NULL DEFAULT 0,   -- the setbacks that lowered it
     peak       bigint NOT NULL DEFAULT -1,  -- the highest that it has been
-    CONSTRAINT cut_by_name UNIQUE (chain_id, name)
+    CONSTRAINT cut_by_name UNIQUE (chain_id, name),
+    CONSTRAINT cut_heights CHECK (height BETWEEN -1 AND peak),
+    CONSTRAINT cut_falls CHECK (falls BETWEEN 0 AND setbacks)
 );
 
 CREATE TABLE reorg_guard.cut_table (
@@ -329,7 +344,9 @@ CREATE TABLE reorg_guard.setback (
     changed_to  bigint NOT NULL,
     fell_to     bigint,                     -- NULL if the cut stayed
     xid         xid8,
-    PRIMARY KEY (cut_id, number)
+    PRIMARY KEY (cut_id, number),
+    CONSTRAINT setback_heights CHECK (to_height < changed_to AND changed_to <= from_height),
+    CONSTRAINT setback_fall CHECK (fell_to >= to_height AND fell_to < from_height)
 );
 
 -- A table that receives a cut's rows. No reorg reads or writes this.
@@ -349,7 +366,9 @@ CREATE TABLE reorg_guard.mirror (
     height_column text NOT NULL,                -- the target's
     columns       text[] NOT NULL,              -- those of the target that it has been filling
     given_columns text[] NOT NULL,              -- those of the source that it was added with
-    last_error    text
+    last_error    text,
+    CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
+    CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL))
 );
 
 -- What state rows were before a batch changed them.
@@ -383,7 +402,8 @@ ALTER TABLE reorg_guard.undo_filter ALTER bits SET STORAGE EXTERNAL;
 CREATE TABLE reorg_guard.upkeep (
     kind    text PRIMARY KEY,           -- 'worker' or 'job'
     seen_at timestamptz NOT NULL,       -- the worker's first pass, or the job's last
-    every   interval                    -- between the job's last two
+    every   interval,                   -- between the job's last two
+    CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job'))
 );
 
 CREATE TABLE reorg_guard.follower (
@@ -423,7 +443,8 @@ CREATE TABLE reorg_guard.feed (
     dropped_columns text[],                     -- of the table, so not to be written
     column_names   text[] NOT NULL,             -- what the columns that it made are now called
     contracts_below bigint NOT NULL DEFAULT 0,  -- the table "contract" has all of its lower ones
-    PRIMARY KEY (chain_id, guard_id)
+    PRIMARY KEY (chain_id, guard_id),
+    CONSTRAINT feed_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );
 
 -- The contracts that a feed's factory has created, kept whatever leaves the factory's table.
@@ -431,7 +452,8 @@ CREATE TABLE reorg_guard.contract (
     guard_id bigint NOT NULL,
     height   bigint NOT NULL,
     address  bytea NOT NULL,
-    PRIMARY KEY (guard_id, height, address)
+    PRIMARY KEY (guard_id, height, address),
+    CONSTRAINT contract_height CHECK (height >= 0)
 );
 
 -- Holds secrets. No view shows url or http_headers.

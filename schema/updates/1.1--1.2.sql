@@ -14,22 +14,6 @@ ALTER TABLE reorg_guard.coverage ALTER state DROP DEFAULT;
 CREATE INDEX coverage_moved ON reorg_guard.coverage (guard_id) WHERE reason = 'moved';
 CREATE INDEX coverage_kept ON reorg_guard.coverage (guard_id, state) WHERE state <> 'lacking';
 
--- What upkeep last saw of each table is what it has loaded. A TRUNCATE since then is a hole, and
--- so is a partition that was dropped from above an older one.
-INSERT INTO reorg_guard.coverage (guard_id, from_height, to_height, reason, generation, noted_at,
-                                  state)
-SELECT guard_id, min(low), max(high), '', 0, max(grew_at), 'loaded'
-FROM reorg_guard.sighting WHERE low IS NOT NULL GROUP BY guard_id
-UNION ALL
-SELECT s.guard_id, s.low, s.high, 'lost', nextval('reorg_guard.hole_id_seq'), now(), 'lacking'
-FROM reorg_guard.sighting s JOIN reorg_guard.guard g ON g.id = s.guard_id AND g.active
-LEFT JOIN pg_class c ON c.oid = s.member
-WHERE s.low IS NOT NULL AND CASE
-    WHEN c.oid IS NULL
-    THEN EXISTS (SELECT FROM reorg_guard.sighting older JOIN pg_class k ON k.oid = older.member
-                 WHERE older.guard_id = s.guard_id AND older.low <= s.high)
-    ELSE c.oid = s.member_oid AND c.reltuples < 0 AND c.relfilenode NOT IN (s.filenode, c.oid) END;
-
 -- Nothing saw the writes so far. So any row may be unproven, and the sweep must look again at the
 -- heights that it has passed, in ranges that are short enough for its steps.
 INSERT INTO reorg_guard.coverage (guard_id, from_height, to_height, reason, generation, noted_at,
@@ -40,15 +24,13 @@ INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, released, owe
 SELECT g.id, step.low, least(step.high, g.verified_height), false, false, true
 FROM reorg_guard.guard g JOIN (
     SELECT chain_id, min(coalesce(parent_height + 1, height)) AS low, max(height) AS high
-    FROM reorg_guard.header WHERE status = 'c' GROUP BY chain_id, height / 1024) step USING (chain_id)
+    FROM reorg_guard.header WHERE status = 'c'
+    GROUP BY chain_id, height / 1024) step USING (chain_id)
 WHERE g.active AND g.kind <> 's' AND step.low <= g.verified_height;
 UPDATE reorg_guard.guard g SET suspect_span = s.longest
 FROM (SELECT guard_id, max(to_height - from_height + 1) AS longest
       FROM reorg_guard.suspect GROUP BY guard_id) s
 WHERE s.guard_id = g.id AND g.suspect_span < s.longest;
-
-ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.sighting;
-DROP TABLE reorg_guard.sighting;
 
 CREATE TABLE reorg_guard.write (
     chain_id    bigint NOT NULL,
@@ -80,6 +62,40 @@ CREATE TABLE reorg_guard.removal (
 );
 CREATE INDEX removal_by_height ON reorg_guard.removal USING gist (heights);
 
+-- What upkeep last saw of each table is what it has loaded. A table whose rows it never saw may
+-- have any that are expected.
+INSERT INTO reorg_guard.coverage (guard_id, from_height, to_height, reason, generation, noted_at,
+                                  state)
+SELECT g.id, known.low, known.high, '', 0, coalesce(seen.grew_at, now()), 'loaded'
+FROM reorg_guard.guard g,
+LATERAL (SELECT min(low) AS low, max(high) AS high, max(grew_at) AS grew_at
+         FROM reorg_guard.sighting WHERE guard_id = g.id AND low IS NOT NULL) seen,
+LATERAL (SELECT seen.low, seen.high
+         UNION ALL
+         SELECT first_height, coalesce((SELECT max(to_height) FROM reorg_guard.batch
+                                        WHERE loader_id = l.id AND NOT undone), base_height - 1)
+         FROM reorg_guard.loader l WHERE l.id = g.loader_id AND seen.low IS NULL
+         UNION ALL
+         SELECT min(height), max(height) FROM reorg_guard.header
+         WHERE chain_id = g.chain_id AND status = 'c' AND g.loader_id IS NULL
+           AND seen.low IS NULL) known
+WHERE g.active AND g.kind <> 's' AND known.low <= known.high;
+
+-- A TRUNCATE since then is a hole, and so is a partition that was dropped from above an older one.
+-- As removals they lower the cuts too.
+INSERT INTO reorg_guard.removal (chain_id, guard_id, kind, reason, heights)
+SELECT g.chain_id, g.id, 'lacking', 'lost', multirange(int8range(s.low, s.high + 1))
+FROM reorg_guard.sighting s JOIN reorg_guard.guard g ON g.id = s.guard_id AND g.active
+LEFT JOIN pg_class c ON c.oid = s.member
+WHERE s.low IS NOT NULL AND CASE
+    WHEN c.oid IS NULL
+    THEN EXISTS (SELECT FROM reorg_guard.sighting older JOIN pg_class k ON k.oid = older.member
+                 WHERE older.guard_id = s.guard_id AND older.low <= s.high)
+    ELSE c.oid = s.member_oid AND c.reltuples < 0 AND c.relfilenode NOT IN (s.filenode, c.oid) END;
+
+ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.sighting;
+DROP TABLE reorg_guard.sighting;
+
 CREATE UNLOGGED TABLE reorg_guard.survivor (guard_id bigint PRIMARY KEY);
 
 CREATE TYPE reorg_guard.change AS (
@@ -104,6 +120,39 @@ CREATE TABLE reorg_guard.contract (
     address  bytea NOT NULL,
     PRIMARY KEY (guard_id, height, address)
 );
+
+ALTER TABLE reorg_guard.chain
+    ADD CONSTRAINT chain_halt CHECK (halted_cause IN ('a', 'f', 'd', 'u'));
+ALTER TABLE reorg_guard.guard
+    ADD CONSTRAINT guard_kind CHECK (kind IN ('r', 'h', 's')),
+    ADD CONSTRAINT guard_state_has_loader CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
+    ADD CONSTRAINT guard_span CHECK (suspect_span >= 0);
+ALTER TABLE reorg_guard.suspect
+    ADD CONSTRAINT suspect_heights CHECK (from_height <= to_height),
+    ADD CONSTRAINT suspect_kind CHECK (NOT (owed AND unswept));
+ALTER TABLE reorg_guard.layout
+    ADD CONSTRAINT layout_columns CHECK (cardinality(names) = ALL (
+        ARRAY[cardinality(types), cardinality(typmods), cardinality(key_columns)])),
+    ADD CONSTRAINT layout_added CHECK (cardinality(added_names) = cardinality(added_values)),
+    ADD CONSTRAINT layout_labels CHECK (cardinality(relabeled) = ALL (
+        ARRAY[cardinality(old_labels), cardinality(new_labels)]));
+ALTER TABLE reorg_guard.loader
+    ADD CONSTRAINT loader_heights CHECK (least(start_height, first_height, base_height) >= 0);
+ALTER TABLE reorg_guard.cut
+    ADD CONSTRAINT cut_heights CHECK (height BETWEEN -1 AND peak),
+    ADD CONSTRAINT cut_falls CHECK (falls BETWEEN 0 AND setbacks);
+ALTER TABLE reorg_guard.setback
+    ADD CONSTRAINT setback_heights CHECK (to_height < changed_to AND changed_to <= from_height),
+    ADD CONSTRAINT setback_fall CHECK (fell_to >= to_height AND fell_to < from_height);
+ALTER TABLE reorg_guard.mirror
+    ADD CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
+    ADD CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL));
+ALTER TABLE reorg_guard.upkeep
+    ADD CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job'));
+ALTER TABLE reorg_guard.feed
+    ADD CONSTRAINT feed_heights CHECK (start_height >= 0 AND contracts_below >= 0);
+ALTER TABLE reorg_guard.contract
+    ADD CONSTRAINT contract_height CHECK (height >= 0);
 
 ALTER TABLE reorg_guard.guard ADD held_from bigint, ADD error_code text;
 ALTER TABLE reorg_guard.loader ADD held_from bigint;
