@@ -1,14 +1,18 @@
-"""A database of release 1.0 gets to this one whole: by an update, or from its dump."""
+"""A database of an earlier release gets to this one whole: by an update, or from its dump."""
 
 import json
 
 import pytest
 
-from release.library_1_0 import NEW, OLD, ClusterOn10, source_of_1_0
+from events import loading
+from release.old_libraries import (LATEST, NEW, OLD, RELEASES, OldCluster, build, scripts_of,
+                                   use_library)
 from support import sample
 from support.cluster import ROOT, Cluster
 from support.database import fails_with, wait_until
 from support.following import Followed
+from support.mock_logs import CREATED, FACTORY, MockLogs, address, created, transfer
+from support.mock_node import error
 
 UPDATE = "ALTER EXTENSION reorg_guard UPDATE"
 
@@ -29,6 +33,17 @@ GRANT SELECT ON reorg_events TO sample_indexer;
 REVOKE EXECUTE ON FUNCTION reorg_report FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION reorg_accept TO sample_analyst;
 """
+
+CHANGES = ["SELECT reorg_record_block('c', 13, 'c13', 'c12')",
+           "INSERT INTO blocks VALUES (13, 'c13', 'c12')",
+           "SELECT reorg_advance('c', 'main', 12, 12, 'c12')",
+           "SELECT reorg_rewind('c', 'main', 5)", "SELECT reorg_retract()",
+           "CALL reorg_maintain()", "SELECT reorg_set_finality('c', 3)",
+           "SELECT reorg_accept('stuck')", "SELECT reorg_alter_chain('c', 1)",
+           "SELECT reorg_dismiss('logs', 12, 12)", "SELECT reorg_unguard_table('logs')"]
+CHANGES_SINCE_1_1 = ["SELECT reorg_add_cut('c', 'new', '{logs}')",
+                     "SELECT reorg_drop_cut('c', 'fallen')",
+                     "SELECT reorg_confirm('logs', 12, 12, 1000)", "SELECT reorg_evict('logs')"]
 
 # Each query describes the members of the extension that are in one catalog.
 DEFINITIONS = {
@@ -76,8 +91,16 @@ def catalog(db):
     return described
 
 
-def fill(db):
-    sample.fill(db, cuts=False)
+def releases(since="1.0"):
+    """Each costs a build of its library, so all but the latest are slow."""
+    names = list(RELEASES)
+    return pytest.mark.parametrize("release", [
+        pytest.param(name, marks=[] if name == LATEST else pytest.mark.slow)
+        for name in names[names.index(since):]])
+
+
+def fill(db, release):
+    sample.fill(db, release)
     db(ADDITIONS)
 
 
@@ -91,38 +114,42 @@ def seen_by_users(db):
         "options": db("SELECT reloptions FROM pg_class WHERE relname = 'logs_final'")}
 
 
-def assert_same_but_for_additions(now, before):
+def assert_same_but_for_additions(now, before, release):
     """Reports may have gained columns and better advice, and roles may have gained routines."""
     def routine_names(rights):
         return {(role, name.split("(")[0]) for role, name in rights}
 
-    old_names = {name.split("(")[0] for name in (ROOT / "test/api-1.0.txt").read_text().split()}
+    old_names = set((ROOT / f"test/api-{release}.txt").read_text().replace("[", " ").split())
     gained = routine_names(now.pop("rights")) ^ routine_names(before["rights"])
     assert all(name.startswith("reorg_") and name not in old_names for _, name in gained), gained
     for source, rows in now.items():
-        if source in sample.REPORTS:
+        if source in sample.REPORTS + sample.CUT_REPORTS:
             kept = [name for name in before[source][0]
                     if (source, name) != ("reorg_status", "reason")]
-            new, old = (sorted(([row[name] for name in kept] for row in side), key=str)
+            new, old = (sorted(([(name, row[name]) for name in kept] for row in side), key=str)
                         for side in (rows, before[source]))
             assert new == old, source
         else:
             assert rows == before[source], source
 
 
-@pytest.fixture(scope="module")
-def never_updated(cluster):
-    db = cluster.create_database("never_updated")
-    fill(db)
-    yield sample.carry_on(db)
-    cluster.drop_database(db.name)
+@pytest.fixture
+def never_updated(db, release):
+    fill(db, release)
+    return sample.carry_on(db)
 
 
 @pytest.fixture
-def old():
-    with ClusterOn10(**{"reorg_guard.naptime": "100ms"}) as server:
-        yield server.create_1_0_database("old")
+def old(release):
+    with OldCluster(release, **{"reorg_guard.naptime": "100ms"}) as server:
+        yield server.create_old_database("old")
         assert "terminated by signal" not in server.log()
+
+
+def update(db):
+    db.cluster.restart_with_library()
+    db(UPDATE)
+    return db
 
 
 def dump(db):
@@ -134,26 +161,64 @@ def restore(script, db, check=True):
                           check=check)
 
 
-def test_the_released_script_is_what_its_commit_builds():
-    name = "reorg_guard--1.0.sql"
-    assert (ROOT / "schema/released" / name).read_text() == (source_of_1_0() / name).read_text()
+def restore_and_update(db):
+    script, server = dump(db), db.cluster
+    server.drop_database(db.name)
+    server.restart(dynamic_library_path="$libdir")
+    copy = server.create_database("restored", extension=False)
+    copy(f"CREATE EXTENSION reorg_guard VERSION '{server.release}'")
+    assert restore(script, copy).stderr == ""
+    copy(UPDATE)
+    return copy
 
 
-def test_an_update_keeps_the_data_and_goes_on_working(old, never_updated):
-    fill(old)
+each_road = pytest.mark.parametrize("road", [
+    update, pytest.param(restore_and_update, marks=pytest.mark.slow)])
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_released_scripts_are_what_their_commit_builds(release):
+    source = build(release, *scripts_of(release))
+    for name in scripts_of(release):
+        assert (ROOT / "schema/released" / name).read_text() == (source / name).read_text(), name
+
+
+def test_every_released_script_is_of_a_known_release():
+    assert {path.name for path in (ROOT / "schema/released").iterdir()} == {
+        name for release in RELEASES for name in scripts_of(release)}
+
+
+@releases()
+def test_an_update_keeps_the_data_and_goes_on_working(old, release, never_updated):
+    fill(old, release)
     before = seen_by_users(old)
-    old.cluster.restart_with_new_library()
-    assert seen_by_users(old) == before
-    old(UPDATE)
-    assert_same_but_for_additions(seen_by_users(old), before)
+    update(old)
+    assert_same_but_for_additions(seen_by_users(old), before, release)
     assert sample.carry_on(old) == never_updated
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["1.0"])
+def test_a_database_that_went_through_every_release(old, release, db, never_updated):
+    fill(old, release)
+    before = seen_by_users(old)
+    for later in list(RELEASES)[1:]:
+        # The script names $libdir, so it runs with our library.
+        old.cluster.restart_with_library()
+        old(f"{UPDATE} TO '{later}'")
+        old.cluster.restart_with_library(later)
+        old("SELECT reorg_retract('c')")
+    update(old)
+    assert sample.carry_on(old) == never_updated
+    assert seen_by_users(old)["options"] == before["options"]
+    assert catalog(old) == catalog(db)
+
+
+@releases()
 def test_a_new_routine_goes_to_the_roles_that_had_its_level(old):
     old("CREATE ROLE boss; CREATE ROLE etl; SELECT reorg_grant('boss', 'admin');"
         "SELECT reorg_grant('etl', 'loader')")
-    old.cluster.restart_with_new_library()
-    old(UPDATE)
+    update(old)
     fresh = old.cluster.create_database("fresh")
     fresh("SELECT reorg_grant('boss', 'admin'); SELECT reorg_grant('etl', 'loader')")
     rights = """SELECT role, oid::regprocedure::text
@@ -162,36 +227,123 @@ def test_a_new_routine_goes_to_the_roles_that_had_its_level(old):
                 ORDER BY 1, 2"""
     assert old(rights) == fresh(rights)
     assert ("boss", "reorg_lower_finality(text,bigint,bigint)") in old(rights)
+    assert ("boss", "reorg_set_floor(regclass,bigint,text)") in old(rights)
 
 
-def test_a_dump_after_an_update_has_the_users_grants(old):
-    fill(old)
-    old.cluster.restart_with_new_library()
-    old(UPDATE)
+@pytest.mark.slow
+@releases()
+def test_a_dump_after_an_update_has_the_users_grants(old, release):
+    fill(old, release)
+    update(old)
     copy = old.cluster.create_database("copy", extension=False)
     restore(dump(old), copy)
     assert sample.snapshot(copy) == sample.snapshot(old)
 
 
-def test_a_dump_of_1_0_is_restored_in_two_steps(old, never_updated):
-    fill(old)
-    before, script = seen_by_users(old), dump(old)
+@releases()
+def test_an_old_dump_is_restored_in_two_steps(old, release, never_updated):
+    fill(old, release)
+    before = seen_by_users(old)
     with Cluster() as new:
         direct = new.create_database("direct", extension=False)
         sample.create_roles(direct)
-        refusal = restore(script, direct, check=False)
-        assert refusal.returncode != 0
-        assert "CREATE EXTENSION reorg_guard VERSION '1.0'" in refusal.stderr
-        assert UPDATE in refusal.stderr
+        refusal = restore(dump(old), direct, check=False)
+    assert refusal.returncode != 0
+    assert f"CREATE EXTENSION reorg_guard VERSION '{release}'" in refusal.stderr
+    assert UPDATE in refusal.stderr
 
-        db = new.create_database("in_steps", extension=False)
-        db("CREATE EXTENSION reorg_guard VERSION '1.0'")
-        assert restore(script, db).stderr == ""
-        db(UPDATE)
-        assert_same_but_for_additions(seen_by_users(db), before)
-        assert sample.carry_on(db) == never_updated
+    db = restore_and_update(old)
+    assert_same_but_for_additions(seen_by_users(db), before, release)
+    assert sample.carry_on(db) == never_updated
 
 
+@releases()
+@each_road
+def test_old_guards_get_the_triggers_and_see_writes(old, release, road, db):
+    triggers = """SELECT regexp_replace(pg_get_triggerdef(oid), '\\d{10,}', 'ID', 'g'), tgenabled
+                  FROM pg_trigger WHERE NOT tgisinternal ORDER BY 1, 2"""
+    fill(db, release)
+    fill(old, release)
+    new = road(old)
+    assert new(triggers) == db(triggers)
+    assert new.column("SELECT DISTINCT sees_writes FROM reorg_tables") == [True]
+
+    with fails_with("55000"):
+        new("INSERT INTO fees VALUES (40, 0.1)")
+    with fails_with("55000"):
+        new("UPDATE transfers SET block_hash = 'ff' WHERE block_number = 3")
+    new("DELETE FROM traces_low WHERE block_number = 5; DELETE FROM fees WHERE block_number = 4;"
+        "DELETE FROM transfers WHERE block_number < 3; INSERT INTO logs VALUES (3, 'ff')")
+    assert set(new("SELECT tbl::text, from_height, to_height FROM reorg_missing('c')"
+                   " WHERE reason = 'lost'")) == {("traces", 5, 5), ("fees", 4, 4)}
+    assert new.value("SELECT floor FROM reorg_tables WHERE tbl = 'transfers'::regclass") == 3
+    assert new.column("SELECT block_hash FROM logs_final WHERE at_height = 3") == ["a3"]
+
+
+@releases()
+def test_the_sweep_looks_again_at_what_it_had_passed(old):
+    """A wrong row comes late, once under each library. No trigger sees either."""
+    old("SELECT reorg_add_chain('c'); CREATE TABLE t (height int, block_hash text);"
+        "CREATE INDEX ON t (height); SELECT reorg_guard_table('t', 'c')")
+    old.grow("a", 1, 3000)
+    old("INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 3000) h")
+    old("SELECT reorg_retract()")
+    old("INSERT INTO t VALUES (7, 'ff')")
+    assert old.status().verified_height > 2000
+    old.cluster.restart_with_library()
+    old("INSERT INTO t VALUES (1500, 'ff'), (3000, 'ff')")
+    old(UPDATE)
+    assert sample.heights(old, "t_final") == list(range(1, 3001))
+    old("SELECT reorg_retract()")
+    assert old.column("SELECT height FROM t WHERE block_hash = 'ff' AND height < 3000") == []
+    assert old("TABLE reorg_guard.suspect") == []
+
+
+@releases(since="1.1")
+@pytest.mark.parametrize("change, missing", [
+    ("TRUNCATE t_2", [(10, 19)]),
+    ("DROP TABLE t_2", [(10, 19)]),
+    ("DROP TABLE t_1", []),
+    ("VACUUM FULL t", []),
+    ("INSERT INTO t VALUES (-5, 'ff'), (9223372036854775807, 'ff'); SELECT reorg_retract()", []),
+], ids=["truncated", "dropped", "retention", "rewritten", "impossible heights"])
+@pytest.mark.sampled
+def test_a_loss_that_upkeep_had_yet_to_note(old, change, missing):
+    old("""SELECT reorg_add_chain('c');
+           CREATE TABLE t (height bigint, block_hash text) PARTITION BY RANGE (height);
+           CREATE TABLE t_1 PARTITION OF t FOR VALUES FROM (MINVALUE) TO (10);
+           CREATE TABLE t_2 PARTITION OF t FOR VALUES FROM (10) TO (20);
+           CREATE TABLE t_3 PARTITION OF t FOR VALUES FROM (20) TO (MAXVALUE);
+           CREATE INDEX ON t (height); SELECT reorg_guard_table('t', 'c');
+           INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 29) h""")
+    old.grow("a", 1, 29)
+    old("SELECT reorg_add_cut('c', 'k', '{t}', lag => 1)")
+    old("CALL reorg_maintain()")
+    assert old.value("SELECT height FROM reorg_cuts") == 28
+    old(change)
+    update(old)
+    assert old("SELECT from_height, to_height FROM reorg_missing()") == missing
+    for _ in range(2):
+        assert old("SELECT height, falls FROM reorg_cuts") == [(9, 1) if missing else (28, 0)]
+        assert old.value("SELECT max(height) FROM t_k") == (9 if missing else 28)
+        old("CALL reorg_maintain()")
+
+
+@releases()
+def test_a_crash_that_empties_an_old_unlogged_table_is_seen(old):
+    old("SELECT reorg_add_chain('c'); CREATE UNLOGGED TABLE t (height int, block_hash text);"
+        "SELECT reorg_guard_table('t', 'c');"
+        "INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 9) h")
+    old.grow("a", 1, 9)
+    assert update(old).status().state == "ok"
+    old("CHECKPOINT")
+    old.cluster.restart("immediate")
+    old.reconnect()
+    assert old("SELECT from_height, to_height FROM reorg_missing()") == [(1, 9)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["1.0"])
 def test_wrong_rows_that_1_0_kept_are_still_known(old):
     old("""SELECT reorg_add_chain('kept', retraction => 'off'); SELECT reorg_add_chain('stuck');
            CREATE TABLE kept (height int, block_hash text); CREATE TABLE stuck (LIKE kept);
@@ -207,7 +359,7 @@ def test_wrong_rows_that_1_0_kept_are_still_known(old):
     old.grow("a", 1, 2, chain="stuck")
     old.record(2, "b2", "a1", chain="stuck")
 
-    old.cluster.restart_with_new_library()
+    old.cluster.restart_with_library()
     assert old.column("SELECT height FROM kept_final") == [3, 21], "1.0's sweep uncovered 21"
     assert old.column("SELECT height FROM stuck_final") == [1]
     old(UPDATE)
@@ -220,44 +372,43 @@ def test_wrong_rows_that_1_0_kept_are_still_known(old):
         (3, 3), (20, 21)]
 
 
-def test_a_session_with_the_old_library_misreads_nothing(old):
-    fill(old)
+@releases()
+def test_a_session_with_the_old_library_misreads_nothing(old, release):
+    fill(old, release)
     old("TABLE logs_final")
-    old.cluster.use_library(old, NEW)
+    use_library(old, NEW)
     # PostgreSQL 18 looks along the path even for a name that begins with $libdir.
     old.another()(f"SET dynamic_library_path = '$libdir'; {UPDATE}")
-    old.cluster.use_library(old, OLD)
+    use_library(old, OLD)
     for statement in ["TABLE logs_final", "SELECT reorg_record_block('c', 13, 'c13', 'c12')",
                       "SELECT reorg_advance('c', 'main', 12, 12, 'c12')"]:
-        with fails_with("42P01", "does not exist"):
+        with fails_with(*{"1.0": ["42P01", "does not exist"]}.get(release, ["55000", "newer"])):
             old(statement)
 
 
-def test_until_the_update_every_change_is_refused(old):
-    fill(old)
-    before = sample.internals(old)
-    old.cluster.restart_with_new_library()
-    for statement in ["SELECT reorg_record_block('c', 13, 'c13', 'c12')",
-                      "INSERT INTO blocks VALUES (13, 'c13', 'c12')",
-                      "SELECT reorg_advance('c', 'main', 12, 12, 'c12')",
-                      "SELECT reorg_rewind('c', 'main', 5)", "SELECT reorg_retract()",
-                      "CALL reorg_maintain()", "SELECT reorg_set_finality('c', 3)",
-                      "SELECT reorg_accept('stuck')", "SELECT reorg_alter_chain('c', 1)",
-                      "SELECT reorg_dismiss('logs', 12, 12)", "SELECT reorg_unguard_table('logs')"]:
+@releases()
+def test_until_the_update_views_read_right_and_every_change_is_refused(old, release):
+    fill(old, release)
+    seen, stored = seen_by_users(old), sample.internals(old)
+    old.cluster.restart_with_library()
+    assert seen_by_users(old) == seen
+    for statement in CHANGES + (CHANGES_SINCE_1_1 if release != "1.0" else []):
         with fails_with("55000") as caught:
             old(statement)
         assert caught.value.diag.message_hint == f"{UPDATE};", statement
-    assert sample.internals(old) == before
+    assert [name for name, rows in sample.internals(old).items()
+            if rows != stored[name] and not name.endswith("_seq")] == []
 
     old("CREATE TABLE unrelated (a int); ALTER TABLE unrelated ADD b int, ALTER a TYPE text;"
         "DROP TABLE unrelated")
 
 
+@releases()
 def test_the_worker_waits_for_the_update_and_then_follows(old, anvil):
     anvil.mine(5)
     followed = Followed(old, anvil)
     rows = followed.load()
-    old.cluster.restart_with_new_library()
+    old.cluster.restart_with_library()
     anvil.reorg(2, 3)
     pid = old.value("SELECT reorg_start_worker()")
     assert UPDATE in followed.wait_for_error()
@@ -270,11 +421,109 @@ def test_the_worker_waits_for_the_update_and_then_follows(old, anvil):
     assert followed.histogram() == {2: 1} and followed.load() == followed.node_chain()
 
 
+def of_child(number):
+    return transfer(number, contract=address(number))
+
+
+def is_of_a_child(height, log):
+    return height >= {1: 100, 2: 200, 3: 600, 4: 1001}.get(int(log.address, 16), 2**62)
+
+
+def refuse_logs(node, low, high):
+    def fault(call):
+        if call["method"] == "eth_getLogs" and "fromBlock" in (query := call["params"][0]):
+            if int(query["fromBlock"], 16) <= high and int(query["toBlock"], 16) >= low:
+                return error(call, -32005, "query returned more than 10000 results")
+
+    node.item_fault = fault
+
+
+@pytest.fixture
+def node():
+    with MockLogs(1000) as running:
+        for height in range(3, 1001, 7):
+            running.emit(height, transfer(height, receiver=height % 5), *map(of_child, [1, 2, 3]))
+        for number, height in (1, 100), (2, 200), (3, 600):
+            running.emit(height, created(number))
+        yield running
+
+
+@releases(since="1.1")
+@each_road
+def test_event_tables_go_on_from_the_middle_of_a_backfill(old, road, node):
+    """With state, a cut, a mirror and a second endpoint. One table is level, and one catches up."""
+    loading.follow(old, node)
+    with old.transaction():
+        loading.load(old)
+        old(loading.BALANCES)
+    old("SELECT reorg_add_endpoint('c', 'spare', %s)", node.url + "/spare")
+    old("SELECT reorg_add_cut('c', 'k', '{transfers, balances}', lag => 0);"
+        "CREATE TABLE copy (block_number bigint, block_hash text, log_index bigint,"
+        " value numeric);"
+        "SELECT reorg_add_mirror('c', 'k', 'transfers', 'copy')")
+    wait_until(lambda: old.value("SELECT height > 0 FROM reorg_mirrors"), "the mirror")
+    loading.wait_until_level(old, node)
+    refuse_logs(node, 500, 500)
+    loading.load(old, "late", loader="transfers")
+    loading.load(old, "alone")
+    for table in "late", "alone":
+        wait_until(lambda: loading.progress(old, table).position > 10, f"{table} to begin")
+    old("SELECT reorg_stop_worker()")
+    stored = ("SELECT tbl::text, loader, position FROM reorg_event_tables UNION ALL"
+              " SELECT endpoint, chain, quorum FROM reorg_endpoints UNION ALL"
+              " SELECT target::text, cut, height FROM reorg_mirrors ORDER BY 1")
+    before = old(stored)
+    assert loading.progress(old, "late").position <= 500
+
+    db = road(old)
+    assert db(stored) == before
+    node.heal()
+    node.reorg(10, 11)
+    for _ in range(3):
+        node.mine_with(transfer(1), branch="b")
+    db("SELECT reorg_start_worker()")
+    for table in "transfers", "late", "alone":
+        loading.assert_equals_node(db, node, table)
+    loading.assert_balances_add_up(db)
+    wait_until(lambda: db.value("SELECT height FROM reorg_mirrors") == 1004, "the mirror")
+    assert loading.rows(db, "copy") == node.transfers()
+    db("SELECT reorg_acknowledge('c')")
+    wait_until(lambda: db("SELECT * FROM reorg_health()") == [], "health")
+
+
+@releases(since="1.1")
+@each_road
+def test_a_factorys_children_go_on_loading(old, road, node):
+    """Those that share its loader, and those of a loader that is in the middle of a backfill."""
+    loading.follow(old, node)
+    with old.transaction():
+        loading.load(old, "pairs", CREATED, addresses=[FACTORY])
+        loading.load(old, factory="pairs", factory_column="pair", start_height=None)
+    loading.assert_equals_node(old, node, keep=is_of_a_child)
+    refuse_logs(node, 500, 500)
+    loading.load(old, "late", factory="pairs", factory_column="pair", loader="own")
+    wait_until(lambda: loading.rows(old, "late"), "a part of the backfill")
+    old("SELECT reorg_stop_worker()")
+
+    db = road(old)
+    node.heal()
+    node.mine_with(created(4), *map(of_child, [1, 2, 3, 4, 5]))
+    db("SELECT reorg_start_worker()")
+    for table in "transfers", "late":
+        loading.assert_equals_node(db, node, table, keep=is_of_a_child)
+
+    db("SELECT reorg_stop_worker(); DELETE FROM pairs WHERE block_number < 600")
+    db("SELECT reorg_start_worker()")
+    node.mine_with(*map(of_child, [1, 2, 3, 4, 5]))
+    for table in "transfers", "late":
+        loading.assert_equals_node(db, node, table, keep=is_of_a_child)
+
+
 def test_an_updated_catalog_equals_a_fresh_one(db):
     fresh = catalog(db)
     versions = db.column("SELECT version FROM pg_available_extension_versions"
                          " WHERE name = 'reorg_guard'")
-    assert "1.0" in versions
+    assert set(RELEASES) < set(versions)
     for version in versions:
         db(f"DROP EXTENSION reorg_guard; CREATE EXTENSION reorg_guard VERSION '{version}'")
         db(UPDATE)

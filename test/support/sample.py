@@ -4,6 +4,8 @@ fill() builds it, snapshot() describes it, and carry_on() puts it to work again.
 The last three functions make and read the smallest database with work for the sweep.
 """
 
+import re
+
 ROLES = ["sample_indexer", "sample_analyst"]
 
 CHAINS = """
@@ -78,18 +80,23 @@ SELECT reorg_add_mirror('c', 'paid', 'logs', 'logs_out');
 CREATE TABLE viewless (height int PRIMARY KEY);
 SELECT reorg_guard_table('viewless', 'stuck');
 DROP VIEW viewless_final;
-DELETE FROM traces WHERE block_number = 11;
 """
+
+# Only since 1.2 is this seen.
+WRITES = "DELETE FROM traces WHERE block_number = 11"
 
 SHARED = '"Odd Schema"."Shared"'
 
 REPORTS = ["reorg_status", "reorg_events", "reorg_blocks", "reorg_tables", "reorg_loaders",
            "reorg_depth_histogram()", "reorg_row_counts()", "reorg_missing()"]
+CUT_REPORTS = ["reorg_cuts", "reorg_setbacks", "reorg_mirrors"]
+CUT_VIEWS = ["transfers_paid", "balances_paid", "logs_paid", "traces_paid",
+             '"Odd Schema"."Shared_odd one"']
 
 # These describe the running server, not the data.
 WORKER_COLUMNS = ["worker_pid", "last_pass"]
 TIME_COLUMNS = ["seen_at", "detected_at", "head_moved_at", "advanced_at", "moved_at",
-                "ticket"]
+                "ticket", "fell_at", "caught_up_at"]
 
 
 def create_roles(db):
@@ -135,8 +142,11 @@ def _fill_other_chains(db):
     db.record(3, "b3", "a2", chain="stuck")
 
 
-def fill(db, cuts=True):
-    """Among the results are deletes still pending on chain lazy: run no worker here."""
+def fill(db, release=None):
+    """With what that release can do, or else with everything.
+
+    Among the results are deletes still pending on chain lazy: run no worker here.
+    """
     create_roles(db)
     db(CHAINS)
     with db.another("sample_indexer") as indexer:
@@ -144,8 +154,10 @@ def fill(db, cuts=True):
         _fill_main_chain(indexer)
         _fill_other_chains(indexer)
         indexer(ALTERATIONS)
-        if cuts:
+        if release != "1.0":
             indexer(CUTS)
+        if release is None:
+            indexer(WRITES)
 
 
 def _rows(db, source, left_out=()):
@@ -163,9 +175,12 @@ def snapshot(db, times=True):
         if chain == "c":
             sources.append(f"reorg_as_of(NULL::{table}, 'b10', 'c')")
     if db.value("SELECT to_regclass('logs_paid')"):
-        sources += ["reorg_cuts", "transfers_paid", "balances_paid", "logs_paid", "traces_paid",
-                    '"Odd Schema"."Shared_odd one"']
+        sources += CUT_REPORTS + CUT_VIEWS
     seen = {source: _rows(db, source, left_out) for source in sources}
+    if not times:
+        # The advice has a ticket too, and its number depends on what else drew on the sequence.
+        seen["reorg_status"] = [re.sub(r"(reorg_confirm\(.*?, \d+, \d+, )\d+", r"\1", row)
+                                for row in seen["reorg_status"]]
     return seen | {"rights": _rights(db)}
 
 
