@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from release.alarms import false_alarms
 from support.cluster import BINDIR, ROOT
 from support.remote import PASSWORD, Remote
 
@@ -52,6 +53,7 @@ def test_page(db, page, managed):
         if output:
             shown = words(re.sub(r"PID \d+", "PID 4242", done.stdout))
             assert shown[-len(words(output)):] == words(output), sql + done.stdout
+    assert bool(false_alarms(db)) == (page.name == "writes.md"), "only that page deletes rows"
 
 
 def anchors(page):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from release.alarms import false_alarms
 from support.cluster import ROOT
 from token_traffic import Traffic, free_gas_node
 from try_it import compare, start_loader, wait_for_loader
@@ -102,6 +103,7 @@ def test_table_and_balances_agree_with_the_node(db, kind, key):
         assert compare(db.connection, traffic) == {"orphans": 0, "missing": 0, "duplicates": 0}
         assert dict(db("TABLE balances")) == traffic.balances()
     assert db.value("SELECT count(*) FROM reorg_events") >= REORGS
+    assert false_alarms(db) == [] and db("SELECT * FROM reorg_missing()") == []
     assert db.value("SELECT count(*) FROM logs JOIN reorg_retracted(NULL::logs) old"
                     " USING (transaction_hash) WHERE old.block_hash <> logs.block_hash") > 0
     if kind == "block":
@@ -120,6 +122,7 @@ def run_example(db, program, *arguments):
 def test_the_example_of_an_unchanged_loader(db):
     output = run_example(db, "try_unchanged.py", "--reorgs=2")
     assert "confirmed" in output and "Against the node: 0 differences" in output
+    assert false_alarms(db) == []
 
 
 @pytest.mark.skipif(not shutil.which(os.environ.get("SOLCJS", "solcjs")), reason="solc is absent")
@@ -129,3 +132,4 @@ def test_the_example_of_events(db):
             " 0 wrong transfers, 0 missing transfers, 0 wrong balances") in output
     assert db.value("SELECT count(*) FROM balances WHERE balance > 0") == 100
     assert db.value("SELECT count(*) FROM reorg_retracted(NULL::transfers)") == 1110
+    assert false_alarms(db) == []

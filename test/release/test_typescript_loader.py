@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from release.alarms import false_alarms
 from support.cluster import ROOT, as_server, free_port
 from support.database import wait_until
 from support.programs import running
@@ -107,6 +108,7 @@ def test_the_table_agrees_with_the_node_through_reorgs_and_kills(db, tmp_path):
                 mine(db, traffic, 0)
                 reorg(db, traffic, [8])
                 assert {1, 2, 3, 4, 5, 8} <= set(db.histogram("evm"))
+                assert false_alarms(db) == []
                 assert db("SELECT address, topics FROM logs ORDER BY block_number, log_index") == [
                     (log["address"], log["topics"])
                     for log in node("eth_getLogs", {"fromBlock": "0x1"})]
