@@ -127,7 +127,7 @@ CREATE TABLE reorg_guard.guard (
     held_from         bigint,                       -- see src/retract/hold.c
     error_code        text,                         -- the SQLSTATE of last_error
     CONSTRAINT guard_kind CHECK (kind IN ('r', 'h', 's')),
-    CONSTRAINT guard_state_has_loader CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
+    CONSTRAINT guard_state_owned CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
     CONSTRAINT guard_span CHECK (suspect_span >= 0)
 );
 CREATE INDEX guard_chain ON reorg_guard.guard (chain_id, id) WHERE active;

@@ -125,7 +125,7 @@ ALTER TABLE reorg_guard.chain
     ADD CONSTRAINT chain_halt CHECK (halted_cause IN ('a', 'f', 'd', 'u'));
 ALTER TABLE reorg_guard.guard
     ADD CONSTRAINT guard_kind CHECK (kind IN ('r', 'h', 's')),
-    ADD CONSTRAINT guard_state_has_loader CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
+    ADD CONSTRAINT guard_state_owned CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
     ADD CONSTRAINT guard_span CHECK (suspect_span >= 0);
 ALTER TABLE reorg_guard.suspect
     ADD CONSTRAINT suspect_heights CHECK (from_height <= to_height),
