@@ -132,6 +132,20 @@ BEGIN
     UPDATE reorg_guard.guard SET verified_height = height WHERE id = $1 AND verified_height > height;
 END $$;
 
+-- Nothing tells us of drop_chunks(). It has been if a hypertable's oldest rows are gone, and no
+-- removal accounts for that.
+CREATE OR REPLACE FUNCTION reorg_guard.notice_dropped_chunks(g reorg_guard.guard)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    had bigint := greatest(reorg_guard.floor_of(g), lower(reorg_guard.covered(g.id, 'loaded')));
+BEGIN
+    PERFORM reorg_guard.append_removal(g.id, 'retired', 'lost',
+                                       multirange(reorg_guard.span(had, b.low - 1)))
+    FROM reorg_guard.height_bounds(g.id, NULL, had) b
+    WHERE b.low > had AND NOT isempty(reorg_guard.covered(g.id, 'loaded'))
+      AND NOT EXISTS (SELECT FROM reorg_guard.holes(g) h WHERE h.heights @> had);
+END $$;
+
 -- The sweep is done with the heights up to "verified". Of the newest, read which are proven.
 CREATE OR REPLACE FUNCTION reorg_guard.narrow_unproven(guard_id bigint, chain_id bigint,
     verified bigint, may_read boolean)
@@ -153,6 +167,8 @@ BEGIN
             WHERE NOT proven));
     END IF;
     PERFORM reorg_guard.set_covered(guard_id, 'unproven', range_merge(unproven));
+    PERFORM reorg_guard.notice_dropped_chunks(g) FROM reorg_guard.guard g
+    WHERE g.id = $1 AND NOT may_read AND reorg_guard.is_hypertable(g.tbl);
 END $$;
 
 -- It leaves the cuts to its caller. Below the floor nothing is lacking.

@@ -16,6 +16,18 @@ BEGIN
                         reorg_guard.survey(guard_id, lower(r), upper(r) - 1) s;
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.is_hypertable(tbl regclass) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb') THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+                   JOIN _timescaledb_catalog.hypertable h
+                     ON (h.schema_name, h.table_name) = (n.nspname, c.relname)
+                   WHERE c.oid = tbl);
+END $$;
+
 -- Heights that parent links skip, of those given.
 CREATE OR REPLACE FUNCTION reorg_guard.skipped_heights(chain_id bigint, heights int8multirange)
 RETURNS int8multirange LANGUAGE sql STABLE AS $$

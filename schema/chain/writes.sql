@@ -138,7 +138,8 @@ END $$;
 
 -- Folding.
 
--- What a cut may have to report, of the records with these numbers or, with NULL, of all.
+-- What a cut may have to report, of the records with these numbers or, with NULL, of all. A hole
+-- that retention passed in the same transaction was never one.
 CREATE OR REPLACE FUNCTION reorg_guard.changes_under(k reorg_guard.cut, write_ids bigint[],
     generations bigint[])
 RETURNS reorg_guard.change[] LANGUAGE plpgsql STABLE AS $$
@@ -149,10 +150,14 @@ BEGIN
           ON (w.chain_id, w.guard_id) = (k.chain_id, t.guard_id) AND w.from_height <= k.peak
         WHERE t.cut_id = k.id AND (write_ids IS NULL OR w.id IN (SELECT unnest(write_ids)))
         UNION ALL
-        SELECT ROW(g.id, xid, snapshot, written_at, heights, r.kind = 'lacking')::reorg_guard.change
+        SELECT ROW(g.id, xid, snapshot, written_at, gone, r.kind = 'lacking')::reorg_guard.change
         FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id,
-             reorg_guard.removals(g) r
-        WHERE t.cut_id = k.id AND r.kind IN ('lacking', 'emptied') AND lower(heights) <= k.peak
+             reorg_guard.removals(g) r, LATERAL (
+                 SELECT r.heights - coalesce(range_agg(passed), '{}')
+                 FROM reorg_guard.removal o, unnest(o.heights) passed
+                 WHERE o.heights && r.heights
+                   AND (o.guard_id, o.xid, o.reason) = (g.id, r.xid, 'passed')) kept (gone)
+        WHERE t.cut_id = k.id AND r.kind IN ('lacking', 'emptied') AND lower(gone) <= k.peak
           AND (generations IS NULL OR generation IN (SELECT unnest(generations))));
 END $$;
 

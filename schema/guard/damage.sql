@@ -110,6 +110,7 @@ BEGIN
         UPDATE reorg_guard.batch SET logged = false
         WHERE mended.problem = 'trigger_off' AND g.kind = 's' AND loader_id = g.loader_id
           AND advanced_at >= mended.since AND NOT undone;
-        PERFORM reorg_guard.note_unread_rows(g) WHERE mended.problem = 'trigger_off' AND g.active;
+        PERFORM reorg_guard.note_unread_rows(g), reorg_guard.note_unread_orphans(g)
+        WHERE mended.problem = 'trigger_off' AND g.active;
     END LOOP;
 END $$;

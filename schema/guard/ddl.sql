@@ -63,12 +63,6 @@ BEGIN
     END IF;
     PERFORM reorg_guard.note_unread_rows(g, member);
 
-    -- It may be one that this transaction had detached.
-    IF reorg_guard.has_height_index(g.id, member) THEN
-        PERFORM reorg_guard.take_back_removals(g.id, multirange(reorg_guard.extent(g.id, member)),
-                                               '{retired}');
-    END IF;
-
     -- Its loader will write these heights again.
     IF g.loader_id IS NOT NULL AND NOT reorg_guard.has_foreign_members(member) THEN
         PERFORM reorg_guard.append_removal(g.id, 'lacking', 'thinned', multirange(

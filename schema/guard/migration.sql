@@ -84,7 +84,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.put_triggers_back(changed regclass) RETURNS void
 LANGUAGE sql AS $$
-    SELECT reorg_guard.check_column_types(g), reorg_guard.make_triggers(g, 'all')
+    SELECT reorg_guard.check_column_types(g), reorg_guard.make_triggers(g, 'all'),
+           reorg_guard.note_unread_orphans(g)
     FROM reorg_guard.guard g
     WHERE g.active AND g.tbl IN (SELECT reorg_guard.members(changed))
       AND EXISTS (SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_trigger ON tgrelid = m

@@ -27,7 +27,9 @@ LANGUAGE sql STABLE AS $$
         WHEN 'insert' THEN concat_ws(' AND ', new_of_chain,
                                      format('reorg_guard.inserted(%s, %s)', g.id, new_place))
         WHEN 'delete' THEN concat_ws(' AND ', old_of_chain,
-                                     format('reorg_guard.deleted(%s, %s)', g.id, old_place))
+                                     format('reorg_guard.deleted(%s, %s%s)', g.id, old_place,
+                                            (SELECT ', OLD.tableoid, OLD.ctid' FROM pg_class
+                                             WHERE oid = g.tbl AND relkind = 'p')))
         ELSE format('OLD OPERATOR(pg_catalog.*<>) NEW AND reorg_guard.updated(%s, %s, %s, %s, %s)',
                     g.id, coalesce(old_of_chain, 'true'), coalesce(new_of_chain, 'true'),
                     old_place, new_place) END
@@ -129,6 +131,22 @@ BEGIN
         WHEN reorg_guard.has_height_index(g.id, coalesce(member, g.tbl))
         THEN multirange(reorg_guard.extent(g.id, member)) ELSE reorg_guard.upwards(0) END)
     WHERE g.kind <> 's';
+END $$;
+
+-- A cut's view may trust a named loader's rows by their height, so it cannot wait for the sweep.
+CREATE OR REPLACE FUNCTION reorg_guard.note_unread_orphans(g reorg_guard.guard)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    passed int8range := reorg_guard.expected_heights(g);
+BEGIN
+    IF g.kind = 'r' AND g.loader_id IS NOT NULL AND g.via_id IS NULL AND NOT isempty(passed)
+       AND reorg_guard.written_heights(g, '{a}') && passed
+       AND EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
+        PERFORM reorg_guard.append_removal(g.id, 'lacking', 'disproved', reorg_guard.as_heights(
+            ARRAY(SELECT height
+                  FROM reorg_guard.survey(g.id, lower(passed), upper(passed) - 1, true)
+                  WHERE disproved)));
+    END IF;
 END $$;
 
 -- Rows went, and nothing says which.

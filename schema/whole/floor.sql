@@ -1,6 +1,22 @@
 
 -- Declaring retention.
 
+-- The caller holds the chain's lock, and has folded its writes.
+CREATE OR REPLACE FUNCTION reorg_guard.place_floor(g reorg_guard.guard, height bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- Children first, so that each has its own floor when it gets its parent's holes.
+    FOR g IN SELECT o.* FROM reorg_guard.with_descendants(g.id) WITH ORDINALITY family (id, place)
+             JOIN reorg_guard.guard o USING (id) ORDER BY place DESC
+    LOOP
+        PERFORM reorg_guard.add_holes(g, CASE WHEN reorg_guard.rows_can_fill(reason)
+                                              THEN heights - reorg_guard.filled_heights(g, heights)
+                                              ELSE heights END, reason)
+        FROM reorg_guard.move_floor(g.id, height);
+        PERFORM reorg_guard.outdate_plans(g.id);
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.set_floor(tbl regclass, height bigint, chain text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -13,17 +29,7 @@ BEGIN
             HINT = 'Delete its rows within a batch.';
     END IF;
     PERFORM reorg_guard.fold_writes(g.chain_id);
-
-    -- Children first, so that each has its own floor when it gets its parent's holes.
-    FOR g IN SELECT o.* FROM reorg_guard.with_descendants(g.id) WITH ORDINALITY family (id, place)
-             JOIN reorg_guard.guard o USING (id) ORDER BY place DESC
-    LOOP
-        PERFORM reorg_guard.add_holes(g, CASE WHEN reorg_guard.rows_can_fill(reason)
-                                              THEN heights - reorg_guard.filled_heights(g, heights)
-                                              ELSE heights END, reason)
-        FROM reorg_guard.move_floor(g.id, height);
-        PERFORM reorg_guard.outdate_plans(g.id);
-    END LOOP;
+    PERFORM reorg_guard.place_floor(g, height);
     PERFORM reorg_guard.wake_worker();
 END $$;
 

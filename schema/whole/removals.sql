@@ -36,25 +36,30 @@ CREATE OR REPLACE FUNCTION reorg_guard.note_retention(g reorg_guard.guard, empti
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     highest bigint := upper(emptied + thinned) - 1;
+    slowest record;
 BEGIN
     IF highest IS NULL THEN
         RETURN;
     END IF;
-    PERFORM reorg_guard.fail(
-        '55000', format('cannot remove rows of %s that its mirror into %s has yet to copy', g.tbl,
-                        m.target),
-        format('Wait until reorg_mirrors shows it at height %s, or call reorg_drop_mirror(%L).',
-               highest, m.target))
-    FROM reorg_guard.mirror m
-    WHERE m.guard_id = g.id AND highest > least(m.height, (
+    SELECT m.target, least(m.height, (
         SELECT min(to_height) FROM (SELECT * FROM reorg_guard.setback WHERE cut_id = m.cut_id
                                     UNION ALL
                                     SELECT * FROM reorg_guard.unfolded_setbacks(m.cut_id)) s
-        WHERE number > m.setbacks));
+        WHERE number > m.setbacks)) AS copied
+    INTO slowest FROM reorg_guard.mirror m WHERE m.guard_id = g.id ORDER BY 2 LIMIT 1;
+    IF highest > slowest.copied THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('cannot remove rows of %s that its mirror into %s has yet to copy',
+                             g.tbl, slowest.target),
+            HINT = format('Wait until reorg_mirrors shows it at height %s, or call '
+                          'reorg_drop_mirror(%L).', highest, slowest.target);
+    END IF;
 
     -- What was lost just above would have been retention too, had it gone last.
-    SELECT emptied + coalesce(range_agg(r), '{}') INTO emptied
-    FROM reorg_guard.holes(g) h, unnest(h.heights - reorg_guard.upwards(retired_below)) r
+    PERFORM reorg_guard.append_removal(g.id, 'retired', 'passed',
+                                       passed - reorg_guard.filled_heights(g, passed))
+    FROM reorg_guard.holes(g) h, LATERAL (
+        SELECT h.heights - reorg_guard.upwards(least(retired_below, slowest.copied + 1))) p (passed)
     WHERE h.reason = 'lost';
     PERFORM reorg_guard.append_removal(g.id, 'retired', 'lost', emptied),
             reorg_guard.append_removal(g.id, 'retired', 'thinned', thinned);
@@ -75,12 +80,15 @@ BEGIN
     RETURN oldest + (reorg_guard.lowest_right_row(g, oldest + 1) IS NOT NULL)::int;
 END $$;
 
+-- If the statement has inserted rows too, "staying" are the heights that have older ones.
 CREATE OR REPLACE FUNCTION reorg_guard.note_removal(guard_id bigint, heights int8multirange,
-    retired_below bigint)
+    retired_below bigint, staying bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.written_guard(guard_id);
-    thinned int8multirange := reorg_guard.heights_with_rows(g.id, heights);
+    thinned int8multirange := CASE WHEN staying IS NULL
+                                   THEN reorg_guard.heights_with_rows(g.id, heights)
+                                   ELSE reorg_guard.as_heights(staying) END;
     emptied int8multirange := heights - thinned;
     kept int8multirange := reorg_guard.upwards(greatest(retired_below, reorg_guard.floor_of(g)));
 BEGIN
@@ -151,6 +159,8 @@ RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM reorg_guard.take_back_removals(guard_id, heights, '{lacking}',
                                            '{lost, disproved, replaced}');
+    PERFORM reorg_guard.take_back_removals(guard_id, reorg_guard.upwards(lower(heights)),
+                                           '{retired}', '{passed}');
     PERFORM reorg_guard.append_removal(guard_id, 'emptied', NULL,
         reorg_guard.take_back_removals(guard_id, heights, '{retired}', '{lost}'));
 END $$;

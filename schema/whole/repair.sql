@@ -154,6 +154,10 @@ BEGIN
     PERFORM reorg_guard.clear_range(chain, array_agg(g.id), from_height, to_height)
     FROM unnest(guards) g;
 
+    -- Further down, another table's repair would have this one lack all that retention took.
+    PERFORM reorg_guard.place_floor(g, from_height) FROM unnest(guards) g
+    WHERE reorg_guard.floor_of(g) - 1 BETWEEN from_height AND to_height;
+
     -- One hole for the range, however often its load is tried.
     PERFORM reorg_guard.remove_holes(g.id, heights),
             reorg_guard.add_holes(g, heights, 'reloading')

@@ -5,6 +5,10 @@
  * Each is named reorg_guard_<purpose>_<guard id>, and schema/guard/triggers.sql has its
  * definition. All must fire always, since bulk loaders set session_replication_role. This
  * file reads the catalogs, and so waits for no table's lock.
+ *
+ * TimescaleDB makes and drops chunks with no event trigger. It copies a hypertable's row
+ * triggers to each, but not that they fire always. So we ask no more of a chunk than that,
+ * and do not claim to see every write.
  */
 #include "postgres.h"
 
@@ -15,6 +19,7 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_subscription_rel.h"
 #include "catalog/pg_trigger.h"
+#include "commands/extension.h"
 #include "parser/parse_func.h"
 #include "replication/logicalworker.h"
 #include "replication/worker_internal.h"
@@ -27,6 +32,7 @@
 
 #include "base/compat.h"
 #include "base/memo.h"
+#include "base/query.h"
 #include "base/result.h"
 #include "catalog/guard_relation.h"
 #include "catalog/triggers.h"
@@ -65,7 +71,16 @@ typedef struct Needed
 	char *name;
 	bool inherited;
 	char enabled; /* as in pg_trigger, or ABSENT */
+	bool has_failed;
 } Needed;
+
+bool
+is_hypertable(Oid relid)
+{
+	return OidIsValid(get_extension_oid("timescaledb", true)) &&
+		   private_read_int64("SELECT reorg_guard.is_hypertable($1)::int::bigint",
+							  SQL_ARGS(oid_arg(relid))) > 0;
+}
 
 /* Their rows in pg_trigger. */
 static List *
@@ -108,14 +123,15 @@ placement_on(const Guard *guard, const Purpose *purpose)
 }
 
 static bool
-belongs_on(const Guard *guard, const Purpose *purpose, Oid member)
+belongs_on(const Guard *guard, const Purpose *purpose, Oid member, bool is_chunk)
 {
 	Placement placement = placement_on(guard, purpose);
 
 	if (strchr(purpose->kinds, guard->kind) == NULL ||
 		(purpose->needs_flag && guard->canonical_column == NULL))
 		return false;
-	if (placement == ON_TABLE)
+	if (placement == ON_TABLE ||
+		(is_chunk && purpose->placement != ON_ROWS && purpose->placement != ON_LOCAL_ROWS))
 		return member == guard->relid;
 	return placement != ON_LOCAL_FILES || get_rel_relkind(member) == RELKIND_RELATION;
 }
@@ -124,6 +140,7 @@ belongs_on(const Guard *guard, const Purpose *purpose, Oid member)
 static List *
 needed_triggers(const Guard *guard)
 {
+	bool has_chunks = is_hypertable(guard->relid);
 	List *members = NIL;
 	List *needed = NIL;
 	ListCell *cell;
@@ -134,6 +151,7 @@ needed_triggers(const Guard *guard)
 	foreach (cell, members)
 	{
 		Oid member = lfirst_oid(cell);
+		bool is_chunk = has_chunks && member != guard->relid;
 		List *triggers = triggers_of(member);
 
 		for (const Purpose *purpose = purposes; purpose < purposes + lengthof(purposes);
@@ -141,7 +159,7 @@ needed_triggers(const Guard *guard)
 		{
 			Needed *trigger;
 
-			if (!belongs_on(guard, purpose, member))
+			if (!belongs_on(guard, purpose, member, is_chunk))
 				continue;
 			trigger = palloc(sizeof(Needed));
 			*trigger =
@@ -150,13 +168,16 @@ needed_triggers(const Guard *guard)
 						 placement_on(guard, purpose) == ON_ROWS &&
 							 member != guard->relid && get_rel_relispartition(member)};
 			trigger->enabled = enabled_among(triggers, trigger->name);
+			trigger->has_failed =
+				trigger->enabled != TRIGGER_FIRES_ALWAYS &&
+				!(is_chunk && trigger->enabled == TRIGGER_FIRES_ON_ORIGIN);
 			needed = lappend(needed, trigger);
 		}
 	}
 	return needed;
 }
 
-/* The states in pg_trigger, or ABSENT, of those that do not fire always. */
+/* The states in pg_trigger, or ABSENT, of those that have failed. */
 static void *
 find_failures(const void *guard)
 {
@@ -165,7 +186,7 @@ find_failures(const void *guard)
 	ListCell *cell;
 
 	foreach (cell, needed)
-		if (((Needed *) lfirst(cell))->enabled != TRIGGER_FIRES_ALWAYS)
+		if (((Needed *) lfirst(cell))->has_failed)
 			failures = list_append_unique_int(failures, ((Needed *) lfirst(cell))->enabled);
 	return failures;
 }
@@ -179,7 +200,8 @@ failures_of(const Guard *guard)
 bool
 guard_sees_writes(const Guard *guard)
 {
-	return failures_of(guard) == NIL && !may_be_remote(guard->relid);
+	return failures_of(guard) == NIL && !may_be_remote(guard->relid) &&
+		   !is_hypertable(guard->relid);
 }
 
 /* False after DISABLE TRIGGER, when a state table's undo log may lack changes. */
@@ -325,7 +347,7 @@ reorg_guard_needed_triggers(PG_FUNCTION_ARGS)
 		const Needed *trigger = lfirst(cell);
 		StoreRow row = {0};
 
-		if (only_failed && trigger->enabled == TRIGGER_FIRES_ALWAYS)
+		if (only_failed && !trigger->has_failed)
 			continue;
 		row_set(&row, COL_MEMBER, ObjectIdGetDatum(trigger->member));
 		row_set_string(&row, COL_NAME, trigger->name);

@@ -7,6 +7,7 @@
 
 #include "catalog/guard.h"
 
+extern bool is_hypertable(Oid relid);
 extern bool guard_sees_writes(const Guard *guard);
 extern bool guard_captures_changes(const Guard *guard);
 extern bool may_have_triggers(Oid relid);

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "catalog/pg_inherits.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -65,6 +67,29 @@ height_condition(const GuardSql *sql, Heights heights, SqlParams *params)
 			: "");
 }
 
+static char *
+survey_condition(const GuardSql *sql, Heights heights, SqlParams *params)
+{
+	char *condition = height_condition(sql, heights, params);
+
+	if (heights.not_by == NULL)
+		return condition;
+	Assert(sql->ancestors == NULL);
+	return psprintf(
+		"%s AND NOT (xmin OPERATOR(pg_catalog.=) %s AND cmin OPERATOR(pg_catalog.=) %s)",
+		condition,
+		sql_param(params,
+				  (SqlArg){XIDOID, TransactionIdGetDatum(GetCurrentTransactionId())}),
+		sql_param(params, (SqlArg){CIDOID, CommandIdGetDatum(*heights.not_by)}));
+}
+
+/* With ONLY, TimescaleDB leaves out the compressed rows of a chunk. */
+static GuardSql
+sql_of_member(const Guard *guard, Oid member, bool alone)
+{
+	return guard_sql_of_member(guard, member, alone && has_subclass(member));
+}
+
 static void
 finish_group(Survey *self)
 {
@@ -114,7 +139,7 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 
 	if (heights.from > heights.to)
 		return;
-	self.sql = OidIsValid(heights.member) ? guard_sql_of_member(guard, heights.member, true)
+	self.sql = OidIsValid(heights.member) ? sql_of_member(guard, heights.member, true)
 										  : guard_sql(guard);
 	self.remote = !OidIsValid(heights.member) && may_be_remote(guard->relid);
 	self.judge = judge_create(guard->chain, guard, occasion);
@@ -125,7 +150,7 @@ survey(const Guard *guard, Heights heights, Occasion occasion, GroupCallback cal
 	/* Counting runs here beats a hash aggregate, unless rows must travel to us. */
 	query = psprintf("SELECT %s, %s%s FROM %s WHERE %s%s", self.sql.height, self.sql.hash,
 					 self.remote ? ", pg_catalog.count(*)" : "", self.sql.rows,
-					 height_condition(&self.sql, heights, &params),
+					 survey_condition(&self.sql, heights, &params),
 					 self.remote ? " GROUP BY 1, 2" : "");
 
 	caller = become_table_owner(OidIsValid(heights.member) ? heights.member : guard->relid);
@@ -293,7 +318,7 @@ reorg_guard_height_bounds(PG_FUNCTION_ARGS)
 	Heights heights =
 		height_range(PG_GETARG_INT64(2), PG_ARGISNULL(3) ? MAX_HEIGHT : PG_GETARG_INT64(3));
 	Oid table = PG_ARGISNULL(1) ? guard->relid : PG_GETARG_OID(1);
-	GuardSql sql = guard_sql_of_member(guard, table, PG_NARGS() > 4 && PG_GETARG_BOOL(4));
+	GuardSql sql = sql_of_member(guard, table, PG_NARGS() > 4 && PG_GETARG_BOOL(4));
 	SqlParams params = {0};
 	StoreRow bounds = {0};
 	Identity caller;

@@ -15,7 +15,8 @@ typedef struct Heights
 	int64 from;
 	int64 to;
 	Int64List only;
-	Oid member; /* if valid, only this table's own rows */
+	Oid member;				 /* if valid, only this table's own rows */
+	const CommandId *not_by; /* if set, no rows that this command of ours has written */
 } Heights;
 
 /* Some of the rows with one height and hash. More may follow. */

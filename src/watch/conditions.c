@@ -7,6 +7,9 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "access/tableam.h"
+#include "storage/bufmgr.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
@@ -18,20 +21,21 @@ typedef struct Condition
 {
 	int64 guard_id;
 	uint64 epoch;
-	Writes *writes;	 /* NULL if there is nothing to watch */
-	Writes *deletes; /* of the same statement, for an insert */
+	Writes *writes;	  /* NULL if there is nothing to watch */
+	Writes *deletes;  /* of the same statement, for an insert */
+	bool has_address; /* its last arguments are the row's tableoid and ctid */
 	bool has_fired;
 } Condition;
 
 static void
-learn_types(Writes *writes, FunctionCallInfo fcinfo, int first, int nplaces)
+learn_types(Writes *writes, FunctionCallInfo fcinfo, int first, int end, int nplaces)
 {
-	int ncolumns = (PG_NARGS() - first) / nplaces;
+	int ncolumns = (end - first) / nplaces;
 	bool fits = ncolumns > 0 && ncolumns <= INDEX_MAX_KEYS &&
-				first + ncolumns * nplaces == PG_NARGS() &&
+				first + ncolumns * nplaces == end &&
 				(writes->ncolumns == 0 || writes->ncolumns == ncolumns);
 
-	for (int arg = first; fits && arg < PG_NARGS(); arg++)
+	for (int arg = first; fits && arg < end; arg++)
 	{
 		int column = (arg - first) % ncolumns;
 		Oid type = arg_base_type(fcinfo, arg);
@@ -62,12 +66,14 @@ set_up(FunctionCallInfo fcinfo, WriteEvent event, int first, int nplaces)
 	self->epoch = 0;
 	self->guard_id = PG_GETARG_INT64(0);
 	self->writes = writes_begin(self->guard_id, event);
+	self->has_address = event == ON_DELETE && PG_NARGS() > 3 &&
+						arg_base_type(fcinfo, PG_NARGS() - 2) == OIDOID &&
+						arg_base_type(fcinfo, PG_NARGS() - 1) == TIDOID;
 	if (self->writes != NULL)
-		learn_types(self->writes, fcinfo, first, nplaces);
-
-	self->deletes = event == ON_INSERT ? writes_find(self->guard_id, ON_DELETE) : NULL;
-	if (self->deletes != NULL && self->deletes->command != GetActiveSnapshot()->curcid)
-		self->deletes = NULL;
+		learn_types(self->writes, fcinfo, first, PG_NARGS() - (self->has_address ? 2 : 0),
+					nplaces);
+	self->deletes =
+		event == ON_INSERT && self->writes != NULL ? deletes_beside(self->writes) : NULL;
 	self->epoch = writes_epoch;
 	return self;
 }
@@ -104,43 +110,6 @@ fire_once(Condition *self)
 
 	self->has_fired = true;
 	return BoolGetDatum(fires);
-}
-
-SQL_FUNCTION(reorg_guard_inserted);
-
-/* reorg_guard.inserted(guard_id, place...) */
-Datum
-reorg_guard_inserted(PG_FUNCTION_ARGS)
-{
-	Condition *self = condition_of(fcinfo, ON_INSERT, 1, 1);
-	Place place;
-
-	if (self->writes == NULL)
-		PG_RETURN_BOOL(false);
-	place = place_at(self->writes, &fcinfo->args[1]);
-
-	/* An UPDATE that takes a row to another partition fires the triggers of these two. */
-	if (unlikely(self->deletes != NULL) &&
-		places_take_back(&self->deletes->places[ROWS_DELETED], place))
-		places_add(&self->deletes->places[ROWS_UPDATED], place);
-	else
-		places_add(&self->writes->places[ROWS_INSERTED], place);
-	return fire_once(self);
-}
-
-SQL_FUNCTION(reorg_guard_deleted);
-
-/* reorg_guard.deleted(guard_id, place...) */
-Datum
-reorg_guard_deleted(PG_FUNCTION_ARGS)
-{
-	Condition *self = condition_of(fcinfo, ON_DELETE, 1, 1);
-
-	if (self->writes == NULL)
-		PG_RETURN_BOOL(false);
-	places_add(&self->writes->places[ROWS_DELETED],
-			   place_at(self->writes, &fcinfo->args[1]));
-	return fire_once(self);
 }
 
 /* A hash may be spelled in several ways. */
@@ -180,6 +149,94 @@ note_move(Writes *writes, Place old, Place new)
 	places_add(&writes->places[ROWS_ARRIVED], new);
 }
 
+static void
+note_update(Writes *writes, Place old, Place new)
+{
+	if (is_same_block(writes, old, new))
+		places_add(&writes->places[ROWS_UPDATED], new);
+	else
+		note_move(writes, old, new);
+}
+
+/* Only the header of its old version tells an UPDATE that took it to another partition. */
+static bool
+last_row_has_moved(const Writes *deletes)
+{
+	ItemPointerData row = deletes->last_row;
+	Relation member;
+	TupleTableSlot *slot;
+	bool has_moved;
+
+	if (!ItemPointerIsValid(&row) || !guard_covers(deletes->guard, deletes->last_member))
+		return false;
+	member = table_open(deletes->last_member, AccessShareLock);
+	slot = table_slot_create(member, NULL);
+	has_moved = member->rd_rel->relkind == RELKIND_RELATION &&
+				ItemPointerGetBlockNumber(&row) < RelationGetNumberOfBlocks(member) &&
+				table_tuple_fetch_row_version(member, &row, SnapshotAny, slot) &&
+				HeapTupleHeaderIndicatesMovedPartitions(
+					ExecFetchSlotHeapTuple(slot, false, NULL)->t_data);
+	ExecDropSingleTupleTableSlot(slot);
+	table_close(member, NoLock);
+	return has_moved;
+}
+
+/* Such an UPDATE fires the triggers of a DELETE, and then those of an INSERT. */
+static bool
+note_as_update(Writes *deletes, Place new)
+{
+	PlaceSet *deleted = &deletes->places[ROWS_DELETED];
+	bool is_update = deleted->last_rows > 0 &&
+					 (places_equal(deleted->last, new) || last_row_has_moved(deletes));
+
+	ItemPointerSetInvalid(&deletes->last_row);
+	if (is_update)
+		note_update(deletes, places_take_back(deleted), new);
+	return is_update;
+}
+
+SQL_FUNCTION(reorg_guard_inserted);
+
+/* reorg_guard.inserted(guard_id, place...) */
+Datum
+reorg_guard_inserted(PG_FUNCTION_ARGS)
+{
+	Condition *self = condition_of(fcinfo, ON_INSERT, 1, 1);
+	Place place;
+
+	if (self->writes == NULL)
+		PG_RETURN_BOOL(false);
+	place = place_at(self->writes, &fcinfo->args[1]);
+	if (likely(self->deletes == NULL) || !note_as_update(self->deletes, place))
+		places_add(&self->writes->places[ROWS_INSERTED], place);
+	return fire_once(self);
+}
+
+SQL_FUNCTION(reorg_guard_deleted);
+
+/* reorg_guard.deleted(guard_id, place... [, tableoid, ctid]) */
+Datum
+reorg_guard_deleted(PG_FUNCTION_ARGS)
+{
+	Condition *self = condition_of(fcinfo, ON_DELETE, 1, 1);
+	Writes *writes = self->writes;
+	Place place;
+
+	if (writes == NULL)
+		PG_RETURN_BOOL(false);
+	place = place_at(writes, &fcinfo->args[1]);
+	places_add(&writes->places[ROWS_DELETED], place);
+
+	ItemPointerSetInvalid(&writes->last_row);
+	if (self->has_address && place.height != UNUSABLE_HEIGHT &&
+		!PG_ARGISNULL(PG_NARGS() - 1))
+	{
+		writes->last_member = PG_GETARG_OID(PG_NARGS() - 2);
+		writes->last_row = *(ItemPointer) PG_GETARG_POINTER(PG_NARGS() - 1);
+	}
+	return fire_once(self);
+}
+
 SQL_FUNCTION(reorg_guard_updated);
 
 /* reorg_guard.updated(guard_id, was_of_chain, is_of_chain, old place..., new place...) */
@@ -202,9 +259,7 @@ reorg_guard_updated(PG_FUNCTION_ARGS)
 		places_add(&writes->places[ROWS_LEFT], old);
 	else if (!was_of_chain)
 		places_add(&writes->places[ROWS_ARRIVED], new);
-	else if (is_same_block(writes, old, new))
-		places_add(&writes->places[ROWS_UPDATED], new);
 	else
-		note_move(writes, old, new);
+		note_update(writes, old, new);
 	return fire_once(self);
 }

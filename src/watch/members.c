@@ -3,8 +3,8 @@
  *	  The trigger that reports writes, and the changes that take or bring a whole member.
  *
  * TRUNCATE and DROP TABLE fire no row trigger, so a member's places are read before it
- *goes, and reported when the statement has done all that it does. An index often shows that
- * dropping a partition is retention, and then it is not read.
+ * goes, and reported when the statement has done all that it does. An index often shows
+ * that dropping a partition is retention, and then it is not read.
  */
 #include "postgres.h"
 
@@ -22,6 +22,7 @@
 
 #include "base/compat.h"
 #include "base/query.h"
+#include "catalog/triggers.h"
 #include "verdict/survey.h"
 #include "watch/report.h"
 #include "watch/via.h"
@@ -64,6 +65,17 @@ read_tree(int64 guard_id, Oid top, Effect effect)
 		read_member(guard_id, lfirst_oid(cell), effect);
 }
 
+/* Its chunks have no TRUNCATE trigger, and compressed rows go after its own have fired. */
+static void
+read_hypertable(int64 guard_id, Oid relid)
+{
+	Writes *writes = writes_begin(guard_id, ON_MEMBERS_CHANGE);
+
+	if (writes != NULL)
+		writes->takes_all = true;
+	read_tree(guard_id, relid, ROWS_DELETED);
+}
+
 /* Anyone may name the function, and a member that has left may still have the trigger. */
 static int64
 watched_guard(const TriggerData *trigger)
@@ -94,6 +106,7 @@ reorg_guard_watch(PG_FUNCTION_ARGS)
 	const TriggerData *trigger = (TriggerData *) fcinfo->context;
 	TriggerEvent event = CALLED_AS_TRIGGER(fcinfo) ? trigger->tg_event : 0;
 	int64 guard_id;
+	Oid relid;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) ||
 		!(TRIGGER_FIRED_BY_TRUNCATE(event) ||
@@ -105,8 +118,11 @@ reorg_guard_watch(PG_FUNCTION_ARGS)
 	if (guard_id == NO_GUARD)
 		return PointerGetDatum(NULL);
 
-	if (TRIGGER_FIRED_BEFORE(event))
-		read_member(guard_id, RelationGetRelid(trigger->tg_relation), ROWS_DELETED);
+	relid = RelationGetRelid(trigger->tg_relation);
+	if (TRIGGER_FIRED_BEFORE(event) && is_hypertable(relid))
+		read_hypertable(guard_id, relid);
+	else if (TRIGGER_FIRED_BEFORE(event))
+		read_member(guard_id, relid, ROWS_DELETED);
 	else
 		report_writes(guard_id,
 					  TRIGGER_FIRED_BY_INSERT(event)   ? ON_INSERT

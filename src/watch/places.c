@@ -104,14 +104,13 @@ places_add_new(PlaceSet *set, Place place)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Forget the row that was added last, if it has this place. */
-bool
-places_take_back(PlaceSet *set, Place place)
+/* Forget the row that was added last. Its place is valid until another is added. */
+Place
+places_take_back(PlaceSet *set)
 {
-	if (set->last_rows == 0 || !places_equal(set->last, place))
-		return false;
+	Assert(set->last_rows > 0 && !set->is_sorted);
 	set->last_rows--;
-	return true;
+	return set->last;
 }
 
 static bool

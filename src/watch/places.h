@@ -33,7 +33,7 @@ typedef struct PlaceSet
 } PlaceSet;
 
 extern void places_add_new(PlaceSet *set, Place place);
-extern bool places_take_back(PlaceSet *set, Place place);
+extern Place places_take_back(PlaceSet *set);
 extern bool places_next(PlaceSet *set, Place *place);
 extern void places_end(PlaceSet *set);
 

@@ -2,10 +2,10 @@
  * report.c
  *	  Turn what a statement has written into records, or refuse it.
  *
- * Rows are judged by lineage as it is now, and without the chain's lock. If a reorg changes
- *a verdict meanwhile, the record still holds: a right row that went is a hole in any case,
- *and a wrong one is kept with its hash. schema/whole/removals.sql says what each removal
- *means.
+ * Rows are judged by lineage as it is now, and without the chain's lock. If a reorg
+ * changes a verdict meanwhile, the record still holds: a right row that went is a hole in
+ * any case, and a wrong one is kept with its hash. schema/whole/removals.sql says what each
+ * removal means.
  */
 #include "postgres.h"
 
@@ -15,8 +15,9 @@
 #include "utils/snapmgr.h"
 
 #include "catalog/loader.h"
+#include "catalog/triggers.h"
 #include "catalog/write.h"
-#include "verdict/judge.h"
+#include "verdict/survey.h"
 #include "watch/claims.h"
 #include "watch/report.h"
 #include "watch/via.h"
@@ -125,6 +126,8 @@ sort_place(Report *report, Portion *portion, Place place)
 	const Guard *guard = report->guard;
 	Effect effect = portion->effect;
 
+	Assert(portion->all.count == 0 ||
+		   portion->all.items[portion->all.count - 1] <= place.height);
 	int64s_append_new(&portion->all, place.height);
 	if (effect == ROWS_HASHED && is_wrong(verdict_on(report, place)))
 		places_add(&report->writes->places[ROWS_MOVED], (Place){place.height});
@@ -141,21 +144,48 @@ sort_place(Report *report, Portion *portion, Place place)
 }
 
 static void
+note_if_right(const RowGroup *group, void *heights)
+{
+	if (!verdict_is_disproved(group->verdict))
+		int64s_append_new(heights, group->height);
+}
+
+/* The heights with a right row that the command did not itself insert. NULL if any will do.
+ */
+static SqlArg
+heights_with_older_rows(const Report *report, Int64List among)
+{
+	Heights heights = height_list(among);
+	Int64List found = {0};
+
+	if (report->writes->takes_all)
+		return int64s_arg(found);
+	if (!report->writes->has_inserts || report->guard->via_id != NO_GUARD ||
+		!guard_sees_writes(report->guard))
+		return pointer_arg(INT8ARRAYOID, NULL);
+	heights.not_by = &report->writes->command;
+	survey(report->guard, heights, JUST_READING, note_if_right, &found);
+	return int64s_arg(found);
+}
+
+static void
 record_removal(Report *report, const Portion *portion)
 {
 	SqlArg guard = int64_arg(report->guard->id);
 	bool deleted = portion->effect == ROWS_DELETED;
 
+	Assert(removed_from(report->guard->id) != NULL);
 	removed_from(report->guard->id)->left_holes = true;
 	if (portion->right.count > 0 && deleted && report->retired_below == NO_HEIGHT)
 		report->retired_below =
 			private_int64("SELECT reorg_guard.retention_bound($1, $2)",
 						  SQL_ARGS(guard, int64_arg(portion->right.items[0])));
 	if (portion->right.count > 0 && deleted)
-		private_run(
-			"SELECT reorg_guard.note_removal($1, $2, $3)",
-			SQL_ARGS(guard, heights_arg(portion->right), int64_arg(report->retired_below)),
-			NULL, NULL);
+		private_run("SELECT reorg_guard.note_removal($1, $2, $3, $4)",
+					SQL_ARGS(guard, heights_arg(portion->right),
+							 int64_arg(report->retired_below),
+							 heights_with_older_rows(report, portion->right)),
+					NULL, NULL);
 	else if (portion->right.count > 0)
 		private_run("SELECT reorg_guard.note_departure($1, $2, $3)",
 					SQL_ARGS(guard, heights_arg(portion->right),
@@ -192,6 +222,7 @@ check_written_back(const Guard *guard, Int64List heights)
 {
 	int64 refused;
 
+	Assert(guard->loader_id != NO_LOADER && heights.count > 0);
 	if (!loader_allow_write_back(guard->loader_id) ||
 		has_been_replaced(guard->chain, heights.items[heights.count - 1]))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
@@ -259,7 +290,7 @@ report_unknown_writes(const Guard *guard, bool may_have_removed)
 static void
 report_places(Writes *writes)
 {
-	Report report = {writes, writes->guard, NULL, NO_HEIGHT};
+	Report report = {writes, writes->guard, NULL, writes->takes_all ? 0 : NO_HEIGHT};
 	MemoryContext context = AllocSetContextCreate(writes->context, "reorg_guard report",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
@@ -292,6 +323,8 @@ report_writes(int64 guard_id, WriteEvent event, int from_depth)
 		else
 			report_unknown_writes(writes->guard, may_have_removed);
 		PopActiveSnapshot();
+		if (writes->has_inserts)
+			report_writes(writes->guard_id, ON_INSERT, writes->depth);
 		writes_free(writes);
 	}
 }

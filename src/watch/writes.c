@@ -7,6 +7,8 @@
  *
  * Anyone can call the functions that note rows. But only a real trigger reports them, and
  * only those of its own event, so nobody can claim a write that they have no right to make.
+ * Inserts that are left to the same command's deletes must have been reported by the
+ *commit.
  */
 #include "postgres.h"
 
@@ -59,8 +61,10 @@ retraction_begin(List *relids)
 void
 retraction_end(void)
 {
-	Retraction *retraction = llast(retractions);
+	Retraction *retraction;
 
+	Assert(retractions != NIL);
+	retraction = llast(retractions);
 	retractions = list_delete_last(retractions);
 	list_free(retraction->relids);
 	pfree(retraction);
@@ -102,11 +106,10 @@ note_removing(const Writes *writes)
 	entry->command = writes->command;
 }
 
-/* Those of the running statement, or NULL. */
-Writes *
-writes_find(int64 guard_id, WriteEvent event)
+/* Those of the statement at this depth, or NULL. */
+static Writes *
+writes_find(int64 guard_id, WriteEvent event, int depth)
 {
-	int depth = trigger_depth();
 	ListCell *cell;
 
 	foreach (cell, unreported)
@@ -119,6 +122,27 @@ writes_find(int64 guard_id, WriteEvent event)
 			return writes;
 	}
 	return NULL;
+}
+
+/* What the same command has deleted and has yet to report, or NULL. */
+Writes *
+deletes_beside(const Writes *inserts)
+{
+	Writes *deletes = writes_find(inserts->guard_id, ON_DELETE, inserts->depth);
+
+	Assert(inserts->event == ON_INSERT);
+	if (deletes == NULL || deletes->command != inserts->command)
+		return NULL;
+	deletes->has_inserts = true;
+	return deletes;
+}
+
+static bool
+has_inserts_beside(const Writes *deletes)
+{
+	const Writes *inserts = writes_find(deletes->guard_id, ON_INSERT, deletes->depth);
+
+	return inserts != NULL && inserts->command == deletes->command;
 }
 
 /* NULL unless some statement has noted writes to it. */
@@ -151,7 +175,7 @@ guard_to_watch(int64 guard_id, WriteEvent event)
 Writes *
 writes_begin(int64 guard_id, WriteEvent event)
 {
-	Writes *writes = writes_find(guard_id, event);
+	Writes *writes = writes_find(guard_id, event, trigger_depth());
 	MemoryContext context;
 	MemoryContext caller;
 	Guard *guard;
@@ -202,10 +226,13 @@ writes_take(int64 guard_id, WriteEvent event, int from_depth)
 
 		if ((guard_id == NO_GUARD || writes->guard_id == guard_id) &&
 			writes->event == event && writes->depth >= from_depth &&
-			writes->subtransaction == GetCurrentSubTransactionId())
+			writes->subtransaction == GetCurrentSubTransactionId() &&
+			(event != ON_INSERT || deletes_beside(writes) == NULL))
 		{
 			unreported = list_delete_cell(unreported, cell);
 			writes_epoch++;
+			if (event == ON_DELETE)
+				writes->has_inserts |= has_inserts_beside(writes);
 			return writes;
 		}
 	}
@@ -220,8 +247,7 @@ writes_free(Writes *writes)
 	MemoryContextDelete(writes->context);
 }
 
-/* Whatever is left was of a statement that failed, or of none. An abort closes its files.
- */
+/* What is left was of a statement that failed, or of none. An abort closes its files. */
 static void
 forget_writes(SubTransactionId since, bool is_abort)
 {
@@ -233,6 +259,12 @@ forget_writes(SubTransactionId since, bool is_abort)
 
 		if (writes->subtransaction < since)
 			continue;
+		if (writes->has_inserts && !is_abort)
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("rows were noted as deleted from %s, and none was",
+								   guard_table_name(writes->guard)),
+							errhint("Only reorg_guard's own triggers may call "
+									"reorg_guard.deleted().")));
 		unreported = foreach_delete_current(unreported, cell);
 		writes_epoch++;
 		if (!is_abort)
@@ -248,6 +280,7 @@ at_transaction_end(XactEvent event, void *arg)
 {
 	forget_writes(TopSubTransactionId,
 				  event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE);
+	Assert(unreported == NIL && retractions == NIL);
 	removed = NIL;
 	writes_epoch++;
 }

@@ -45,10 +45,16 @@ typedef struct Writes
 	Oid types[INDEX_MAX_KEYS];
 
 	PlaceSet places[EFFECTS];
+
+	bool takes_all; /* whatever can still be read */
+
+	/* Of deletes. */
+	bool has_inserts; /* the same command's, which are reported after these */
+	Oid last_member;  /* where the last row was, if the table is partitioned */
+	ItemPointerData last_row;
 } Writes;
 
-/* What this transaction has done to one guard's rows. Rolled back or not, it stays noted.
- */
+/* What this transaction has done to a guard's rows, even if that was rolled back. */
 typedef struct Removed
 {
 	int64 guard_id;
@@ -60,7 +66,7 @@ typedef struct Removed
 extern uint64 writes_epoch;
 
 extern void writes_init(void);
-extern Writes *writes_find(int64 guard_id, WriteEvent event);
+extern Writes *deletes_beside(const Writes *inserts);
 extern Writes *writes_begin(int64 guard_id, WriteEvent event);
 extern Writes *writes_take(int64 guard_id, WriteEvent event, int from_depth);
 extern void writes_free(Writes *writes);
