@@ -1,11 +1,13 @@
 """Citus distributed tables, on a coordinator and two workers."""
 
+import psycopg
 import pytest
 
 from support.cluster import Cluster, has_extension
 from support.database import wait_until
 from soak.mirror import (COLUMNS, VARIANTS, blocks_in, check_against_mirror, load_blocks,
                          whole)
+from writes.setups import guarded, troubles
 
 pytestmark = pytest.mark.skipif(not has_extension("citus"), reason="Citus is not installed")
 
@@ -74,11 +76,13 @@ def test_one_row_by_its_distribution_key(db):
     assert blocks_in(db, "transfers_final WHERE id = 41") == {"a4": 1}
 
 
-def test_a_guarded_table_can_be_distributed_later(db):
+def test_a_table_is_unguarded_while_it_is_distributed(db):
     create_table(db, GUARD)
     load_blocks(db, "transfers", "a", 1, 5)
-    db(DISTRIBUTE)
-    db("SELECT reorg_refresh_view('transfers')")
+    with pytest.raises(psycopg.Error, match="because it has triggers"):
+        db(DISTRIBUTE)
+    for statement in ["SELECT reorg_unguard_table('transfers')", DISTRIBUTE, GUARD]:
+        db(statement)
     load_blocks(db, "transfers", "b", 4, 5)
     assert blocks_in(db, "transfers_final") == whole("a1", "a2", "a3", "b4")
     assert blocks_in(db, "reorg_retracted(NULL::transfers)") == whole("a4", "a5")
@@ -105,3 +109,10 @@ def test_the_background_worker_sweeps_the_shards(db):
     wait_until(lambda: db.status().state != "retracting", "the sweep")
     db("SELECT reorg_stop_worker()")
     assert blocks_in(db, "transfers") == whole("a1", "a2", "a3", "b4", "b5")
+
+
+def test_a_distributed_table_says_that_its_writes_are_not_seen(db):
+    create_table(db, DISTRIBUTE, GUARD)
+    load_blocks(db, "transfers", "a", 1, 5)
+    db("DELETE FROM transfers WHERE block_number = 3; TRUNCATE transfers")
+    assert (guarded(db, "transfers").sees_writes, troubles(db)) == (False, set())

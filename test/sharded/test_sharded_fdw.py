@@ -10,6 +10,8 @@ from support.cluster import Cluster, has_extension
 from support.database import fails_with
 from soak.mirror import (COLUMNS, VARIANTS, blocks_in, check_against_mirror, load_blocks,
                          whole)
+from whole.setups import missing
+from writes.setups import guarded, troubles
 
 pytestmark = pytest.mark.skipif(not has_extension("postgres_fdw"),
                                 reason="postgres_fdw is not installed")
@@ -188,3 +190,28 @@ def test_a_cut_sends_its_height_to_the_shards(db, shards, loader):
     assert all("block_number <=" in statement
                for statements in statements_during(shards, lambda: db(read))
                for statement in statements)
+
+
+def test_foreign_partitions_are_not_watched_and_their_local_siblings_are(db, shards):
+    create_sharded(db, shards[:1], BY_HEIGHT)
+    db("CREATE TABLE here PARTITION OF transfers DEFAULT")
+    load_blocks(db, "transfers", "a", 1, 6)
+    assert (guarded(db, "transfers").sees_writes, troubles(db)) == (False, set())
+    assert db("SELECT 1 FROM pg_trigger WHERE tgrelid = 'part0'::regclass") == []
+    db("DELETE FROM transfers WHERE block_number IN (2, 4)")
+    assert missing(db, "transfers") == [4]
+
+    db("ALTER TABLE transfers DETACH PARTITION part0")
+    assert guarded(db, "transfers").sees_writes
+    db("ALTER TABLE transfers ATTACH PARTITION part0 FOR VALUES FROM (0) TO (3)")
+    assert not guarded(db, "transfers").sees_writes
+    db("DROP FOREIGN TABLE part0; DELETE FROM transfers WHERE block_number = 5")
+    assert (guarded(db, "transfers").sees_writes, missing(db, "transfers")) == (True, [4, 5])
+
+
+def test_a_foreign_table_says_that_its_writes_are_not_seen(db, shards):
+    create_sharded(db, shards[:1], BY_HEIGHT)
+    db("ALTER TABLE transfers DETACH PARTITION part0; SELECT reorg_guard_table('part0', 'c')")
+    load_blocks(db, "part0", "a", 1, 2)
+    assert (guarded(db, "part0").sees_writes, troubles(db)) == (False, set())
+    assert db("SELECT 1 FROM pg_trigger WHERE tgrelid = 'part0'::regclass") == []
