@@ -10,6 +10,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
+#include "base/invalidation.h"
 #include "base/memo.h"
 
 typedef struct MemoKey
@@ -40,7 +41,7 @@ memo_init(void)
 {
 	context =
 		AllocSetContextCreate(TopMemoryContext, "reorg_guard memos", ALLOCSET_SMALL_SIZES);
-	CacheRegisterRelcacheCallback(forget_answers, 0);
+	on_relation_change(forget_answers);
 }
 
 static void

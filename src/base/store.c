@@ -27,6 +27,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "base/invalidation.h"
 #include "base/store.h"
 #include "base/version.h"
 
@@ -116,7 +117,7 @@ forget_oids(Datum arg, Oid relid)
 void
 store_init(void)
 {
-	CacheRegisterRelcacheCallback(forget_oids, 0);
+	on_relation_change(forget_oids);
 }
 
 static Oid

@@ -18,6 +18,7 @@
 #include "utils/inval.h"
 #include "utils/rel.h"
 
+#include "base/invalidation.h"
 #include "base/query.h"
 #include "base/version.h"
 
@@ -41,7 +42,7 @@ forget_version(Datum arg, Oid relid)
 void
 version_init(void)
 {
-	CacheRegisterRelcacheCallback(forget_version, 0);
+	on_relation_change(forget_version);
 }
 
 bool

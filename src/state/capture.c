@@ -30,6 +30,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/invalidation.h"
 #include "base/query.h"
 #include "image/image.h"
 #include "state/capture.h"
@@ -147,7 +148,7 @@ capture_init(void)
 {
 	RegisterXactCallback(at_transaction_end, NULL);
 	RegisterSubXactCallback(at_subtransaction_end, NULL);
-	CacheRegisterRelcacheCallback(forget_source, 0);
+	on_relation_change(forget_source);
 }
 
 static OpenBatch *
