@@ -8,6 +8,7 @@
 #include "utils/guc.h"
 
 #include "base/memo.h"
+#include "base/patience.h"
 #include "base/version.h"
 #include "catalog/chain.h"
 #include "lineage/refusal_memo.h"
@@ -26,6 +27,7 @@ _PG_init(void)
 {
 	worker_define_settings();
 	mirrors_define_settings();
+	patience_init();
 	MarkGUCPrefixReserved("reorg_guard");
 
 	version_init();

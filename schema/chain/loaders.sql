@@ -88,8 +88,23 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_rewind(chain text, loader text, hei
 COMMENT ON FUNCTION @extschema@.reorg_rewind IS
     'retract a loader''s rows from a height, so that it loads them again';
 
+-- Hold a loader and its tables from a height, or else one table. See src/retract/hold.c. With NULL
+-- the hold ends, and so does the error that led to it.
+CREATE OR REPLACE FUNCTION reorg_guard.note_hold(guard_id bigint, loader_id bigint, height bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE reorg_guard.loader SET held_from = height
+    WHERE id = $2 AND held_from IS DISTINCT FROM height;
+    UPDATE reorg_guard.guard g
+    SET held_from = CASE WHEN height IS NOT NULL THEN least(held_from, height) END,
+        last_error = CASE WHEN height IS NOT NULL THEN last_error END,
+        error_code = CASE WHEN height IS NOT NULL THEN error_code END
+    WHERE (id = $1 OR g.loader_id = $2) AND active AND held_from IS DISTINCT FROM height;
+END $$;
+
 CREATE OR REPLACE VIEW reorg_guard.loader_position AS
-    SELECT l.*, coalesce(b.to_height + 1, l.base_height) AS position, b.advanced_at
+    SELECT l.*, least(coalesce(b.to_height + 1, l.base_height), l.held_from) AS position,
+           b.advanced_at, coalesce(b.to_height + 1, l.base_height) > l.held_from AS has_orphans
     FROM reorg_guard.loader l
     LEFT JOIN LATERAL (SELECT * FROM reorg_guard.batch b
                        WHERE b.loader_id = l.id AND NOT b.undone

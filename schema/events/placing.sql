@@ -132,7 +132,11 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.lock_chain(chain);
     PERFORM reorg_guard.lock_loader(chain, l.name)
-    FROM (SELECT name FROM reorg_guard.loader o WHERE o.chain_id = $1 ORDER BY name) l;
+    FROM (SELECT name FROM reorg_guard.loader o
+          WHERE o.chain_id = $1 AND name IN (
+              (reorg_guard.loader_of($2)).name,
+              (SELECT loader FROM reorg_guard.feed f WHERE (f.chain_id, f.guard_id) = ($1, $2)))
+          ORDER BY name) l;
     own := reorg_guard.loader_of(guard_id);
     INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
                                     stale_after, loads_events)

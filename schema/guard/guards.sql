@@ -350,7 +350,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.feed WHERE guard_id = $1;
     DELETE FROM reorg_guard.contract WHERE guard_id = $1;
-    UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL WHERE id = $1;
+    UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL, held_from = NULL
+    WHERE id = $1;
     SELECT reorg_guard.expect_crash(g) FROM reorg_guard.guard g WHERE id = $1;
 $$;
 
@@ -423,7 +424,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
            g.chain_column::name, g.chain_value,
            l.name AS loader, g.restore,
            nullif(g.verified_height, -1) AS verified_height,
-           EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed) AS pending,
+           g.held_from IS NOT NULL OR EXISTS (
+               SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed) AS pending,
            g.last_error, g.undo_blocks,
            nullif(g.undo_height, -1) AS undo_height,
            retracted.corrected, retracted.discarded,

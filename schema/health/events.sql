@@ -9,6 +9,24 @@ RETURN format(E'-- Then restart the server.\nALTER SYSTEM SET max_worker_process
 
 CREATE OR REPLACE FUNCTION reorg_guard.event_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stopped record;
+BEGIN
+    FOR stopped IN SELECT g.loader_id, nullif(min(f.problem_at), '-infinity') AS since
+                   FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
+                   WHERE f.chain_id = c.id AND NOT f.stopped AND f.problem_at <= clock_timestamp()
+                   GROUP BY g.loader_id ORDER BY min(g.id)
+    LOOP
+        CONTINUE WHEN reorg_guard.is_behind_reorg(stopped.loader_id);
+        RETURN QUERY SELECT * FROM reorg_guard.loader_lock_problems(stopped.loader_id, stopped.since);
+        IF NOT FOUND THEN
+            RETURN QUERY SELECT * FROM reorg_guard.feed_problems(c, stopped.loader_id);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.feed_problems(c reorg_guard.chain, loader_id bigint)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
         SELECT f.tbl::text, CASE WHEN no_slot THEN 'no_worker_slot' ELSE 'events_failing' END,
@@ -26,5 +44,6 @@ BEGIN
                                  SELECT l.position FROM reorg_guard.loader_position l
                                  WHERE (l.chain_id, l.name) = (c.id, f.loader)) AS is_apart) cause
         WHERE f.chain_id = c.id AND f.problem_at <= clock_timestamp()
+          AND f.guard_id IN (SELECT id FROM reorg_guard.guard g WHERE g.loader_id = $2)
         ORDER BY f.guard_id;
 END $$;

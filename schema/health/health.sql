@@ -8,28 +8,49 @@ RETURN '{empty, halted, waiting, retracting, broken, missing, orphaned, breached
 
 CREATE OR REPLACE FUNCTION reorg_guard.stale_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    followed boolean := EXISTS (SELECT FROM reorg_guard.follower WHERE chain_id = c.id);
+    has_loaders boolean := EXISTS (SELECT FROM reorg_guard.loader WHERE chain_id = c.id);
+    has_cuts boolean := EXISTS (SELECT FROM reorg_guard.cut WHERE chain_id = c.id);
 BEGIN
-    RETURN QUERY SELECT * FROM reorg_guard.worker_problems(c);
-    RETURN QUERY SELECT * FROM reorg_guard.following_problems(c);
+    RETURN QUERY SELECT * FROM reorg_guard.worker_problems(c, followed);
+    IF followed THEN
+        RETURN QUERY SELECT * FROM reorg_guard.following_problems(c);
+    END IF;
     RETURN QUERY SELECT * FROM reorg_guard.header_problems(c);
-    RETURN QUERY SELECT * FROM reorg_guard.event_problems(c);
-    RETURN QUERY SELECT * FROM reorg_guard.loader_problems(c);
+    IF has_loaders THEN
+        RETURN QUERY SELECT * FROM reorg_guard.event_problems(c);
+        RETURN QUERY SELECT * FROM reorg_guard.loader_problems(c);
+    END IF;
     RETURN QUERY SELECT * FROM reorg_guard.pace_problems(c);
-    RETURN QUERY SELECT * FROM reorg_guard.mirror_problems(c);
+    IF has_cuts THEN
+        RETURN QUERY SELECT * FROM reorg_guard.mirror_problems(c);
+    END IF;
     RETURN QUERY SELECT * FROM reorg_guard.job_problems(c);
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.problems(c reorg_guard.chain, first_state_only boolean)
-RETURNS SETOF @extschema@.reorg_problem LANGUAGE plpgsql STABLE SET jit = off AS $$
-DECLARE
-    state text;
+-- Each function is asked only if there is something stored that it could speak of, and the later
+-- states only if the caller reads that far.
+CREATE OR REPLACE FUNCTION reorg_guard.problems(c reorg_guard.chain, at_most bigint)
+RETURNS SETOF @extschema@.reorg_problem LANGUAGE plpgsql STABLE
+SET jit = off SET reorg_guard.patience = fixed AS $$
 BEGIN
-    FOREACH state IN ARRAY reorg_guard.bad_states() LOOP
-        RETURN QUERY EXECUTE format('SELECT $2, subject, problem, $3, since, detail, fix '
-                                    'FROM reorg_guard.%s_problems($1)', state)
-                     USING c, c.name, state;
-        EXIT WHEN FOUND AND first_state_only;
-    END LOOP;
+    RETURN QUERY
+        SELECT c.name, subject, problem, state, since, detail, fix
+        FROM unnest(reorg_guard.bad_states()) state, LATERAL (
+            SELECT * FROM reorg_guard.empty_problems(c) WHERE state = 'empty'
+            UNION ALL SELECT * FROM reorg_guard.halted_problems(c)
+                      WHERE state = 'halted' AND c.halted_key IS NOT NULL
+            UNION ALL SELECT * FROM reorg_guard.waiting_problems(c)
+                      WHERE state = 'waiting' AND c.waiting
+            UNION ALL SELECT * FROM reorg_guard.retracting_problems(c) WHERE state = 'retracting'
+            UNION ALL SELECT * FROM reorg_guard.broken_problems(c) WHERE state = 'broken'
+            UNION ALL SELECT * FROM reorg_guard.missing_problems(c) WHERE state = 'missing'
+            UNION ALL SELECT * FROM reorg_guard.orphaned_problems(c)
+                      WHERE state = 'orphaned' AND c.retraction = 'off'
+            UNION ALL SELECT * FROM reorg_guard.breached_problems(c) WHERE state = 'breached'
+            UNION ALL SELECT * FROM reorg_guard.stale_problems(c) WHERE state = 'stale') p
+        LIMIT at_most;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_health(chain text DEFAULT NULL)
@@ -40,18 +61,19 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.check_chain(chain);
     FOR c IN SELECT * FROM reorg_guard.chain WHERE name = coalesce($1, name) ORDER BY name LOOP
-        RETURN QUERY SELECT * FROM reorg_guard.problems(c, false);
+        RETURN QUERY SELECT * FROM reorg_guard.problems(c, NULL);
     END LOOP;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_health IS
     'every problem that holds now, gravest first, and how to fix it';
 
 CREATE OR REPLACE FUNCTION reorg_guard.health(chain_id bigint, OUT state text, OUT reason text)
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     c reorg_guard.chain := o FROM reorg_guard.chain o WHERE o.id = chain_id;
 BEGIN
-    SELECT p.state, p.detail INTO state, reason FROM reorg_guard.problems(c, true) p LIMIT 1;
+    SELECT p.state, p.detail INTO state, reason FROM reorg_guard.problems(c, 1) p;
     IF NOT FOUND THEN
         state := 'ok';
         reason := reorg_guard.follower_trouble(c);

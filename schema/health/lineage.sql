@@ -41,9 +41,6 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
     h reorg_guard.header;
 BEGIN
-    IF NOT c.waiting THEN
-        RETURN;
-    END IF;
     h := o FROM reorg_guard.header o
          WHERE (o.chain_id, o.key) = (c.id, (SELECT reorg_guard.waiting_root(c.id)));
     RETURN QUERY VALUES (c.name, 'header_unlinked', h.seen_at,

@@ -24,20 +24,32 @@ END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.loader_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    l record;
 BEGIN
-    RETURN QUERY
-        SELECT l.name, 'loader_stalled', last.at + allowed,
-               format('Loader %s is %s blocks behind, and has not advanced for more than %s. Start '
-                      'it again. If it runs seldom, allow for that with reorg_alter_loader(%L, '
-                      '%1$L, stale_after => ...).', l.name, tip + 1 - l.position, allowed, c.name),
-               NULL
-        FROM reorg_guard.loader_position l, reorg_guard.tip_height(c.id) tip,
-             coalesce(l.stale_after, c.stale_after) allowed,
-             greatest(l.added_at, (SELECT advanced_at FROM reorg_guard.batch
-                                   WHERE loader_id = l.id AND to_key IS NOT NULL
+    FOR l IN
+        SELECT o.id, o.name, tip + 1 - o.position AS behind, allowed, last.at + allowed AS since
+        FROM reorg_guard.loader_position o, reorg_guard.tip_height(c.id) tip,
+             coalesce(o.stale_after, c.stale_after) allowed,
+             greatest(o.added_at, (SELECT advanced_at FROM reorg_guard.batch
+                                   WHERE loader_id = o.id AND to_key IS NOT NULL
                                    ORDER BY id DESC LIMIT 1)) last (at)
-        WHERE l.chain_id = c.id AND l.position <= tip AND clock_timestamp() - last.at > allowed
-        ORDER BY l.name;
+        WHERE o.chain_id = c.id AND o.position <= tip AND clock_timestamp() - last.at > allowed
+          AND o.has_orphans IS NOT TRUE
+        ORDER BY o.name
+    LOOP
+        -- The worker has said why.
+        CONTINUE WHEN EXISTS (
+            SELECT FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
+            WHERE f.chain_id = c.id AND g.loader_id = l.id AND NOT f.stopped
+              AND f.problem_at <= clock_timestamp());
+        RETURN QUERY SELECT * FROM reorg_guard.loader_lock_problems(l.id, l.since);
+        CONTINUE WHEN FOUND;
+        RETURN QUERY VALUES (l.name::text, 'loader_stalled', l.since,
+            format('Loader %s is %s blocks behind, and has not advanced for more than %s. Start '
+                   'it again. If it runs seldom, allow for that with reorg_alter_loader(%L, '
+                   '%1$L, stale_after => ...).', l.name, l.behind, l.allowed, c.name), NULL);
+    END LOOP;
 END $$;
 
 -- A table of headers, or a cut's pace, has a row for every block. So it shows that a loader with

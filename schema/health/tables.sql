@@ -4,7 +4,9 @@
 CREATE OR REPLACE FUNCTION reorg_guard.suspect_since(g reorg_guard.guard)
 RETURNS timestamptz LANGUAGE sql STABLE AS $$
     SELECT detected_at FROM reorg_guard.event
-    WHERE id = (SELECT min(reorg_id) FROM reorg_guard.suspect WHERE guard_id = g.id)
+    WHERE id = coalesce((SELECT min(reorg_id) FROM reorg_guard.suspect WHERE guard_id = g.id),
+                        (SELECT max(id) FROM reorg_guard.event
+                         WHERE chain_id = g.chain_id AND g.held_from IS NOT NULL))
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.retracting_sql(c reorg_guard.chain, turn_on boolean)
@@ -12,30 +14,62 @@ RETURNS text LANGUAGE sql STABLE
 RETURN format(CASE WHEN turn_on THEN 'SELECT reorg_alter_chain(%1$L, retraction => ''immediate''); '
                    ELSE '' END || 'SELECT * FROM reorg_retract(%1$L);', c.name);
 
-CREATE OR REPLACE FUNCTION reorg_guard.retracting_problems(c reorg_guard.chain)
-RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+-- The tables with orphans that a reorg has left, or whose sweep fails.
+CREATE OR REPLACE FUNCTION reorg_guard.unretracted(chain_id bigint)
+RETURNS SETOF reorg_guard.guard LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
-        SELECT g.tbl::text,
-               CASE WHEN g.last_error IS NULL THEN 'deletes_deferred' ELSE 'deletes_failing' END,
-               reorg_guard.suspect_since(g),
-               CASE WHEN g.last_error IS NOT NULL
-                    THEN format('Retracting from %s fails: %s. Remove the cause, then call '
-                                'reorg_retract(%L).', g.tbl, g.last_error, c.name)
-                    WHEN c.retraction = 'off'
-                    THEN format('Rows of replaced blocks in %s were to be deleted, and retraction '
-                                'is off. Call reorg_retract(%L); for rows with no hash, first '
-                                'reorg_alter_chain(%2$L, retraction => ''immediate'').',
-                                g.tbl, c.name)
-                    ELSE format('Rows of replaced blocks in %s are hidden, and await the sweep. '
-                                'Call reorg_retract(%L), or reorg_start_worker().', g.tbl, c.name)
-               END,
-               reorg_guard.retracting_sql(c, c.retraction = 'off')
-        FROM reorg_guard.guard g
-        WHERE g.chain_id = c.id AND g.active
-          AND (g.last_error IS NOT NULL
-               OR EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed))
-        ORDER BY g.last_error IS NULL, g.id;
+        SELECT * FROM reorg_guard.guard g
+        WHERE g.chain_id = $1 AND active AND (
+            last_error IS NOT NULL
+            OR held_from IS NOT NULL AND reorg_guard.is_behind_reorg(g.loader_id) IS NOT FALSE
+            OR EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed))
+        ORDER BY last_error IS NULL, id;
+END $$;
+
+-- A loader's tables wait together, so only those that are the cause are named.
+CREATE OR REPLACE FUNCTION reorg_guard.retracting_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard;
+    since timestamptz;
+    explained bigint[] := '{}';
+    waiting reorg_guard.guard[] := '{}';
+BEGIN
+    FOR g IN SELECT * FROM reorg_guard.unretracted(c.id) LOOP
+        since := reorg_guard.suspect_since(g);
+        RETURN QUERY SELECT * FROM reorg_guard.lock_problem(g, coalesce(
+            (SELECT 'loader ' || name FROM reorg_guard.loader
+             WHERE id = g.loader_id AND held_from IS NOT NULL), 'the sweep'), since);
+        IF NOT FOUND THEN
+            RETURN QUERY
+                SELECT g.tbl::text, 'deletes_failing', since,
+                       format('Retracting from %s fails: %s. Remove the cause, then call '
+                              'reorg_retract(%L).', g.tbl, g.last_error, c.name),
+                       reorg_guard.retracting_sql(c, c.retraction = 'off')
+                WHERE g.last_error IS NOT NULL;
+        END IF;
+        IF NOT FOUND THEN
+            waiting := waiting || g;
+        ELSIF g.loader_id IS NOT NULL THEN
+            explained := explained || g.loader_id;
+        END IF;
+    END LOOP;
+
+    FOREACH g IN ARRAY waiting LOOP
+        CONTINUE WHEN g.loader_id = ANY (explained);
+        explained := array_remove(explained || g.loader_id, NULL);
+        RETURN QUERY VALUES (g.tbl::text, 'deletes_deferred', reorg_guard.suspect_since(g), CASE
+            WHEN c.retraction = 'off'
+            THEN format('Rows of replaced blocks in %s were to be deleted, and retraction is off. '
+                        'Call reorg_retract(%L); for rows with no hash, first '
+                        'reorg_alter_chain(%2$L, retraction => ''immediate'').', g.tbl, c.name)
+            ELSE format('Rows of replaced blocks in %s are hidden, and await %s. Call '
+                        'reorg_retract(%L), or reorg_start_worker().', g.tbl,
+                        coalesce('the end of its loader''s transaction, in '
+                                 || reorg_guard.loader_holder(g.loader_id), 'the sweep'), c.name)
+            END, reorg_guard.retracting_sql(c, c.retraction = 'off'));
+    END LOOP;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.broken_problems(c reorg_guard.chain)
@@ -121,7 +155,8 @@ BEGIN
                           'reorg_confirm() with its ticket; the program reorg_repair does all '
                           'this.', g.tbl, lower(first_range), upper(first_range) - 1, c.name),
                    format('SELECT reorg_evict(%L, %L);', g.tbl, c.name)
-            WHERE c.retraction <> 'off' AND EXISTS (SELECT FROM reorg_guard.wrong_rows(g));
+            WHERE c.retraction <> 'off' AND g.error_code IS DISTINCT FROM '55P03'
+              AND EXISTS (SELECT FROM reorg_guard.wrong_rows(g));
     EXCEPTION WHEN OTHERS THEN
         NULL; -- The sweep reports a table that cannot be read.
     END;
@@ -177,8 +212,22 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard;
 BEGIN
+    -- Where we see every write, only these can tell of missing rows.
+    IF NOT EXISTS (SELECT FROM reorg_guard.write WHERE chain_id = c.id)
+       AND NOT EXISTS (SELECT FROM reorg_guard.removal WHERE chain_id = c.id)
+       AND NOT EXISTS (
+           SELECT FROM reorg_guard.guard o
+           WHERE chain_id = c.id AND active AND (
+               suspect_span > 0 OR NOT reorg_guard.sees_writes(id) OR EXISTS (
+                   SELECT FROM reorg_guard.coverage
+                   WHERE guard_id = o.id AND state IN ('lacking', 'unproven'))))
+    THEN
+        RETURN;
+    END IF;
+
     -- The advice for a table in doubt would be to delete its rows.
-    FOR g IN SELECT * FROM reorg_guard.guard WHERE chain_id = c.id AND active AND doubted IS NULL
+    FOR g IN SELECT * FROM reorg_guard.guard
+             WHERE chain_id = c.id AND active AND doubted IS NULL AND held_from IS NULL
              ORDER BY tbl::text
     LOOP
         IF g.loader_id IS NULL THEN
@@ -201,9 +250,6 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.orphaned_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF c.retraction <> 'off' THEN
-        RETURN;
-    END IF;
     RETURN QUERY
         SELECT g.tbl::text, 'orphans_shown', reorg_guard.suspect_since(g),
                format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '

@@ -1,10 +1,9 @@
 
 -- The problems of the worker and the job.
 
-CREATE OR REPLACE FUNCTION reorg_guard.worker_problems(c reorg_guard.chain)
+CREATE OR REPLACE FUNCTION reorg_guard.worker_problems(c reorg_guard.chain, followed boolean)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    followed boolean := EXISTS (SELECT FROM reorg_guard.follower WHERE chain_id = c.id);
     whole_worker record := reorg_guard.pulse(0);
     this_chain record := reorg_guard.pulse(c.id);
 

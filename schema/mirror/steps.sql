@@ -4,7 +4,8 @@
 -- The other server commits before ours does, and either commit can be lost. So a step begins by
 -- asking the target how far it is. It takes no lock that a header or a reorg needs.
 
--- "fall" is the lowest that the cut has fallen since the mirror last looked, or NULL.
+-- "fall" is the lowest that the cut has fallen since the mirror last looked, or NULL. A user's
+-- write takes it no lower than the floor, since nothing could copy those rows again.
 --
 -- It "waits" while another target of the cut on its server has rows to take back. New rows could
 -- be joined to those, or keep them from being deleted by a foreign key.
@@ -14,8 +15,10 @@ CREATE OR REPLACE VIEW reorg_guard.mirror_state AS
            m.height < k.height AND NOT waits OR m.setbacks < k.setbacks AS has_work,
            m.copied_rows, m.caught_up_at, m.failing_since, m.last_error, waits
     FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id,
-    LATERAL (SELECT min(to_height) AS fall FROM reorg_guard.setback
-             WHERE cut_id = k.id AND number > m.setbacks) owed,
+    LATERAL (SELECT min(greatest(to_height, (SELECT reorg_guard.floor_of(g) - 1
+                                             FROM reorg_guard.guard g
+                                             WHERE g.id = m.guard_id AND xid IS NOT NULL))) AS fall
+             FROM reorg_guard.setback WHERE cut_id = k.id AND number > m.setbacks) owed,
     LATERAL (SELECT bool_or(reorg_guard.server_of(o.target) = reorg_guard.server_of(m.target))
                     IS TRUE AS waits
              FROM reorg_guard.mirror o JOIN reorg_guard.setback s USING (cut_id)

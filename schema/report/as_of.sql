@@ -103,6 +103,11 @@ BEGIN
             MESSAGE = format('%s was altered after this snapshot was taken', tbl),
             HINT = 'Retry the transaction.';
     END IF;
+    IF g.held_from IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('a reorg has yet to retract rows of %s', tbl),
+            HINT = 'Try again when reorg_health() no longer names the table.';
+    END IF;
     RETURN CASE g.kind WHEN 's' THEN reorg_guard.state_as_of(g, branch)
                        ELSE reorg_guard.rows_as_of(g, branch) END;
 END $$;

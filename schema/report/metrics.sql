@@ -54,7 +54,7 @@ $$;
 
 -- A table that a migration has locked goes without its live counts.
 CREATE OR REPLACE FUNCTION reorg_guard.table_metrics() RETURNS SETOF @extschema@.reorg_metric
-LANGUAGE sql STABLE SET lock_timeout = '100ms' AS $$
+LANGUAGE sql STABLE SET lock_timeout = '100ms' SET reorg_guard.patience = fixed AS $$
     SELECT m.name, jsonb_build_object('chain', c.chain, 'table', c.tbl::text), m.value
     FROM @extschema@.reorg_row_counts() c, LATERAL (VALUES
         ('reorg_table_held_rows', c.held), ('reorg_table_orphaned_rows', c.orphaned),

@@ -39,3 +39,22 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
                     greatest(reorg_guard.tip_height($1) - reorg_guard.sweep_depth(), -1))
     FROM reorg_guard.guard g WHERE g.chain_id = $1 AND g.active AND g.kind <> 's'
 $$;
+
+-- Ask each shard of a table for a row, to learn whether it answers. If the last try to delete there
+-- was kept waiting, also delete a row that cannot exist.
+CREATE OR REPLACE FUNCTION reorg_guard.look_at_shards(guard_id bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = guard_id;
+    shard regclass;
+BEGIN
+    FOR shard IN SELECT member FROM reorg_guard.members(g.tbl) member
+                 JOIN pg_class c ON c.oid = member
+                 WHERE c.relkind = 'f' OR member = g.tbl AND reorg_guard.is_distributed(g.tbl)
+    LOOP
+        PERFORM reorg_guard.run_as_owner(g.tbl, format('SELECT FROM %s LIMIT 1', shard));
+        PERFORM reorg_guard.run_as_owner(g.tbl, format(
+            'DELETE FROM %s WHERE ctid OPERATOR(pg_catalog.=) %L', shard, '(0,0)'))
+        WHERE g.error_code = '55P03';
+    END LOOP;
+END $$;

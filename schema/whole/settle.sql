@@ -67,6 +67,12 @@ BEGIN
         JOIN reorg_guard.loader_position l ON l.id = o.loader_id,
         least(l.position - 1, CASE WHEN l.position <= l.first_height THEN k.height END) reached
         ORDER BY reached LIMIT 1), bound);
+    FOR g IN SELECT * FROM reorg_guard.guard
+             WHERE chain_id = k.chain_id AND active AND held_from IS NOT NULL
+               AND EXISTS (SELECT FROM reorg_guard.cuts_using(guard.id) used WHERE used.id = k.id)
+    LOOP
+        bound := reorg_guard.lower_bound(bound, g.held_from - 1, format('orphans in %s', g.tbl));
+    END LOOP;
     FOR g IN SELECT * FROM reorg_guard.guard WHERE id IN (
         SELECT coalesce((SELECT id FROM reorg_guard.guard WHERE id = k.pace_id AND active),
                         o.id)

@@ -5,17 +5,24 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
 #include "utils/snapmgr.h"
 
 #include "api/lineage.h"
 #include "api/loader.h"
+#include "base/attempt.h"
 #include "base/identity.h"
 #include "catalog/cut.h"
 #include "catalog/loader.h"
 #include "retract/apply.h"
+#include "retract/hold.h"
 #include "state/capture.h"
 #include "watch/claims.h"
+
+#define RETRY_PAUSE_US 100000
 
 static void
 refuse_batch(const Loader *loader, Batch batch, const char *why, const char *hint)
@@ -30,12 +37,14 @@ refuse_batch(const Loader *loader, Batch batch, const char *why, const char *hin
 static const char *
 batch_fault(const Loader *loader, Batch batch, BlockHash hash, const Header *end)
 {
-	if (batch.from_height < loader->position)
+	if (batch.from_height < resume_height(loader))
 		return "That height is already loaded.";
-	if (batch.from_height > loader->position)
+	if (batch.from_height > resume_height(loader))
 		return "Lower heights are not loaded, or were retracted.";
 	if (batch.to_height < batch.from_height)
 		return "The range is reversed.";
+	if (batch.to_height >= loader->held_from)
+		return "A reorg has yet to retract its rows there.";
 	if (end == NULL || end->status != STATUS_CANONICAL || end->height != batch.to_height)
 		return psprintf("Block %s is %s.", hash.text,
 						end ? "not canonical at that height" : "not recorded");
@@ -104,6 +113,74 @@ lock_users_loader(Chain *chain, const char *name, int64 from)
 	return loader;
 }
 
+static void
+release_now(void *arg)
+{
+	const Loader *loader = arg;
+	Chain *chain = chain_lock(loader->chain->name);
+	int guc_level = NewGUCNestLevel();
+
+	wait_for_no_table();
+	release_loader(chain, loader->id);
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* The loader, if it is held and would otherwise be let take this batch. */
+static Loader *
+held_in_the_way(const Chain *chain, const char *name, Batch batch)
+{
+	Loader *loader;
+
+	if (loader_held_from(chain, name) > batch.to_height)
+		return NULL;
+	loader = loader_by_name(chain, name);
+	return resume_height(loader) == batch.from_height ? loader : NULL;
+}
+
+/* Before the worker takes a batch. It fails rather than wait. */
+void
+release_for_worker(const Chain *chain, const char *name, int64 from, int64 to)
+{
+	Loader *loader =
+		held_in_the_way(chain, name, (Batch){.from_height = from, .to_height = to});
+
+	if (loader != NULL)
+		release_now(loader);
+}
+
+/* A user's loader waits for its tables, but not with the chain's lock. */
+static void
+release_for_user(Chain *chain, const char *name, Batch batch)
+{
+	Loader *loader = held_in_the_way(chain, name, batch);
+	List *guards = loader ? guard_list(chain) : NIL;
+	ErrorData *error;
+	ListCell *cell;
+
+	if (loader == NULL)
+		return;
+	foreach (cell, guards)
+	{
+		const Guard *guard = lfirst(cell);
+
+		if (guard->loader_id != loader->id)
+			continue;
+		LockRelationOid(guard->relid, RowExclusiveLock);
+		(void) find_all_inheritors(guard->relid, RowExclusiveLock, NULL);
+	}
+	error = attempt(release_now, loader);
+	if (error == NULL)
+		return;
+	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ReThrowError(error);
+
+	/* Something else is in the way, and the loader will ask again at once. */
+	pg_usleep(RETRY_PAUSE_US);
+	refuse_batch(loader, batch,
+				 psprintf("A reorg has yet to retract its rows there: %s.", error->message),
+				 "Roll back, and try again. reorg_health() says what is in the way.");
+}
+
 /* What reorg_advance() does once it has the loader's lock. */
 void
 advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHash hash)
@@ -117,7 +194,7 @@ advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHa
 	if (fault != NULL)
 		refuse_batch(loader, batch, fault,
 					 psprintf("Roll back, and resume from height %lld.",
-							  (long long) loader->position));
+							  (long long) resume_height(loader)));
 	take_batch(chain, loader, batch, hash);
 }
 
@@ -136,6 +213,7 @@ reorg_advance(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("reorg_advance()");
 	prevent_reentry();
 	chain = chain_by_name(chain_name, LATEST);
+	release_for_user(chain, name, (Batch){.from_height = from, .to_height = to});
 	advance_loader(chain, lock_users_loader(chain, name, from), from, to, hash);
 	PG_RETURN_INT64(to + 1);
 }
@@ -164,6 +242,7 @@ reorg_record_and_advance(PG_FUNCTION_ARGS)
 	const char *fault;
 
 	prevent_reentry();
+	release_for_user(chain_by_name(chain_name, LATEST), name, batch);
 	chain = chain_lock(chain_name);
 	check_expected_head(chain, expected);
 	fault = outcome_fault(record_given(chain, header), header);
@@ -190,7 +269,7 @@ reorg_resume(PG_FUNCTION_ARGS)
 	Snapshot snapshot = IsolationUsesXactSnapshot() ? GetActiveSnapshot() : LATEST;
 	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), snapshot);
 
-	PG_RETURN_INT64(loader_by_name(chain, name_arg(fcinfo, 1, "loader"))->position);
+	PG_RETURN_INT64(resume_height(loader_by_name(chain, name_arg(fcinfo, 1, "loader"))));
 }
 
 SQL_FUNCTION(reorg_rewind);
@@ -209,4 +288,19 @@ reorg_rewind(PG_FUNCTION_ARGS)
 	loader = loader_in(plan->loaders, chain, name);
 	apply_plan(plan, NULL);
 	PG_RETURN_INT64(loader->position);
+}
+
+SQL_FUNCTION(reorg_guard_lock_loader);
+
+/* reorg_guard.lock_loader(chain, loader) returns its id. It is then not held. */
+Datum
+reorg_guard_lock_loader(PG_FUNCTION_ARGS)
+{
+	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
+	char *name = name_arg(fcinfo, 1, "loader");
+	const Loader *loader = loader_by_name(chain, name);
+
+	if (loader->held_from != NOT_HELD)
+		release_loader(chain, loader->id);
+	PG_RETURN_INT64(loader_lock(chain, name, 0)->id);
 }

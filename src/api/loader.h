@@ -7,6 +7,7 @@
 
 #include "catalog/loader.h"
 
+extern void release_for_worker(const Chain *chain, const char *name, int64 from, int64 to);
 extern void advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to,
 						   BlockHash hash);
 

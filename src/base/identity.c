@@ -18,6 +18,9 @@
 #include "base/identity.h"
 #include "base/query.h"
 
+/* Whose owner we are. An error leaves it stale, and ends the restricted operation. */
+static Oid touched_table = InvalidOid;
+
 Oid
 relation_owner(Oid relid)
 {
@@ -41,9 +44,9 @@ set_local(const char *name, const char *value)
 }
 
 static Identity
-become(Oid user, int flags, const char *search_path)
+become(Oid user, int flags, const char *search_path, Oid table)
 {
-	Identity previous;
+	Identity previous = {.table = table_being_touched()};
 
 	GetUserIdAndSecContext(&previous.user, &previous.security_context);
 	SetUserIdAndSecContext(user, previous.security_context | SECURITY_LOCAL_USERID_CHANGE |
@@ -51,13 +54,15 @@ become(Oid user, int flags, const char *search_path)
 	previous.guc_level = NewGUCNestLevel();
 	set_local("search_path", search_path);
 	set_local("jit", "off");
+	touched_table = table;
 	return previous;
 }
 
 Identity
 become_extension_owner(void)
 {
-	return become(relation_owner(store_oid(CHAIN_TABLE)), 0, "pg_catalog, pg_temp");
+	return become(relation_owner(store_oid(CHAIN_TABLE)), 0, "pg_catalog, pg_temp",
+				  InvalidOid);
 }
 
 /*
@@ -72,7 +77,7 @@ become_table_owner(Oid relid)
 	const char *schema = quote_identifier(get_namespace_name(get_rel_namespace(relid)));
 
 	return become(owner, SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS,
-				  psprintf("pg_catalog, %s, public, pg_temp", schema));
+				  psprintf("pg_catalog, %s, public, pg_temp", schema), relid);
 }
 
 void
@@ -80,6 +85,14 @@ resume_identity(Identity previous)
 {
 	AtEOXact_GUC(false, previous.guc_level);
 	SetUserIdAndSecContext(previous.user, previous.security_context);
+	touched_table = previous.table;
+}
+
+/* InvalidOid unless we have become a table's owner. */
+Oid
+table_being_touched(void)
+{
+	return InSecurityRestrictedOperation() ? touched_table : InvalidOid;
 }
 
 /* A trigger that a retraction fires must not move the chain under it. */

@@ -12,6 +12,7 @@ typedef struct Identity
 	Oid user;
 	int security_context;
 	int guc_level;
+	Oid table;
 } Identity;
 
 extern Oid relation_owner(Oid relid);
@@ -20,6 +21,7 @@ extern Oid relation_owner(Oid relid);
 extern Identity become_extension_owner(void);
 extern Identity become_table_owner(Oid relid);
 extern void resume_identity(Identity previous);
+extern Oid table_being_touched(void);
 
 extern void set_local(const char *name, const char *value);
 extern void prevent_reentry(void);

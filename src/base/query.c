@@ -17,6 +17,7 @@
 
 #include "base/compat.h"
 #include "base/identity.h"
+#include "base/patience.h"
 #include "base/query.h"
 
 SqlArg
@@ -111,17 +112,19 @@ typedef struct Run
 	EphemeralNamedRelation rows;
 	uint64 most_rows; /* 0 for all */
 	bool keeps_plan;  /* "sql" is a literal, always given arguments of the same types */
+	SPIExecuteOptions options;
+	int nargs;
 } Run;
 
 static SPIPlanPtr
-prepare(const Run *run, int nargs, int options)
+prepare(const Run *run, int options)
 {
-	Oid *types = palloc(nargs * sizeof(Oid));
+	Oid *types = palloc(run->nargs * sizeof(Oid));
 	SPIPlanPtr plan;
 
-	for (int i = 0; i < nargs; i++)
+	for (int i = 0; i < run->nargs; i++)
 		types[i] = run->args[i].type;
-	plan = SPI_prepare_cursor(run->sql, nargs, types, options);
+	plan = SPI_prepare_cursor(run->sql, run->nargs, types, options);
 	if (plan == NULL)
 		elog(ERROR, "could not prepare \"%s\": %s", run->sql,
 			 SPI_result_code_string(SPI_result));
@@ -129,7 +132,7 @@ prepare(const Run *run, int nargs, int options)
 }
 
 static SPIPlanPtr
-kept_plan(const Run *run, int nargs)
+kept_plan(const Run *run)
 {
 	static HTAB *plans = NULL;
 	HASHCTL control = {.keysize = sizeof(const char *), .entrysize = sizeof(KeptPlan)};
@@ -141,32 +144,47 @@ kept_plan(const Run *run, int nargs)
 	kept = hash_search(plans, &run->sql, HASH_FIND, NULL);
 	if (kept != NULL)
 		return kept->plan;
-	plan = prepare(run, nargs, CURSOR_OPT_GENERIC_PLAN);
+	plan = prepare(run, CURSOR_OPT_GENERIC_PLAN);
 	SPI_keepplan(plan);
 	((KeptPlan *) hash_search(plans, &run->sql, HASH_ENTER, NULL))->plan = plan;
 	return plan;
+}
+
+/* Planning is part of it, since that may ask a shard too. */
+static void
+plan_and_execute(void *arg)
+{
+	Run *run = arg;
+
+	/* Constants prune partitions and travel to shards. Callbacks rule out workers. */
+	SPIPlanPtr plan =
+		run->keeps_plan ? kept_plan(run) : prepare(run, CURSOR_OPT_CUSTOM_PLAN);
+	int status = SPI_execute_plan_extended(plan, &run->options);
+
+	if (status < 0)
+		elog(ERROR, "could not run \"%s\": %s", run->sql, SPI_result_code_string(status));
 }
 
 static uint64
 execute(Run run)
 {
 	CallbackReceiver receiver = {*None_Receiver, run.callback, run.arg, NULL};
-	SPIExecuteOptions options = {.read_only = run.mode != QUERY_WRITE,
-								 .tcount = run.most_rows,
-								 .dest = &receiver.receiver};
-	int nargs = 0;
-	int status;
+	ParamListInfo params;
 	uint64 processed;
 
 	SPI_connect();
 	if (run.rows != NULL)
 		SPI_register_relation(run.rows);
-	while (OidIsValid(run.args[nargs].type))
-		nargs++;
-	options.params = nargs > 0 ? makeParamList(nargs) : NULL; /* Citus needs NULL */
-	for (int i = 0; i < nargs; i++)
-		options.params->params[i] = (ParamExternData){run.args[i].value, run.args[i].isnull,
-													  PARAM_FLAG_CONST, run.args[i].type};
+	while (OidIsValid(run.args[run.nargs].type))
+		run.nargs++;
+	params = run.nargs > 0 ? makeParamList(run.nargs) : NULL; /* Citus needs NULL */
+	for (int i = 0; i < run.nargs; i++)
+		params->params[i] = (ParamExternData){run.args[i].value, run.args[i].isnull,
+											  PARAM_FLAG_CONST, run.args[i].type};
+	run.options = (SPIExecuteOptions){.params = params,
+									  .read_only = run.mode != QUERY_WRITE,
+									  .tcount = run.most_rows,
+									  .dest = &receiver.receiver};
 	if (run.callback != NULL)
 	{
 		receiver.receiver.receiveSlot = receive_row;
@@ -180,13 +198,7 @@ execute(Run run)
 		PushActiveSnapshot(GetLatestSnapshot());
 	}
 
-	/* Constants prune partitions and travel to shards. Callbacks rule out workers. */
-	status = SPI_execute_plan_extended(run.keeps_plan
-										   ? kept_plan(&run, nargs)
-										   : prepare(&run, nargs, CURSOR_OPT_CUSTOM_PLAN),
-									   &options);
-	if (status < 0)
-		elog(ERROR, "could not run \"%s\": %s", run.sql, SPI_result_code_string(status));
+	run_within_patience(table_being_touched(), plan_and_execute, &run);
 	processed = SPI_processed;
 	if (run.mode == QUERY_READ_LATEST)
 		PopActiveSnapshot();

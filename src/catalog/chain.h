@@ -49,9 +49,8 @@ typedef struct HeldChain
 
 typedef struct Chain
 {
-	Snapshot snapshot;			/* for everything that is read through this struct */
-	HeldChain *held;			/* NULL unless we hold its lock */
-	const char *loader_timeout; /* if set, replaces lock_timeout for its loaders' locks */
+	Snapshot snapshot; /* for everything that is read through this struct */
+	HeldChain *held;   /* NULL unless we hold its lock */
 	ItemPointerData tid;
 	int64 id;
 	char *name;

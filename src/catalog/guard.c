@@ -20,13 +20,13 @@
 #include "catalog/layout.h"
 
 /* Of each column that is read. Views read a guard before an update has moved any. */
+/* clang-format off */
 #define GUARD_COLUMNS(X) \
-	X(id) \
-	X(chain_id) \
-	X(verified_height) X(released_height) X(undo_height) X(loader_id) X(tbl) X(view) \
-		X(active) X(kind) X(restore) X(height_column) X(hash_column) X(chain_column) \
-			X(chain_value) X(parent_column) X(work_column) X(time_column) X(last_error) \
-				X(suspect_span) X(canonical_column) X(via_id) X(doubted)
+	X(id) X(chain_id) X(verified_height) X(released_height) X(undo_height) X(loader_id) X(tbl) \
+	X(view) X(active) X(kind) X(restore) X(height_column) X(hash_column) X(chain_column) \
+	X(chain_value) X(parent_column) X(work_column) X(time_column) X(last_error) X(suspect_span) \
+	X(canonical_column) X(via_id) X(doubted) X(held_from)
+/* clang-format on */
 
 #define DECLARE_PLACE(name) int name;
 #define FIND_PLACE(name) places.name = column_named(scan, #name);
@@ -92,6 +92,8 @@ guard_from_row(const StoreScan *scan)
 	guard->canonical_column = column_string(scan, at->canonical_column);
 	guard->via_id = column_int64(scan, at->via_id);
 	guard->is_doubted = !column_is_null(scan, at->doubted);
+	guard->held_from =
+		column_is_null(scan, at->held_from) ? NOT_HELD : column_int64(scan, at->held_from);
 	return guard;
 }
 
@@ -242,12 +244,15 @@ guard_table_name(const Guard *guard)
 void
 guard_save(const Guard *guard)
 {
-	private_run(
-		"UPDATE reorg_guard.guard"
-		" SET verified_height = $2, released_height = $3, last_error = $4 WHERE id = $1",
-		SQL_ARGS(int64_arg(guard->id), int64_arg(guard->verified_height),
-				 int64_arg(guard->released_height), string_arg(guard->last_error)),
-		NULL, NULL);
+	private_run("UPDATE reorg_guard.guard"
+				" SET verified_height = $2, released_height = $3, last_error = $4,"
+				" error_code = CASE WHEN $4 = last_error THEN error_code WHEN $4 IS NOT "
+				"NULL THEN $5 END"
+				" WHERE id = $1",
+				SQL_ARGS(int64_arg(guard->id), int64_arg(guard->verified_height),
+						 int64_arg(guard->released_height), string_arg(guard->last_error),
+						 string_arg(unpack_sql_state(guard->error_code))),
+				NULL, NULL);
 }
 
 /* Lineage has changed above this height, so the sweep must look there again. */

@@ -11,6 +11,7 @@
 
 #define NO_GUARD INT64CONST(-1)
 #define NO_LOADER INT64CONST(-1)
+#define NOT_HELD PG_INT64_MAX
 
 typedef enum GuardKind
 {
@@ -39,6 +40,7 @@ typedef struct Guard
 	int64 released_height;
 	int64 suspect_span; /* the length of its longest suspect range; 0 if it has none */
 	int64 undo_height;
+	int64 held_from; /* a reorg has yet to take its rows from here up; or NOT_HELD */
 	char *height_column;
 	char *hash_column; /* NULL in a hashless table */
 	char *chain_column;
@@ -48,6 +50,7 @@ typedef struct Guard
 	char *time_column;
 	char *canonical_column;
 	char *last_error;
+	int error_code;
 	int64 via_id;	 /* then its height and hash are named as guard_sql() gives them */
 	bool is_doubted; /* its hashes match no header, so the sweep leaves it alone */
 

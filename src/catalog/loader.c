@@ -4,17 +4,35 @@
  *
  * reorg_advance() holds its loader's lock until commit, and a reorg takes every
  * loader's. So a batch either commits before the reorg, which then retracts it,
- * or is checked against the lineage that the reorg left.
+ * or is checked against the lineage that the reorg left. A reorg that cannot wait
+ * for a loader holds it: see retract/hold.c.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "storage/sinvaladt.h"
 #include "utils/guc.h"
 
+#include "base/attempt.h"
+#include "base/compat.h"
 #include "base/identity.h"
+#include "base/patience.h"
 #include "base/version.h"
 #include "catalog/loader.h"
+
+/* An impatient caller queues for a loader this long, and this often. */
+#define TURN_TIMEOUT "50ms"
+#define TURNS 10
+
+/* A loader's two locks. */
+enum
+{
+	BATCH_LOCK,
+	WRITE_BACK_LOCK
+};
 
 enum
 {
@@ -26,7 +44,8 @@ enum
 	COL_NAME,
 	COL_ADDED_AT,
 	COL_STALE_AFTER,
-	COL_LOADS_EVENTS
+	COL_LOADS_EVENTS,
+	COL_HELD_FROM
 };
 
 enum
@@ -89,6 +108,8 @@ loader_from_row(const StoreScan *scan, const Chain *chain)
 	loader->loads_events =
 		!column_is_null(scan, COL_LOADS_EVENTS) && column_bool(scan, COL_LOADS_EVENTS);
 	loader->position = column_int64(scan, COL_BASE_HEIGHT);
+	loader->held_from =
+		column_is_null(scan, COL_HELD_FROM) ? NOT_HELD : column_int64(scan, COL_HELD_FROM);
 	return loader;
 }
 
@@ -186,27 +207,93 @@ loader_by_name(const Chain *chain, const char *name)
 	return find_position(read_loader(chain, name, NULL), 0);
 }
 
+int64
+loader_held_from(const Chain *chain, const char *name)
+{
+	return read_loader(chain, name, NULL)->held_from;
+}
+
+static LOCKTAG
+loader_tag(int64 loader_id, uint16 which)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_oid(LOADER_TABLE), (Oid) loader_id, which);
+	return tag;
+}
+
 static void
 lock_loader(const Loader *loader)
 {
 	require_current_schema();
-	LockDatabaseObject(store_oid(LOADER_TABLE), (Oid) loader->id, 0, ExclusiveLock);
+	LockDatabaseObject(store_oid(LOADER_TABLE), (Oid) loader->id, BATCH_LOCK,
+					   ExclusiveLock);
 }
 
-/* The caller holds the chain's lock, so no loader comes or goes. */
-List *
-loaders_lock_all(const Chain *chain)
+static void
+queue_briefly(void *loader)
 {
-	List *loaders = read_loaders(chain);
 	int guc_level = NewGUCNestLevel();
-	ListCell *cell;
 
-	if (chain->loader_timeout != NULL)
-		set_local("lock_timeout", chain->loader_timeout);
-	foreach (cell, loaders)
-		lock_loader(lfirst(cell));
+	set_local("lock_timeout", TURN_TIMEOUT);
+	lock_loader(loader);
 	AtEOXact_GUC(false, guc_level);
-	return loaders == NIL ? NIL : loader_list(chain);
+}
+
+/* To wait for it would then be to wait for a table. */
+static bool
+holder_is_blocked(const LOCKTAG *tag)
+{
+	int count;
+	const VirtualTransactionId *holders = GetLockConflicts(tag, ExclusiveLock, &count);
+	const PGPROC *holder = count > 0 ? process_of_virtual_xid(holders[0]) : NULL;
+
+	return holder != NULL && holder->waitLock != NULL;
+}
+
+/* A loader that is at work nearly always holds its lock, so that can be had only by
+ * queueing. */
+static bool
+try_lock_loader(Loader *loader, bool may_queue)
+{
+	LOCKTAG tag = loader_tag(loader->id, BATCH_LOCK);
+	bool is_free = LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+
+	for (int turn = 0; turn < TURNS && may_queue && !is_free && !holder_is_blocked(&tag);
+		 turn++)
+		is_free = attempt(queue_briefly, loader) == NULL;
+	if (is_free)
+		lock_loader(loader);
+	return is_free;
+}
+
+/*
+ * The caller holds the chain's lock, so no loader comes or goes. If it is impatient, some
+ * may be left busy. It does not queue again for one that is held.
+ */
+List *
+loaders_lock_all(const Chain *chain, bool may_queue)
+{
+	List *before = read_loaders(chain);
+	List *loaders;
+	ListCell *cell;
+	ListCell *fresh;
+
+	foreach (cell, before)
+	{
+		Loader *loader = lfirst(cell);
+
+		if (is_impatient())
+			loader->is_busy =
+				!try_lock_loader(loader, may_queue && loader->held_from == NOT_HELD);
+		else
+			lock_loader(loader);
+	}
+	loaders = before == NIL ? NIL : loader_list(chain);
+	Assert(list_length(loaders) == list_length(before));
+	forboth (cell, before, fresh, loaders)
+		((Loader *) lfirst(fresh))->is_busy = ((Loader *) lfirst(cell))->is_busy;
+	return loaders;
 }
 
 /* "guess" is the position that the caller expects, or 0. */
@@ -228,22 +315,12 @@ loader_lock(const Chain *chain, const char *name, int64 guess)
 /*
  * Rows that are written back with no claim hold the loader's second lock, in shared mode. A
  * rewind could not see them to take them. Their writer never waits for it, since it may
- * have deleted rows that the rewind waits for.
+ * have deleted rows that the rewind waits for. False if the loader is being sent back.
  */
-static LOCKTAG
-write_back_tag(int64 loader_id)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_oid(LOADER_TABLE), (Oid) loader_id, 1);
-	return tag;
-}
-
-/* False if the loader is being sent back. */
 bool
 loader_allow_write_back(int64 loader_id)
 {
-	LOCKTAG tag = write_back_tag(loader_id);
+	LOCKTAG tag = loader_tag(loader_id, WRITE_BACK_LOCK);
 
 	return LockAcquire(&tag, ShareLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
@@ -251,7 +328,7 @@ loader_allow_write_back(int64 loader_id)
 void
 loader_await_write_backs(const Loader *loader)
 {
-	LOCKTAG tag = write_back_tag(loader->id);
+	LOCKTAG tag = loader_tag(loader->id, WRITE_BACK_LOCK);
 
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 }
@@ -269,7 +346,7 @@ lowest_header_needed(const Chain *chain)
 		const Loader *loader = lfirst(cell);
 		int64 floor = loader->loads_events ? tip_height(chain) - NEAR_THE_TIP + 1 : 0;
 
-		lowest = Min(lowest, Max(loader->position, floor));
+		lowest = Min(lowest, Max(resume_height(loader), floor));
 	}
 	return lowest;
 }
@@ -367,15 +444,4 @@ loader_by_id(const Chain *chain, int64 id)
 		loader = loader_from_row(&scan, chain);
 	scan_end(&scan);
 	return loader ? find_position(loader, 0) : NULL;
-}
-
-SQL_FUNCTION(reorg_guard_lock_loader);
-
-/* reorg_guard.lock_loader(chain, loader) returns its id. */
-Datum
-reorg_guard_lock_loader(PG_FUNCTION_ARGS)
-{
-	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
-
-	PG_RETURN_INT64(loader_lock(chain, name_arg(fcinfo, 1, "loader"), 0)->id);
 }

@@ -6,6 +6,7 @@
 #define REORG_CATALOG_LOADER_H
 
 #include "base/query.h"
+#include "catalog/guard.h"
 #include "catalog/header.h"
 
 /*
@@ -23,7 +24,9 @@ typedef struct Loader
 	char *name;
 	bool loads_events;
 	int64 first_height;
-	int64 position;	  /* the next height to load */
+	bool is_busy;	  /* we could not lock it, so it may have gone on from its position */
+	int64 position;	  /* the end of what its tables have */
+	int64 held_from;  /* a reorg has yet to send it back to here; or NOT_HELD */
 	int64 target;	  /* where a rewind will leave it */
 	int64 undo_batch; /* holds what that rewind does to its state tables */
 } Loader;
@@ -38,7 +41,8 @@ typedef struct Batch
 
 extern Loader *loader_by_name(const Chain *chain, const char *name);
 extern Loader *loader_lock(const Chain *chain, const char *name, int64 guess);
-extern List *loaders_lock_all(const Chain *chain);
+extern List *loaders_lock_all(const Chain *chain, bool may_queue);
+extern int64 loader_held_from(const Chain *chain, const char *name);
 extern List *loader_list(const Chain *chain);
 extern Loader *loader_with_name(List *loaders, const char *name);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
@@ -52,5 +56,12 @@ extern int64 batch_insert(const Loader *loader, Batch batch, const bytea *to_key
 						  bool undone);
 extern int64 batch_for_undo(const Loader *loader);
 extern void loader_move_back(Loader *loader);
+
+/* What it is to load next. */
+static inline int64
+resume_height(const Loader *loader)
+{
+	return Min(loader->position, loader->held_from);
+}
 
 #endif

@@ -94,7 +94,10 @@ prepare_insert(const Inserter *self)
 	char *sql;
 	SPIPlanPtr plan;
 
-	LockRelationOid(self->feed->table.relid, RowExclusiveLock);
+	/* Other loaders would wait with this one. */
+	if (!ConditionalLockRelationOid(self->feed->table.relid, RowExclusiveLock))
+		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+						errmsg("%s is locked", qualified_name(self->feed->table.relid))));
 	written = written_columns(self->feed->table.relid);
 	initStringInfo(&names);
 	initStringInfo(&arrays);

@@ -34,6 +34,7 @@ lane_create(Loading *loading, const Loader *loader)
 				   loader->id,
 				   pstrdup(loader->name),
 				   .position = NO_HEIGHT,
+				   .held_from = NOT_HELD,
 				   .reorg_id = NO_REORG,
 				   .may_be_held = true,
 				   .span = span_begin(),
@@ -276,6 +277,11 @@ lane_survey(Lane *lane, const Chain *chain, List *loaders)
 
 	if (loader == NULL)
 		elog(ERROR, "loader \"%s\" is gone", lane->loader);
+	lane->held_from = loader->held_from;
+
+	/* To every lane, a held loader is where it will be sent back to. */
+	foreach (cell, loaders)
+		((Loader *) lfirst(cell))->position = resume_height(lfirst(cell));
 	is_unmoved = loader->position == lane->position && fork >= fetched;
 	if (!is_unmoved)
 	{

@@ -29,6 +29,7 @@ typedef struct Lane
 	char *loader;
 	List *feeds;
 	bool has_inner_factory;
+	int64 held_from;  /* of its loader, when it was last surveyed */
 	bool may_be_held; /* by a table that is stopped */
 
 	/* Heights, from low to high. */

@@ -152,6 +152,18 @@ record_end(const Piece *piece)
 	return is_recorded;
 }
 
+/* Also in a transaction of its own. Until this works, a reorg keeps the lane from writing.
+ */
+static void
+release_lane(const Lane *lane, const Piece *piece)
+{
+	Chain *chain = begin_with_chain(loading->chain_id);
+
+	if (chain != NULL)
+		release_for_worker(chain, lane->loader, lane->position, piece->end->height);
+	transaction_commit();
+}
+
 /* As any loader does it. False if what was fetched has become useless. */
 static bool
 write_batch(Lane *lane, const Piece *piece)
@@ -160,8 +172,9 @@ write_batch(Lane *lane, const Piece *piece)
 
 	/* With its lock held, no table joins the loader and no reorg moves it. */
 	Loader *loader = chain ? loader_lock(chain, lane->loader, lane->position) : NULL;
-	bool is_valid =
-		loader != NULL && is_current() && lane_survey(lane, chain, loader_list(chain));
+	bool is_valid = loader != NULL && is_current() &&
+					lane_survey(lane, chain, loader_list(chain)) &&
+					piece->end->height < loader->held_from;
 
 	if (is_valid)
 	{
@@ -178,6 +191,8 @@ write_first_piece(Lane *lane)
 {
 	Piece *piece = linitial(lane->pieces);
 
+	if (piece->end != NULL && piece->end->height >= lane->held_from)
+		release_lane(lane, piece);
 	is_writing = true;
 	if (piece->end == NULL)
 		lane_pass_first_piece(lane);

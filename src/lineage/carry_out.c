@@ -10,7 +10,7 @@
 #include "catalog/event.h"
 #include "catalog/suspect.h"
 #include "catalog/worker_state.h"
-#include "retract/apply.h"
+#include "retract/hold.h"
 #include "retract/marks.h"
 #include "retract/restore.h"
 #include "retract/sweep.h"
@@ -199,7 +199,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	chain_save(chain);
 
 	record_event(chain, decision, &reorg, highest_tip);
-	apply_plan(plan, &reorg);
+	apply_or_hold(plan, &reorg);
 	if (reorg.returning)
 		restore_returning(chain, decision, offered);
 	worker_wake_at_commit();

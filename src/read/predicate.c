@@ -45,10 +45,13 @@ typedef struct ViewState
 } ViewState;
 
 static int64
-view_bound(const Chain *chain, int64 released)
+view_bound(const Guard *guard, int64 released)
 {
-	return chain->retraction == RETRACT_OFF ? Max(released, chain->released_peak)
-											: released;
+	const Chain *chain = guard->chain;
+
+	return Min(chain->retraction == RETRACT_OFF ? Max(released, chain->released_peak)
+												: released,
+			   guard->held_from - 1);
 }
 
 /* A cut's functions take the cut first. With a hash, its guard comes last. */
@@ -76,7 +79,9 @@ create_state(FunctionCallInfo fcinfo, bool of_cut)
 
 		state->guard = guard;
 		state->verified =
-			lowest_write(guard, guard->verified_height, GetActiveSnapshot()) - 1;
+			lowest_write(guard, Min(guard->verified_height, guard->held_from - 1),
+						 GetActiveSnapshot()) -
+			1;
 		state->settled = guard->active ? Min(of_cut ? state->bound : guard->released_height,
 											 state->verified)
 									   : NO_HEIGHT;
@@ -100,7 +105,7 @@ load_chain(ViewState *state)
 	{
 		int64 released = chain_released(chain, judge_tip(state->judge));
 
-		state->bound = view_bound(chain, released);
+		state->bound = view_bound(state->guard, released);
 		state->settled = Min(released, state->verified);
 	}
 	MemoryContextSwitchTo(caller);
@@ -279,7 +284,8 @@ SQL_FUNCTION(reorg_guard_view_bound);
 Datum
 reorg_guard_view_bound(PG_FUNCTION_ARGS)
 {
-	Chain *chain = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot())->chain;
+	const Guard *guard = guard_by_id(PG_GETARG_INT64(0), GetActiveSnapshot());
 
-	PG_RETURN_INT64(view_bound(chain, chain_released(chain, tip_height(chain))));
+	PG_RETURN_INT64(
+		view_bound(guard, chain_released(guard->chain, tip_height(guard->chain))));
 }

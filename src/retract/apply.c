@@ -5,7 +5,7 @@
  * Retracting, undoing and moving the loaders happen in the transaction that
  * changes lineage. A table whose orphans the view can hide by their hash may be
  * left to the sweep, by choice or because its DELETE failed. Any other table's
- * failure is the reorg's.
+ * failure is the reorg's, unless hold.c sets that table aside.
  */
 #include "postgres.h"
 
@@ -45,6 +45,7 @@ note_failure(Guard *guard, const ErrorData *error)
 						  errdetail("The view hides them, and the sweep will try again."),
 						  errhint("reorg_check_table() may name the cause.")));
 	guard->last_error = error->message;
+	guard->error_code = error->sqlerrcode;
 }
 
 static Selection *
@@ -171,7 +172,7 @@ try_to_retract(Job *job)
 	return !failed;
 }
 
-static void
+void
 add_holes(const Target *target, const Reorg *reorg)
 {
 	int64 top =
@@ -228,7 +229,8 @@ rewind_state(const Target *target)
 static bool
 rewinds_state(const Target *target)
 {
-	return target->guard->kind == GUARD_STATE && target->rewind_from != NO_REWIND;
+	return target->guard->kind == GUARD_STATE && target->rewind_from != NO_REWIND &&
+		   !target->aside;
 }
 
 /* True if a trigger wrote to a state table after one had been undone. */
@@ -245,12 +247,13 @@ retract_each_table(RetractionPlan *plan, const Reorg *reorg)
 		int count = list_length(guard_group(first->guard));
 		uint64 captured = capture_count();
 
+		plan->working = first;
 		if (rewinds_state(first))
 		{
 			rewind_state(first);
 			any_undone = true;
 		}
-		else if (first->guard->kind != GUARD_STATE)
+		else if (first->guard->kind != GUARD_STATE && !first->aside)
 		{
 			retract_tables(plan, reorg, list_truncate(list_copy(left), count));
 			disturbed |= any_undone && capture_count() != captured;
@@ -278,7 +281,79 @@ lower_cuts(const RetractionPlan *plan, const Reorg *reorg)
 	cuts_lower(plan->chain, doubts, reorg ? "a reorg" : "a rewind");
 }
 
-/* Carry out a plan. "reorg" is NULL for a repair. */
+/* NULL if it has none. */
+static Target *
+first_table(const RetractionPlan *plan, const Loader *loader)
+{
+	ListCell *cell;
+
+	foreach (cell, plan->targets)
+		if (((Target *) lfirst(cell))->loader == loader)
+			return lfirst(cell);
+	return NULL;
+}
+
+static bool
+goes_back_now(const RetractionPlan *plan, const Loader *loader)
+{
+	const Target *table = first_table(plan, loader);
+
+	return goes_back(loader) && !loader->is_busy && (table == NULL || !table->aside);
+}
+
+static void
+prepare_loader(RetractionPlan *plan, Loader *loader)
+{
+	plan->working = first_table(plan, loader);
+	loader_await_write_backs(loader);
+	if (loader_has_state(plan, loader))
+	{
+		loader->undo_batch = batch_for_undo(loader);
+		capture_open_batch(loader->id, loader->undo_batch, true);
+	}
+}
+
+static void
+move_loader_back(const RetractionPlan *plan, Loader *loader)
+{
+	loader_move_back(loader);
+	capture_open_batch(loader->id, NO_BATCH, false);
+	claims_take_back(loader->id, loader->target);
+	private_run("SELECT reorg_guard.forgive_losses($1, $2, $3)",
+				SQL_ARGS(int64_arg(plan->chain->id), int64_arg(loader->id),
+						 int64_arg(loader->target)),
+				NULL, NULL);
+	if (loader->held_from != NOT_HELD)
+		note_hold(NO_GUARD, loader->id, NOT_HELD);
+}
+
+/* Of a loader and its tables, or else of one table. NOT_HELD ends it. */
+void
+note_hold(int64 guard_id, int64 loader_id, int64 from)
+{
+	private_run("SELECT reorg_guard.note_hold($1, $2, $3)",
+				SQL_ARGS(int64_arg(guard_id), int64_arg(loader_id),
+						 (SqlArg){INT8OID, Int64GetDatum(from), from == NOT_HELD}),
+				NULL, NULL);
+}
+
+static void
+require_idle_loaders(const RetractionPlan *plan)
+{
+	ListCell *cell;
+
+	foreach (cell, plan->loaders)
+	{
+		const Loader *loader = lfirst(cell);
+
+		if (loader->is_busy && goes_back(loader))
+			ereport(ERROR,
+					(errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					 errmsg("loader \"%s\" is in the middle of a batch", loader->name)));
+	}
+}
+
+/* Carry out a plan, but for the tables that are set aside. "reorg" is NULL for a repair. */
 void
 apply_plan(RetractionPlan *plan, const Reorg *reorg)
 {
@@ -287,49 +362,30 @@ apply_plan(RetractionPlan *plan, const Reorg *reorg)
 
 	if (plan->outrun != NULL)
 		plan_refuse(plan);
-
-	foreach (cell, plan->loaders)
-	{
-		Loader *loader = lfirst(cell);
-
-		if (loader->target < loader->position)
-			loader_await_write_backs(loader);
-		if (loader->target < loader->position && loader_has_state(plan, loader))
-		{
-			loader->undo_batch = batch_for_undo(loader);
-			capture_open_batch(loader->id, loader->undo_batch, true);
-		}
-	}
-	if (reorg != NULL)
+	if (reorg == NULL)
+		require_idle_loaders(plan);
+	else
 		guards_unverify(plan->guards, reorg->fork_height);
+	foreach (cell, plan->loaders)
+		if (goes_back_now(plan, lfirst(cell)))
+			prepare_loader(plan, lfirst(cell));
 
 	disturbed = retract_each_table(plan, reorg);
 	foreach (cell, plan->targets)
-		if (disturbed && rewinds_state(lfirst(cell)))
-			rewind_state(lfirst(cell));
+		if (disturbed && rewinds_state(plan->working = lfirst(cell)))
+			rewind_state(plan->working);
 	foreach (cell, plan->targets)
 	{
-		Target *target = lfirst(cell);
+		Target *target = plan->working = lfirst(cell);
 
 		if (rewinds_state(target))
 			undo_finish(target->guard, target->loader->undo_batch, target->rewind_from,
 						reorg ? reorg->id : NO_REORG);
 	}
+	plan->working = NULL;
 
 	foreach (cell, plan->loaders)
-	{
-		Loader *loader = lfirst(cell);
-
-		if (loader->target < loader->position)
-		{
-			loader_move_back(loader);
-			capture_open_batch(loader->id, NO_BATCH, false);
-			claims_take_back(loader->id, loader->target);
-			private_run("SELECT reorg_guard.forgive_losses($1, $2, $3)",
-						SQL_ARGS(int64_arg(plan->chain->id), int64_arg(loader->id),
-								 int64_arg(loader->target)),
-						NULL, NULL);
-		}
-	}
+		if (goes_back_now(plan, lfirst(cell)))
+			move_loader_back(plan, lfirst(cell));
 	lower_cuts(plan, reorg);
 }

@@ -9,6 +9,8 @@
 #include "retract/plan.h"
 
 extern void apply_plan(RetractionPlan *plan, const Reorg *reorg);
+extern void add_holes(const Target *target, const Reorg *reorg);
+extern void note_hold(int64 guard_id, int64 loader_id, int64 from);
 extern void note_failure(Guard *guard, const ErrorData *error);
 
 #endif

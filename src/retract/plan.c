@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "base/patience.h"
+#include "catalog/guard_relation.h"
 #include "catalog/triggers.h"
 #include "catalog/write.h"
 #include "retract/order.h"
@@ -33,14 +35,17 @@ loader_with_id(const RetractionPlan *plan, int64 id)
 }
 
 static RetractionPlan *
-begin_plan(Chain *chain)
+begin_plan(Chain *chain, bool may_queue)
 {
 	RetractionPlan *plan = palloc0(sizeof(RetractionPlan));
 	ListCell *cell;
 
 	capture_flush();
 	plan->chain = chain;
-	plan->loaders = loaders_lock_all(chain);
+	plan->loaders = loaders_lock_all(chain, may_queue);
+	foreach (cell, plan->loaders)
+		if (((Loader *) lfirst(cell))->is_busy)
+			((Loader *) lfirst(cell))->target = MAX_HEIGHT;
 	private_run("SELECT reorg_guard.fold_if_rows_went($1)", SQL_ARGS(int64_arg(chain->id)),
 				NULL, NULL);
 	plan->guards = guards_in_delete_order(chain);
@@ -98,6 +103,7 @@ lower_target(RetractionPlan *plan, Loader *loader, int64 height, bool may_split)
 
 	if (height >= loader->target)
 		return;
+	height = Min(height, loader->held_from);
 	batch = batch_reaching(loader, height);
 	if (batch != NULL && batch->from_height < height &&
 		(!may_split || wrote_state(plan, loader, batch)))
@@ -111,8 +117,7 @@ follow_loader(Target *target)
 {
 	const Loader *loader = target->loader;
 
-	if (loader == NULL || loader->target >= loader->position ||
-		target->rewind_from == loader->target)
+	if (loader == NULL || !goes_back(loader) || target->rewind_from == loader->target)
 		return false;
 	target->rewind_from = loader->target;
 	target->rewind_to = MAX_HEIGHT;
@@ -170,7 +175,7 @@ take_tie(TupleTableSlot *row, void *arg)
 	Loader *leader = loader_with_id(ties->plan, DatumGetInt64(row->tts_values[0]));
 	Loader *follower = loader_with_id(ties->plan, DatumGetInt64(row->tts_values[1]));
 
-	if (leader != NULL && follower != NULL && leader->target < leader->position)
+	if (leader != NULL && follower != NULL && goes_back(leader))
 	{
 		int64 before = follower->target;
 
@@ -219,6 +224,15 @@ finish_plan(RetractionPlan *plan, int64 fork_height)
 	return plan;
 }
 
+static bool
+may_have_rows(const Guard *guard, Heights heights)
+{
+	if (heights.from <= heights.to && is_impatient() &&
+		(may_be_remote(guard->relid) || !guard_try_lock(guard)))
+		return true;
+	return has_rows(guard, heights);
+}
+
 /* A loader goes back below its start only if its tables have rows there. */
 static int64
 first_height_above(const RetractionPlan *plan, const Loader *loader, const Reorg *reorg)
@@ -233,7 +247,7 @@ first_height_above(const RetractionPlan *plan, const Loader *loader, const Reorg
 		Target *target = lfirst(cell);
 
 		if (target->loader == loader && target->guard->kind != GUARD_STATE)
-			found |= has_rows(target->guard, below_start);
+			found |= may_have_rows(target->guard, below_start);
 	}
 	return found ? below_start.from : Max(below_start.from, loader->first_height);
 }
@@ -241,7 +255,7 @@ first_height_above(const RetractionPlan *plan, const Loader *loader, const Reorg
 RetractionPlan *
 plan_reorg(Chain *chain, const Reorg *reorg)
 {
-	RetractionPlan *plan = begin_plan(chain);
+	RetractionPlan *plan = begin_plan(chain, true);
 	int64 fork_height = reorg->fork_height;
 	ListCell *cell;
 
@@ -252,6 +266,8 @@ plan_reorg(Chain *chain, const Reorg *reorg)
 		int64 first = first_height_above(plan, loader, reorg);
 
 		/* Without links from its end, a batch's lower rows may be of any branch. */
+		if (loader->is_busy && !links_join(chain, fork_height, reorg->old_height))
+			first = Min(first, loader->position);
 		if (first <= reorg->ceiling)
 			lower_target(plan, loader, first,
 						 batch != NULL && links_join(chain, fork_height, batch->to_height));
@@ -271,14 +287,15 @@ plan_reorg(Chain *chain, const Reorg *reorg)
 RetractionPlan *
 plan_repair(Chain *chain, const char *name, int64 height)
 {
-	RetractionPlan *plan = begin_plan(chain);
+	RetractionPlan *plan = begin_plan(chain, true);
 	Loader *loader = loader_in(plan->loaders, chain, name);
 
-	if (height > loader->position)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("cannot rewind loader \"%s\" forward to %lld", name,
-							   (long long) height),
-						errhint("Its position is %lld.", (long long) loader->position)));
+	if (height > resume_height(loader))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("cannot rewind loader \"%s\" forward to %lld", name,
+						(long long) height),
+				 errhint("Its position is %lld.", (long long) resume_height(loader))));
 	lower_target(plan, loader, height, true);
 	return finish_plan(plan, MAX_HEIGHT);
 }
@@ -287,7 +304,7 @@ plan_repair(Chain *chain, const char *name, int64 height)
 RetractionPlan *
 plan_clearing(Chain *chain, Int64List guard_ids, int64 from, int64 to)
 {
-	RetractionPlan *plan = begin_plan(chain);
+	RetractionPlan *plan = begin_plan(chain, true);
 	ListCell *cell;
 
 	foreach (cell, plan->targets)
@@ -306,9 +323,32 @@ plan_clearing(Chain *chain, Int64List guard_ids, int64 from, int64 to)
 RetractionPlan *
 plan_sweep(Chain *chain, int64 loader_id, int64 height)
 {
-	RetractionPlan *plan = begin_plan(chain);
+	RetractionPlan *plan = begin_plan(chain, true);
 
 	lower_target(plan, loader_with_id(plan, loader_id), height, false);
+	return finish_plan(plan, MAX_HEIGHT);
+}
+
+/* Do what reorgs have left undone: for a held loader, or else for this held table. */
+RetractionPlan *
+plan_release(Chain *chain, const Guard *guard, int64 loader_id)
+{
+	RetractionPlan *plan = begin_plan(chain, false);
+	Loader *loader = loader_with_id(plan, loader_id);
+	ListCell *cell;
+
+	if (loader != NULL)
+		lower_target(plan, loader, loader->held_from, true);
+	foreach (cell, plan->targets)
+	{
+		Target *target = lfirst(cell);
+
+		if (loader == NULL && target->guard->id == guard->id)
+		{
+			target->rewind_from = target->guard->held_from;
+			target->rewind_to = MAX_HEIGHT;
+		}
+	}
 	return finish_plan(plan, MAX_HEIGHT);
 }
 

@@ -4,8 +4,12 @@
  */
 #include "postgres.h"
 
+#include "utils/guc.h"
+
 #include "base/attempt.h"
+#include "base/patience.h"
 #include "base/query.h"
+#include "retract/hold.h"
 #include "retract/order.h"
 #include "retract/restore.h"
 
@@ -21,11 +25,15 @@ static void
 restore_table(void *arg)
 {
 	Restoration *job = arg;
+	int guc_level = NewGUCNestLevel();
 
+	if (is_impatient())
+		wait_for_no_table();
 	private_run("SELECT reorg_guard.restore_blocks($1, $2, $3, $4)",
 				SQL_ARGS(int64_arg(job->guard->id), int64_arg(job->from),
 						 int64_arg(job->to), pointer_arg(BYTEAOID, job->except)),
 				NULL, NULL);
+	AtEOXact_GUC(false, guc_level);
 }
 
 /* Bring back the rows of returning blocks, parents first, where that was asked for. */
@@ -39,7 +47,9 @@ restore_returned(Chain *chain, int64 from, int64 to, const bytea *being_inserted
 		Guard *guard = list_nth(guards, i);
 		Restoration job = {guard, from, to,
 						   guard->kind == GUARD_HEADERS ? being_inserted : NULL};
-		ErrorData *error = guard->restore ? attempt(restore_table, &job) : NULL;
+		ErrorData *error = guard->restore && guard->held_from == NOT_HELD
+							   ? attempt(restore_table, &job)
+							   : NULL;
 
 		if (error != NULL)
 			ereport(WARNING,

@@ -9,14 +9,18 @@
  */
 #include "postgres.h"
 
+#include "utils/guc.h"
+
 #include "base/attempt.h"
 #include "base/identity.h"
+#include "base/patience.h"
 #include "base/query.h"
 #include "catalog/guard_relation.h"
 #include "catalog/suspect.h"
 #include "catalog/triggers.h"
 #include "retract/apply.h"
 #include "retract/dependents.h"
+#include "retract/hold.h"
 #include "retract/marks.h"
 #include "retract/order.h"
 #include "retract/sweep.h"
@@ -338,6 +342,8 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 	prevent_reentry();
 	private_run("SELECT reorg_guard.fold_writes($1, before_sweep => true)",
 				SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
+	if (first)
+		release_what_is_free(chain);
 	sweep.guards = guards_in_delete_order(chain);
 	sweep.deep = sweep_horizon(tip_height(chain));
 	if (first && sweep.guards != NIL)
@@ -348,7 +354,8 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 		Guard *guard = lfirst(cell);
 
 		/* A table that failed gets one try in each pass. */
-		if (guard->kind == GUARD_STATE || (!first && guard->last_error != NULL))
+		if (guard->kind == GUARD_STATE || guard->held_from != NOT_HELD ||
+			(!first && guard->last_error != NULL))
 			continue;
 		sweep_guard(&sweep, guard);
 	}
@@ -380,6 +387,7 @@ sweep_owed(Chain *chain, int64 from)
 {
 	List *guards = guard_list(chain);
 	bool any = false;
+	int guc_level;
 	ListCell *cell;
 
 	foreach (cell, guards)
@@ -388,8 +396,12 @@ sweep_owed(Chain *chain, int64 from)
 		return;
 
 	guards = guards_in_delete_order(chain);
+	guc_level = NewGUCNestLevel();
+	if (is_impatient())
+		wait_for_no_table();
 	foreach (cell, guards)
 		sweep_suspects(guards, lfirst(cell), owed_from(lfirst(cell), from), from);
+	AtEOXact_GUC(false, guc_level);
 }
 
 SQL_FUNCTION(reorg_guard_sweep);

@@ -174,6 +174,7 @@ batches_since(const Moment *moment, const Guard *guard)
 	loader.target = 1 + (moment->cut_id == NO_CUT
 							 ? chain_released(guard->chain, tip_height(guard->chain))
 							 : cut_height(moment->cut_id));
+	loader.target = Min(loader.target, guard->held_from);
 	batches_above_target(&loader, &batches);
 	return batches;
 }

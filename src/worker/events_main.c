@@ -12,6 +12,7 @@
 #include "pgstat.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -52,6 +53,7 @@ reorg_guard_events_main(Datum database)
 	MemoryContext context;
 	SideTask task = connect_side_worker(database);
 
+	SetConfigOption("reorg_guard.patience", "growing", PGC_SUSET, PGC_S_OVERRIDE);
 	context = AllocSetContextCreate(TopMemoryContext, "reorg_guard worker",
 									ALLOCSET_DEFAULT_SIZES);
 	while (side_worker_is_wanted(&task))

@@ -224,6 +224,7 @@ reorg_guard_worker_main(Datum database)
 	if (TransactionIdIsValid(starter))
 		XactLockTableWait(starter, NULL, NULL, XLTW_None);
 	configure_session();
+	SetConfigOption("reorg_guard.patience", "growing", PGC_SUSET, PGC_S_OVERRIDE);
 	AcceptInvalidationMessages();
 	exit_if_uninstalled();
 	CommitTransactionCommand();

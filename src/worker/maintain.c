@@ -22,24 +22,21 @@
 #include "base/transaction.h"
 #include "base/version.h"
 #include "catalog/cut.h"
+#include "catalog/guard_relation.h"
 #include "catalog/pulse.h"
 #include "catalog/worker_state.h"
 #include "mirror/rounds.h"
+#include "retract/hold.h"
 #include "retract/sweep.h"
 #include "worker/main.h"
 #include "worker/maintain.h"
 
-/*
- * Headers queue behind the chain's lock, so while we hold it a table that is busy is left
- * for the next pass. This is the shortest timeout that there is.
- */
-#define TABLE_LOCK_TIMEOUT "1ms"
-
-/* A busy loader nearly always holds its lock, so that can be had only by queueing. */
+/* For the chain's lock, when cuts are to move. */
 #define QUEUE_TIMEOUT "1s"
 
 typedef enum Stage
 {
+	LOOKING,
 	SWEEPING,
 	PRUNING,
 	SETTLING,
@@ -61,6 +58,42 @@ typedef struct Pass
 	const char *last_error;
 } Pass;
 
+static bool
+has_remote_table(Chain *chain)
+{
+	List *guards = guard_list(chain);
+	ListCell *cell;
+
+	foreach (cell, guards)
+		if (may_be_remote(((Guard *) lfirst(cell))->relid))
+			return true;
+	return false;
+}
+
+static void
+look_at_shards(void *guard)
+{
+	private_run("SELECT reorg_guard.look_at_shards($1)",
+				SQL_ARGS(int64_arg(((Guard *) guard)->id)), NULL, NULL);
+}
+
+/* A shard that does not answer is found out here, and is then not asked under the chain's
+ * lock. */
+static Stage
+look(const Progress *progress)
+{
+	Chain *chain = chain_by_id(progress->chain->id, LATEST);
+	List *guards = chain ? guard_list(chain) : NIL;
+	ListCell *cell;
+
+	wait_for_no_table();
+	set_local("reorg_guard.patience", "fixed");
+	foreach (cell, guards)
+		if (may_be_remote(((Guard *) lfirst(cell))->relid))
+			(void) attempt(look_at_shards, lfirst(cell));
+	return SWEEPING;
+}
+
 static Stage
 sweep_or_prune(const Progress *progress)
 {
@@ -68,8 +101,7 @@ sweep_or_prune(const Progress *progress)
 
 	if (chain == NULL)
 		return DONE;
-	chain->loader_timeout = QUEUE_TIMEOUT;
-	set_local("lock_timeout", TABLE_LOCK_TIMEOUT);
+	wait_for_no_table();
 	if (progress->stage == SWEEPING)
 		return sweep_step(chain, progress->first) ? SWEEPING : PRUNING;
 	if (private_int64("SELECT reorg_guard.prune($1)", SQL_ARGS(int64_arg(chain->id))) > 0)
@@ -83,6 +115,7 @@ settle(const Progress *progress)
 	Chain *chain = chain_by_id(progress->chain->id, LATEST);
 
 	set_local("lock_timeout", QUEUE_TIMEOUT);
+	set_local("reorg_guard.patience", "growing");
 	if (chain != NULL && chain_has_cuts(chain))
 		private_run("SELECT reorg_guard.settle_cuts($1, 'pass')",
 					SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
@@ -95,9 +128,14 @@ take_step(void *arg)
 	Progress *progress = arg;
 	int guc_level = NewGUCNestLevel();
 
-	progress->stage =
-		progress->stage == SETTLING ? settle(progress) : sweep_or_prune(progress);
-	progress->first = false;
+	if (progress->stage == LOOKING)
+		progress->stage = look(progress);
+	else
+	{
+		progress->stage =
+			progress->stage == SETTLING ? settle(progress) : sweep_or_prune(progress);
+		progress->first = false;
+	}
 	AtEOXact_GUC(false, guc_level);
 }
 
@@ -163,13 +201,17 @@ maintain(void (*between_steps)(void), bool (*is_overtaken)(void))
 	List *unfinished = NIL;
 	ListCell *cell;
 
+	PushActiveSnapshot(GetTransactionSnapshot());
 	foreach (cell, chains)
 	{
 		Progress *progress = palloc(sizeof(Progress));
 
-		*progress = (Progress){lfirst(cell), .first = true, .stage = SWEEPING};
+		*progress =
+			(Progress){lfirst(cell), .first = true,
+					   .stage = has_remote_table(lfirst(cell)) ? LOOKING : SWEEPING};
 		unfinished = lappend(unfinished, progress);
 	}
+	PopActiveSnapshot();
 	do
 	{
 		foreach (cell, unfinished)
