@@ -54,7 +54,7 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     JOIN pg_index i ON i.indexrelid = k.index
     LEFT JOIN pg_constraint c ON (c.conindid, c.conrelid) = (k.index, i.indrelid)
                              AND c.contype <> 'f'
-    -- The children of a block whose flag is cleared are never retracted.
+    -- The children of a block whose flag is off keep their keys until a reorg or the sweep.
     WHERE CASE WHEN g.via_id IS NULL THEN NOT reorg_guard.needs_retraction(g)
                ELSE (reorg_guard.root_of(g)).canonical_column IS NOT NULL END
 $$;

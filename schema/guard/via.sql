@@ -77,9 +77,36 @@ LANGUAGE sql STABLE AS $$
     FROM reorg_guard.guard g, reorg_guard.key_pairs(reorg_guard.via_key(g)) WHERE g.id = $1
 $$;
 
--- A subquery with the parent's key, and the root's height and hash, under names of our own.
-CREATE OR REPLACE FUNCTION reorg_guard.ancestors_sql(guard_id bigint) RETURNS text
+-- Can a row of one block keep out the same row of another, here or in a table on the way up?
+CREATE OR REPLACE FUNCTION reorg_guard.keys_span_blocks(g reorg_guard.guard) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    WHILE g.via_id IS NOT NULL LOOP
+        IF EXISTS (SELECT FROM reorg_guard.risky_keys(g.tbl, NULL, g.via_column)) THEN
+            RETURN true;
+        END IF;
+        g := o FROM reorg_guard.guard o WHERE o.id = g.via_id;
+    END LOOP;
+    RETURN false;
+END $$;
+
+-- A block whose flag is off is ignored, with its children. But children that can keep their
+-- replacements out must go with it all the same.
+CREATE OR REPLACE FUNCTION reorg_guard.retracted_ancestors_sql(guard_id bigint) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
+BEGIN
+    IF (reorg_guard.root_of(g)).canonical_column IS NULL THEN
+        RETURN reorg_guard.ancestors_sql(guard_id);
+    END IF;
+    RETURN reorg_guard.ancestors_sql(guard_id, with_flag => NOT reorg_guard.keys_span_blocks(g));
+END $$;
+
+-- A subquery with the parent's key, and the root's height and hash, under names of our own.
+CREATE OR REPLACE FUNCTION reorg_guard.ancestors_sql(guard_id bigint,
+    with_flag boolean DEFAULT true)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = guard_id;
     p reorg_guard.guard := o FROM reorg_guard.guard o WHERE o.id = g.via_id;
@@ -91,8 +118,8 @@ BEGIN
                   CASE WHEN g.hash_column IS NOT NULL
                        THEN format(', %I AS %I', p.hash_column, g.hash_column) END,
                   CASE WHEN p.via_id IS NULL THEN p.tbl::text
-                       ELSE format('%s, %s', p.tbl, reorg_guard.ancestors_sql(p.id)) END,
-                  CASE WHEN p.via_id IS NULL THEN reorg_guard.chain_filter(p.id)
+                       ELSE format('%s, %s', p.tbl, reorg_guard.ancestors_sql(p.id, with_flag)) END,
+                  CASE WHEN p.via_id IS NULL THEN reorg_guard.chain_filter(p.id, with_flag)
                        ELSE reorg_guard.ancestor_link_sql(p.id) END);
 END $$;
 

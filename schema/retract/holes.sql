@@ -86,7 +86,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.note_exposure(g reorg_guard.guard, expose
     orphaned bigint[], mixed boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    being_written boolean := reorg_guard.has_other_writers(g.tbl);
+    -- Nor do we see the children of a block whose flag has yet to be set.
+    being_written boolean := reorg_guard.has_other_writers(g.tbl) OR g.via_id IS NOT NULL
+                             AND (reorg_guard.root_of(g)).canonical_column IS NOT NULL;
     e record;
 BEGIN
     IF isempty(exposed) THEN

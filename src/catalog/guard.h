@@ -55,6 +55,7 @@ typedef struct Guard
 	bool is_doubted; /* its hashes match no header, so the sweep leaves it alone */
 
 	/* Set by guards_in_delete_order(). */
+	bool is_for_retraction;
 	List *parents; /* the other guards that its foreign keys lead to */
 	List *cycle;   /* the guards, itself too, on a path of them that leads back to it */
 } Guard;

@@ -117,7 +117,10 @@ join_ancestors(GuardSql *sql, const Guard *guard)
 {
 	const SqlArg *id = SQL_ARGS(int64_arg(guard->id));
 
-	sql->ancestors = private_string("SELECT reorg_guard.ancestors_sql($1)", id);
+	sql->ancestors =
+		guard->is_for_retraction
+			? private_string("SELECT reorg_guard.retracted_ancestors_sql($1)", id)
+			: private_string("SELECT reorg_guard.ancestors_sql($1)", id);
 	sql->chain_filter = private_string("SELECT reorg_guard.ancestor_link_sql($1)", id);
 	sql->rows = psprintf("%s, %s", sql->table, sql->ancestors);
 }
@@ -166,9 +169,13 @@ guard_sql(const Guard *guard)
 
 	if (!ConditionalLockRelationOid(guard->relid, AccessShareLock))
 	{
+		Guard *fresh;
+
 		/* Whoever we wait for may be renaming a column. */
 		LockRelationOid(guard->relid, AccessShareLock);
-		guard = guard_read(guard->id, guard->chain->snapshot);
+		fresh = guard_read(guard->id, guard->chain->snapshot);
+		fresh->is_for_retraction = guard->is_for_retraction;
+		guard = fresh;
 	}
 
 	root = lock_ancestors(guard);

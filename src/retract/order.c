@@ -204,7 +204,10 @@ guards_in_delete_order(Chain *chain)
 	ListCell *cell;
 
 	foreach (cell, left)
+	{
+		((Guard *) lfirst(cell))->is_for_retraction = true;
 		find_parents(lfirst(cell), left);
+	}
 	foreach (cell, left)
 		find_cycle(lfirst(cell));
 	while (left != NIL)

@@ -112,6 +112,28 @@ def test_a_key_that_the_children_of_an_uncle_would_keep_is_warned_of(db):
     assert db.column("SELECT block FROM tx_paid WHERE hash = 't7'") == ["b7"]
 
 
+@pytest.mark.parametrize("order", ["flag first", "rows first"])
+def test_a_transaction_that_is_in_both_blocks_is_there_once_or_listed(db, order):
+    """Case 81."""
+    flagged_family(db)
+    switch = "UPDATE blocks SET consensus = true WHERE hash IN ('b7', 'b8')"
+    load = "INSERT INTO tx VALUES ('t7', 'b7'), ('u7', 'b7'), ('t8', 'b8') ON CONFLICT DO NOTHING"
+    db("UPDATE blocks SET consensus = false WHERE number = 7")
+    db("INSERT INTO blocks VALUES ('b7', 7, 'a6', false), ('b8', 8, 'b7', false)")
+    if order == "flag first":
+        db(switch)
+        db(load)
+    else:
+        db(load)
+        db(switch)
+        assert (cut_height(db), db.status().state) == (6, "missing")
+        db(load)
+        db(problems(db)["rows_missing"].fix)
+    assert (cut_height(db), problems(db)) == (7, {})
+    assert db.column("SELECT block FROM tx_paid WHERE hash = 't7'") == ["b7"]
+    assert db("SELECT * FROM reorg_retracted(NULL::tx)") == [("t7", "a7")]
+
+
 def test_a_cut_waits_for_children_that_are_written_after_their_blocks(db):
     flagged_family(db)
     db("INSERT INTO blocks SELECT 'a' || h, h, 'a' || h - 1, true FROM generate_series(8, 12) h")
