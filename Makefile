@@ -11,7 +11,7 @@ C_LAYERS = base abi catalog verdict watch image read state retract lineage api n
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,chains lineage loaders rows suspects cut_height coverage writes) \
-	$(addprefix chain/,setbacks endpoints follow) \
+	$(addprefix chain/,ambiguity setbacks endpoints follow) \
 	$(addprefix guard/,lookup via state_query predicate_sql views triggers names doubt) \
 	$(addprefix guard/,damage successors shared_state) \
 	$(addprefix guard/,advice misfits remote preflight guards layouts ddl migration fill) \

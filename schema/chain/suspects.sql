@@ -88,6 +88,7 @@ BEGIN
           SELECT lower(r), upper(r) - 1
           FROM unnest(reorg_guard.skipped_heights(g.chain_id, late)) r) known (low, high)
     GROUP BY low / step;
+    PERFORM reorg_guard.note_uncompared(g, late);
 END $$;
 
 -- Where a table may have rows of blocks that lost or were replaced.

@@ -170,6 +170,40 @@ BEGIN
                g.tbl, lower(missing), upper(missing) - 1, ticket, c.name));
 END $$;
 
+-- Of what the sweep has yet to see, this reads as much as the search for wrong rows does.
+CREATE OR REPLACE FUNCTION reorg_guard.ambiguity_problems(c reorg_guard.chain, g reorg_guard.guard)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
+DECLARE
+    heights int8multirange := reorg_guard.heights_in(g.id, 'ambiguous');
+    unread int8multirange;
+BEGIN
+    IF NOT reorg_guard.can_be_ambiguous(g) THEN
+        RETURN;
+    END IF;
+    BEGIN
+        unread := reorg_guard.headerless(c.id, reorg_guard.unproven_heights(g))
+                  + reorg_guard.heights_in(g.id, 'uncompared');
+        IF NOT isempty(unread) AND reorg_guard.cheap_to_probe(g.id) THEN
+            unread := unread * reorg_guard.upwards(reorg_guard.first_height_to_probe(g, unread));
+            heights := reorg_guard.read_ambiguity(g, heights + unread);
+        ELSE
+            heights := reorg_guard.read_ambiguity(g, heights);
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        NULL; -- The sweep reports a table that cannot be read.
+    END;
+    RETURN QUERY
+        SELECT g.tbl::text, 'two_hashes', NULL::timestamptz,
+               format('%s has rows of two blocks at height %s, and no header says which is right, '
+                      'so its views show both. %s', g.tbl, upper(heights) - 1, CASE
+                   WHEN EXISTS (SELECT FROM reorg_guard.follower WHERE chain_id = c.id)
+                   THEN 'The worker asks its node for that header. If the node lacks it, record'
+                   ELSE 'Record' END || format(
+                       ' that block with reorg_record_block(), or delete the wrong rows. '
+                       'reorg_audit(%L, 0) lists all such heights.', g.tbl)), NULL
+        WHERE NOT isempty(heights);
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.owned_table_problems(c reorg_guard.chain,
     g reorg_guard.guard)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
@@ -220,7 +254,7 @@ BEGIN
            WHERE chain_id = c.id AND active AND (
                suspect_span > 0 OR NOT reorg_guard.sees_writes(id) OR EXISTS (
                    SELECT FROM reorg_guard.coverage
-                   WHERE guard_id = o.id AND state IN ('lacking', 'unproven'))))
+                   WHERE guard_id = o.id AND state NOT IN ('loaded', 'retired'))))
     THEN
         RETURN;
     END IF;
@@ -232,6 +266,7 @@ BEGIN
     LOOP
         IF g.loader_id IS NULL THEN
             RETURN QUERY SELECT * FROM reorg_guard.unowned_table_problems(c, g);
+            RETURN QUERY SELECT * FROM reorg_guard.ambiguity_problems(c, g);
         ELSE
             RETURN QUERY SELECT * FROM reorg_guard.owned_table_problems(c, g);
         END IF;

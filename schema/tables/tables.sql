@@ -167,7 +167,8 @@ CREATE TABLE reorg_guard.coverage (
     noted_at    timestamptz NOT NULL,
     state       text NOT NULL,
     PRIMARY KEY (guard_id, id),
-    CONSTRAINT coverage_state CHECK (state IN ('loaded', 'unproven', 'lacking', 'retired')),
+    CONSTRAINT coverage_state CHECK (
+        state IN ('loaded', 'unproven', 'lacking', 'retired', 'uncompared', 'ambiguous')),
     CONSTRAINT coverage_heights CHECK (from_height >= 0 AND to_height >= from_height)
 );
 ALTER SEQUENCE reorg_guard.hole_id_seq OWNED BY reorg_guard.coverage.id;

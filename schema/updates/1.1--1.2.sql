@@ -8,7 +8,8 @@ ALTER TABLE reorg_guard.coverage RENAME noted TO generation;
 ALTER INDEX reorg_guard.hole_pkey RENAME TO coverage_pkey;
 ALTER INDEX reorg_guard.hole_growing RENAME TO coverage_growing;
 ALTER TABLE reorg_guard.coverage ADD state text NOT NULL DEFAULT 'lacking',
-    ADD CONSTRAINT coverage_state CHECK (state IN ('loaded', 'unproven', 'lacking', 'retired')),
+    ADD CONSTRAINT coverage_state CHECK (
+        state IN ('loaded', 'unproven', 'lacking', 'retired', 'uncompared', 'ambiguous')),
     ADD CONSTRAINT coverage_heights CHECK (from_height >= 0 AND to_height >= from_height);
 ALTER TABLE reorg_guard.coverage ALTER state DROP DEFAULT;
 CREATE INDEX coverage_moved ON reorg_guard.coverage (guard_id) WHERE reason = 'moved';
@@ -20,6 +21,11 @@ INSERT INTO reorg_guard.coverage (guard_id, from_height, to_height, reason, gene
                                   state)
 SELECT id, verified_height + 1, 1::bigint << 62, '', 0, now(), 'unproven'
 FROM reorg_guard.guard WHERE active AND kind <> 's';
+INSERT INTO reorg_guard.coverage (guard_id, from_height, to_height, reason, generation, noted_at,
+                                  state)
+SELECT id, 0, verified_height, '', 0, now(), 'uncompared' FROM reorg_guard.guard
+WHERE active AND verified_height >= 0 AND hash_column IS NOT NULL AND loader_id IS NULL
+  AND via_id IS NULL;
 INSERT INTO reorg_guard.suspect (guard_id, from_height, to_height, released, owed, unswept)
 SELECT g.id, step.low, least(step.high, g.verified_height), false, false, true
 FROM reorg_guard.guard g JOIN (

@@ -141,6 +141,8 @@ BEGIN
               AND reorg_guard.cheap_to_probe(g.id) THEN
             settled := greatest(settled, reorg_guard.settle_holes(g, hole_sample));
         END IF;
+        PERFORM reorg_guard.settle_ambiguity(g) FROM reorg_guard.coverage
+        WHERE guard_id = g.id AND state = 'ambiguous' LIMIT 1;
     END LOOP;
 
     -- If most of a sample was filled, there are likely to be more.

@@ -9,6 +9,7 @@
 
 #include "base/query.h"
 #include "catalog/loader.h"
+#include "catalog/worker_state.h"
 #include "follow/backfill.h"
 #include "follow/quorum.h"
 #include "follow/run.h"
@@ -136,6 +137,26 @@ note_backfilled(Step *step)
 	settings->backfilled = true;
 }
 
+/*
+ * A table may have rows of two blocks at a height far below the oldest header. Like a
+ * stretch, that header is known by the height above it, and is given up in the same list.
+ */
+static StepResult
+ask_for_lone_header(Step *step)
+{
+	Scout *scout = step->scout;
+	int64 height = private_int64(
+		"SELECT reorg_guard.header_to_settle($1, ARRAY(SELECT unnest($2) - 1))",
+		SQL_ARGS(int64_arg(step->chain->id), int64s_arg(scout->given_up)));
+
+	if (height == NO_HEIGHT || height + 1 != scout->history_top)
+		forget_history(scout);
+	if (height == NO_HEIGHT)
+		return look_later(scout);
+	scout->history_top = height + 1;
+	return ask_heights(step, STEP_LONE_HEADER, height, height);
+}
+
 /* Called when there is nothing newer to fetch, and the endpoint is on our chain. */
 StepResult
 start_backfill(Step *step)
@@ -146,13 +167,13 @@ start_backfill(Step *step)
 	if (GetCurrentTimestamp() < scout->next_look)
 		return STEP_LEVEL;
 	stretch = next_stretch(step);
-	if (stretch.child == NULL || stretch.child->height != scout->history_top)
-		forget_history(scout);
 	if (stretch.child == NULL)
 	{
 		note_backfilled(step);
-		return look_later(scout);
+		return ask_for_lone_header(step);
 	}
+	if (stretch.child->height != scout->history_top)
+		forget_history(scout);
 
 	/* From the child itself, since a checkpoint does not know its parent. */
 	scout->history_top = stretch.child->height;
@@ -255,4 +276,29 @@ take_headers_under_break(Step *step)
 	run_clear(&scout->history);
 	run_prepend(scout, &scout->history, scout->node.inquiry.headers);
 	return scout->history == NIL ? give_up(step) : record_history(step, true);
+}
+
+/* If it cannot be had, health goes on naming the table. */
+StepResult
+take_lone_header(Step *step)
+{
+	Scout *scout = step->scout;
+	Header *header = answered_header(scout);
+	List *agreed;
+
+	run_clear(&scout->history);
+	if (header == NULL || header->height != scout->history_top - 1)
+		return give_up(step);
+	run_prepend(scout, &scout->history, list_make1(header));
+	agreed = agreed_run(step->follower, scout->history, AGREE_FROM_TOP);
+	if (agreed == NIL)
+		return look_later(scout);
+	if (!lock_unmoved(step))
+		return STEP_POLL_NOW;
+	if (!record_sparse_checkpoint(step->chain, linitial(agreed)))
+		return give_up(step);
+	step->made_progress = true;
+	worker_wake_at_commit();
+	forget_history(scout);
+	return STEP_POLL_NOW;
 }

@@ -11,6 +11,7 @@ extern void note_history_failure(Scout *scout, const char *why);
 extern StepResult start_backfill(Step *step);
 extern StepResult take_history(Step *step);
 extern StepResult take_history_parent(Step *step);
+extern StepResult take_lone_header(Step *step);
 extern StepResult take_headers_under_break(Step *step);
 
 #endif

@@ -30,7 +30,8 @@ typedef enum FollowStep
 	STEP_LEARN_GENESIS,
 	STEP_HISTORY,
 	STEP_HISTORY_PARENT,
-	STEP_UNDER_BREAK
+	STEP_UNDER_BREAK,
+	STEP_LONE_HEADER
 } FollowStep;
 
 static inline bool

@@ -140,6 +140,7 @@ dispatch(Step *step)
 		[STEP_HISTORY] = take_history,
 		[STEP_HISTORY_PARENT] = take_history_parent,
 		[STEP_UNDER_BREAK] = take_headers_under_break,
+		[STEP_LONE_HEADER] = take_lone_header,
 	};
 	FollowStep purpose = step->scout->step;
 

@@ -48,6 +48,7 @@ typedef struct Job
 	Sweep *sweep;
 	Guard *guard;
 	Heights unproven; /* wrong rows can be only here, or in a suspect range */
+	bool is_compared; /* no heights without a header wait to be read for two hashes */
 	int64 verified;	  /* when it succeeds */
 } Job;
 
@@ -214,29 +215,30 @@ suspects_to_visit(const Job *job, bool limited)
 }
 
 static void
-keep_range(TupleTableSlot *row, void *range)
+keep_coverage(TupleTableSlot *row, void *arg)
 {
-	if (!row->tts_isnull[0])
-		*(Heights *) range = height_range(DatumGetInt64(row->tts_values[0]),
-										  DatumGetInt64(row->tts_values[1]));
+	Job *job = arg;
+
+	job->is_compared = DatumGetBool(row->tts_values[2]);
+	job->unproven = row->tts_isnull[0] ? height_range(0, NO_HEIGHT)
+									   : height_range(DatumGetInt64(row->tts_values[0]),
+													  DatumGetInt64(row->tts_values[1]));
 }
 
-/* All that are not verified, unless we see its writes and the user has not asked for more.
- */
-static Heights
-unproven_heights(const Sweep *sweep, const Guard *guard)
+/* All that is not verified is unproven, unless we see its writes and no user has asked for
+ * more. */
+static void
+read_coverage(Job *job)
 {
-	Heights unproven = height_range(0, MAX_HEIGHT);
+	const Guard *guard = job->guard;
 
-	if (!sweep->thorough && guard_sees_writes(guard))
-	{
-		unproven = height_range(0, NO_HEIGHT);
-		private_run(
-			"SELECT lower(r), upper(r) - 1 FROM reorg_guard.covered($1, 'unproven') r",
-			SQL_ARGS(int64_arg(guard->id)), keep_range, &unproven);
-	}
-	unproven.from = Max(unproven.from, guard->verified_height + 1);
-	return unproven;
+	private_run(
+		"SELECT lower(r), upper(r) - 1, isempty(reorg_guard.covered($1, 'uncompared'))"
+		" FROM reorg_guard.covered($1, 'unproven') r",
+		SQL_ARGS(int64_arg(guard->id)), keep_coverage, job);
+	if (job->sweep->thorough || !guard_sees_writes(guard))
+		job->unproven = height_range(0, MAX_HEIGHT);
+	job->unproven.from = Max(job->unproven.from, guard->verified_height + 1);
 }
 
 /* Then its rows need not be read. */
@@ -247,7 +249,7 @@ has_nothing_to_sweep(const Job *job)
 
 	return job->unproven.from > job->unproven.to && !guard->is_doubted &&
 		   guard->last_error == NULL && suspects_owed(guard) == NIL &&
-		   suspects_unswept(guard, 1) == NIL;
+		   suspects_unswept(guard, 1) == NIL && job->is_compared;
 }
 
 static void
@@ -270,11 +272,17 @@ sweep_table(void *arg)
 		weigh_doubt(guards, guard, (Int64List){0});
 
 	unverify_shallow(job, suspects);
-	job->unproven = unproven_heights(job->sweep, guard);
+	read_coverage(job);
 	if (job->unproven.from > job->sweep->deep)
 		window = height_range(job->sweep->deep + 1, job->sweep->deep);
 	else
 		window = next_window(job, in_steps);
+	private_run(
+		"SELECT reorg_guard.note_uncompared(g, multirange(reorg_guard.span($2, $3)))"
+		" FROM reorg_guard.guard g WHERE id = $1",
+		SQL_ARGS(int64_arg(guard->id), int64_arg(job->unproven.from),
+				 int64_arg(window.to < job->sweep->deep ? window.to : job->unproven.to)),
+		NULL, NULL);
 	sweep_suspects(guards, guard, suspects, 0);
 	if (job->sweep->first && guard->chain->retraction != RETRACT_OFF)
 		sweep_heights(guards, guard, height_list(rivals_to_visit(job)));
@@ -293,18 +301,25 @@ sweep_table(void *arg)
 				 bool_arg((in_steps || job->sweep->thorough) && guard_sees_writes(guard))),
 		NULL, NULL);
 	job->sweep->more |=
+		private_int64("SELECT reorg_guard.compare_hashes($1, $2)",
+					  SQL_ARGS(int64_arg(guard->id),
+							   (SqlArg){INT8OID, Int64GetDatum(HEADERS_PER_STEP),
+										!in_steps})) != NO_HEIGHT;
+	job->sweep->more |=
 		job->verified < job->sweep->deep || suspects_unswept(guard, 1) != NIL;
 }
 
 static void
 sweep_guard(Sweep *sweep, Guard *guard)
 {
-	Job job = {sweep, guard, unproven_heights(sweep, guard), guard->verified_height};
+	Job job = {sweep, guard, .verified = guard->verified_height};
 	char *old_error = guard->last_error;
 	int64 old_span = guard->suspect_span;
-	bool is_clean = has_nothing_to_sweep(&job);
+	bool is_clean;
 	ErrorData *error = NULL;
 
+	read_coverage(&job);
+	is_clean = has_nothing_to_sweep(&job);
 	if (is_clean && job.verified >= sweep->deep)
 		return;
 

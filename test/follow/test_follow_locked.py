@@ -69,7 +69,7 @@ def assert_a_is_held(followed):
     assert followed.histogram() == {8: 1}
     assert len(db("TABLE a")) >= 21
     assert dict(db("TABLE a_final")) == dict(db("TABLE a_k")) == kept
-    assert db.value("SELECT blocks FROM total_final") == db.value("SELECT blocks FROM total_k") == 13
+    assert db("TABLE total_final") == db("TABLE total_k") == [(1, 13)]
     assert db.value("SELECT reorg_resume('c', 'a')") == 13
 
     catch_up(db, "b")

@@ -76,7 +76,7 @@ CASES = [
 ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", "worker_stopped",
              "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
              "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone",
-             "mirror_failing"}
+             "mirror_failing", "table_locked", "two_hashes"}
 ENDPOINT_TROUBLES = {"broken_link", "other_branch", "other_network"}
 
 
