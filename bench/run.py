@@ -35,6 +35,7 @@ def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
     if "writes" in parts:
         writes.loads(data, rounds)
         writes.reorgs(data, rounds)
+        writes.copies(data, rounds)
     if "state" in parts:
         writes.state_tables(data, rounds)
     if "headers" in parts:

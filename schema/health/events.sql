@@ -18,7 +18,8 @@ BEGIN
                    GROUP BY g.loader_id ORDER BY min(g.id)
     LOOP
         CONTINUE WHEN reorg_guard.is_behind_reorg(stopped.loader_id);
-        RETURN QUERY SELECT * FROM reorg_guard.loader_lock_problems(stopped.loader_id, stopped.since);
+        RETURN QUERY
+            SELECT * FROM reorg_guard.loader_lock_problems(stopped.loader_id, stopped.since);
         IF NOT FOUND THEN
             RETURN QUERY SELECT * FROM reorg_guard.feed_problems(c, stopped.loader_id);
         END IF;

@@ -137,10 +137,10 @@ BEGIN
     ticket := reorg_guard.ticket(c.id);
     RETURN QUERY
         SELECT g.tbl::text, 'rows_moved', reorg_guard.lacking_since(g, h.heights),
-               format('An UPDATE took a row of %s out of block %s, which is still canonical. If its '
-                      'rows are updated in place, a reorg will delete them: unguard it, and guard '
-                      'it as a state table with reorg_guard_state_table(). If the row was only '
-                      'corrected, run %s', g.tbl, lower(h.heights), fix),
+               format('An UPDATE took a row of %s out of block %s, which is still canonical. If '
+                      'its rows are updated in place, a reorg will delete them: unguard it, and '
+                      'guard it as a state table with reorg_guard_state_table(). If the row was '
+                      'only corrected, run %s', g.tbl, lower(h.heights), fix),
                E'-- Only if this is not a table whose rows are updated in place:\n' || fix
         FROM reorg_guard.holes(g) h,
              format('SELECT reorg_confirm(%L, %s, %s, %s, %L);', g.tbl, lower(h.heights),

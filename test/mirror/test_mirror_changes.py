@@ -218,3 +218,10 @@ def test_a_column_that_is_revoked_is_copied_no_more(db):
     extend(db, "a", 6, 6)
     maintain(db)
     assert len(rows(db)) == 15 and "may not read" in mirror(db).last_error
+
+
+def test_a_change_of_every_row_leaves_the_target_what_retention_took(db):
+    add_sparse_source(db)
+    db("ALTER TABLE t ALTER tx TYPE text USING upper(tx)")
+    maintain(db)
+    assert db("SELECT height, tx FROM copy ORDER BY 1") == [(2, "x"), (3, "y"), (8, "Z")]
