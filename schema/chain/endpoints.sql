@@ -150,7 +150,7 @@ CREATE OR REPLACE VIEW reorg_guard.endpoint_state AS
 -- The highest head that a quorum has reached, and when the chain's nodes last answered.
 CREATE OR REPLACE FUNCTION reorg_guard.heard(chain_id bigint, OUT node_height bigint,
     OUT last_poll timestamptz)
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT (array_agg(e.node_height ORDER BY e.trouble IS NOT DISTINCT FROM 'failing',
                                              e.node_height DESC))[least(f.quorum, count(*))],
            max(e.last_poll)

@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.worker_is_absent() RETURNS boolean LANGUA
 
 -- What the endpoints say, unless those with no error make a quorum.
 CREATE OR REPLACE FUNCTION reorg_guard.follower_error(chain_id bigint) RETURNS text
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN count(*) < f.quorum
                 THEN format('the quorum is %s endpoints, and the chain has %s', f.quorum, count(*))
                 WHEN count(*) = 1 THEN min(e.last_error)

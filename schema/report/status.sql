@@ -29,7 +29,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
     -- OFFSET has each of these computed once, and only if it is selected.
     CROSS JOIN LATERAL (SELECT reorg_guard.health(c.id) AS health,
                                reorg_guard.released_height(c.id) AS released,
-                               reorg_guard.heard(c.id) AS heard,
+                               reorg_guard.heard(f.chain_id) AS heard,
                                reorg_guard.worker_state(0) AS worker OFFSET 0) derived;
 COMMENT ON VIEW @extschema@.reorg_status IS
     'each chain''s state, what to do about it, and its settings';

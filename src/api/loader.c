@@ -86,6 +86,7 @@ has_state_in_a_cut(Chain *chain, const Loader *loader)
 static void
 take_batch(Chain *chain, const Loader *loader, Batch batch, BlockHash hash)
 {
+	Assert(batch.from_height == loader->position && batch.to_height < loader->held_from);
 	batch.logged = batch.to_height > chain->finalized_recorded ||
 				   batch.to_height > chain_released(chain, tip_height(chain)) ||
 				   has_state_in_a_cut(chain, loader);

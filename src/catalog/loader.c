@@ -407,6 +407,8 @@ loader_move_back(Loader *loader)
 	StoreRow moved = {0};
 	StoreScan scan;
 
+	Assert(!loader->is_busy && loader->target < loader->position);
+	Assert(loader->target <= loader->held_from);
 	scan_batches(&scan, loader, loader->target);
 	while (scan_next(&scan, ForwardScanDirection))
 	{

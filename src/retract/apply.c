@@ -360,6 +360,7 @@ apply_plan(RetractionPlan *plan, const Reorg *reorg)
 	ListCell *cell;
 	bool disturbed;
 
+	Assert(plan->chain->held != NULL);
 	if (plan->outrun != NULL)
 		plan_refuse(plan);
 	if (reorg == NULL)

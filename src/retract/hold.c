@@ -144,6 +144,8 @@ leave_unowned(Target *target, const Reorg *reorg)
 {
 	Guard *guard = target->guard;
 
+	Assert(target->aside && guard->kind != GUARD_STATE);
+
 	/* In a gap, a hash proves nothing. */
 	if (guard->chain->retraction == RETRACT_OFF ||
 		(guard->hash_column != NULL && reorg->exact))
@@ -211,6 +213,7 @@ release(void *arg)
 {
 	Release *job = arg;
 
+	Assert(job->chain->held != NULL);
 	job->plan = plan_release(job->chain, job->guard, job->loader_id);
 	apply_plan(job->plan, NULL);
 	note_hold(job->guard ? job->guard->id : NO_GUARD, job->loader_id, NOT_HELD);

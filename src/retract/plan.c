@@ -40,6 +40,7 @@ begin_plan(Chain *chain, bool may_queue)
 	RetractionPlan *plan = palloc0(sizeof(RetractionPlan));
 	ListCell *cell;
 
+	Assert(chain->held != NULL);
 	capture_flush();
 	plan->chain = chain;
 	plan->loaders = loaders_lock_all(chain, may_queue);

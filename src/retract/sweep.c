@@ -354,6 +354,7 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 	Sweep sweep = {.chain = chain, .thorough = thorough, .first = first};
 	ListCell *cell;
 
+	Assert(chain->held != NULL);
 	prevent_reentry();
 	private_run("SELECT reorg_guard.fold_writes($1, before_sweep => true)",
 				SQL_ARGS(int64_arg(chain->id)), NULL, NULL);

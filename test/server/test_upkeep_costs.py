@@ -287,3 +287,15 @@ def test_a_pass_does_not_look_at_all_partitions_for_each(db):
     load(db, "a", 1, 30)
     settle(db)
     assert calls(db, "reorg_guard.cheap_to_probe", PASS) < 10
+
+
+@pytest.mark.parametrize("statement", [PASS, "TABLE reorg_status"])
+def test_a_table_that_has_not_changed_is_not_read(db, statement):
+    live_chain(db, 100, 600)
+    settle(db)
+    db.grow("a", 601, 610)
+    scans = "SELECT seq_scan + idx_scan FROM pg_stat_xact_user_tables WHERE relid = 't'::regclass"
+    with db.transaction():
+        before = db.value(scans)
+        db(statement)
+        assert db.value(scans) == before
