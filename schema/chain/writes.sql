@@ -68,11 +68,16 @@ BEGIN
     RETURN r;
 END $$;
 
+-- All but retention, which would make a long run of small deletes quadratic.
 CREATE OR REPLACE FUNCTION reorg_guard.removals(g reorg_guard.guard)
 RETURNS SETOF reorg_guard.removal LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN QUERY SELECT s.* FROM reorg_guard.removal r, reorg_guard.as_it_stands(r, g) s
-                 WHERE (r.chain_id, r.guard_id) = (g.chain_id, g.id);
+    RETURN QUERY
+        SELECT * FROM reorg_guard.removal r
+        WHERE (r.chain_id, r.guard_id) = (g.chain_id, g.id) AND r.kind IN ('lacking', 'emptied')
+        UNION ALL
+        SELECT s.* FROM reorg_guard.removal r, reorg_guard.as_it_stands(r, g) s
+        WHERE (r.chain_id, r.guard_id) = (g.chain_id, g.id) AND r.kind IN ('wrong', 'unlogged');
 END $$;
 
 -- Appending. Inserts and updates are appended in C, by src/catalog/write.c.
@@ -145,6 +150,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.changes_under(k reorg_guard.cut, write_id
 RETURNS reorg_guard.change[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
+        WITH passed AS MATERIALIZED (
+            SELECT guard_id, xid, range_agg(r) AS heights
+            FROM reorg_guard.removal, unnest(heights) r
+            WHERE chain_id = k.chain_id AND reason = 'passed' GROUP BY guard_id, xid)
         SELECT ROW(w.guard_id, xid, snapshot, written_at, heights, false)::reorg_guard.change
         FROM reorg_guard.cut_table t JOIN reorg_guard.write w
           ON (w.chain_id, w.guard_id) = (k.chain_id, t.guard_id) AND w.from_height <= k.peak
@@ -152,11 +161,8 @@ BEGIN
         UNION ALL
         SELECT ROW(g.id, xid, snapshot, written_at, gone, r.kind = 'lacking')::reorg_guard.change
         FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id,
-             reorg_guard.removals(g) r, LATERAL (
-                 SELECT r.heights - coalesce(range_agg(passed), '{}')
-                 FROM reorg_guard.removal o, unnest(o.heights) passed
-                 WHERE o.heights && r.heights
-                   AND (o.guard_id, o.xid, o.reason) = (g.id, r.xid, 'passed')) kept (gone)
+             reorg_guard.removals(g) r LEFT JOIN passed USING (guard_id, xid),
+             LATERAL (SELECT r.heights - coalesce(passed.heights, '{}')) kept (gone)
         WHERE t.cut_id = k.id AND r.kind IN ('lacking', 'emptied') AND lower(gone) <= k.peak
           AND (generations IS NULL OR generation IN (SELECT unnest(generations))));
 END $$;
@@ -172,15 +178,18 @@ DECLARE
                      WHERE g.chain_id = $1;
 BEGIN
     RETURN ARRAY(
+        -- A transaction misses nothing of its own, so it counts as ended in its own snapshots.
         WITH pending AS MATERIALIZED (
             SELECT generation, xid, snapshot,
-                   min(pg_snapshot_xmin(snapshot)) OVER (ORDER BY generation DESC) AS all_ended
-            FROM reorg_guard.removal r WHERE r.chain_id = $1)
+                   min(oldest::text::numeric + (oldest = xid)::int)
+                       OVER (ORDER BY generation DESC) AS all_ended
+            FROM reorg_guard.removal r, pg_snapshot_xmin(snapshot) oldest WHERE r.chain_id = $1),
+        later AS MATERIALIZED (
+            SELECT DISTINCT ON (xid) * FROM pending ORDER BY xid, generation DESC)
         SELECT generation FROM pending p
         WHERE generation > stored AND generation IN (SELECT unnest(generations))
-          AND (xid < all_ended OR NOT EXISTS (
-              SELECT FROM (SELECT DISTINCT ON (xid) * FROM pending
-                           ORDER BY xid, generation DESC) later
+          AND (xid::text::numeric < all_ended OR NOT EXISTS (
+              SELECT FROM later
               WHERE later.generation > p.generation AND later.xid <> p.xid
                 AND NOT pg_visible_in_snapshot(p.xid, later.snapshot))));
 END $$;

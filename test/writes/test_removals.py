@@ -8,8 +8,8 @@ import pytest
 from support.cluster import Cluster
 from support.database import fails_with
 from whole.setups import cut, heights, missing, problems, put, settle, upto
-from writes.setups import (REFUSED, add_empty, add_loaded, both_kinds, check, claim, insert, lost,
-                           maintain, seen, troubles)
+from writes.setups import (REFUSED, add_empty, add_loaded, add_partitioned, both_kinds, check,
+                           claim, insert, lost, maintain, seen, troubles)
 
 
 @both_kinds
@@ -217,3 +217,14 @@ def test_a_huge_delete_takes_bounded_memory(db, rows, per_height):
         deleter("DELETE FROM t WHERE height > 1")
         assert peak_megabytes(deleter) < 150
     assert db("SELECT from_height, to_height FROM reorg_missing()") == [(2, top)]
+
+
+def test_an_unlogged_partition_of_a_table_with_a_floor_is_missed_after_a_crash():
+    with Cluster() as server:
+        db = server.create_database("crashing")
+        add_partitioned(db)
+        db("ALTER TABLE p4 SET UNLOGGED; DROP TABLE p1")
+        server.restart("immediate")
+        db.reconnect()
+        db("ALTER TABLE p4 SET LOGGED")
+        check(db, floor=4, **lost(4, 6))
