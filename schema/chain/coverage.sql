@@ -171,7 +171,7 @@ BEGIN
     WHERE g.id = $1 AND NOT may_read AND reorg_guard.is_hypertable(g.tbl);
 END $$;
 
--- It leaves the cuts to its caller. Below the floor nothing is lacking.
+-- It leaves the cuts to its caller. Below the floor nothing is lacking, until that is lowered.
 CREATE OR REPLACE FUNCTION reorg_guard.store_holes(guard_id bigint, heights int8multirange,
     reason text, generation bigint DEFAULT NULL, noted_at timestamptz DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -180,6 +180,8 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.cover(guard_id, 'lacking', heights * reorg_guard.upwards(floor), reason,
                               generation, noted_at);
+    PERFORM reorg_guard.retire(guard_id, heights - reorg_guard.upwards(floor), reason)
+    WHERE lower(heights) < floor;
 END $$;
 
 -- A cut stays where rows already fill the holes.
@@ -187,7 +189,6 @@ CREATE OR REPLACE FUNCTION reorg_guard.add_holes(g reorg_guard.guard, heights in
     reason text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    heights := heights * reorg_guard.upwards(reorg_guard.floor_of(g));
     IF heights IS NULL OR isempty(heights) THEN
         RETURN;
     END IF;
@@ -197,7 +198,9 @@ BEGIN
     PERFORM reorg_guard.add_holes(o, heights, reason) FROM reorg_guard.guard o
     WHERE reason <> 'reloading' AND o.chain_id = g.chain_id AND o.active AND o.via_id = g.id;
 
-    IF EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
+    heights := heights * reorg_guard.upwards(reorg_guard.floor_of(g));
+    IF NOT isempty(heights)
+       AND EXISTS (SELECT FROM reorg_guard.cut_table WHERE guard_id = g.id) THEN
         IF reorg_guard.rows_can_fill(reason) AND g.loader_id IS NULL THEN
             heights := heights - reorg_guard.filled_heights(g, heights);
         END IF;
@@ -209,8 +212,17 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.remove_holes(guard_id bigint, gone int8multirange,
     reasons text[] DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    u record;
 BEGIN
-    PERFORM FROM reorg_guard.uncover(guard_id, 'lacking', gone, reasons);
+    -- The block that was thinned may have lost since, and may win again.
+    FOR u IN SELECT * FROM reorg_guard.uncover($1, 'lacking', gone, reasons) LOOP
+        CONTINUE WHEN u.reason NOT IN ('thinned', 'moved');
+        PERFORM reorg_guard.append_removal($1, 'wrong', 'thinned',
+                                           multirange(reorg_guard.span(h.height, h.height)), h.key)
+        FROM reorg_guard.guard g JOIN reorg_guard.header h ON h.chain_id = g.chain_id
+        WHERE g.id = $1 AND g.loader_id IS NULL AND h.status = 'x' AND h.height <@ u.heights;
+    END LOOP;
 END $$;
 
 -- A hole that grows with the chain ends at this height.

@@ -99,6 +99,16 @@ BEGIN
             reorg_guard.append_removal(g.id, 'lacking', 'thinned', thinned * kept);
 END $$;
 
+-- Below the floor it is kept as retired, in case that is lowered.
+CREATE OR REPLACE FUNCTION reorg_guard.note_hole(g reorg_guard.guard, reason text,
+    heights int8multirange)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.append_removal(g.id, 'lacking', reason, heights * kept),
+            reorg_guard.append_removal(g.id, 'retired', reason, heights - kept)
+    FROM reorg_guard.upwards(reorg_guard.floor_of(g)) kept;
+END $$;
+
 -- An UPDATE has taken right rows out of their blocks, with all the rows that refer to them.
 CREATE OR REPLACE FUNCTION reorg_guard.note_departure(guard_id bigint, heights int8multirange,
     moved boolean)
@@ -107,12 +117,10 @@ DECLARE
     g reorg_guard.guard := reorg_guard.written_guard(guard_id);
     thinned int8multirange;
 BEGIN
-    heights := heights * reorg_guard.upwards(reorg_guard.floor_of(g));
     thinned := CASE WHEN moved THEN heights ELSE reorg_guard.heights_with_rows(g.id, heights) END;
-    PERFORM reorg_guard.append_removal(id, 'lacking', 'lost', heights - thinned),
-            reorg_guard.append_removal(id, 'lacking',
-                                       CASE WHEN moved THEN 'moved' ELSE 'thinned' END, thinned)
-    FROM reorg_guard.with_descendants(g.id) id;
+    PERFORM reorg_guard.note_hole(o, 'lost', heights - thinned),
+            reorg_guard.note_hole(o, CASE WHEN moved THEN 'moved' ELSE 'thinned' END, thinned)
+    FROM reorg_guard.with_descendants(g.id) id JOIN reorg_guard.guard o USING (id);
 END $$;
 
 -- An UPDATE has given rows these heights, and so the rows that refer to them too.
@@ -139,17 +147,15 @@ BEGIN
     LEFT JOIN (SELECT DISTINCT height, key FROM reorg_guard.survey(g.id, ARRAY(
                    SELECT DISTINCT unnest(heights) ORDER BY 1))) stays USING (height, key);
 
-    unlisted := unlisted * reorg_guard.upwards(reorg_guard.floor_of(g));
     IF isempty(unlisted) THEN
         RETURN;
     END IF;
-    PERFORM reorg_guard.append_removal(g.id, 'lacking', 'disproved',
-                                       unlisted - reorg_guard.filled_heights(g, unlisted));
+    PERFORM reorg_guard.note_hole(g, 'disproved', unlisted - reorg_guard.filled_heights(g, unlisted));
     IF deleted AND g.loader_id IS NULL THEN
         e := reorg_guard.assess_exposure(g, reorg_guard.exposed_heights(g, ARRAY(
             SELECT generate_series(lower(r), upper(r) - 1) FROM unnest(unlisted) r), false), true);
-        PERFORM reorg_guard.append_removal(g.id, 'lacking', 'swallowed', e.swallowed),
-                reorg_guard.append_removal(g.id, 'lacking', 'replaced', e.unloaded);
+        PERFORM reorg_guard.note_hole(g, 'swallowed', e.swallowed),
+                reorg_guard.note_hole(g, 'replaced', e.unloaded);
     END IF;
 END $$;
 

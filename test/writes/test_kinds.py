@@ -74,6 +74,13 @@ def test_cascades_are_seen(db, loader, statement, expected):
     check(db, "asset", **expected)
 
 
+def test_a_parents_floor_hides_no_hole_of_its_child(db):
+    add_family(db)
+    db("SELECT reorg_set_floor('t', 5); SELECT reorg_set_floor('output', 0)")
+    db("UPDATE t SET height = 1, block_hash = 'a1' WHERE tx = 'x3'")
+    assert [missing(db, table) for table in FAMILY] == [[], [3], [3]]
+
+
 def test_a_named_loaders_via_table_needs_a_claim(db):
     add_family(db, "l")
     with fails_with(REFUSED):

@@ -115,6 +115,16 @@ def test_rows_of_a_block_that_wins_after_they_went_are_missed(db):
     assert 10 in missing(db)
 
 
+def test_a_block_that_lost_some_rows_lacks_them_whenever_it_wins(db):
+    add_loaded(db)
+    db("SELECT reorg_alter_chain('c', retraction => 'deferred'); DELETE FROM t WHERE tx = 'x10'")
+    db.record(10, "b10", "a9")
+    db("SELECT reorg_confirm('t', 10, 10, ticket) FROM reorg_missing()")
+    assert missing(db) == []
+    db("SELECT reorg_set_head('c', 'a10')")
+    assert missing(db) == [10]
+
+
 @both_kinds
 def test_savepoints_take_back_records_with_their_rows(db, loader):
     add_loaded(db, loader)

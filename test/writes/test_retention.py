@@ -98,12 +98,20 @@ def test_a_range_that_is_cleared_to_be_loaded_again_lowers_the_floor(db):
     assert (guarded(db).floor, missing(db), settle(db)) == (3, [], 9)
 
 
-def test_a_reorg_below_the_floor_leaves_its_heights_missing(db):
-    """The rows of the new blocks were never loaded, so no retention took them."""
+@pytest.mark.parametrize("statement, lacking", [
+    ("SELECT reorg_clear('{t}', 2, 3)", [2, 3]),
+    ("UPDATE t SET height = 1, block_hash = 'a1' WHERE tx = 'x3'", [3]),
+    ("SELECT reorg_record_block('c', h, 'b' || h, CASE h WHEN 8 THEN 'a7' ELSE 'b' || h - 1 END)"
+     f" FROM generate_series(8, 10) h; {insert(9, 10, branch='b')}", [8]),
+])
+@pytest.mark.sampled
+def test_a_hole_that_arises_below_the_floor_is_listed_when_that_is_lowered(db, statement, lacking):
     add_loaded(db)
-    db("DELETE FROM t WHERE height < 9")
-    db.grow("b", 8, 11, "a7")
-    assert {9, 10} <= set(missing(db))
+    db("SELECT reorg_set_floor('t', 9)")
+    db(statement)
+    assert missing(db) == []
+    db("SELECT reorg_set_floor('t', 0)")
+    assert missing(db) == lacking
 
 
 @pytest.mark.parametrize("statement", ["DELETE FROM t WHERE height < 4", "DROP TABLE p1",
