@@ -12,10 +12,10 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stopped record;
 BEGIN
-    FOR stopped IN SELECT g.loader_id, nullif(min(f.problem_at), '-infinity') AS since
-                   FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
-                   WHERE f.chain_id = c.id AND NOT f.stopped AND f.problem_at <= clock_timestamp()
-                   GROUP BY g.loader_id ORDER BY min(g.id)
+    FOR stopped IN SELECT loader_id, nullif(min(problem_at), '-infinity') AS since
+                   FROM reorg_guard.running_feed
+                   WHERE chain_id = c.id AND problem_at <= clock_timestamp()
+                   GROUP BY loader_id ORDER BY min(guard_id)
     LOOP
         CONTINUE WHEN reorg_guard.is_behind_reorg(stopped.loader_id);
         RETURN QUERY
@@ -44,7 +44,6 @@ BEGIN
                              f.last_error LIKE '% outside a batch' AND f.position < (
                                  SELECT l.position FROM reorg_guard.loader_position l
                                  WHERE (l.chain_id, l.name) = (c.id, f.loader)) AS is_apart) cause
-        WHERE f.chain_id = c.id AND f.problem_at <= clock_timestamp()
-          AND f.guard_id IN (SELECT id FROM reorg_guard.guard g WHERE g.loader_id = $2)
+        WHERE f.chain_id = c.id AND f.problem_at <= clock_timestamp() AND f.loader_id = $2
         ORDER BY f.guard_id;
 END $$;

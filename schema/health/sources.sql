@@ -39,10 +39,9 @@ BEGIN
         ORDER BY o.name
     LOOP
         -- The worker has said why.
-        CONTINUE WHEN EXISTS (
-            SELECT FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
-            WHERE f.chain_id = c.id AND g.loader_id = l.id AND NOT f.stopped
-              AND f.problem_at <= clock_timestamp());
+        CONTINUE WHEN EXISTS (SELECT FROM reorg_guard.running_feed
+                              WHERE (chain_id, loader_id) = (c.id, l.id)
+                                AND problem_at <= clock_timestamp());
         RETURN QUERY SELECT * FROM reorg_guard.loader_lock_problems(l.id, l.since);
         CONTINUE WHEN FOUND;
         RETURN QUERY VALUES (l.name::text, 'loader_stalled', l.since,

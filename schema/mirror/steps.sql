@@ -15,9 +15,9 @@ CREATE OR REPLACE VIEW reorg_guard.mirror_state AS
            m.height < k.height AND NOT waits OR m.setbacks < k.setbacks AS has_work,
            m.copied_rows, m.caught_up_at, m.failing_since, m.last_error, waits
     FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id,
-    LATERAL (SELECT min(greatest(to_height, (SELECT reorg_guard.floor_of(g) - 1
-                                             FROM reorg_guard.guard g
-                                             WHERE g.id = m.guard_id AND xid IS NOT NULL))) AS fall
+    LATERAL (SELECT min(greatest(to_height, CASE WHEN xid IS NOT NULL
+                                                 THEN reorg_guard.floor_by_id(m.guard_id) - 1 END))
+                    AS fall
              FROM reorg_guard.setback WHERE cut_id = k.id AND number > m.setbacks) owed,
     LATERAL (SELECT bool_or(reorg_guard.server_of(o.target) = reorg_guard.server_of(m.target))
                     IS TRUE AS waits

@@ -22,7 +22,7 @@
 #include "state/capture.h"
 #include "watch/claims.h"
 
-#define RETRY_PAUSE_US 100000
+#define RETRY_PAUSE_US 50000
 
 static void
 refuse_batch(const Loader *loader, Batch batch, const char *why, const char *hint)
@@ -97,9 +97,9 @@ take_batch(Chain *chain, const Loader *loader, Batch batch, BlockHash hash)
 
 /* Refuses an event loader, whose worker would take the caller's blocks for loaded. */
 static Loader *
-lock_users_loader(Chain *chain, const char *name, int64 from)
+lock_users_loader(Loader *peeked, int64 from)
 {
-	Loader *loader = loader_lock(chain, name, from);
+	Loader *loader = loader_lock(peeked, from);
 	char *table = NULL;
 
 	if (loader->loads_events)
@@ -109,7 +109,7 @@ lock_users_loader(Chain *chain, const char *name, int64 from)
 							   SQL_ARGS(int64_arg(loader->id)));
 	if (table != NULL)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_IN_USE),
-						errmsg("loader \"%s\" loads event table %s", name, table),
+						errmsg("loader \"%s\" loads event table %s", loader->name, table),
 						errhint("Only the worker advances it. Add a loader of your own.")));
 	return loader;
 }
@@ -126,40 +126,30 @@ release_now(void *arg)
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* The loader, if it is held and would otherwise be let take this batch. */
-static Loader *
-held_in_the_way(const Chain *chain, const char *name, Batch batch)
+/* Is it held, and would it otherwise be let take this batch? */
+static bool
+hold_is_in_the_way(const Loader *peeked, Batch batch)
 {
-	Loader *loader;
-
-	if (loader_held_from(chain, name) > batch.to_height)
-		return NULL;
-	loader = loader_by_name(chain, name);
-	return resume_height(loader) == batch.from_height ? loader : NULL;
+	return peeked->held_from <= batch.to_height &&
+		   resume_height(loader_by_name(peeked->chain, peeked->name)) == batch.from_height;
 }
 
 /* Before the worker takes a batch. It fails rather than wait. */
 void
 release_for_worker(const Chain *chain, const char *name, int64 from, int64 to)
 {
-	Loader *loader =
-		held_in_the_way(chain, name, (Batch){.from_height = from, .to_height = to});
+	Loader *loader = loader_peek(chain, name);
 
-	if (loader != NULL)
+	if (hold_is_in_the_way(loader, (Batch){.from_height = from, .to_height = to}))
 		release_now(loader);
 }
 
-/* A user's loader waits for its tables, but not with the chain's lock. */
 static void
-release_for_user(Chain *chain, const char *name, Batch batch)
+wait_for_tables(Chain *chain, const Loader *loader)
 {
-	Loader *loader = held_in_the_way(chain, name, batch);
-	List *guards = loader ? guard_list(chain) : NIL;
-	ErrorData *error;
+	List *guards = guard_list(chain);
 	ListCell *cell;
 
-	if (loader == NULL)
-		return;
 	foreach (cell, guards)
 	{
 		const Guard *guard = lfirst(cell);
@@ -169,17 +159,32 @@ release_for_user(Chain *chain, const char *name, Batch batch)
 		LockRelationOid(guard->relid, RowExclusiveLock);
 		(void) find_all_inheritors(guard->relid, RowExclusiveLock, NULL);
 	}
+}
+
+/* Before a user's loader takes a batch. It waits for its tables, unless headers would too.
+ */
+static Loader *
+peek_and_release(Chain *chain, const char *name, Batch batch)
+{
+	Loader *loader = loader_peek(chain, name);
+	ErrorData *error;
+
+	if (!hold_is_in_the_way(loader, batch))
+		return loader;
+	if (chain->held == NULL)
+		wait_for_tables(chain, loader);
 	error = attempt(release_now, loader);
 	if (error == NULL)
-		return;
+		return loader;
 	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
 
-	/* Something else is in the way, and the loader will ask again at once. */
+	/* The loader will ask again at once. */
 	pg_usleep(RETRY_PAUSE_US);
 	refuse_batch(loader, batch,
 				 psprintf("A reorg has yet to retract its rows there: %s.", error->message),
 				 "Roll back, and try again. reorg_health() says what is in the way.");
+	pg_unreachable();
 }
 
 /* What reorg_advance() does once it has the loader's lock. */
@@ -210,12 +215,13 @@ reorg_advance(PG_FUNCTION_ARGS)
 	BlockHash hash = required_hash_arg(fcinfo, 4, "to_hash");
 	char *name = name_arg(fcinfo, 1, "loader");
 	Chain *chain;
+	Loader *loader;
 
 	PreventCommandIfReadOnly("reorg_advance()");
 	prevent_reentry();
 	chain = chain_by_name(chain_name, LATEST);
-	release_for_user(chain, name, (Batch){.from_height = from, .to_height = to});
-	advance_loader(chain, lock_users_loader(chain, name, from), from, to, hash);
+	loader = peek_and_release(chain, name, (Batch){.from_height = from, .to_height = to});
+	advance_loader(chain, lock_users_loader(loader, from), from, to, hash);
 	PG_RETURN_INT64(to + 1);
 }
 
@@ -243,14 +249,13 @@ reorg_record_and_advance(PG_FUNCTION_ARGS)
 	const char *fault;
 
 	prevent_reentry();
-	release_for_user(chain_by_name(chain_name, LATEST), name, batch);
 	chain = chain_lock(chain_name);
 	check_expected_head(chain, expected);
 	fault = outcome_fault(record_given(chain, header), header);
 	end = header->status == STATUS_CANONICAL ? header : header_by_key(chain, hash.key);
 
 	/* Only now, since a reorg takes every loader's lock in order, and may move this one. */
-	loader = lock_users_loader(chain, name, from);
+	loader = lock_users_loader(peek_and_release(chain, name, batch), from);
 	if (fault == NULL)
 		fault = batch_fault(loader, batch, hash, end);
 	if (fault != NULL)
@@ -299,9 +304,9 @@ reorg_guard_lock_loader(PG_FUNCTION_ARGS)
 {
 	Chain *chain = chain_lock(name_arg(fcinfo, 0, "chain"));
 	char *name = name_arg(fcinfo, 1, "loader");
-	const Loader *loader = loader_by_name(chain, name);
+	Loader *loader = loader_peek(chain, name);
 
 	if (loader->held_from != NOT_HELD)
 		release_loader(chain, loader->id);
-	PG_RETURN_INT64(loader_lock(chain, name, 0)->id);
+	PG_RETURN_INT64(loader_lock(loader, 0)->id);
 }

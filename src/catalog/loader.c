@@ -207,10 +207,11 @@ loader_by_name(const Chain *chain, const char *name)
 	return find_position(read_loader(chain, name, NULL), 0);
 }
 
-int64
-loader_held_from(const Chain *chain, const char *name)
+/* With no lock, and without its position. */
+Loader *
+loader_peek(const Chain *chain, const char *name)
 {
-	return read_loader(chain, name, NULL)->held_from;
+	return read_loader(chain, name, NULL);
 }
 
 static LOCKTAG
@@ -298,16 +299,16 @@ loaders_lock_all(const Chain *chain, bool may_queue)
 
 /* "guess" is the position that the caller expects, or 0. */
 Loader *
-loader_lock(const Chain *chain, const char *name, int64 guess)
+loader_lock(Loader *peeked, int64 guess)
 {
-	Loader *loader = read_loader(chain, name, NULL);
+	Loader *loader = peeked;
 	int64 locked_id;
 
 	do
 	{
 		locked_id = loader->id;
 		lock_loader(loader);
-		loader = read_loader(chain, name, loader);
+		loader = read_loader(loader->chain, loader->name, loader);
 	} while (loader->id != locked_id);
 	return find_position(loader, guess);
 }

@@ -40,9 +40,9 @@ typedef struct Batch
 } Batch;
 
 extern Loader *loader_by_name(const Chain *chain, const char *name);
-extern Loader *loader_lock(const Chain *chain, const char *name, int64 guess);
+extern Loader *loader_peek(const Chain *chain, const char *name);
+extern Loader *loader_lock(Loader *peeked, int64 guess);
 extern List *loaders_lock_all(const Chain *chain, bool may_queue);
-extern int64 loader_held_from(const Chain *chain, const char *name);
 extern List *loader_list(const Chain *chain);
 extern Loader *loader_with_name(List *loaders, const char *name);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);

@@ -171,7 +171,8 @@ write_batch(Lane *lane, const Piece *piece)
 	Chain *chain = begin_with_chain(loading->chain_id);
 
 	/* With its lock held, no table joins the loader and no reorg moves it. */
-	Loader *loader = chain ? loader_lock(chain, lane->loader, lane->position) : NULL;
+	Loader *loader =
+		chain ? loader_lock(loader_peek(chain, lane->loader), lane->position) : NULL;
 	bool is_valid = loader != NULL && is_current() &&
 					lane_survey(lane, chain, loader_list(chain)) &&
 					piece->end->height < loader->held_from;

@@ -388,7 +388,7 @@ def test_reorg_waits_for_an_open_batch(db, node):
     assert db.value("SELECT max(block_number) FROM owned") == 7
 
 
-def test_reorg_that_cannot_be_applied_is_retried(db, node):
+def test_retraction_that_fails_is_retried(db, node):
     followed = Followed(db, node)
     followed.wait_for_tip()
     add_loader(db, 0)
@@ -396,10 +396,12 @@ def test_reorg_that_cannot_be_applied_is_retried(db, node):
     db("CREATE TABLE pin (block_number bigint REFERENCES owned); INSERT INTO pin VALUES (10)")
     node.reorg(2, 3)
     followed.wait_for_error("foreign key")
-    assert (followed.status().tip_height, followed.histogram()) == (10, {})
+    assert (followed.status().tip_height, followed.histogram()) == (11, {2: 1})
+    assert db.value("SELECT max(block_number) FROM owned_final") == 8
     db("DELETE FROM pin")
     followed.wait_for_tip()
     assert db.value("SELECT reorg_resume('c', 'l')") == 9
+    assert db.value("SELECT max(block_number) FROM owned") == 8
 
 
 def test_following_takes_over_from_checkpoints(db, node):

@@ -119,6 +119,19 @@ def test_a_loader_waits_without_the_chain_and_needs_no_upkeep(db, followed):
     assert_a_catches_up(followed)
 
 
+def test_a_loader_that_records_its_header_is_told_to_try_again(db, followed):
+    call = "SELECT reorg_record_and_advance('c', 'a', 13, 13, %s::text, %s::text)"
+    with db.another() as user, user.transaction():
+        user("LOCK a IN SHARE MODE")
+        replace_eight(followed)
+        db("SELECT reorg_stop_worker()")
+        hashes = followed.node.block_hash(13), followed.node.block_hash(12)
+        with fails_with("40001", "yet to retract"):
+            db(call, *hashes)
+    assert db.value(call, *hashes) == 14
+    assert db.value("SELECT max(height) FROM a") == 12
+
+
 def test_a_deeper_reorg_comes_while_it_waits(db, followed):
     with db.another() as user, user.transaction():
         user("LOCK a IN SHARE MODE")

@@ -55,7 +55,8 @@ def statements_during(shards, action):
 
 
 def is_bounded(statement):
-    return re.search(r"block_number (>=|= ANY)", statement) and "FOR UPDATE" not in statement
+    bound = r"block_number (>=|= ANY)|^SELECT NULL FROM \S+ LIMIT 1"
+    return re.search(bound, statement) and "FOR UPDATE" not in statement
 
 
 @contextmanager
