@@ -32,7 +32,7 @@ BEGIN
            WHERE o.chain_id = $1 AND status = 'c' ORDER BY height LIMIT 1)) h;
 END $$;
 
--- Of these heights, those that are ambiguous now. In a suspect range the wrong rows are known.
+-- Of these heights, those that are ambiguous now. Known orphans are another problem.
 CREATE OR REPLACE FUNCTION reorg_guard.read_ambiguity(g reorg_guard.guard, heights int8multirange)
 RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -41,8 +41,9 @@ BEGIN
     END IF;
     RETURN reorg_guard.as_heights(ARRAY(
         SELECT height FROM reorg_guard.survey_heights(
-            g.id, reorg_guard.headerless(g.chain_id, heights) - reorg_guard.suspect_heights(g.id))
-        WHERE NOT disproved GROUP BY height HAVING count(DISTINCT key) > 1));
+            g.id, reorg_guard.headerless(g.chain_id, heights))
+        WHERE NOT disproved AND tally IS DISTINCT FROM 'orphaned'
+        GROUP BY height HAVING count(DISTINCT key) > 1));
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.heights_in(guard_id bigint, state text)
