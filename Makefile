@@ -20,7 +20,8 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix mirror/,copy_sql steps mirrors) \
 	$(addprefix events/,placing contracts feeds progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
-	$(addprefix health/,locks following events mirrors sources upkeep lineage tables health) \
+	$(addprefix health/,locks following events mirrors sources upkeep lineage) \
+	$(addprefix health/,orphans tables health) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)

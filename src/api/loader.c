@@ -17,6 +17,7 @@
 #include "base/identity.h"
 #include "catalog/cut.h"
 #include "catalog/loader.h"
+#include "catalog/loader_lock.h"
 #include "retract/apply.h"
 #include "retract/hold.h"
 #include "state/capture.h"

@@ -172,7 +172,7 @@ note_stall(Oid relid, int waited_ms)
  * without the chain's lock and has no growing patience to spend.
  */
 static bool
-is_resting(const Stall *stall)
+is_left_alone(const Stall *stall)
 {
 	if (MyBackendType != B_BG_WORKER)
 		return stall->statement == GetCurrentStatementStartTimestamp();
@@ -206,7 +206,7 @@ run_within_patience(Oid relid, void (*statement)(void *arg), void *arg)
 	}
 	table = qualified_name(relid);
 	stall = find_stall(relid);
-	if (stall != NULL && is_resting(stall))
+	if (stall != NULL && is_left_alone(stall))
 		give_up(table);
 	if (stall != NULL && patience == PATIENCE_GROWING)
 		limit_ms <<= stall->doublings;

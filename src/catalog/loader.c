@@ -1,38 +1,12 @@
 /*
  * loader.c
  *	  Named loaders: their positions, and the batches that led there.
- *
- * reorg_advance() holds its loader's lock until commit, and a reorg takes every
- * loader's. So a batch either commits before the reorg, which then retracts it,
- * or is checked against the lineage that the reorg left. A reorg that cannot wait
- * for a loader holds it: see retract/hold.c.
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-#include "storage/lmgr.h"
-#include "storage/proc.h"
-#include "storage/procarray.h"
-#include "storage/sinvaladt.h"
-#include "utils/guc.h"
+#include "utils/timestamp.h"
 
-#include "base/attempt.h"
-#include "base/compat.h"
-#include "base/identity.h"
-#include "base/patience.h"
-#include "base/version.h"
 #include "catalog/loader.h"
-
-/* An impatient caller queues for a loader this long, and this often. */
-#define TURN_TIMEOUT "50ms"
-#define TURNS 10
-
-/* A loader's two locks. */
-enum
-{
-	BATCH_LOCK,
-	WRITE_BACK_LOCK
-};
 
 enum
 {
@@ -94,7 +68,7 @@ batch_reaching(const Loader *loader, int64 height)
 	return first_batch(loader, height, ForwardScanDirection);
 }
 
-/* Its position is the one with no batch, until find_position() has looked. */
+/* Its position is the one with no batch, until loader_find_position() has looked. */
 static Loader *
 loader_from_row(const StoreScan *scan, const Chain *chain)
 {
@@ -114,8 +88,8 @@ loader_from_row(const StoreScan *scan, const Chain *chain)
 }
 
 /* A scan copies every match on its first index page, so a good guess makes it cheap. */
-static Loader *
-find_position(Loader *loader, int64 guess)
+Loader *
+loader_find_position(Loader *loader, int64 guess)
 {
 	Batch *last = first_batch(loader, guess - 1, BackwardScanDirection);
 
@@ -135,8 +109,8 @@ scan_loaders(StoreScan *scan, const Chain *chain)
 }
 
 /* By name, and without their positions. */
-static List *
-read_loaders(const Chain *chain)
+List *
+loaders_peek(const Chain *chain)
 {
 	StoreScan scan;
 	List *loaders = NIL;
@@ -151,11 +125,11 @@ read_loaders(const Chain *chain)
 List *
 loader_list(const Chain *chain)
 {
-	List *loaders = read_loaders(chain);
+	List *loaders = loaders_peek(chain);
 	ListCell *cell;
 
 	foreach (cell, loaders)
-		find_position(lfirst(cell), 0);
+		loader_find_position(lfirst(cell), 0);
 	return loaders;
 }
 
@@ -204,7 +178,7 @@ read_loader(const Chain *chain, const char *name, Loader *before)
 Loader *
 loader_by_name(const Chain *chain, const char *name)
 {
-	return find_position(read_loader(chain, name, NULL), 0);
+	return loader_find_position(read_loader(chain, name, NULL), 0);
 }
 
 /* With no lock, and without its position. */
@@ -214,124 +188,11 @@ loader_peek(const Chain *chain, const char *name)
 	return read_loader(chain, name, NULL);
 }
 
-static LOCKTAG
-loader_tag(int64 loader_id, uint16 which)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_oid(LOADER_TABLE), (Oid) loader_id, which);
-	return tag;
-}
-
-static void
-lock_loader(const Loader *loader)
-{
-	require_current_schema();
-	LockDatabaseObject(store_oid(LOADER_TABLE), (Oid) loader->id, BATCH_LOCK,
-					   ExclusiveLock);
-}
-
-static void
-queue_briefly(void *loader)
-{
-	int guc_level = NewGUCNestLevel();
-
-	set_local("lock_timeout", TURN_TIMEOUT);
-	lock_loader(loader);
-	AtEOXact_GUC(false, guc_level);
-}
-
-/* To wait for it would then be to wait for a table. */
-static bool
-holder_is_blocked(const LOCKTAG *tag)
-{
-	int count;
-	const VirtualTransactionId *holders = GetLockConflicts(tag, ExclusiveLock, &count);
-	const PGPROC *holder = count > 0 ? process_of_virtual_xid(holders[0]) : NULL;
-
-	return holder != NULL && holder->waitLock != NULL;
-}
-
-/* A loader that is at work nearly always holds its lock, so that can be had only by
- * queueing. */
-static bool
-try_lock_loader(Loader *loader, bool may_queue)
-{
-	LOCKTAG tag = loader_tag(loader->id, BATCH_LOCK);
-	bool is_free = LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
-
-	for (int turn = 0; turn < TURNS && may_queue && !is_free && !holder_is_blocked(&tag);
-		 turn++)
-		is_free = attempt(queue_briefly, loader) == NULL;
-	if (is_free)
-		lock_loader(loader);
-	return is_free;
-}
-
-/*
- * The caller holds the chain's lock, so no loader comes or goes. If it is impatient, some
- * may be left busy. It does not queue again for one that is held.
- */
-List *
-loaders_lock_all(const Chain *chain, bool may_queue)
-{
-	List *before = read_loaders(chain);
-	List *loaders;
-	ListCell *cell;
-	ListCell *fresh;
-
-	foreach (cell, before)
-	{
-		Loader *loader = lfirst(cell);
-
-		if (is_impatient())
-			loader->is_busy =
-				!try_lock_loader(loader, may_queue && loader->held_from == NOT_HELD);
-		else
-			lock_loader(loader);
-	}
-	loaders = before == NIL ? NIL : loader_list(chain);
-	Assert(list_length(loaders) == list_length(before));
-	forboth (cell, before, fresh, loaders)
-		((Loader *) lfirst(fresh))->is_busy = ((Loader *) lfirst(cell))->is_busy;
-	return loaders;
-}
-
-/* "guess" is the position that the caller expects, or 0. */
+/* The same loader, as it is now. Without its position. */
 Loader *
-loader_lock(Loader *peeked, int64 guess)
+loader_peek_again(Loader *before)
 {
-	Loader *loader = peeked;
-	int64 locked_id;
-
-	do
-	{
-		locked_id = loader->id;
-		lock_loader(loader);
-		loader = read_loader(loader->chain, loader->name, loader);
-	} while (loader->id != locked_id);
-	return find_position(loader, guess);
-}
-
-/*
- * Rows that are written back with no claim hold the loader's second lock, in shared mode. A
- * rewind could not see them to take them. Their writer never waits for it, since it may
- * have deleted rows that the rewind waits for. False if the loader is being sent back.
- */
-bool
-loader_allow_write_back(int64 loader_id)
-{
-	LOCKTAG tag = loader_tag(loader_id, WRITE_BACK_LOCK);
-
-	return LockAcquire(&tag, ShareLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
-}
-
-void
-loader_await_write_backs(const Loader *loader)
-{
-	LOCKTAG tag = loader_tag(loader->id, WRITE_BACK_LOCK);
-
-	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+	return read_loader(before->chain, before->name, before);
 }
 
 /* By any loader. MAX_HEIGHT if there is none. */
@@ -446,5 +307,5 @@ loader_by_id(const Chain *chain, int64 id)
 	if (scan_next(&scan, ForwardScanDirection))
 		loader = loader_from_row(&scan, chain);
 	scan_end(&scan);
-	return loader ? find_position(loader, 0) : NULL;
+	return loader ? loader_find_position(loader, 0) : NULL;
 }

@@ -41,14 +41,13 @@ typedef struct Batch
 
 extern Loader *loader_by_name(const Chain *chain, const char *name);
 extern Loader *loader_peek(const Chain *chain, const char *name);
-extern Loader *loader_lock(Loader *peeked, int64 guess);
-extern List *loaders_lock_all(const Chain *chain, bool may_queue);
+extern Loader *loader_peek_again(Loader *before);
+extern List *loaders_peek(const Chain *chain);
+extern Loader *loader_find_position(Loader *loader, int64 guess);
 extern List *loader_list(const Chain *chain);
 extern Loader *loader_with_name(List *loaders, const char *name);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
 extern Loader *loader_by_id(const Chain *chain, int64 id);
-extern bool loader_allow_write_back(int64 loader_id);
-extern void loader_await_write_backs(const Loader *loader);
 extern int64 lowest_header_needed(const Chain *chain);
 extern Batch *batch_reaching(const Loader *loader, int64 height);
 extern bool batches_above_target(const Loader *loader, Int64List *ids);

@@ -14,6 +14,7 @@
 #include "base/query.h"
 #include "base/transaction.h"
 #include "base/version.h"
+#include "catalog/loader_lock.h"
 #include "events/factory.h"
 #include "events/fetch.h"
 #include "events/insert.h"

@@ -13,6 +13,7 @@
 
 #include "base/attempt.h"
 #include "catalog/cut.h"
+#include "catalog/loader_lock.h"
 #include "retract/apply.h"
 #include "retract/dependents.h"
 #include "retract/holes.h"

@@ -9,6 +9,7 @@
 
 #include "base/patience.h"
 #include "catalog/guard_relation.h"
+#include "catalog/loader_lock.h"
 #include "catalog/triggers.h"
 #include "catalog/write.h"
 #include "retract/order.h"

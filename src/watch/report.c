@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 
 #include "catalog/loader.h"
+#include "catalog/loader_lock.h"
 #include "catalog/triggers.h"
 #include "catalog/write.h"
 #include "verdict/survey.h"
