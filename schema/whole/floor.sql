@@ -2,12 +2,14 @@
 -- Declaring retention.
 
 -- The caller holds the chain's lock, and has folded its writes.
-CREATE OR REPLACE FUNCTION reorg_guard.place_floor(g reorg_guard.guard, height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.place_floor(g reorg_guard.guard, height bigint,
+    only_lower boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- Children first, so that each has its own floor when it gets its parent's holes.
     FOR g IN SELECT o.* FROM reorg_guard.with_descendants(g.id) WITH ORDINALITY family (id, place)
-             JOIN reorg_guard.guard o USING (id) ORDER BY place DESC
+             JOIN reorg_guard.guard o USING (id)
+             WHERE NOT only_lower OR reorg_guard.floor_of(o) > height ORDER BY place DESC
     LOOP
         PERFORM reorg_guard.add_holes(g, CASE WHEN reorg_guard.rows_can_fill(reason)
                                               THEN heights - reorg_guard.filled_heights(g, heights)

@@ -155,7 +155,7 @@ BEGIN
     FROM unnest(guards) g;
 
     -- Further down, another table's repair would have this one lack all that retention took.
-    PERFORM reorg_guard.place_floor(g, from_height) FROM unnest(guards) g
+    PERFORM reorg_guard.place_floor(g, from_height, only_lower => true) FROM unnest(guards) g
     WHERE reorg_guard.floor_of(g) - 1 BETWEEN from_height AND to_height;
 
     -- One hole for the range, however often its load is tried.

@@ -92,6 +92,7 @@ def test_a_missing_height_takes_rows_of_its_canonical_block(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_an_upsert_that_changes_nothing_is_no_write(db, loader):
     add_loaded(db, loader, key="PRIMARY KEY")
     db(f"{insert(1, 10)} ON CONFLICT (tx) DO UPDATE"
@@ -101,6 +102,7 @@ def test_an_upsert_that_changes_nothing_is_no_write(db, loader):
 
 
 @pytest.mark.parametrize("way", ["INSERT", "COPY", "ATTACH", "ATTACH with no index"])
+@pytest.mark.sampled
 def test_an_orphan_behind_the_sweep_is_never_shown(db, way):
     """Case 76."""
     add_empty(db, tip=400, rest="PARTITION BY RANGE (height)")
@@ -127,6 +129,7 @@ def test_an_orphan_behind_the_sweep_is_never_shown(db, way):
     assert (cut(db).height, 50 in heights(db)) == (49, False)
 
 
+@pytest.mark.slow
 def test_a_late_orphan_below_a_cut_is_hidden_and_swept(db):
     add_loaded(db, tip=400)
     put(db, "z@b50")
@@ -154,6 +157,7 @@ def test_rows_with_no_usable_height_are_taken_and_change_nothing(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_merge_is_seen_in_each_of_its_actions(db, loader):
     if db.connection.info.server_version < 150000:
         pytest.skip("MERGE came in PostgreSQL 15")

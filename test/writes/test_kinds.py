@@ -32,6 +32,7 @@ def load_family(first, last):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_rows_of_a_via_table_that_go_are_a_hole(db, loader):
     """Case 74."""
     add_family(db, loader)
@@ -81,6 +82,13 @@ def test_a_parents_floor_hides_no_hole_of_its_child(db):
     assert [missing(db, table) for table in FAMILY] == [[], [3], [3]]
 
 
+def test_clearing_a_range_raises_no_childs_floor(db):
+    add_family(db)
+    db("SELECT reorg_set_floor('t', 5); SELECT reorg_set_floor('output', 0)")
+    db("SELECT reorg_clear(%s::regclass[], 3, 4)", FAMILY)
+    assert [guarded(db, table).floor for table in FAMILY] == [3, None, None]
+
+
 def test_a_named_loaders_via_table_needs_a_claim(db):
     add_family(db, "l")
     with fails_with(REFUSED):
@@ -90,6 +98,7 @@ def test_a_named_loaders_via_table_needs_a_claim(db):
     check(db, "asset")
 
 
+@pytest.mark.slow
 def test_a_child_that_is_written_before_its_parent_is_seen(db):
     add_family(db, "l", "DEFERRABLE INITIALLY DEFERRED")
     db.grow("a", 11, 11)

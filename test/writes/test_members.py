@@ -45,6 +45,7 @@ def test_the_oldest_partitions_are_retention(db, statement, floor):
 
 
 @pytest.mark.parametrize("statement", ["DROP SCHEMA old CASCADE", "DROP OWNED BY pg_monitor"])
+@pytest.mark.sampled
 def test_a_partition_that_goes_with_its_schema_or_owner_is_missed(db, statement):
     add_partitioned(db)
     db("CREATE SCHEMA old; ALTER TABLE p4 SET SCHEMA old")
@@ -62,6 +63,7 @@ def test_a_detached_partition_is_watched_no_more(db):
     check(db, floor=4)
 
 
+@pytest.mark.slow
 def test_a_concurrent_detach_that_is_interrupted_is_a_hole_until_it_is_back(db):
     add_partitioned(db)
     with db.another() as reader, reader.transaction():
@@ -78,6 +80,7 @@ def test_a_concurrent_detach_that_is_interrupted_is_a_hole_until_it_is_back(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_a_partition_may_be_swapped_for_a_copy(db, loader):
     add_partitioned(db, loader)
     db("CREATE TABLE packed (tx text, spare int, block_hash text, height int);"
@@ -158,6 +161,7 @@ def test_a_guarded_partition_is_watched_through_its_parent(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_a_row_that_changes_partition_within_its_block_is_updated(db, loader):
     add_empty(db, loader, rest="PARTITION BY LIST (tx)")
     db("CREATE TABLE z PARTITION OF t FOR VALUES IN ('z');"

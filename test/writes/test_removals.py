@@ -70,6 +70,7 @@ def test_a_height_that_is_written_again_or_dismissed_is_no_hole(db, loader, stat
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_a_height_that_lost_some_rows_is_listed_until_it_is_confirmed(db, loader):
     add_loaded(db, loader)
     db("DELETE FROM t WHERE tx = 'x5'")
@@ -126,6 +127,7 @@ def test_a_block_that_lost_some_rows_lacks_them_whenever_it_wins(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_savepoints_take_back_records_with_their_rows(db, loader):
     add_loaded(db, loader)
     db(f"""BEGIN; SAVEPOINT s; DELETE FROM t WHERE height = 2; TRUNCATE t; ROLLBACK TO s;
@@ -182,6 +184,7 @@ def test_a_writer_needs_no_rights_but_on_its_table(db):
     check(db, missing=upto(10), cut=0, setbacks=[(0, 9), (0, 9)])
 
 
+@pytest.mark.slow
 def test_crashes_and_prepared_transactions():
     with Cluster(max_prepared_transactions=1) as server:
         db = server.create_database("crashing")
@@ -229,6 +232,7 @@ def test_a_huge_delete_takes_bounded_memory(db, rows, per_height):
     assert db("SELECT from_height, to_height FROM reorg_missing()") == [(2, top)]
 
 
+@pytest.mark.slow
 def test_an_unlogged_partition_of_a_table_with_a_floor_is_missed_after_a_crash():
     with Cluster() as server:
         db = server.create_database("crashing")

@@ -20,6 +20,7 @@ def test_the_oldest_rows_may_go(db, loader):
     check(db, floor=5, **lost(7, 7))
 
 
+@pytest.mark.slow
 def test_retention_in_small_steps_and_any_order_ends_with_no_hole(db):
     add_loaded(db)
     for tx in ["x2", "y3", "x1", "x3", "y2", "y1"]:
@@ -43,6 +44,7 @@ def test_writing_the_oldest_height_again_keeps_the_hole_above_it(db):
 
 
 @pytest.mark.parametrize("gone, floor", [("false", None), ("height = 2", 3)])
+@pytest.mark.sampled
 def test_what_the_oldest_partition_comes_back_without_stays_retired(db, gone, floor):
     add_partitioned(db)
     db(f"ALTER TABLE t DETACH PARTITION p1; DELETE FROM p1 WHERE {gone};"
@@ -51,6 +53,7 @@ def test_what_the_oldest_partition_comes_back_without_stays_retired(db, gone, fl
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_below_a_declared_floor_rows_may_go_in_any_order(db, loader):
     add_loaded(db, loader)
     db("SELECT reorg_set_floor('t', 6)")
@@ -132,6 +135,7 @@ def test_retention_waits_for_a_mirror(db, statement):
     assert heights(db, "copy")[0] == 1
 
 
+@pytest.mark.slow
 def test_retention_waits_for_a_change_that_a_mirror_has_yet_to_follow(db):
     add_loaded(db, "l")
     add_target(db)

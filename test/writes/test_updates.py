@@ -67,6 +67,7 @@ def test_a_table_that_is_upserted_in_place_is_a_problem(db):
     assert (missing(db), settle(db)) == ([], 9)
 
 
+@pytest.mark.slow
 def test_a_row_that_is_given_a_wrong_hash_is_hidden_and_missed(db):
     add_loaded(db, tip=400)
     db("UPDATE t SET block_hash = 'b50' WHERE tx = 'x50'")
@@ -94,6 +95,7 @@ def test_an_upsert_may_move_a_row_out_of_a_replaced_block(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_a_hash_may_be_spelled_anew(db, loader):
     add_loaded(db, loader)
     db("UPDATE t SET block_hash = '0x' || upper(block_hash) WHERE height = 5")
@@ -110,6 +112,7 @@ def test_columns_with_no_equality_can_be_updated(db):
 
 
 @both_kinds
+@pytest.mark.sampled
 def test_a_conversion_with_using_is_an_update_of_every_row(db, loader):
     add_loaded(db, loader, tip=400)
     db("ALTER TABLE t ALTER height TYPE bigint")
