@@ -8,6 +8,8 @@
 --   lacking   A hole: the table may lack rows here. Cuts stay below it, and health reports it.
 --   retired   Retention has taken rows here. The table's floor is just above the highest.
 --
+-- chain/ambiguity.sql keeps two more states, which are apart from these.
+--
 --                 a write                 the sweep finds it right, or takes it
 --   (nothing) -------------> unproven -----------------------------------------> (loaded)
 --
@@ -80,7 +82,8 @@ BEGIN
         kept AS (
             INSERT INTO reorg_guard.coverage
             SELECT $1, nextval('reorg_guard.hole_id_seq'), lower(r),
-                   nullif(upper(r) - 1, reorg_guard.max_height()), p.reason, generation, noted_at, $2
+                   nullif(upper(r) - 1, reorg_guard.max_height()), p.reason, generation, noted_at,
+                   $2
             FROM parted p, unnest(rest) r)
         SELECT range_agg(r), p.reason FROM parted p, unnest(multirange(had) - rest) r
         GROUP BY p.reason;
@@ -129,7 +132,8 @@ RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM reorg_guard.widen_covered(id, 'unproven', reorg_guard.span(height + 1, verified_height))
     FROM reorg_guard.guard WHERE id = $1;
-    UPDATE reorg_guard.guard SET verified_height = height WHERE id = $1 AND verified_height > height;
+    UPDATE reorg_guard.guard SET verified_height = height
+    WHERE id = $1 AND verified_height > height;
 END $$;
 
 -- Nothing tells us of drop_chunks(). It has been if a hypertable's oldest rows are gone, and no

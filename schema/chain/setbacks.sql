@@ -38,7 +38,8 @@ BEGIN
         recent := ARRAY(SELECT o FROM unnest(recent) o WHERE o.xid >= t.all_ended);
         SELECT max(from_height) AS from_height, min(to_height) AS to_height,
                max(changed_to) AS changed_to INTO unseen
-        FROM unnest(recent) o WHERE o.xid <> t.xid AND NOT pg_visible_in_snapshot(o.xid, t.snapshot);
+        FROM unnest(recent) o
+        WHERE o.xid <> t.xid AND NOT pg_visible_in_snapshot(o.xid, t.snapshot);
         s.from_height := greatest(height, unseen.from_height);
         CONTINUE WHEN lower(t.heights) > s.from_height;
 
@@ -46,7 +47,8 @@ BEGIN
                           THEN reorg_guard.at_batch_end(k.id, t.lacks_from - 1) END;
         s.to_height := least(lower(t.heights) - 1, s.fell_to, unseen.to_height);
         s.changed_to := greatest(upper(t.heights - reorg_guard.upwards(s.from_height + 1)) - 1,
-                                 CASE WHEN s.fell_to IS NOT NULL THEN height END, unseen.changed_to);
+                                 CASE WHEN s.fell_to IS NOT NULL THEN height END,
+                                 unseen.changed_to);
         s.cause := CASE WHEN s.fell_to IS NULL THEN 'a write to ' ELSE 'missing rows in ' END
                    || coalesce(tbl::text, 'a dropped table')
                    FROM reorg_guard.guard
@@ -69,7 +71,8 @@ BEGIN
         k.setbacks := s.number;
         k.fell_in := CASE WHEN s.fell_to IS NOT NULL THEN s.xid END;
         CONTINUE WHEN s.fell_to IS NULL;
-        SELECT s.fell_to, reorg_guard.hash_at(k.chain_id, s.fell_to), s.cause, s.fell_at, k.falls + 1
+        SELECT s.fell_to, reorg_guard.hash_at(k.chain_id, s.fell_to), s.cause, s.fell_at,
+               k.falls + 1
         INTO k.height, k.hash, k.held_by, k.moved_at, k.falls;
     END LOOP;
     RETURN k;

@@ -224,8 +224,7 @@ BEGIN
                 CASE WHEN step.is_in_order AND step.kind = r.kind THEN r.generation END,
                 r.written_at);
         ELSIF r.kind = 'emptied' THEN
-            PERFORM FROM reorg_guard.uncover(r.guard_id, 'lacking', r.heights,
-                                             reorg_guard.removal_reasons());
+            PERFORM reorg_guard.remove_holes(r.guard_id, r.heights, reorg_guard.removal_reasons());
         ELSIF r.kind = 'retired' THEN
             PERFORM reorg_guard.retire(r.guard_id, r.heights, r.reason);
             PERFORM FROM reorg_guard.move_floor(r.guard_id,
@@ -262,7 +261,8 @@ BEGIN
             PERFORM reorg_guard.store_holes(
                 g.id, reorg_guard.skipped_by(g, got.inserted, got.unread), 'skipped');
             PERFORM reorg_guard.widen_covered(
-                g.id, 'unproven', range_merge(heights * reorg_guard.upwards(g.verified_height + 1)));
+                g.id, 'unproven',
+                range_merge(heights * reorg_guard.upwards(g.verified_height + 1)));
             PERFORM reorg_guard.mark_late_rows(
                 g, heights - reorg_guard.upwards(greatest(g.verified_height, swept) + 1));
         END IF;

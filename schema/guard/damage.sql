@@ -83,7 +83,8 @@ BEGIN
                            WHEN t.enabled = 'D' THEN 'is disabled'
                            ELSE 'no longer fires always' END,
                       CASE WHEN g.kind = 's' THEN 'its changes may not be undone'
-                           WHEN t.purpose IN ('track', 'flag') THEN 'its headers may not be recorded'
+                           WHEN t.purpose IN ('track', 'flag')
+                           THEN 'its headers may not be recorded'
                            ELSE 'writes may go unseen' END, refresh),
                refresh
         FROM reorg_guard.needed_triggers(g.id, only_failed => true) t LIMIT 1;

@@ -9,11 +9,11 @@
 CREATE OR REPLACE FUNCTION reorg_guard.require_empty_member(g reorg_guard.guard, member regclass)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF g.kind = 's' AND reorg_guard.run_as_owner(member, format('SELECT FROM %s LIMIT 1', member)) > 0
-    THEN
+    IF g.kind = 's'
+       AND reorg_guard.run_as_owner(member, format('SELECT FROM %s LIMIT 1', member)) > 0 THEN
         RAISE feature_not_supported USING
-            MESSAGE = format('cannot move %s into or out of state table %s while it has rows', member,
-                             g.tbl),
+            MESSAGE = format('cannot move %s into or out of state table %s while it has rows',
+                             member, g.tbl),
             DETAIL = 'A reorg could not undo it.',
             HINT = format('Move the rows within a batch, or call reorg_unguard_table(%L) first.',
                           g.tbl);
@@ -55,7 +55,8 @@ BEGIN
     PERFORM reorg_guard.build_view(v.tbl, v.cut, with_grants => false)
     FROM reorg_guard.generated_view v
     WHERE v.guard_id IN (SELECT reorg_guard.with_descendants(g.id)) AND v.cut IS NOT NULL
-      AND EXISTS (SELECT FROM pg_rewrite r JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+      AND EXISTS (SELECT FROM pg_rewrite r
+                  JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
                   WHERE r.ev_class = v.view AND d.refobjid = 'reorg_guard.within_cut'::regproc
                     AND d.refclassid = 'pg_proc'::regclass);
     IF is_new AND NOT reorg_guard.has_foreign_members(member) OR g.kind = 's' THEN
@@ -76,7 +77,8 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.follow_via_key(g reorg_guard.guard)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF g.via_id IS NOT NULL AND NOT EXISTS (SELECT FROM reorg_guard.needed_triggers(g.id, true)) THEN
+    IF g.via_id IS NOT NULL
+       AND NOT EXISTS (SELECT FROM reorg_guard.needed_triggers(g.id, true)) THEN
         PERFORM reorg_guard.make_triggers(g, 'all') FROM pg_constraint
         WHERE oid = (reorg_guard.find_via_key(g)).oid AND age(xmin) <= 0;
     END IF;
@@ -241,7 +243,8 @@ BEGIN
     -- With its last foreign partition gone, a table has its triggers in another place.
     PERFORM reorg_guard.arrange_triggers(o, 'absent') FROM reorg_guard.guard o
     WHERE o.active AND o.tbl IN (SELECT partrelid FROM pg_partitioned_table)
-      AND EXISTS (SELECT FROM pg_event_trigger_dropped_objects() WHERE object_type = 'foreign table');
+      AND EXISTS (SELECT FROM pg_event_trigger_dropped_objects()
+                  WHERE object_type = 'foreign table');
 
     -- A member that went with its schema or its owner could not be read first.
     PERFORM reorg_guard.note_unknown_removal(o) FROM reorg_guard.guard o

@@ -399,7 +399,8 @@ BEGIN
     WHERE cut IS NOT NULL;
 
     -- A restore may have disabled its triggers before it brought the guard.
-    PERFORM reorg_guard.note_damage(o, after_drop => true), reorg_guard.arrange_triggers(o, 'disabled')
+    PERFORM reorg_guard.note_damage(o, after_drop => true),
+            reorg_guard.arrange_triggers(o, 'disabled')
     FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
     PERFORM reorg_guard.note_damage(o) FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
     RETURN g.view;

@@ -91,7 +91,8 @@ BEGIN
         WHERE which <> 'bare' OR condition IS NOT NULL ORDER BY member, name
     LOOP
         PERFORM reorg_guard.create_trigger(t.member, format(
-            'CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s %s EXECUTE FUNCTION reorg_guard.%I(%s)',
+            'CREATE OR REPLACE TRIGGER %I %s ON %s FOR EACH %s %s '
+            'EXECUTE FUNCTION reorg_guard.%I(%s)',
             t.name, t.event, t.member, t.level,
             CASE WHEN which <> 'bare' THEN 'WHEN (' || t.condition || ')' END, t.function, g.id));
     END LOOP;
@@ -109,7 +110,8 @@ BEGIN
     WHERE tgfoid IN ('reorg_guard.capture'::regproc, 'reorg_guard.track_header'::regproc,
                      'reorg_guard.watch'::regproc)
       AND tgparentid = 0 AND (member, tgname::text) NOT IN (
-          SELECT n.member, n.name FROM reorg_guard.guard g, reorg_guard.needed_triggers(g.id, false) n
+          SELECT n.member, n.name
+          FROM reorg_guard.guard g, reorg_guard.needed_triggers(g.id, false) n
           WHERE g.active AND g.tbl = ANY (related) AND NOT inherited);
 END $$;
 

@@ -6,7 +6,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.first_height_to_probe(g reorg_guard.guard
     unproven int8multirange)
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    newest bigint := greatest(reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1, 0);
+    newest bigint := greatest(reorg_guard.tip_height(g.chain_id) - reorg_guard.sweep_depth() + 1,
+                              0);
 BEGIN
     IF (SELECT coalesce(sum(upper(r) - lower(r)), 0) <= reorg_guard.sweep_depth()
         FROM unnest(unproven - reorg_guard.upwards(newest)) r) THEN

@@ -150,7 +150,8 @@ BEGIN
     IF isempty(unlisted) THEN
         RETURN;
     END IF;
-    PERFORM reorg_guard.note_hole(g, 'disproved', unlisted - reorg_guard.filled_heights(g, unlisted));
+    PERFORM reorg_guard.note_hole(g, 'disproved',
+                                  unlisted - reorg_guard.filled_heights(g, unlisted));
     IF deleted AND g.loader_id IS NULL THEN
         e := reorg_guard.assess_exposure(g, reorg_guard.exposed_heights(g, ARRAY(
             SELECT generate_series(lower(r), upper(r) - 1) FROM unnest(unlisted) r), false), true);
@@ -197,7 +198,8 @@ DECLARE
     newer bigint;
 BEGIN
     IF g.via_id IS NOT NULL
-       OR EXISTS (SELECT FROM unnest(leaving) m WHERE NOT reorg_guard.has_height_index(g.id, m)) THEN
+       OR EXISTS (SELECT FROM unnest(leaving) m WHERE NOT reorg_guard.has_height_index(g.id, m))
+    THEN
         RETURN false;
     END IF;
     gone := range_agg(reorg_guard.extent(g.id, m)) FROM unnest(leaving) m;

@@ -17,7 +17,8 @@ RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN reorg_guard.make_ticket($1, greatest(
         0, (SELECT max(generation) FROM reorg_guard.removal r WHERE r.chain_id = $1),
-        (SELECT max(generation) FROM reorg_guard.guard g JOIN reorg_guard.hole h ON h.guard_id = g.id
+        (SELECT max(generation)
+         FROM reorg_guard.guard g JOIN reorg_guard.hole h ON h.guard_id = g.id
          WHERE g.chain_id = $1)), reorg_guard.tip_height($1));
 END $$;
 

@@ -7,7 +7,8 @@ import pytest
 
 from support.cluster import Cluster
 from support.database import fails_with
-from whole.setups import cut, heights, missing, problems, put, settle, upto
+from whole.setups import (add_chain, add_table, cut, heights, load, missing, problems, put, settle,
+                          upto)
 from writes.setups import (REFUSED, add_empty, add_loaded, add_partitioned, both_kinds, check,
                            claim, insert, lost, maintain, seen, troubles)
 
@@ -242,3 +243,16 @@ def test_an_unlogged_partition_of_a_table_with_a_floor_is_missed_after_a_crash()
         db.reconnect()
         db("ALTER TABLE p4 SET LOGGED")
         check(db, floor=4, **lost(4, 6))
+
+
+def test_emptying_its_rival_does_not_make_a_thinned_block_whole(db):
+    add_chain(db, "retraction => 'deferred'")
+    add_table(db)
+    load(db, "a", 1, 5)
+    put(db, "second@a5")
+    db("DELETE FROM t WHERE tx = 'second'")
+    db.record(5, "b5", "a4")
+    put(db, "rival@b5")
+    db("DELETE FROM t WHERE tx = 'rival'")
+    db("SELECT reorg_set_head('c', 'a5'); SELECT reorg_retract('c')")
+    assert heights(db, "t_final") == upto(5) and missing(db) == [5]
