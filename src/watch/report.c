@@ -305,27 +305,40 @@ report_places(Writes *writes)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+report_one(Writes *writes)
+{
+	bool may_have_removed = !places_are_empty(&writes->places[ROWS_DELETED]) ||
+							!places_are_empty(&writes->places[ROWS_MOVED]);
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetLatestSnapshot());
+	if (writes->guard->via_id == NO_GUARD || writes->event == ON_MEMBERS_CHANGE ||
+		look_up_keys(writes))
+		report_places(writes);
+	else
+		report_unknown_writes(writes->guard, may_have_removed);
+	PopActiveSnapshot();
+}
+
 /* Report what this subtransaction has noted. With NO_GUARD, for every guard. */
 void
 report_writes(int64 guard_id, WriteEvent event, int from_depth)
 {
 	Writes *writes;
+	Writes *inserts;
 
 	while ((writes = writes_take(guard_id, event, from_depth)) != NULL)
 	{
-		bool may_have_removed = !places_are_empty(&writes->places[ROWS_DELETED]) ||
-								!places_are_empty(&writes->places[ROWS_MOVED]);
+		report_one(writes);
 
-		CommandCounterIncrement();
-		PushActiveSnapshot(GetLatestSnapshot());
-		if (writes->guard->via_id == NO_GUARD || event == ON_MEMBERS_CHANGE ||
-			look_up_keys(writes))
-			report_places(writes);
-		else
-			report_unknown_writes(writes->guard, may_have_removed);
-		PopActiveSnapshot();
-		if (writes->has_inserts)
-			report_writes(writes->guard_id, ON_INSERT, writes->depth);
+		/* Those of the same statement have waited for these. */
+		while (writes->has_inserts &&
+			   (inserts = writes_take(writes->guard_id, ON_INSERT, writes->depth)) != NULL)
+		{
+			report_one(inserts);
+			writes_free(inserts);
+		}
 		writes_free(writes);
 	}
 }
