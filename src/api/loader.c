@@ -127,12 +127,17 @@ release_now(void *arg)
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* Is it held, and would it otherwise be let take this batch? */
+/* Is it held, and might it take this batch once it is released? */
 static bool
 hold_is_in_the_way(const Loader *peeked, Batch batch)
 {
-	return peeked->held_from <= batch.to_height &&
-		   resume_height(loader_by_name(peeked->chain, peeked->name)) == batch.from_height;
+	const Loader *loader;
+
+	if (peeked->held_from == NOT_HELD)
+		return false;
+	loader = loader_by_name(peeked->chain, peeked->name);
+	return loader->held_from < Max(batch.to_height + 1, loader->position) &&
+		   batch.from_height <= resume_height(loader);
 }
 
 /* Before the worker takes a batch. It fails rather than wait. */
@@ -276,7 +281,8 @@ reorg_resume(PG_FUNCTION_ARGS)
 	Snapshot snapshot = IsolationUsesXactSnapshot() ? GetActiveSnapshot() : LATEST;
 	Chain *chain = chain_by_name(name_arg(fcinfo, 0, "chain"), snapshot);
 
-	PG_RETURN_INT64(resume_height(loader_by_name(chain, name_arg(fcinfo, 1, "loader"))));
+	PG_RETURN_INT64(
+		height_after_release(chain, loader_by_name(chain, name_arg(fcinfo, 1, "loader"))));
 }
 
 SQL_FUNCTION(reorg_rewind);

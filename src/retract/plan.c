@@ -82,35 +82,49 @@ loader_has_state(const RetractionPlan *plan, const Loader *loader)
 }
 
 static bool
-wrote_state(const RetractionPlan *plan, const Loader *loader, const Batch *batch)
+wrote_state(List *guards, const Loader *loader, const Batch *batch)
 {
 	ListCell *cell;
 
-	foreach (cell, plan->targets)
+	foreach (cell, guards)
 	{
-		Target *target = lfirst(cell);
+		const Guard *guard = lfirst(cell);
 
-		if (is_state_of(target, loader) &&
-			(!batch->logged || undo_has_batch(target->guard, batch->id)))
+		if (guard->loader_id == loader->id && guard->kind == GUARD_STATE &&
+			(!batch->logged || undo_has_batch(guard, batch->id)))
 			return true;
 	}
 	return false;
 }
 
-/* Lower a loader's target. State is undone by whole batches, and so may be others. */
+/* Where a rewind to this height ends. State is undone by whole batches, and so may be
+ * others. */
+static int64
+rewound_to(List *guards, const Loader *loader, int64 height, bool may_split)
+{
+	const Batch *batch = batch_reaching(loader, height);
+
+	if (batch != NULL && batch->from_height < height &&
+		(!may_split || wrote_state(guards, loader, batch)))
+		return batch->from_height;
+	return height;
+}
+
 static void
 lower_target(RetractionPlan *plan, Loader *loader, int64 height, bool may_split)
 {
-	Batch *batch;
+	if (height < loader->target)
+		loader->target =
+			rewound_to(plan->guards, loader, Min(height, loader->held_from), may_split);
+}
 
-	if (height >= loader->target)
-		return;
-	height = Min(height, loader->held_from);
-	batch = batch_reaching(loader, height);
-	if (batch != NULL && batch->from_height < height &&
-		(!may_split || wrote_state(plan, loader, batch)))
-		height = batch->from_height;
-	loader->target = height;
+/* A batch that was open when its loader was held may take the release further down. */
+int64
+height_after_release(Chain *chain, const Loader *loader)
+{
+	if (loader->position <= loader->held_from)
+		return loader->position;
+	return rewound_to(guard_list(chain), loader, loader->held_from, true);
 }
 
 /* An owned table goes back as far as its loader. True if that moved it. */

@@ -39,6 +39,7 @@ extern RetractionPlan *plan_sweep(Chain *chain, int64 loader_id, int64 height);
 extern RetractionPlan *plan_clearing(Chain *chain, Int64List guard_ids, int64 from,
 									 int64 to);
 extern RetractionPlan *plan_release(Chain *chain, const Guard *guard, int64 loader_id);
+extern int64 height_after_release(Chain *chain, const Loader *loader);
 extern void plan_refuse(const RetractionPlan *plan);
 extern bool loader_has_state(const RetractionPlan *plan, const Loader *loader);
 
