@@ -96,7 +96,8 @@ class User:
 
     def alarms(self):
         """Each cut's height and count of setbacks, and what is missing."""
-        return (self.db("SELECT height, setbacks FROM reorg_cuts ORDER BY cut"),
+        return (self.db("SELECT coalesce(height, -1) AS height, setbacks FROM reorg_cuts"
+                        " ORDER BY cut"),
                 {(name, height) for name, heights in missing_heights(self.db).items()
                  for height in heights})
 
@@ -148,7 +149,11 @@ class User:
         self.delete(table, table.between(0, last))
         if is_retention:
             cuts, missing = self.alarms()
-            assert cuts == before[0] and missing <= before[1], "retention raised an alarm"
+            assert missing <= before[1], "retention left a hole"
+
+            # It may take along what this transaction had lost, and so undo its setback.
+            for cut, was in zip(cuts, before[0]):
+                assert cut.height >= was.height and cut.setbacks <= was.setbacks, (cut, was)
 
     def delete_all(self, table):
         self.delete(table, "true")
