@@ -243,7 +243,6 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire(guard_id bigint, heights int8multi
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF reorg_guard.rows_can_fill(reason) THEN
-        PERFORM FROM reorg_guard.uncover(guard_id, 'retired', heights, '{thinned}');
         reason := 'lost';
         heights := multirange(range_merge(heights + coalesce(
             (SELECT u.heights FROM reorg_guard.uncover(guard_id, 'retired', reorg_guard.upwards(0),
@@ -259,8 +258,12 @@ DECLARE
     below int8multirange := multirange(reorg_guard.span(0, floor - 1));
 BEGIN
     PERFORM FROM reorg_guard.uncover(guard_id, 'retired', reorg_guard.upwards(0), '{floor}');
-    PERFORM reorg_guard.retire(guard_id, u.heights, u.reason)
-    FROM reorg_guard.uncover(guard_id, 'lacking', below) u;
+
+    -- A named loader's rows may have come back one by one, and so must not fill the hole later.
+    PERFORM reorg_guard.retire(guard_id, u.heights,
+                               CASE WHEN g.loader_id IS NULL THEN u.reason ELSE 'thinned' END)
+    FROM reorg_guard.guard g, reorg_guard.uncover(guard_id, 'lacking', below) u
+    WHERE g.id = guard_id;
     RETURN QUERY SELECT * FROM reorg_guard.uncover(guard_id, 'retired', reorg_guard.upwards(floor));
     PERFORM reorg_guard.cover(guard_id, 'retired', below, 'floor');
 END $$;

@@ -226,6 +226,9 @@ BEGIN
         ELSIF r.kind = 'emptied' THEN
             PERFORM reorg_guard.remove_holes(r.guard_id, r.heights, reorg_guard.removal_reasons());
         ELSIF r.kind = 'retired' THEN
+            -- Once a height is emptied, it no longer matters that it had been thinned.
+            PERFORM FROM reorg_guard.uncover(r.guard_id, 'retired', r.heights, '{thinned}')
+            WHERE r.reason = 'lost';
             PERFORM reorg_guard.retire(r.guard_id, r.heights, r.reason);
             PERFORM FROM reorg_guard.move_floor(r.guard_id,
                                                 upper(reorg_guard.covered(r.guard_id, 'retired')));
