@@ -352,7 +352,7 @@ class World:
         leap_at = self.rng.randrange(2 * STEPS)
         for number in range(STEPS):
             self.take(self.leap if number == leap_at else pick(self.rng, {
-                self.user.transaction: 10, self.write_slowly: 5, self.set_floor: 1,
+                self.user.transaction: 14, self.write_slowly: 5, self.set_floor: 1,
                 self.move_chain: 5, self.load: 3, self.catch_up: 3, self.mend: 7,
                 self.mend_all: 4, self.write_late_block: self.is_tracked,
                 self.settle: 5, self.sweep: 1, self.maintain: 2, self.fold: 3}))

@@ -47,7 +47,7 @@ class User:
 
     def write(self):
         table = self.rng.choice(self.world.tables)
-        kinds = {self.delete_heights: 4, self.delete_rows: 4, self.delete_oldest: 2,
+        kinds = {self.delete_heights: 4, self.delete_rows: 6, self.delete_oldest: 2,
                  self.delete_all: 0.3, self.rewrite: 2, self.dismiss_spare: 1,
                  self.insert_right: 3, self.insert_orphan: 3, self.update_value: 3,
                  self.update_nothing: 1}
