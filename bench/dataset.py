@@ -49,6 +49,7 @@ class Dataset:
             CREATE TABLE events (id bigint NOT NULL, block_number bigint NOT NULL,
                 log_index int NOT NULL, account bigint NOT NULL, amount numeric NOT NULL,
                 block_hash {self.hash_type} NOT NULL, tx_hash {self.hash_type} NOT NULL);
+            CREATE TABLE parked_triggers ();
             INSERT INTO events
                 SELECT h * {self.per_block} + i, h, i, (h * 7919 + i * 104729) % 1000000,
                        h * 1000 + i, hash, hash

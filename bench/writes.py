@@ -69,9 +69,12 @@ def copy_block(data: Dataset, height: int, name: str, timed: bool, table: str = 
 
 def watching(on: bool) -> Step:
     """So that the other designs have the same table without our triggers. DDL would be noticed."""
-    return untimed(f"UPDATE pg_trigger SET tgenabled = '{'A' if on else 'D'}'"
-                   " WHERE tgrelid = 'events'::regclass AND tgname LIKE 'reorg\\_guard%';"
-                   "UPDATE pg_class SET relname = relname WHERE oid = 'events'::regclass")
+    table = "events" if on else "parked_triggers"
+    return untimed(f"UPDATE pg_trigger SET tgrelid = '{table}'::regclass"
+                   " WHERE tgrelid IN ('events'::regclass, 'parked_triggers'::regclass)"
+                   " AND tgfoid = 'reorg_guard.watch'::regproc;"
+                   "UPDATE pg_class SET relhastriggers = true WHERE oid = 'events'::regclass;"
+                   "SELECT FROM events WHERE id = 0")
 
 
 def other_design(data: Dataset, design: Design, time_load: bool) -> Iterator[Step]:
