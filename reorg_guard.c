@@ -13,6 +13,7 @@
 #include "catalog/chain.h"
 #include "lineage/refusal_memo.h"
 #include "mirror/rounds.h"
+#include "retract/sift.h"
 #include "state/capture.h"
 #include "watch/claims.h"
 #include "watch/writes.h"
@@ -38,6 +39,7 @@ _PG_init(void)
 	memo_init();
 	claims_init();
 	writes_init();
+	sift_init();
 
 	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
 		launcher_register();

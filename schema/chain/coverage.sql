@@ -180,12 +180,14 @@ CREATE OR REPLACE FUNCTION reorg_guard.store_holes(guard_id bigint, heights int8
     reason text, generation bigint DEFAULT NULL, noted_at timestamptz DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    floor bigint := coalesce(upper(reorg_guard.covered(guard_id, 'retired')), 0);
+    floor bigint := max(to_height) + 1 FROM reorg_guard.coverage c
+                    WHERE c.guard_id = $1 AND state = 'retired';
 BEGIN
-    PERFORM reorg_guard.cover(guard_id, 'lacking', heights * reorg_guard.upwards(floor), reason,
-                              generation, noted_at);
-    PERFORM reorg_guard.retire(guard_id, heights - reorg_guard.upwards(floor), reason)
-    WHERE lower(heights) < floor;
+    IF lower(heights) < floor THEN
+        PERFORM reorg_guard.retire(guard_id, heights - reorg_guard.upwards(floor), reason);
+        heights := heights * reorg_guard.upwards(floor);
+    END IF;
+    PERFORM reorg_guard.cover(guard_id, 'lacking', heights, reason, generation, noted_at);
 END $$;
 
 -- A cut stays where rows already fill the holes.

@@ -315,7 +315,7 @@ BEGIN
     END IF;
 END $$;
 
--- For a retraction, which must know its tables' holes, and is not to pay for anything more.
+-- For a rewind, which must know its tables' holes, and is not to pay for anything more.
 CREATE OR REPLACE FUNCTION reorg_guard.fold_if_rows_went(chain_id bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

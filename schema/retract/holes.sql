@@ -151,7 +151,7 @@ END $$;
 -- A reorg or a rewind lists these heights. It lowers the cuts itself.
 CREATE OR REPLACE FUNCTION reorg_guard.note_retracted(guard_id bigint, from_height bigint,
     to_height bigint, reason text)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     PERFORM reorg_guard.store_holes(guard_id, multirange(reorg_guard.span(from_height, to_height)),
                                     reason);

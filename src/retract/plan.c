@@ -48,8 +48,11 @@ begin_plan(Chain *chain, bool may_queue)
 	foreach (cell, plan->loaders)
 		if (((Loader *) lfirst(cell))->is_busy)
 			((Loader *) lfirst(cell))->target = MAX_HEIGHT;
-	private_run("SELECT reorg_guard.fold_if_rows_went($1)", SQL_ARGS(int64_arg(chain->id)),
-				NULL, NULL);
+
+	/* A retraction must know its tables' holes, and is not to pay for anything more. */
+	if (chain_has_removals(chain->id, LATEST))
+		private_run("SELECT reorg_guard.fold_writes($1)", SQL_ARGS(int64_arg(chain->id)),
+					NULL, NULL);
 	plan->guards = guards_in_delete_order(chain);
 	foreach (cell, plan->guards)
 	{

@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
+#include "executor/executor.h"
 #include "storage/sinval.h"
 #include "utils/lsyscache.h"
 
@@ -30,10 +31,44 @@ typedef struct Sieve
 	/* Rows of one block come together. */
 	RowGroup last;
 	bool last_is_due;
+
+	const char *delete_sql;
 } Sieve;
 
 /* Of the statement that is running, if it is ours. */
 static Sieve *sieve = NULL;
+
+static ExecutorStart_hook_type next_executor_start = NULL;
+
+/*
+ * Our own triggers ignore a retraction, but the executor would fetch each row again to ask
+ * them, which is an eighth of a reorg. The table has no others, and these are the plan's
+ * copies.
+ */
+static void
+start_without_triggers(QueryDesc *query, int flags)
+{
+	ListCell *cell;
+
+	(next_executor_start ? next_executor_start : standard_ExecutorStart)(query, flags);
+	if (likely(sieve == NULL) || sieve->delete_sql == NULL || query->sourceText == NULL ||
+		strcmp(query->sourceText, sieve->delete_sql) != 0)
+		return;
+	foreach (cell, query->estate->es_opened_result_relations)
+	{
+		TriggerDesc *triggers = ((ResultRelInfo *) lfirst(cell))->ri_TrigDesc;
+
+		if (triggers != NULL)
+			triggers->trig_delete_after_row = false;
+	}
+}
+
+void
+sift_init(void)
+{
+	next_executor_start = ExecutorStart_hook;
+	ExecutorStart_hook = start_without_triggers;
+}
 
 /* As a hypertable has. TimescaleDB chooses what to decompress by a DELETE's constants. */
 static bool
@@ -122,8 +157,8 @@ delete_due_rows(const Guard *guard, Heights heights, Archiver *archiver)
 	if (query_finds_row(psprintf("SELECT %s", rows), params.args, QUERY_READ_LATEST))
 	{
 		retraction_begin(list_make1_oid(guard->relid));
-		query_run(psprintf("DELETE %s RETURNING *", rows), params.args, QUERY_WRITE,
-				  archive_row, archiver);
+		sieve->delete_sql = psprintf("DELETE %s RETURNING *", rows);
+		query_run(sieve->delete_sql, params.args, QUERY_WRITE, archive_row, archiver);
 		retraction_end();
 	}
 	resume_identity(caller);

@@ -7,6 +7,7 @@
 
 #include "retract/find.h"
 
+extern void sift_init(void);
 extern Selection *sift_rows(Guard *guard, Heights heights, Occasion occasion);
 
 #endif
