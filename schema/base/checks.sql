@@ -143,3 +143,8 @@ BEGIN
             HINT = hint;
     END IF;
 END $$;
+
+-- PostgreSQL 14 has no min() for transactions' numbers.
+CREATE OR REPLACE FUNCTION reorg_guard.older(xid8, xid8) RETURNS xid8 LANGUAGE sql IMMUTABLE STRICT
+    RETURN least($1, $2);
+CREATE OR REPLACE AGGREGATE reorg_guard.oldest(xid8) (SFUNC = reorg_guard.older, STYPE = xid8);

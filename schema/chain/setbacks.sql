@@ -25,14 +25,15 @@ BEGIN
     recent := ARRAY(
         SELECT o FROM reorg_guard.setback o
         WHERE cut_id = k.id AND xid < pg_snapshot_xmax(pg_current_snapshot())
-          AND xid >= (SELECT min(pg_snapshot_xmin(snapshot)) FROM unnest(changes)));
+          AND xid >= (SELECT reorg_guard.oldest(pg_snapshot_xmin(snapshot)) FROM unnest(changes)));
     FOR t IN
         SELECT xid, (array_agg(snapshot ORDER BY written_at))[1] AS snapshot,
                max(written_at) AS written_at, range_agg(r) AS heights,
                min(lower(r)) FILTER (WHERE lacking) AS lacks_from,
                (array_agg(guard_id ORDER BY lower(r), guard_id))[1] AS changed_guard,
                (array_agg(guard_id ORDER BY NOT lacking, lower(r), guard_id))[1] AS lacking_guard,
-               min(min(pg_snapshot_xmin(snapshot))) OVER (ORDER BY xid DESC) AS all_ended
+               reorg_guard.oldest(reorg_guard.oldest(pg_snapshot_xmin(snapshot)))
+                   OVER (ORDER BY xid DESC) AS all_ended
         FROM unnest(changes) c, unnest(c.heights) r GROUP BY xid ORDER BY xid
     LOOP
         recent := ARRAY(SELECT o FROM unnest(recent) o WHERE o.xid >= t.all_ended);

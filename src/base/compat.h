@@ -19,6 +19,7 @@
 #endif
 
 #if PG_VERSION_NUM >= 160000
+#include "catalog/pg_namespace.h"
 #include "varatt.h"
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
