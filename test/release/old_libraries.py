@@ -64,8 +64,8 @@ class OldCluster(Cluster):
 
     def restart_with_library(self, release=None):
         """With no release, that of this checkout."""
-        for db in self._old:
-            use_library(db, OLD if release else NEW)
+        # First, or a worker that is still running would load both libraries.
         self.restart(dynamic_library_path=path_to(release) if release else "$libdir")
         for db in self._old:
             db.reconnect()
+            use_library(db, OLD if release else NEW)
