@@ -98,7 +98,10 @@ def test_loader_gives_way_to_a_migration_that_adds_a_table(db, node, table):
     with db.transaction():
         db(f"CREATE INDEX ON {table} ((1))")
         node.mine_with(transfer(1))
-        await_blocked(db)
+        if table == "transfers":
+            wait_for_error(db, "is locked")
+        else:
+            await_blocked(db)
         load(db, "other", loader="transfers")
     assert_equals_node(db, node)
     assert_balances_add_up(db)
