@@ -226,8 +226,9 @@ release_loader(Chain *chain, int64 loader_id)
 	release(&(Release){chain, NULL, loader_id});
 }
 
+/* Adds the table that failed, if one did, to "blamed". */
 static void
-try_to_release(Release job)
+try_to_release(Release job, Int64List *blamed)
 {
 	ErrorData *error = attempt(release, &job);
 	Guard *culprit;
@@ -236,10 +237,30 @@ try_to_release(Release job)
 	if (error == NULL || job.plan == NULL || job.plan->working == NULL)
 		return;
 	culprit = guard_read(job.plan->working->guard->id, LATEST);
+	int64s_append(blamed, culprit->id);
 	if (culprit->last_error == NULL || strcmp(culprit->last_error, error->message) != 0)
 	{
 		note_failure(culprit, error);
 		guard_save(culprit);
+	}
+}
+
+/* The end of a hold clears its tables' errors, and the sweep those of tables with rows. */
+static void
+clear_past_errors(List *guards, Int64List blamed)
+{
+	ListCell *cell;
+
+	foreach (cell, guards)
+	{
+		Guard *guard = lfirst(cell);
+
+		if (guard->kind != GUARD_STATE || guard->last_error == NULL ||
+			guard->held_from != NOT_HELD || int64s_contain(blamed, guard->id))
+			continue;
+		guard = guard_read(guard->id, LATEST);
+		guard->last_error = NULL;
+		guard_save(guard);
 	}
 }
 
@@ -249,17 +270,19 @@ release_what_is_free(Chain *chain)
 {
 	List *loaders = loader_list(chain);
 	List *guards;
+	Int64List blamed = {0};
 	ListCell *cell;
 
 	foreach (cell, loaders)
 		if (((Loader *) lfirst(cell))->held_from != NOT_HELD)
-			try_to_release((Release){chain, NULL, ((Loader *) lfirst(cell))->id});
+			try_to_release((Release){chain, NULL, ((Loader *) lfirst(cell))->id}, &blamed);
 	guards = guard_list(chain);
 	foreach (cell, guards)
 	{
 		const Guard *guard = lfirst(cell);
 
 		if (guard->loader_id == NO_LOADER && guard->held_from != NOT_HELD)
-			try_to_release((Release){chain, guard, NO_LOADER});
+			try_to_release((Release){chain, guard, NO_LOADER}, &blamed);
 	}
+	clear_past_errors(guards, blamed);
 }

@@ -188,6 +188,28 @@ def test_a_parent_waits_with_its_child(db, followed):
     assert dict(db("TABLE child")) == followed.node_chain()
 
 
+def test_the_error_of_another_loaders_state_table_ends_with_the_wait(db, followed):
+    error = "SELECT last_error FROM reorg_tables WHERE tbl = 'tally'::regclass"
+    db("""SELECT reorg_add_loader('c', 'd', 0);
+          CREATE TABLE d (height int, block_hash text,
+                          FOREIGN KEY (height, block_hash) REFERENCES a);
+          CREATE TABLE tally (id int PRIMARY KEY, blocks int); INSERT INTO tally VALUES (1, 0);
+          SELECT reorg_guard_table('d', 'c', loader => 'd');
+          SELECT reorg_guard_state_table('tally', 'c', 'd')""")
+    with db.another() as late, late.transaction():
+        with db.another() as user, user.transaction():
+            user("LOCK a IN SHARE MODE")
+            replace_eight(followed)
+            with db.transaction():
+                db("SELECT reorg_advance('c', 'd', 0, 21, %s::text)", followed.node.block_hash(21))
+                db("UPDATE tally SET blocks = 22")
+            late("LOCK tally IN SHARE MODE")
+        wait_until(lambda: db.value(error), "upkeep to meet the second lock")
+    wait_until(lambda: len(db("TABLE a")) == 13, "upkeep to release it")
+    assert db.value(error) is None
+    assert troubles(db) == []
+
+
 @pytest.mark.parametrize("columns", ["height int", "height int, block_hash text"])
 def test_a_locked_table_with_no_loader(db, node, columns):
     followed = Followed(db, node, settings="lag => 0", start_height=0)
