@@ -57,6 +57,12 @@ BEGIN
     RETURN has_orphans IS TRUE FROM reorg_guard.loader_position WHERE id = $1;
 END $$;
 
+-- A table is also held while its loader is in a batch below the fork, and then has no orphans.
+CREATE OR REPLACE FUNCTION reorg_guard.is_held_with_orphans(g reorg_guard.guard)
+    RETURNS boolean LANGUAGE sql STABLE
+    RETURN g.held_from IS NOT NULL
+           AND (g.loader_id IS NULL OR reorg_guard.is_behind_reorg(g.loader_id));
+
 -- Who is in the middle of one of this loader's batches, or NULL.
 CREATE OR REPLACE FUNCTION reorg_guard.loader_holder(loader_id bigint) RETURNS text
 LANGUAGE sql STABLE AS $$

@@ -21,8 +21,7 @@ BEGIN
     RETURN QUERY
         SELECT * FROM reorg_guard.guard g
         WHERE g.chain_id = $1 AND active AND (
-            last_error IS NOT NULL
-            OR held_from IS NOT NULL AND reorg_guard.is_behind_reorg(g.loader_id) IS NOT FALSE
+            last_error IS NOT NULL OR reorg_guard.is_held_with_orphans(g)
             OR EXISTS (SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed))
         ORDER BY last_error IS NULL, id;
 END $$;

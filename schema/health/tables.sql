@@ -189,8 +189,9 @@ BEGIN
     END IF;
 
     -- The advice for a table in doubt would be to delete its rows.
-    FOR g IN SELECT * FROM reorg_guard.guard
-             WHERE chain_id = c.id AND active AND doubted IS NULL AND held_from IS NULL
+    FOR g IN SELECT * FROM reorg_guard.guard o
+             WHERE chain_id = c.id AND active AND doubted IS NULL
+               AND NOT reorg_guard.is_held_with_orphans(o)
              ORDER BY tbl::text
     LOOP
         IF g.loader_id IS NULL THEN

@@ -158,6 +158,20 @@ def test_a_batch_of_the_old_branch_commits_after_the_reorg(db, followed):
     assert_a_catches_up(followed)
 
 
+def test_a_loss_is_reported_while_a_loader_with_no_orphans_waits(db, followed):
+    followed.node.mine(10)
+    followed.wait_for_tip()
+    with db.another() as loader, loader.transaction():
+        write_block(loader, "a", 21, followed.node.block_hash(21))
+        followed.node.reorg(2, 3)
+        followed.wait_for(tip_height=31, tip_hash=followed.node.block_hash(31))
+        db("SELECT reorg_acknowledge('c')")
+        assert db.value("SELECT pending FROM reorg_tables WHERE tbl = 'a'::regclass")
+        assert troubles(db) == []
+        db("DELETE FROM a WHERE height = 5")
+        assert troubles(db) == [("rows_lost", "a")]
+
+
 @pytest.mark.parametrize("body, problem", [
     ("RAISE 'no'", "deletes_failing"), ("PERFORM pg_sleep(3600)", "table_locked"),
     ("LOOP END LOOP", "table_locked")], ids=["fails", "sleeps", "spins"])
