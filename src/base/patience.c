@@ -16,7 +16,6 @@
 #include "executor/instrument.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
-#include "utils/fmgrprotos.h"
 #include "utils/guc.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
@@ -104,7 +103,7 @@ has_run_out(void)
 static void
 look_at_statement(void)
 {
-	bool in_trigger = DatumGetInt32(pg_trigger_depth(NULL)) > own_trigger_depth;
+	bool in_trigger = trigger_depth() > own_trigger_depth;
 	int pages = (int) (pgBufferUsage.shared_blks_hit + pgBufferUsage.shared_blks_read);
 
 	if (!is_timing)
@@ -127,7 +126,7 @@ start_timing(int limit_ms)
 	if (timer == MAX_TIMEOUTS)
 		timer = RegisterTimeout(USER_TIMEOUT, look_at_statement);
 	look_every_ms = limit_ms / LOOKS;
-	own_trigger_depth = DatumGetInt32(pg_trigger_depth(NULL));
+	own_trigger_depth = trigger_depth();
 	looks_stuck = looks_in_trigger = 0;
 	is_timing = true;
 	enable_timeout_after(timer, look_every_ms);

@@ -91,6 +91,7 @@ extern int64 private_read_int64(const char *sql, const SqlArg *args);
 extern Int64List private_int64s(const char *sql, const SqlArg *args);
 
 extern char *qualified_name(Oid relid);
+extern int trigger_depth(void);
 extern uint64 transactions_ended(void);
 extern void push_snapshot_before_triggers(void);
 

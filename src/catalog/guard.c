@@ -284,7 +284,8 @@ guards_require_fresh(Oid relid)
 	scan_begin(&scan, GUARD_BY_ID, now);
 	while (scan_next(&scan, ForwardScanDirection))
 		if (column_oid(&scan, places_in(&scan)->tbl) == relid)
-			layouts_visit(guard_read(guard_from_row(&scan)->id, LATEST)->id);
+			layouts_visit(
+				guard_read(column_int64(&scan, places_in(&scan)->id), LATEST)->id);
 	scan_end(&scan);
 	UnregisterSnapshot(now);
 }

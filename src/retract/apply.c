@@ -374,12 +374,16 @@ apply_plan(RetractionPlan *plan, const Reorg *reorg)
 
 	disturbed = retract_each_table(plan, reorg);
 	foreach (cell, plan->targets)
-		if (disturbed && rewinds_state(plan->working = lfirst(cell)))
+	{
+		plan->working = lfirst(cell);
+		if (disturbed && rewinds_state(plan->working))
 			rewind_state(plan->working);
+	}
 	foreach (cell, plan->targets)
 	{
-		Target *target = plan->working = lfirst(cell);
+		Target *target = lfirst(cell);
 
+		plan->working = target;
 		if (rewinds_state(target))
 			undo_finish(target->guard, target->loader->undo_batch, target->rewind_from,
 						reorg ? reorg->id : NO_REORG);

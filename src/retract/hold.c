@@ -268,7 +268,7 @@ clear_past_errors(List *guards, Int64List blamed)
 void
 release_what_is_free(Chain *chain)
 {
-	List *loaders = loader_list(chain);
+	List *loaders = loaders_peek(chain);
 	List *guards;
 	Int64List blamed = {0};
 	ListCell *cell;

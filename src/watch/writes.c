@@ -13,10 +13,10 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/query.h"
 #include "catalog/triggers.h"
 #include "watch/writes.h"
 
@@ -34,15 +34,6 @@ uint64 writes_epoch = 0;
 static List *unreported = NIL;
 static List *removed = NIL;
 static List *retractions = NIL;
-
-int
-trigger_depth(void)
-{
-	LOCAL_FCINFO(call, 0);
-
-	InitFunctionCallInfoData(*call, NULL, 0, InvalidOid, NULL, NULL);
-	return DatumGetInt32(pg_trigger_depth(call));
-}
 
 void
 retraction_begin(List *relids)

@@ -72,7 +72,6 @@ extern Writes *writes_take(int64 guard_id, WriteEvent event, int from_depth);
 extern void writes_free(Writes *writes);
 extern const Guard *guard_being_written(int64 guard_id);
 extern Removed *removed_from(int64 guard_id);
-extern int trigger_depth(void);
 
 extern void retraction_begin(List *relids);
 extern void retraction_end(void);
