@@ -46,13 +46,6 @@ BEGIN
         GROUP BY height HAVING count(DISTINCT key) > 1));
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.heights_in(guard_id bigint, state text)
-RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
-    FROM reorg_guard.coverage c WHERE c.guard_id = $1 AND c.state = $2 AND c.state <> 'lacking';
-END $$;
-
 -- The caller holds the chain's lock.
 CREATE OR REPLACE FUNCTION reorg_guard.store_ambiguity(g reorg_guard.guard, heights int8multirange)
 RETURNS void LANGUAGE plpgsql AS $$

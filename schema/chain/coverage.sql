@@ -50,6 +50,15 @@ BEGIN
     FROM reorg_guard.coverage c WHERE c.guard_id = $1 AND c.state = $2 AND c.state <> 'lacking';
 END $$;
 
+-- The same heights, with their gaps.
+CREATE OR REPLACE FUNCTION reorg_guard.heights_in(guard_id bigint, state text)
+RETURNS int8multirange LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(range_agg(reorg_guard.span(from_height, to_height)), '{}')
+    FROM reorg_guard.coverage c WHERE c.guard_id = $1 AND c.state = $2 AND c.state <> 'lacking';
+END $$;
+
+
 -- Writing.
 
 CREATE OR REPLACE FUNCTION reorg_guard.cover(guard_id bigint, state text, heights int8multirange,
@@ -65,7 +74,7 @@ END $$;
 
 -- Take heights out of a state. With NULL reasons, whatever the reason. Returns what went.
 CREATE OR REPLACE FUNCTION reorg_guard.uncover(guard_id bigint, state text, gone int8multirange,
-    reasons text[] DEFAULT NULL, older_than bigint DEFAULT NULL)
+    reasons text[] DEFAULT NULL)
 RETURNS TABLE (heights int8multirange, reason text) LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
@@ -73,7 +82,7 @@ BEGIN
             DELETE FROM reorg_guard.coverage c
             WHERE c.guard_id = $1 AND c.state = $2
               AND reorg_guard.heights_of(from_height, to_height) && gone
-              AND (c.reason <> ALL (reasons) OR generation >= older_than) IS NOT TRUE
+              AND (c.reason <> ALL (reasons)) IS NOT TRUE
             RETURNING c.*, reorg_guard.heights_of(from_height, to_height) AS had),
         -- A subtraction reads all of "gone", where the test only searches it.
         parted AS (
