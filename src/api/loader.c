@@ -167,7 +167,8 @@ wait_for_tables(Chain *chain, const Loader *loader)
 	}
 }
 
-/* Before a user's loader takes a batch. It waits for its tables, unless headers would too.
+/*
+ * Before a user's loader takes a batch. It waits for its tables, unless headers would too.
  */
 static Loader *
 peek_and_release(Chain *chain, const char *name, Batch batch)

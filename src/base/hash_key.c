@@ -90,7 +90,8 @@ bytes_from_vectors(const char *digits, size_t count, char *bytes)
 	return done;
 }
 
-/* Read two digits for each byte. False if any is not hex, where hex_decode() would raise.
+/*
+ * Read two digits for each byte. False if any is not hex, where hex_decode() would raise.
  */
 bool
 bytes_from_hex(const char *digits, size_t count, void *bytes)

@@ -4,11 +4,11 @@
  *
  * lock_timeout knows nothing of a shard that does not answer, or of a trigger that does not
  * return. So a timer looks at the statement now and then, and cancels it if it was stuck in
- *one of those at each of the last few looks. It then fails as it would for a lock, and the
- *table gets a rest in which statements on it fail at once.
+ * one of those at each of the last few looks. It then fails as it would for a lock, and the
+ * table gets a rest in which statements on it fail at once.
  *
  * A shard shows no progress until it answers. So for work that must get done, each such
- *failure doubles the time that the next try is given.
+ * failure doubles the time that the next try is given.
  */
 #include "postgres.h"
 

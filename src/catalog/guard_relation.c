@@ -98,7 +98,8 @@ row_filter(const Guard *guard)
 	return psprintf("%s AND %s", chain_filter(guard), quote_identifier(flag));
 }
 
-/* The guard with a height that a guard's foreign keys lead to. Locks the tables on the way.
+/*
+ * The guard with a height that a guard's foreign keys lead to. Locks the tables on the way.
  */
 static const Guard *
 lock_ancestors(const Guard *guard)
@@ -356,7 +357,8 @@ reorg_guard_has_height_index(PG_FUNCTION_ARGS)
 
 SQL_FUNCTION(reorg_guard_chain_filter);
 
-/* reorg_guard.chain_filter(guard_id, with_flag): the condition that picks the chain's rows.
+/*
+ * reorg_guard.chain_filter(guard_id, with_flag): the condition that picks the chain's rows.
  */
 Datum
 reorg_guard_chain_filter(PG_FUNCTION_ARGS)
@@ -424,7 +426,8 @@ reorg_guard_has_other_writers(PG_FUNCTION_ARGS)
 
 SQL_FUNCTION(reorg_guard_try_lock);
 
-/* reorg_guard.try_lock(tbl): lock it and its members for reading, unless that would wait.
+/*
+ * reorg_guard.try_lock(tbl): lock it and its members for reading, unless that would wait.
  */
 Datum
 reorg_guard_try_lock(PG_FUNCTION_ARGS)

@@ -244,7 +244,8 @@ layout_register(Layout *layout, int64 guard_id)
 		insert_layout(layout, guard_id);
 }
 
-/* It is matched with the catalog, so it is read as that is: whatever the query's snapshot.
+/*
+ * It is matched with the catalog, so it is read as that is: whatever the query's snapshot.
  */
 Layout *
 layout_by_id(int64 guard_id, int64 id)

@@ -99,7 +99,8 @@ count_wanted_logs(const Json *receipt, List *feeds)
 	return count;
 }
 
-/* A node that refuses them leaves no way to tell a cap from a block with just so many logs.
+/*
+ * A node that refuses them leaves no way to tell a cap from a block with just so many logs.
  */
 static const char *
 check_receipts(Piece *piece, const RpcCall *call, const Purpose *purpose)

@@ -3,8 +3,8 @@
  *	  The contracts that a factory has created.
  *
  * A child counts from the block that created it. Those below a loader's position are read
- *from where schema/events/contracts.sql keeps them, and higher ones from the logs on their
- *way.
+ * from where schema/events/contracts.sql keeps them, and higher ones from the logs on their
+ * way.
  */
 #include "postgres.h"
 

@@ -184,7 +184,8 @@ forget_its_children(Lane *lane, const Piece *failed)
 	}
 }
 
-/* Ask again for fewer blocks, or elsewhere. "was_answered" is false if the request failed.
+/*
+ * Ask again for fewer blocks, or elsewhere. "was_answered" is false if the request failed.
  */
 void
 fail_piece(Lane *lane, Piece *piece, const char *why, bool was_answered)

@@ -97,7 +97,8 @@ match_argument(Filter *filter, const AbiField *field, const JsonbValue *value)
 	filter->topics[field->topic] = topics;
 }
 
-/* Raises an error for whatever a user can get wrong. With NIL, any contract's logs match.
+/*
+ * Raises an error for whatever a user can get wrong. With NIL, any contract's logs match.
  */
 Filter
 filter_compile(const AbiEvent *event, List *addresses, Jsonb *matching)

@@ -23,7 +23,8 @@
 
 #define ACTIVITY "loading events"
 
-/* The follower wakes us for its headers. This finds those of others, and the ends of rests.
+/*
+ * The follower wakes us for its headers. This finds those of others, and the ends of rests.
  */
 #define IDLE_LOOK_MS 1000
 #define BUSY_LOOK_MS 50
@@ -99,7 +100,8 @@ begin_with_chain(int64 chain_id)
 	return schema_is_installed() ? chain_by_id(chain_id, LATEST) : NULL;
 }
 
-/* Give a table its start, or the loader that it has caught up with. True if any had a need.
+/*
+ * Give a table its start, or the loader that it has caught up with. True if any had a need.
  */
 static bool
 place_tables(const Lane *lane, const Chain *chain, List *loaders)
@@ -134,7 +136,8 @@ is_still_canonical(const Chain *chain, const Header *header)
 	return recorded != NULL && recorded->status == STATUS_CANONICAL;
 }
 
-/* In a transaction of its own, so that the chain's lock is not held while rows are written.
+/*
+ * In a transaction of its own, so that the chain's lock is not held while rows are written.
  */
 static bool
 record_end(const Piece *piece)
@@ -153,7 +156,8 @@ record_end(const Piece *piece)
 	return is_recorded;
 }
 
-/* Also in a transaction of its own. Until this works, a reorg keeps the lane from writing.
+/*
+ * Also in a transaction of its own. Until this works, a reorg keeps the lane from writing.
  */
 static void
 release_lane(const Lane *lane, const Piece *piece)

@@ -249,7 +249,8 @@ ask_about_blocks(Piece *piece, List *feeds)
 					(Purpose){ASKS_RECEIPTS, .block = block, .feeds = feeds});
 }
 
-/* A batch must end at a block whose hash is known: a recorded one, or the last with a log.
+/*
+ * A batch must end at a block whose hash is known: a recorded one, or the last with a log.
  */
 static void
 choose_end(Piece *piece)

@@ -71,7 +71,8 @@ record_across_gap(Step *step, List *run)
 	return list_length(run) > 1 ? record_downwards(step, list_delete_first(run)) : outcome;
 }
 
-/* STEP_LEVEL with no trouble if a quorum's head may replace ours, and the chain is locked.
+/*
+ * STEP_LEVEL with no trouble if a quorum's head may replace ours, and the chain is locked.
  */
 static StepResult
 prepare_to_replace(Step *step, const Header *head)

@@ -58,7 +58,8 @@ length_under(const Scout *scout, const Header *header)
 	return is_parent_of(list_nth(scout->branch, place - 1), header) ? place : 0;
 }
 
-/* Put a run on its parent, in place of whatever was there. Without one, it is the branch.
+/*
+ * Put a run on its parent, in place of whatever was there. Without one, it is the branch.
  */
 static void
 graft(Scout *scout, List *run)

@@ -176,7 +176,8 @@ notice_tip(Follower *follower, const Chain *chain, const Header *tip)
 	return true;
 }
 
-/* What is left to do once a step about the head has ended, if the endpoint is on our chain.
+/*
+ * What is left to do once a step about the head has ended, if the endpoint is on our chain.
  */
 static StepResult
 use_agreement(Step *step, const Header *tip, StepResult result)

@@ -76,7 +76,8 @@ count_same_details(Header **copies, int count, const Header *header)
 	return same;
 }
 
-/* A copy to record, with its time and work if those have a quorum too. NULL with no quorum.
+/*
+ * A copy to record, with its time and work if those have a quorum too. NULL with no quorum.
  */
 static Header *
 agreed_header(const Follower *follower, const Header *header, bool against_tip,
@@ -180,7 +181,8 @@ quorum_reaches(const Follower *follower, Int64List values, int64 otherwise)
 	return best;
 }
 
-/* The network of the first endpoint that has a quorum for it, until one is stored. Or NULL.
+/*
+ * The network of the first endpoint that has a quorum for it, until one is stored. Or NULL.
  */
 const char *
 agreed_network(const Follower *follower)

@@ -254,7 +254,8 @@ plan_change(Change *change, List *views)
 	return views;
 }
 
-/* Their conditions name columns. The table is locked first, as the statement will lock it.
+/*
+ * Their conditions name columns. The table is locked first, as the statement will lock it.
  */
 static void
 set_triggers_aside(Change *change)

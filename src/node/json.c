@@ -232,7 +232,8 @@ json_bytes(const Json *value, uint8 *bytes, int count)
 		   bytes_from_hex(value->token + 3, count, bytes);
 }
 
-/* A whole number from 0 to MAX_HEIGHT, as a JSON number or a 0x or decimal string, or -1.
+/*
+ * A whole number from 0 to MAX_HEIGHT, as a JSON number or a 0x or decimal string, or -1.
  */
 int64
 json_count(const Json *value)

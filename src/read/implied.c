@@ -53,7 +53,8 @@ value_in_test(const OpExpr *test, Node *column)
 	return is_fixed(value) ? value : NULL;
 }
 
-/* What the WHERE clauses say that the column is, or NULL. Those under a JOIN are not read.
+/*
+ * What the WHERE clauses say that the column is, or NULL. Those under a JOIN are not read.
  */
 static Node *
 fixed_value(FromExpr *query, Node *column)

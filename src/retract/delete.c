@@ -197,7 +197,8 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 				 errhint("Delete those rows, or make them refer to a row that stays.")));
 }
 
-/* Returns their number. A key that is newer than the transaction's snapshot cascades too.
+/*
+ * Returns their number. A key that is newer than the transaction's snapshot cascades too.
  */
 static uint64
 visit_cascades(const Statement *statement, RowCallback visit)

@@ -19,7 +19,8 @@
 #include "retract/marks.h"
 #include "retract/order.h"
 
-/* The heights at which rows may refer to these: from theirs, up to where a branch can last.
+/*
+ * The heights at which rows may refer to these: from theirs, up to where a branch can last.
  */
 static Heights
 reach_of(List *selections)

@@ -3,12 +3,12 @@
  *	  Record a reorg without waiting for any table, and catch up with it later.
  *
  * A worker's reorg sets aside each table that is locked, is on another server, or fails. If
- *its view can hide the orphans by their hash, they are left to the sweep. Otherwise the
- *table is "held" from a height: its views end below that, and so do its cuts. A loader is
- *held with all its tables, and is taken to be at that height, but cannot write there.
+ * its view can hide the orphans by their hash, they are left to the sweep. Otherwise the
+ * table is "held" from a height: its views end below that, and so do its cuts. A loader is
+ * held with all its tables, and is taken to be at that height, but cannot write there.
  *
  * Releasing is the rewind that the reorg left out. Upkeep tries it in every pass, and so
- *does a loader that is about to write.
+ * does a loader that is about to write.
  */
 #include "postgres.h"
 

@@ -143,7 +143,8 @@ reorg_guard_is_due(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(sieve->last_is_due);
 }
 
-/* A table with nothing to lose gets no DELETE, which might wait for a lock or be refused.
+/*
+ * A table with nothing to lose gets no DELETE, which might wait for a lock or be refused.
  */
 static void
 delete_due_rows(const Guard *guard, Heights heights, Archiver *archiver)

@@ -135,7 +135,8 @@ load_filters(Changes *changes)
 	scan_end(&scan);
 }
 
-/* Move the scan to the first index entry of this batch or a later one. Returns its batch.
+/*
+ * Move the scan to the first index entry of this batch or a later one. Returns its batch.
  */
 static int64
 skip_to_batch(StoreScan *scan, const Changes *changes, int64 at, int64 batch_id)

@@ -3,7 +3,7 @@
  *	  The functions that show a state table as it was before some of its batches.
  *
  * That is its live rows that they left untouched, and the earlier rows of the keys that
- *they changed. schema/guard/state_query.sql puts the two together.
+ * they changed. schema/guard/state_query.sql puts the two together.
  */
 #include "postgres.h"
 

@@ -7,7 +7,7 @@
  *
  * Such a reader mostly waits for memory, so an entry has a fingerprint in place of its key.
  * A right row always matches. A wrong one does so once in 2^61 times, and the seed is
- *random so that nobody can make a block that will.
+ * random so that nobody can make a block that will.
  */
 #include "postgres.h"
 

@@ -7,7 +7,8 @@
 
 #include "catalog/header.h"
 
-/* How a row's block stands to the canonical chain. All false in a gap, and above the tip.
+/*
+ * How a row's block stands to the canonical chain. All false in a gap, and above the tip.
  */
 typedef struct CanonicalBlock
 {

@@ -159,7 +159,8 @@ consult_suspects(Judge *judge, int64 height, Verdict *verdict)
 		row->standing = naming->owed ? STANDING_SUPERSEDED : STANDING_IN_GAP;
 }
 
-/* Did lineage disprove this row until the reorg, by the header that it has just replaced?
+/*
+ * Did lineage disprove this row until the reorg, by the header that it has just replaced?
  */
 static bool
 was_disproved(const Judge *judge, int64 height, const Verdict *verdict)

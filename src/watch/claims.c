@@ -79,7 +79,8 @@ claims_take_back(int64 loader_id, int64 from)
 	add_entry((Entry){TAKEN_BACK, loader_id, NO_GUARD, from, MAX_HEIGHT});
 }
 
-/* A row of a table of blocks is what records its header, so it must come before its claim.
+/*
+ * A row of a table of blocks is what records its header, so it must come before its claim.
  */
 void
 require_claim_by_commit(const Guard *guard, int64 height)

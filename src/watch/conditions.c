@@ -129,7 +129,7 @@ is_same_block(const Writes *writes, Place old, Place new)
 }
 
 static void
-note_move(Writes *writes, Place old, Place new)
+note_move(Writes *writes, Place before, Place after)
 {
 	const Guard *guard = writes->guard;
 
@@ -142,20 +142,21 @@ note_move(Writes *writes, Place old, Place new)
 			 errdetail("A named loader owns the table, so each row stays in its block."),
 			 errhint("To load a block again, call reorg_rewind(). If rows are updated in "
 					 "place, guard it as a state table, with reorg_guard_state_table().")));
-	if (old.height == new.height && guard->via_id == NO_GUARD &&row_key(old.hash) == NULL)
-		places_add(&writes->places[ROWS_HASHED], new);
+	if (before.height == after.height && guard->via_id == NO_GUARD &&
+		row_key(before.hash) == NULL)
+		places_add(&writes->places[ROWS_HASHED], after);
 	else
-		places_add(&writes->places[ROWS_MOVED], old);
-	places_add(&writes->places[ROWS_ARRIVED], new);
+		places_add(&writes->places[ROWS_MOVED], before);
+	places_add(&writes->places[ROWS_ARRIVED], after);
 }
 
 static void
-note_update(Writes *writes, Place old, Place new)
+note_update(Writes *writes, Place before, Place after)
 {
-	if (is_same_block(writes, old, new))
-		places_add(&writes->places[ROWS_UPDATED], new);
+	if (is_same_block(writes, before, after))
+		places_add(&writes->places[ROWS_UPDATED], after);
 	else
-		note_move(writes, old, new);
+		note_move(writes, before, after);
 }
 
 /* Only the header of its old version tells an UPDATE that took it to another partition. */

@@ -151,7 +151,8 @@ note_if_right(const RowGroup *group, void *heights)
 		int64s_append_new(heights, group->height);
 }
 
-/* The heights with a right row that the command did not itself insert. NULL if any will do.
+/*
+ * The heights with a right row that the command did not itself insert. NULL if any will do.
  */
 static SqlArg
 heights_with_older_rows(const Report *report, Int64List among)

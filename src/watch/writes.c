@@ -8,7 +8,7 @@
  * Anyone can call the functions that note rows. But only a real trigger reports them, and
  * only those of its own event, so nobody can claim a write that they have no right to make.
  * Inserts that are left to the same command's deletes must have been reported by the
- *commit.
+ * commit.
  */
 #include "postgres.h"
 

@@ -247,7 +247,8 @@ called_by_pg_cron(void)
 				  "pg_cron") == 0;
 }
 
-/* The job brings back a worker that a restart has ended. A call by hand retires a dead job.
+/*
+ * The job brings back a worker that a restart has ended. A call by hand retires a dead job.
  */
 static void
 note_caller(void)
