@@ -31,6 +31,7 @@ SAME_FILE = {
     "windows": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": PLAIN.replace("\n", "\r\n").encode("utf-16"),
     "blank lines": ("\n \n" + PLAIN.replace("\n", " \n\t\n  ")).encode(),
+    "padded": PLAIN.replace('"c"', '" c "').replace('"0xb2"', '"0xb2 "').encode(),  # Case 132.
     "no last line end": PLAIN.strip().encode(),
     "joined": b"".join(lines([block]).encode("utf-8-sig") for block in BLOCKS),
     "floats": PLAIN.replace("1001", "1001.0").replace(": 5,", ": 5.000,").encode(),

@@ -157,3 +157,12 @@ def test_it_goes_on_after_a_restart_and_stops_when_asked():
             assert heights(db) == upto(8)
             repair.terminate()
             assert repair.wait() == 0
+
+
+def test_the_server_is_named_as_for_psql(holed):
+    """Case 132."""
+    server = holed.cluster
+    done = subprocess.run([BINDIR / "reorg_repair", "-h", server.home, "-p", str(server.port),
+                           "-U", "postgres", "-d", holed.name, "-c", "c", "-t", "t", "-1", "--",
+                           *psql(holed, LOAD)])
+    assert (done.returncode, heights(holed)) == (0, upto(7))

@@ -23,6 +23,7 @@
 #define POLL_MS 1000
 #define SHORTEST_BACK_OFF_MS 250
 #define LONGEST_BACK_OFF_MS 32000
+#define OPTION_HELP 256
 
 static const char usage[] =
 	"Usage: reorg_repair [OPTION]... --chain NAME --table TABLE... -- COMMAND "
@@ -32,12 +33,15 @@ static const char usage[] =
 	"exits with 0. In its arguments, {from}, {to} and {chain} are replaced.\n"
 	"\n"
 	"  -d, --dbname=CONNINFO    the database; the PG* variables apply as for psql\n"
+	"  -h, --host=HOST          the server's host, or the folder of its socket\n"
+	"  -p, --port=PORT          its port\n"
+	"  -U, --username=ROLE      the role to connect as\n"
 	"  -c, --chain=NAME         the chain\n"
 	"  -t, --table=TABLE        a table that the command writes; give one for each\n"
 	"  -b, --batch-size=N       the most heights for one command "
 	"(default " DEFAULT_BATCH_SIZE ")\n"
 	"  -1, --once               make one round, and exit with 1 if anything failed\n"
-	"  -h, --help               show this\n";
+	"      --help               show this\n";
 
 static Session session;
 static char **command;
@@ -124,7 +128,10 @@ read_options(int argc, char **argv)
 											{"table", required_argument, NULL, 't'},
 											{"batch-size", required_argument, NULL, 'b'},
 											{"once", no_argument, NULL, '1'},
-											{"help", no_argument, NULL, 'h'},
+											{"host", required_argument, NULL, 'h'},
+											{"port", required_argument, NULL, 'p'},
+											{"username", required_argument, NULL, 'U'},
+											{"help", no_argument, NULL, OPTION_HELP},
 											{NULL, 0, NULL, 0}};
 	char *end;
 	int option;
@@ -132,7 +139,7 @@ read_options(int argc, char **argv)
 	session.tables = (const char **) calloc(argc, sizeof(char *));
 	if (session.tables == NULL)
 		refuse_usage("out of memory");
-	while ((option = getopt_long(argc, argv, "+d:c:t:b:1h", options, NULL)) != -1)
+	while ((option = getopt_long(argc, argv, "+d:h:p:U:c:t:b:1", options, NULL)) != -1)
 	{
 		if (option == 'd')
 			session.conninfo = optarg;
@@ -145,6 +152,12 @@ read_options(int argc, char **argv)
 		else if (option == '1')
 			once = true;
 		else if (option == 'h')
+			session.host = optarg;
+		else if (option == 'p')
+			session.port = optarg;
+		else if (option == 'U')
+			session.user = optarg;
+		else if (option == OPTION_HELP)
 			exit(fputs(usage, stdout) == EOF ? EXIT_FAILURE : EXIT_SUCCESS);
 		else
 			refuse_usage(NULL);

@@ -124,9 +124,17 @@ exclude_twins(const Session *session)
 bool
 session_open(Session *session)
 {
-	const char *keywords[] = {"fallback_application_name", "client_encoding",
-							  "keepalives_idle", "dbname", NULL};
-	const char *values[] = {"reorg_repair", "UTF8", "30", session->conninfo, NULL};
+	const char *keywords[] = {"fallback_application_name",
+							  "client_encoding",
+							  "keepalives_idle",
+							  "host",
+							  "port",
+							  "user",
+							  "dbname",
+							  NULL};
+	const char *values[] = {"reorg_repair",	   "UTF8",		  "30",
+							session->host,	   session->port, session->user,
+							session->conninfo, NULL};
 
 	if (PQstatus(session->connection) == CONNECTION_OK)
 		return true;

@@ -12,6 +12,9 @@
 typedef struct Session
 {
 	const char *conninfo;
+	const char *host;
+	const char *port;
+	const char *user;
 	const char *chain;
 	const char **tables;
 	int ntables;

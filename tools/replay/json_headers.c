@@ -55,6 +55,7 @@ keep_value(JsonHeaders *json, HeaderField field, const JsonMember *member)
 
 	memcpy(value, member->text, member->length);
 	value[member->length] = '\0';
+	value = trim(value);
 	if (member->kind == JSON_NUMBER && !drop_zero_fraction(value))
 		return fail_value(source, field, value, "is not a whole number");
 	source->cells[field] = value;

@@ -17,13 +17,16 @@ static const char usage[] =
 	"parent_hash, work and time. A header with no parent_hash is a checkpoint.\n"
 	"\n"
 	"  -d, --dbname=CONNINFO    the database; the PG* variables apply as for psql\n"
+	"  -h, --host=HOST          the server's host, or the folder of its socket\n"
+	"  -p, --port=PORT          its port\n"
+	"  -U, --username=ROLE      the role to connect as\n"
 	"  -c, --chain=NAME         record every header on this chain\n"
 	"  -f, --fork-choice=RULE   latest (the default) or heaviest, for chains that it adds\n"
 	"      --column=FIELD=NAME  read FIELD from the column or key NAME, as in height=id\n"
 	"      --skip=FIELD         do not read parent_hash, work or time\n"
 	"      --fail-on-waiting    exit with 3 if headers are left waiting for a parent\n"
 	"  -n, --dry-run            print the result, and roll back\n"
-	"  -h, --help               show this\n"
+	"      --help               show this\n"
 	"\n"
 	"--column and --skip may be repeated.\n";
 
@@ -31,7 +34,8 @@ enum
 {
 	OPTION_COLUMN = 256,
 	OPTION_SKIP,
-	OPTION_FAIL_ON_WAITING
+	OPTION_FAIL_ON_WAITING,
+	OPTION_HELP
 };
 
 static const struct option long_options[] = {
@@ -42,7 +46,10 @@ static const struct option long_options[] = {
 	{"skip", required_argument, NULL, OPTION_SKIP},
 	{"fail-on-waiting", no_argument, NULL, OPTION_FAIL_ON_WAITING},
 	{"dry-run", no_argument, NULL, 'n'},
-	{"help", no_argument, NULL, 'h'},
+	{"host", required_argument, NULL, 'h'},
+	{"port", required_argument, NULL, 'p'},
+	{"username", required_argument, NULL, 'U'},
+	{"help", no_argument, NULL, OPTION_HELP},
 
 	/* Abbreviations that 1.0 took, and that would be ambiguous. */
 	{"c", required_argument, NULL, 'c'},
@@ -100,10 +107,16 @@ parse_replay_options(ReplayOptions *options, int argc, char **argv)
 {
 	int option;
 
-	while ((option = getopt_long(argc, argv, "d:c:f:nh", long_options, NULL)) != -1)
+	while ((option = getopt_long(argc, argv, "d:h:p:U:c:f:n", long_options, NULL)) != -1)
 	{
 		if (option == 'd')
 			options->conninfo = optarg;
+		else if (option == 'h')
+			options->host = optarg;
+		else if (option == 'p')
+			options->port = optarg;
+		else if (option == 'U')
+			options->user = optarg;
 		else if (option == 'c')
 			options->chain = optarg;
 		else if (option == 'f')
@@ -121,8 +134,8 @@ parse_replay_options(ReplayOptions *options, int argc, char **argv)
 	}
 	if (option != -1 || optind != argc - 1)
 	{
-		(void) fputs(usage, option == 'h' ? stdout : stderr);
-		exit(option == 'h' ? EXIT_SUCCESS : USAGE_STATUS);
+		(void) fputs(usage, option == OPTION_HELP ? stdout : stderr);
+		exit(option == OPTION_HELP ? EXIT_SUCCESS : USAGE_STATUS);
 	}
 	options->path = argv[optind];
 	options->columns.is_skipped[FIELD_CHAIN] = options->chain != NULL;

@@ -13,6 +13,9 @@
 typedef struct ReplayOptions
 {
 	const char *conninfo;
+	const char *host;
+	const char *port;
+	const char *user;
 	const char *chain;
 	const char *fork_choice;
 	const char *path;

@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "records.h"
+#include "values.h"
 
-#define NO_BREAK_SPACE "\xC2\xA0"
 #define OPTIONS (CSV_STRICT | CSV_STRICT_FINI)
 
 void
@@ -46,30 +46,6 @@ void
 records_keep_separator(RecordReader *reader)
 {
 	reader->first = reader->last = reader->current;
-}
-
-static char *
-trim(char *field)
-{
-	size_t length;
-
-	for (;;)
-		if (*field == ' ' || *field == '\t')
-			field++;
-		else if (strncmp(field, NO_BREAK_SPACE, 2) == 0)
-			field += 2;
-		else
-			break;
-
-	for (length = strlen(field); length > 0;)
-		if (field[length - 1] == ' ' || field[length - 1] == '\t')
-			length--;
-		else if (length > 1 && strncmp(field + length - 2, NO_BREAK_SPACE, 2) == 0)
-			length -= 2;
-		else
-			break;
-	field[length] = '\0';
-	return field;
 }
 
 static void

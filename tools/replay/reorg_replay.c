@@ -92,9 +92,11 @@ query(const char *sql, int count, const char *const *values)
 static void
 connect_to_database(void)
 {
-	const char *keywords[] = {"dbname", "client_encoding", "fallback_application_name",
-							  NULL};
-	const char *values[] = {options.conninfo, "UTF8", "reorg_replay", NULL};
+	const char *keywords[] = {
+		"host", "port", "user", "dbname", "client_encoding", "fallback_application_name",
+		NULL};
+	const char *values[] = {options.host, options.port,	  options.user, options.conninfo,
+							"UTF8",		  "reorg_replay", NULL};
 	PGresult *installed;
 
 	replay.connection = PQconnectdbParams(keywords, values, true);

@@ -12,6 +12,8 @@
 
 #include "values.h"
 
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 #define SECONDS_DIGITS 10
 #define MILLISECONDS_DIGITS 13
 
@@ -140,4 +142,28 @@ time_as_sql(const char *value, char *buffer)
 	(void) strftime(buffer, NUMBER_BYTES, "%Y-%m-%d %H:%M:%S+00",
 					gmtime_r(&seconds, &parts));
 	return buffer;
+}
+
+char *
+trim(char *field)
+{
+	size_t length;
+
+	for (;;)
+		if (*field == ' ' || *field == '\t')
+			field++;
+		else if (strncmp(field, NO_BREAK_SPACE, 2) == 0)
+			field += 2;
+		else
+			break;
+
+	for (length = strlen(field); length > 0;)
+		if (field[length - 1] == ' ' || field[length - 1] == '\t')
+			length--;
+		else if (length > 1 && strncmp(field + length - 2, NO_BREAK_SPACE, 2) == 0)
+			length -= 2;
+		else
+			break;
+	field[length] = '\0';
+	return field;
 }

@@ -10,6 +10,7 @@
 #define DIGITS "0123456789"
 #define NUMBER_BYTES 160
 
+extern char *trim(char *field);
 extern bool means_nothing(const char *value);
 extern bool is_rounded(const char *value);
 
