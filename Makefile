@@ -10,18 +10,18 @@ C_LAYERS = base abi catalog verdict watch image read state retract lineage api n
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,chains lineage loaders rows suspects cut_height coverage writes) \
-	$(addprefix chain/,ambiguity setbacks endpoints follow) \
-	$(addprefix guard/,lookup via state_query predicate_sql views triggers names doubt) \
+	$(addprefix chain/,local chains lineage loaders rows suspects cut_height coverage writes) \
+	$(addprefix chain/,ambiguity setbacks branches endpoints follow) \
+	$(addprefix guard/,lookup via state_query predicate_sql grants views triggers names doubt) \
 	$(addprefix guard/,damage successors shared_state) \
-	$(addprefix guard/,advice misfits remote preflight guards layouts ddl migration fill) \
+	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
-	$(addprefix whole/,tickets removals floor missing repair settle cuts move breaks) \
-	$(addprefix mirror/,copy_sql steps mirrors) \
+	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks) \
+	$(addprefix mirror/,columns routes target rewrite append steps mirrors) \
 	$(addprefix events/,placing contracts feeds progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,locks following events mirrors sources upkeep lineage) \
-	$(addprefix health/,orphans tables health) \
+	$(addprefix health/,orphans tables misfits health) \
 	$(addprefix report/,as_of counts status lag audit manifest metrics) \
 	$(addprefix finish/,old_dumps rights event_triggers)
 schema_files = $(1:%=$(HERE)schema/%.sql)
@@ -43,9 +43,9 @@ ISOLATION = $(sort $(basename $(notdir $(wildcard $(HERE)test/isolation/specs/*.
 ISOLATION_OPTS = --inputdir=$(HERE)test/isolation --load-extension=reorg_guard
 
 # Our symbols must not meet the server's. PostgreSQL 16 and later do this themselves.
-PG_CPPFLAGS = -I$(HERE)src '-DPGDLLEXPORT=__attribute__((visibility("default")))'
+PG_CPPFLAGS = -I$(HERE)src -I$(includedir) '-DPGDLLEXPORT=__attribute__((visibility("default")))'
 PG_CFLAGS = -fvisibility=hidden
-SHLIB_LINK = -lcurl -lnettle
+SHLIB_LINK = -lcurl -lnettle $(libpq)
 SCRIPTS_built = reorg_replay reorg_repair
 EXTRA_CLEAN = build
 

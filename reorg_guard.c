@@ -15,6 +15,7 @@
 #include "mirror/rounds.h"
 #include "retract/sift.h"
 #include "state/capture.h"
+#include "state/strays.h"
 #include "watch/claims.h"
 #include "watch/writes.h"
 #include "worker/main.h"
@@ -36,11 +37,10 @@ _PG_init(void)
 	chain_init();
 	refusal_memo_init();
 	capture_init();
+	strays_init();
 	memo_init();
 	claims_init();
 	writes_init();
 	sift_init();
-
-	if (process_shared_preload_libraries_in_progress && !IsBinaryUpgrade)
-		launcher_register();
+	worker_control_init();
 }

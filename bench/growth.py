@@ -54,7 +54,7 @@ def run(query: str) -> tuple[float, float]:
 
 
 def chain_with_rows(name: str, blocks: int, fork_choice: str) -> None:
-    sql(f"""SELECT reorg_add_chain('{name}', fork_choice => '{fork_choice}');
+    sql(f"""SELECT reorg_add_chain('{name}', lag => 0, fork_choice => '{fork_choice}');
             SELECT reorg_record_block('{name}', 0, 'f0', NULL);
             {headers(name, 'a', 1, blocks)};
             CREATE TABLE {name} AS SELECT height, hash AS block_hash FROM reorg_blocks
@@ -64,7 +64,7 @@ def chain_with_rows(name: str, blocks: int, fork_choice: str) -> None:
 
 
 def long_transaction(blocks: int) -> tuple[float, float]:
-    sql(f"SELECT reorg_add_chain('long{blocks}')")
+    sql(f"SELECT reorg_add_chain('long{blocks}', lag => 0)")
     return run(headers(f"long{blocks}", "a", 1, blocks))
 
 

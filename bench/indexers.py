@@ -138,7 +138,7 @@ class ReorgGuard(Indexer):
 
     def start(self) -> None:
         self.db.execute("CREATE EXTENSION reorg_guard")
-        self.db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth')")
+        self.db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth', lag => 0)")
         self.db.execute("SELECT reorg_follow('eth', %s, poll => %s, use_finality => false)",
                         (self.token.node.url, f"{POLL_MS} ms"))
         wait_until(lambda: value(self.db, "SELECT tip_height FROM reorg_status"), 0.02)

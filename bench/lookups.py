@@ -32,7 +32,7 @@ def unswept_rows(headers: int, rounds: int) -> None:
     for stride in 5, 50:
         start_afresh()
         height = f"n * {stride} + abs(hashint8(n) % {stride})"
-        sql("SELECT reorg_add_chain('c')")
+        sql("SELECT reorg_add_chain('c', lag => 0)")
         record_headers("c", headers, height)
         for hash_type, spelling in HASHES.items():
             table = f"with_{hash_type}"
@@ -103,7 +103,7 @@ def blocks(headers: int, rounds: int) -> None:
 
     for count in headers // 10, headers:
         start_afresh()
-        sql("SELECT reorg_add_chain('c')")
+        sql("SELECT reorg_add_chain('c', lag => 0)")
         record_headers("c", count)
         sql("CREATE TABLE plain AS TABLE reorg_blocks; CREATE INDEX ON plain (chain, height);"
             " CREATE INDEX ON plain (hash)")
@@ -125,7 +125,7 @@ def guarding() -> None:
     start_afresh()
     marks, around = (10, 100, 200), 4
     tables = [f"t{number}" for number in range(1, marks[-1] + around + 1)]
-    sql("SELECT reorg_add_chain('c');" + "".join(
+    sql("SELECT reorg_add_chain('c', lag => 0);" + "".join(
         f"CREATE TABLE {table} (block_number bigint, block_hash text,"
         " PRIMARY KEY (block_number, block_hash));" for table in tables))
     guards = (Step(f"SELECT reorg_guard_table('{table}', 'c')") for table in tables)

@@ -53,7 +53,7 @@ def main() -> int:
     with psycopg.connect(autocommit=True) as db, token_on_anvil(per_block=10) as token:
         token.mine(HISTORY - 1)
         db.execute("CREATE EXTENSION IF NOT EXISTS reorg_guard")
-        db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth')")
+        db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth', lag => 0)")
         # Anvil calls a block final at depth 64, and a reorg of a final block would halt the chain.
         db.execute("SELECT reorg_follow('eth', %s, poll => '100 ms', use_finality => false)",
                    (token.node.url,))

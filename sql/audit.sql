@@ -4,7 +4,7 @@
 \set SHOW_CONTEXT never
 
 -- A year was loaded without the extension, and its headers are backfilled now.
-SELECT reorg_add_chain('year');
+SELECT reorg_add_chain('year', lag => 0);
 CALL make_table('old_rows');
 INSERT INTO old_rows SELECT h, 'a' || h, 'right' FROM generate_series(1, 1000) h WHERE h <> 301;
 SELECT reorg_guard_table('old_rows', 'year'), grow('year', 'a', 901, 1000);

@@ -3,18 +3,18 @@
 \pset tuples_only on
 \set SHOW_CONTEXT never
 
-SELECT reorg_add_chain('strict'), grow('strict', 'a', 1, 3);
+SELECT reorg_add_chain('strict', lag => 0), grow('strict', 'a', 1, 3);
 CREATE TABLE plain (n int, note text);
 CREATE VIEW a_view AS SELECT 1 AS block_number;
 CREATE TABLE two_heights (block_number bigint, slot bigint, block_hash text);
 CREATE TABLE text_height (block_number text);
 
 SELECT error_of('SELECT ' || call) FROM (VALUES
-    ($$reorg_add_chain('strict')$$),
+    ($$reorg_add_chain('strict', lag => 0)$$),
     ($$reorg_add_chain(repeat('n', 64))$$),
     ($$reorg_add_chain(NULL)$$),
     ($$reorg_add_chain('x', lag => -1)$$),
-    ($$reorg_add_chain('x', retraction => 'lazy')$$),
+    ($$reorg_add_chain('x', lag => 0, retraction => 'lazy')$$),
     ($$reorg_alter_chain('strict', keep_blocks => 0)$$),
     ($$reorg_record_block('nowhere', 4, 'a4', 'a3')$$),
     ($$reorg_record_block('strict', 4, NULL, 'a3')$$),
@@ -34,7 +34,7 @@ SELECT error_of('SELECT ' || call) FROM (VALUES
     ($$reorg_guard_table('plain', 'strict', 'n', 'hash')$$),
     ($$reorg_guard_table('two_heights', 'strict')$$),
     ($$reorg_guard_table('text_height', 'strict')$$),
-    ($$reorg_guard_table('plain', 'strict', 'n', view_name => 'a_view')$$),
+    ($$reorg_guard_table('plain', 'strict', 'n', view_name => 'a_view', allow => '{no_hash}')$$),
     ($$reorg_guard_table('plain', 'strict', 'n', loader => 'nobody')$$),
     ($$reorg_unguard_table('plain')$$),
     ($$reorg_retracted(NULL::int)$$),

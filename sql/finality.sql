@@ -16,7 +16,7 @@ SELECT grow('release', 'b', 9, 14);
 TABLE released;
 
 -- Marks never move back.
-SELECT reorg_add_chain('final');
+SELECT reorg_add_chain('final', lag => 0);
 CALL make_table('finals');
 SELECT reorg_guard_table('finals', 'final'), grow('final', 'a', 1, 12);
 CALL put('finals', 'x@a9', 'y@a12');
@@ -31,7 +31,7 @@ SELECT state, tip_hash, finalized_height, rows_of('finals') FROM reorg_status WH
 SELECT error_of($$SELECT reorg_accept('final')$$);
 
 -- max_depth, and a branch with no common ancestor.
-SELECT reorg_add_chain('shallow', max_depth => 2), grow('shallow', 'a', 1, 5);
+SELECT reorg_add_chain('shallow', lag => 0, max_depth => 2), grow('shallow', 'a', 1, 5);
 SELECT send('shallow', 'b4', 'a3'), send('shallow', 'c2', 'a1');
 SELECT reorg_acknowledge('shallow');
 SELECT state_of('shallow'), send('shallow', 'd1', NULL);
@@ -43,7 +43,7 @@ SELECT brief(reorg_accept('shallow'));
 SELECT state, tip_hash FROM reorg_status WHERE chain = 'shallow';
 
 -- A view released on 'safe' does not notice a deep reorg above the mark.
-SELECT reorg_add_chain('rollup', release_on => 'safe');
+SELECT reorg_add_chain('rollup', lag => 0, release_on => 'safe', max_drop => -1);
 CALL make_table('rolled');
 SELECT reorg_guard_table('rolled', 'rollup'), grow('rollup', 'a', 4000, 4523);
 CALL put('rolled', 'x@a4223', 'y@a4224');
@@ -54,7 +54,7 @@ SELECT send('rollup', 'b4224', 'a4223');
 SELECT rows_of('rolled_final'), corrected, discarded, breached FROM reorg_events WHERE chain = 'rollup';
 
 -- A mark far above the tip does no lasting harm: undo is kept, and an admin can lower it. Case 32.
-SELECT reorg_add_chain('slip'), reorg_add_loader('slip', 'l', 6), grow('slip', 'a', 1, 5);
+SELECT reorg_add_chain('slip', lag => 0), reorg_add_loader('slip', 'l', 6), grow('slip', 'a', 1, 5);
 CREATE TABLE slip_total (id int PRIMARY KEY, total int);
 SELECT reorg_guard_state_table('slip_total', 'slip', 'l');
 SELECT reorg_set_finality('slip', safe => 1700000000, finalized => 1700000000), grow('slip', 'a', 6, 6);

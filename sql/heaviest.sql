@@ -3,7 +3,7 @@
 \pset tuples_only on
 \set SHOW_CONTEXT never
 
-SELECT reorg_add_chain('heavy', fork_choice => 'heaviest');
+SELECT reorg_add_chain('heavy', lag => 0, fork_choice => 'heaviest');
 CALL make_table('weighed');
 SELECT reorg_guard_table('weighed', 'heavy'), grow('heavy', 'a', 1, 3);
 CALL put('weighed', 'x@a2', 'y@b2');

@@ -4,7 +4,7 @@
 \set SHOW_CONTEXT never
 
 -- A shorter chain wins.
-SELECT reorg_add_chain('shorter');
+SELECT reorg_add_chain('shorter', lag => 0);
 SELECT state_of('shorter'), grow('shorter', 'a', 1, 5);
 SELECT send('shorter', 'b3', 'a2');
 SELECT tip_height, tip_hash FROM reorg_status WHERE chain = 'shorter';
@@ -25,7 +25,7 @@ SELECT depth, reorgs, share, cumulative_share, length(bar) FROM reorg_depth_hist
 SELECT count(*) FROM reorg_depth_histogram('shorter', since => now() + '1 hour');
 
 -- After a long pause, the walk back ends as one reorg.
-SELECT reorg_add_chain('pause');
+SELECT reorg_add_chain('pause', lag => 0);
 CALL make_table('paused');
 SELECT reorg_guard_table('paused', 'pause'), grow('pause', 'a', 1, 2);
 CALL put('paused', 'x@a1', 'y@a2');
@@ -37,13 +37,13 @@ SELECT send('pause', 'b2', 'a1');
 SELECT new_head, depth, rows_of('paused') FROM reorg_events WHERE chain = 'pause';
 
 -- Heights may skip, and depth counts blocks.
-SELECT reorg_add_chain('slots');
+SELECT reorg_add_chain('slots', lag => 0);
 SELECT send('slots', 'a1', 'a0'), send('slots', 'a4', 'a1');
 SELECT reorg_confirmations('slots', 2, 'c2');
 SELECT send('slots', 'b2', 'a1');
 
 -- Backfilling changes nothing else.
-SELECT reorg_add_chain('late');
+SELECT reorg_add_chain('late', lag => 0);
 CALL make_table('backfilled');
 SELECT reorg_guard_table('backfilled', 'late'), grow('late', 'a', 900, 1000);
 CALL put('backfilled', 'x@a10', 'y@a950');
@@ -58,7 +58,7 @@ SELECT reorg_confirmations('late', 1000, 'a1000'), reorg_confirmations('late', 1
        reorg_confirmations('late', 13, 'b13'), reorg_confirmations('late', 14, 'a14');
 
 -- A checkpoint is taken on trust, and a later header fills in its parent.
-SELECT reorg_add_chain('trust');
+SELECT reorg_add_chain('trust', lag => 0);
 SELECT send('trust', 'a10', NULL), send('trust', 'a20', ''), send('trust', 'a30', '0x0000'),
        send('trust', 'a31', repeat('1', 32));
 SELECT send('trust', 'a31', 'a30');
@@ -73,7 +73,7 @@ SELECT send('trust', 'c30', 'a20');
 SELECT string_agg(hash, ' ' ORDER BY height) FROM reorg_blocks WHERE chain = 'trust' AND status = 'canonical';
 
 -- Hex has many spellings; anything else has one.
-SELECT reorg_add_chain('spelling');
+SELECT reorg_add_chain('spelling', lag => 0);
 SELECT brief(reorg_record_block('spelling', 1, '0x00AB', NULL));
 SELECT brief(reorg_record_block('spelling', 1, hash, NULL)) FROM unnest('{ab, 0Xab, \\x00ab, 0aB}'::text[]) hash;
 SELECT brief(reorg_record_block('spelling', 2, '\x0c'::bytea, '\x0000ab'::bytea));
@@ -92,17 +92,17 @@ FROM reorg_status WHERE chain = 'history';
 SELECT depth, exact, old_head, new_head, lag_needed FROM reorg_events WHERE chain = 'history';
 
 -- A gap that was accepted is no such history.
-SELECT reorg_add_chain('accepted'), grow('accepted', 'a', 1, 10), send('accepted', 'b50', 'b49'),
+SELECT reorg_add_chain('accepted', lag => 0), grow('accepted', 'a', 1, 10), send('accepted', 'b50', 'b49'),
        send('accepted', 'a11', 'a10'), send('accepted', 'b50', 'b49');
 SELECT brief(reorg_accept('accepted')), send('accepted', 'c11', 'a10');
 
 -- A lag counts heights, so where they skip it must be more than the depth.
-SELECT reorg_add_chain('sparse'), grow('sparse', 'a', 1, 2), send('sparse', 'a9', 'a2'),
+SELECT reorg_add_chain('sparse', lag => 0), grow('sparse', 'a', 1, 2), send('sparse', 'a9', 'a2'),
        send('sparse', 'b10', 'a1');
 SELECT lag FROM reorg_recommend_lag('sparse');
 
 -- Text and bytea hashes can be mixed in one call.
-SELECT reorg_add_chain('mixed'), send('mixed', 'a1', 'a0');
+SELECT reorg_add_chain('mixed', lag => 0), send('mixed', 'a1', 'a0');
 SELECT outcome FROM reorg_record_block('mixed', 2, '\xa2'::bytea, '0xA1'::text);
 SELECT outcome FROM reorg_record_block('mixed', 3, '0xa3'::varchar, '\xa2'::bytea, 1, now(), 'a2');
 SELECT outcome FROM reorg_record_block('mixed', 4, '\xa4'::bytea, NULL, expected_head => 'a3'::text);

@@ -6,7 +6,7 @@
 CREATE PROCEDURE set_up(name text, start_height bigint DEFAULT 1) LANGUAGE plpgsql AS $$
 BEGIN
     CALL make_table(name);
-    PERFORM reorg_add_chain(name, keep_blocks => 10), reorg_add_loader(name, 'l', start_height);
+    PERFORM reorg_add_chain(name, lag => 0, keep_blocks => 10), reorg_add_loader(name, 'l', start_height);
     PERFORM reorg_guard_table(name::regclass, name, loader => 'l');
 END $$;
 
@@ -88,7 +88,7 @@ SELECT error_of($$SELECT reorg_drop_loader('linked', 'mart')$$);
 SELECT error_of($$SELECT reorg_alter_chain('linked', retraction => 'off')$$);
 
 -- Rows that were put below a loader's start are its to replace too.
-SELECT reorg_add_chain('early'), reorg_add_loader('early', 'l', 11), grow('early', 'a', 1, 10);
+SELECT reorg_add_chain('early', lag => 0), reorg_add_loader('early', 'l', 11), grow('early', 'a', 1, 10);
 CREATE TABLE early_rows (height int PRIMARY KEY);
 SELECT reorg_guard_table('early_rows', 'early', loader => 'l');
 SELECT send('early', 'b10', 'a9'), reorg_resume('early', 'l');

@@ -6,7 +6,7 @@
 CREATE VIEW missing AS SELECT chain, tbl, from_height, to_height, reason FROM reorg_missing();
 
 -- A loader that goes by height is at 6 when a shorter chain wins.
-SELECT reorg_add_chain('by_height');
+SELECT reorg_add_chain('by_height', lag => 0);
 CALL make_table('events');
 SELECT reorg_guard_table('events', 'by_height'), grow('by_height', 'a', 1, 5);
 CALL put('events', 'x@a3', 'y@a5');
@@ -21,7 +21,7 @@ SELECT * FROM missing WHERE chain = 'by_height';
 SELECT reorg_dismiss('events', 5, 5), state_of('by_height');
 
 -- Where an orphan may have swallowed a row, other rows are no proof.
-SELECT reorg_add_chain('swallow', retraction => 'deferred');
+SELECT reorg_add_chain('swallow', lag => 0, retraction => 'deferred');
 CALL make_table('keyed', 'PRIMARY KEY (tx)');
 SELECT reorg_guard_table('keyed', 'swallow'), grow('swallow', 'a', 1, 2);
 CALL put('keyed', 'x@a2');
@@ -32,14 +32,14 @@ SELECT corrected FROM reorg_retract('swallow');
 SELECT *, rows_of('keyed') FROM missing WHERE chain = 'swallow';
 
 -- Nor are they when their block wins later, or when they come back from the archive.
-SELECT reorg_add_chain('later');
+SELECT reorg_add_chain('later', lag => 0);
 CALL make_table('waited', 'PRIMARY KEY (tx)');
 SELECT reorg_guard_table('waited', 'later'), grow('later', 'a', 1, 2), send('later', 'c3', 'c2');
 CALL put('waited', 'x@a2', 'x@c3', 'y@c3');
 SELECT send('later', 'b3', 'b2'), send('later', 'b2', 'a1'), send('later', 'c2', 'a1');
 SELECT *, rows_of('waited') FROM missing WHERE chain = 'later';
 
-SELECT reorg_add_chain('short', retraction => 'deferred');
+SELECT reorg_add_chain('short', lag => 0, retraction => 'deferred');
 CALL make_table('came_back', 'PRIMARY KEY (tx)');
 SELECT reorg_guard_table('came_back', 'short', restore => true), grow('short', 'a', 1, 2);
 CALL put('came_back', 'x@a2');
@@ -52,7 +52,7 @@ SELECT *, rows_of('came_back') FROM missing WHERE chain = 'short';
 
 -- A returning block's rows come back once, whatever work_mem is.
 SET work_mem = '64kB';
-SELECT reorg_add_chain('back');
+SELECT reorg_add_chain('back', lag => 0);
 CALL make_table('restored');
 CALL make_table('by_hand');
 SELECT reorg_guard_table('restored', 'back', restore => true), reorg_guard_table('by_hand', 'back'),
@@ -68,7 +68,7 @@ SELECT error_of($$SELECT reorg_restore('by_hand', 'b2')$$);
 RESET work_mem;
 
 -- Inserts into a table of blocks record lineage: by INSERT, COPY and ON CONFLICT.
-SELECT reorg_add_chain('tracked');
+SELECT reorg_add_chain('tracked', lag => 0);
 CREATE TABLE blocks (number bigint UNIQUE, hash text PRIMARY KEY, parent_hash text, timestamp bigint);
 SELECT reorg_track_headers('blocks', 'tracked');
 INSERT INTO blocks VALUES (1, 'a1', 'a0', 1700000000), (2, 'a2', 'a1', 1700000012);
@@ -89,7 +89,7 @@ INSERT INTO blocks VALUES (4, 'd4', 'b3');
 SELECT string_agg(hash, ' ' ORDER BY number), state_of('tracked') FROM blocks_final;
 
 -- A wrong row stays listed as it sinks, with no sweep and with retraction off.
-SELECT reorg_add_chain('sunk', retraction => 'off');
+SELECT reorg_add_chain('sunk', lag => 0, retraction => 'off');
 CALL make_table('strayed');
 SELECT reorg_guard_table('strayed', 'sunk'), grow('sunk', 'a', 1, 300);
 CALL put('strayed', 'x@a4', 'y@b5');

@@ -4,7 +4,7 @@
 \set SHOW_CONTEXT never
 
 CALL make_table('joint');
-SELECT reorg_add_chain('joint', max_depth => 2), reorg_add_loader('joint', 'l', 1);
+SELECT reorg_add_chain('joint', lag => 0, max_depth => 2), reorg_add_loader('joint', 'l', 1);
 SELECT reorg_guard_table('joint', 'joint', loader => 'l'), send('joint', 'a0', NULL);
 CREATE PROCEDURE load_block(block text, parent text) LANGUAGE sql AS $$
     SELECT reorg_record_and_advance('joint', 'l', h, h, block, parent)
@@ -57,7 +57,7 @@ SELECT error_of(format('SELECT reorg_record_and_advance(%s)', arguments)) FROM (
     ($$'joint', 'l', 11, 10, 'c10', 'c9'$$), ($$'joint', 'l', 11, 12, 'c11', 'c10'$$)) v (arguments);
 
 -- Arrays give one outcome for each header, in order.
-SELECT reorg_add_chain('many');
+SELECT reorg_add_chain('many', lag => 0);
 SELECT brief(r) FROM reorg_record_blocks('many', '{1, 2, 2, 3, 2}', '{a1, a2, a2, b3, b2}',
                                          '{NULL, a1, a1, b2, a1}') r;
 SELECT brief(r) FROM reorg_record_blocks('many', ARRAY[4, 5], ARRAY['b4', 'b5'], ARRAY['b3', 'b4'],

@@ -3,7 +3,7 @@
 \pset tuples_only on
 \set SHOW_CONTEXT never
 
-SELECT reorg_add_chain('pre');
+SELECT reorg_add_chain('pre', lag => 0);
 CREATE TABLE unprepared (block_number bigint, block_hash text, tx text, n int, PRIMARY KEY (tx, n));
 CREATE TABLE referrer (tx text, n int, FOREIGN KEY (tx, n) REFERENCES unprepared);
 SELECT * FROM reorg_check_table('unprepared', 'pre');
@@ -21,11 +21,12 @@ SELECT count(*) FROM reorg_check_table('numbered');
 -- A bare "hash" is the transaction's.
 CREATE TABLE transactions (hash text, block_num bigint);
 SELECT reorg_guard_table('transactions', 'pre');
+SELECT reorg_guard_table('transactions', 'pre', allow => '{no_hash}');
 SELECT height_column, hash_column FROM reorg_tables WHERE chain = 'pre';
 
 -- With the index, a reorg scans nothing, and the view plans as its table does.
 CALL make_table('large', 'PRIMARY KEY (tx, block_hash)');
-SELECT reorg_add_chain('large'), grow('large', 'a', 1, 2000);
+SELECT reorg_add_chain('large', lag => 0), grow('large', 'a', 1, 2000);
 INSERT INTO large SELECT h, 'a' || h, h || '.' || i FROM generate_series(1, 2000) h, generate_series(1, 10) i;
 ANALYZE large;
 BEGIN;

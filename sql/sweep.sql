@@ -3,7 +3,7 @@
 \pset tuples_only on
 \set SHOW_CONTEXT never
 
-SELECT reorg_add_chain('swept', keep_blocks => 100);
+SELECT reorg_add_chain('swept', lag => 0, keep_blocks => 100);
 CALL make_table('swept');
 SELECT reorg_guard_table('swept', 'swept'), grow('swept', 'a', 1, 3);
 

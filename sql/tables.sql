@@ -4,7 +4,7 @@
 \set SHOW_CONTEXT never
 
 -- A transaction comes back in the replacement block, or a later one.
-SELECT reorg_add_chain('keyed');
+SELECT reorg_add_chain('keyed', lag => 0);
 CALL make_table('txs', 'PRIMARY KEY (tx)');
 SELECT reorg_guard_table('txs', 'keyed'), grow('keyed', 'a', 1, 2);
 CALL put('txs', 'x@a2', 'y@a2');
@@ -13,7 +13,7 @@ CALL put('txs', 'x@b2', 'y@b3');
 SELECT rows_of('txs'), rows_of('reorg_retracted(NULL::txs)'), state_of('keyed');
 
 -- Children go before parents, whichever was guarded first.
-SELECT reorg_add_chain('family');
+SELECT reorg_add_chain('family', lag => 0);
 CALL make_table('parents', 'PRIMARY KEY (tx, block_hash)');
 CALL make_table('children', 'of_block text DEFAULT ''a2'', FOREIGN KEY (tx, of_block) REFERENCES parents');
 CALL make_table('deferred_children',
@@ -27,7 +27,7 @@ SELECT send('family', 'b2', 'a1');
 SELECT tbl, corrected FROM reorg_row_counts('family');
 
 -- Two chains in one partitioned table and one view.
-SELECT reorg_add_chain('P'), reorg_add_chain('Q', lag => 1);
+SELECT reorg_add_chain('P', lag => 0), reorg_add_chain('Q', lag => 1);
 CREATE TABLE shared (network int, "blockNumber" int, "blockHash" bytea) PARTITION BY LIST (network);
 CREATE TABLE shared_1 PARTITION OF shared FOR VALUES IN (1);
 CREATE TABLE shared_rest PARTITION OF shared DEFAULT;
@@ -43,7 +43,7 @@ SELECT reorg_unguard_table('shared', 'P');
 SELECT DISTINCT network FROM shared_final;
 
 -- Numeric heights, padded hashes, domains, and rows with no height or no hash.
-SELECT reorg_add_chain('typed', retraction => 'deferred');
+SELECT reorg_add_chain('typed', lag => 0, retraction => 'deferred');
 CREATE DOMAIN slot_number AS numeric;
 CREATE TABLE typed (slot slot_number, block_hash char(8), tx text);
 CREATE INDEX ON typed (slot);
@@ -57,7 +57,7 @@ SELECT corrected FROM reorg_retract('typed');
 SELECT string_agg(tx, ', ' ORDER BY tx) FROM typed;
 
 -- When a DELETE fails, the reorg commits and the rows are hidden.
-SELECT reorg_add_chain('stuck');
+SELECT reorg_add_chain('stuck', lag => 0);
 CALL make_table('stuck');
 CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'append only'; END$$;
 CREATE TRIGGER refuse BEFORE DELETE ON stuck FOR EACH ROW EXECUTE FUNCTION refuse();
@@ -84,7 +84,7 @@ SELECT state_of('keep'), rows_of('kept_final');
 SELECT corrected, discarded FROM reorg_retract('keep');
 
 -- A cascade must not take rows that are right. It fails as a plain foreign key would.
-SELECT reorg_add_chain('cascading', retraction => 'deferred');
+SELECT reorg_add_chain('cascading', lag => 0, retraction => 'deferred');
 CALL make_table('tokens', 'UNIQUE (tx, block_hash), id int UNIQUE DEFAULT 1');
 CALL make_table('uses', 'token int DEFAULT 1 REFERENCES tokens (id) ON DELETE CASCADE');
 SET client_min_messages = error;
@@ -108,11 +108,12 @@ SELECT reorg_alter_chain('cascading', retraction => 'immediate'), send('cascadin
 SELECT send('cascading', 'c2', 'a1'), rows_of('reorg_retracted(NULL::replies)');
 
 -- A row whose header never came does not hold up the orphan that it refers to.
-SELECT reorg_add_chain('unheaded'), grow('unheaded', 'a', 1, 2);
+SELECT reorg_add_chain('unheaded', lag => 0), grow('unheaded', 'a', 1, 2);
 CREATE TABLE outputs (block_number int UNIQUE);
 CALL make_table('inputs', 'spends int DEFAULT 2 REFERENCES outputs (block_number)');
 SET client_min_messages = error;
-SELECT reorg_guard_table('outputs', 'unheaded'), reorg_guard_table('inputs', 'unheaded');
+SELECT reorg_guard_table('outputs', 'unheaded', allow => '{no_hash}'),
+       reorg_guard_table('inputs', 'unheaded');
 RESET client_min_messages;
 INSERT INTO outputs VALUES (2);
 CALL put('inputs', 'x@a3');

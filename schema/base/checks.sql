@@ -129,13 +129,13 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY h.height LIMIT 1
 $$;
 
--- For if_not_exists: what is there must be what was asked for.
+-- For if_not_exists: what is there must be what was asked for. A NULL asks for nothing.
 CREATE OR REPLACE FUNCTION reorg_guard.require_same(what text, existing jsonb, wanted jsonb,
     hint text)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     different text := string_agg(key, ', ' ORDER BY key) FROM jsonb_each(wanted)
-                      WHERE value IS DISTINCT FROM existing -> key;
+                      WHERE value <> 'null' AND value IS DISTINCT FROM existing -> key;
 BEGIN
     IF different IS NOT NULL THEN
         RAISE duplicate_object USING

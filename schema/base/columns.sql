@@ -37,6 +37,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.number_types() RETURNS text[] LANGUAGE sq
 CREATE OR REPLACE FUNCTION reorg_guard.hash_types() RETURNS text[] LANGUAGE sql IMMUTABLE
     RETURN '{text, character varying, character, bytea}'::text[];
 
+CREATE OR REPLACE FUNCTION reorg_guard.parent_types() RETURNS text[] LANGUAGE sql IMMUTABLE
+    RETURN reorg_guard.hash_types() || reorg_guard.number_types();
+
 -- The column that was given for a parameter, or else the one with a usual name.
 -- Usual names are in lower case; NULL types accepts any.
 CREATE OR REPLACE FUNCTION reorg_guard.find_column(tbl regclass, parameter text, given name,
@@ -104,12 +107,37 @@ CREATE OR REPLACE FUNCTION reorg_guard.parent_names() RETURNS text[] LANGUAGE sq
     RETURN '{parent_hash, parenthash, parent_block_hash, previous_block_hash, previousblockhash,
              previous_blockhash, previous_hash, prev_block_hash, prev_hash}'::text[];
 
+-- The foreign key by which this column alone refers to another row of its table.
+CREATE OR REPLACE FUNCTION reorg_guard.key_to_itself(tbl regclass, column_name text)
+RETURNS pg_constraint LANGUAGE sql STABLE AS $$
+    SELECT k.* FROM pg_constraint k JOIN reorg_guard.columns(tbl) c ON k.conkey = ARRAY[c.number]
+    WHERE (k.conrelid, k.confrelid, c.name) = (tbl, tbl, column_name) LIMIT 1
+$$;
+
+-- A parent is a hash. Or it is a number: the id of its row, or else its height.
+CREATE OR REPLACE FUNCTION reorg_guard.parent_column(tbl regclass, given name) RETURNS name
+LANGUAGE sql STABLE
+RETURN coalesce(
+    reorg_guard.find_column(tbl, 'parent_column', given, reorg_guard.parent_names(),
+                            reorg_guard.parent_types()),
+    (SELECT min(name) FROM reorg_guard.columns(tbl)
+     WHERE type::text = ANY (reorg_guard.number_types())
+       AND (name ~* '^parent(_?slot)?$' OR name ~* 'parent|prev'
+            AND (reorg_guard.key_to_itself(tbl, name)).oid IS NOT NULL)
+     HAVING count(*) = 1));
+
 CREATE OR REPLACE FUNCTION reorg_guard.looks_like_headers(tbl regclass) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT bool_or(lower(name) = ANY (reorg_guard.parent_names()))
        AND bool_or(name = 'hash') AND bool_or(name IN ('number', 'height', 'slot'))
        AND NOT bool_or(lower(name) IN ('block_hash', 'blockhash'))
     FROM reorg_guard.columns(tbl)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.is_named_for_blocks(tbl regclass) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT relname ~* '(^|_)blocks?$' AND 'hash' IN (SELECT name FROM reorg_guard.columns(tbl))
+    FROM pg_class WHERE oid = tbl
 $$;
 
 -- It only feeds reports, so in doubt there is none.

@@ -10,6 +10,8 @@ BEGIN
         reorg_guard.check_choice(settings.fork_choice, 'fork_choice', 'latest', 'heaviest'),
         reorg_guard.check_value(settings.max_depth, 'max_depth', settings.max_depth >= -1,
                                 '0 or more, or -1 for no limit'),
+        reorg_guard.check_value(settings.max_drop, 'max_drop', settings.max_drop >= -1,
+                                '0 or more, or -1 for no limit'),
         reorg_guard.check_choice(settings.release_on, 'release_on', 'lag', 'safe', 'finalized'),
         reorg_guard.check_value(settings.keep_blocks, 'keep_blocks',
                                 settings.keep_blocks BETWEEN 1 AND reorg_guard.max_height(),
@@ -18,30 +20,38 @@ BEGIN
                                 settings.stale_after > '0', 'a positive interval');
 END $$;
 
-CREATE OR REPLACE FUNCTION @extschema@.reorg_add_chain(chain text, lag int DEFAULT 0,
-    retraction text DEFAULT 'immediate', fork_choice text DEFAULT 'latest',
-    max_depth int DEFAULT -1, release_on text DEFAULT 'lag', keep_blocks bigint DEFAULT 1000000,
-    stale_after interval DEFAULT '2 hours', if_not_exists boolean DEFAULT false)
+-- The defaults are not the arguments', so that if_not_exists can tell what was given.
+CREATE OR REPLACE FUNCTION @extschema@.reorg_add_chain(chain text, lag int DEFAULT NULL,
+    retraction text DEFAULT NULL, fork_choice text DEFAULT NULL, max_depth int DEFAULT NULL,
+    release_on text DEFAULT NULL, keep_blocks bigint DEFAULT NULL,
+    stale_after interval DEFAULT NULL, if_not_exists boolean DEFAULT false,
+    max_drop int DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    settings reorg_guard.chain;
+    given jsonb := jsonb_build_object(
+        'lag', lag, 'retraction', retraction, 'fork_choice', fork_choice, 'max_depth', max_depth,
+        'release_on', release_on, 'keep_blocks', keep_blocks, 'stale_after', stale_after,
+        'max_drop', max_drop);
+    c reorg_guard.chain;
 BEGIN
     PERFORM reorg_guard.check_name(chain, 'chain');
-    SELECT lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after
-    INTO settings.lag, settings.retraction, settings.fork_choice, settings.max_depth,
-         settings.release_on, settings.keep_blocks, settings.stale_after;
-    PERFORM reorg_guard.check_settings(settings);
+    SELECT coalesce(lag, 12), coalesce(retraction, 'immediate'), coalesce(fork_choice, 'latest'),
+           coalesce(max_depth, -1), coalesce(release_on, 'lag'), coalesce(keep_blocks, 1000000),
+           coalesce(stale_after, '2 hours'), coalesce(max_drop, 128)
+    INTO c.lag, c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks,
+         c.stale_after, c.max_drop;
+    PERFORM reorg_guard.check_settings(c);
 
+    PERFORM reorg_guard.claim('database', 0) WHERE NOT EXISTS (SELECT FROM reorg_guard.chain);
     INSERT INTO reorg_guard.chain (name, lag, retraction, fork_choice, max_depth, release_on,
-                                   keep_blocks, stale_after, is_current, after_1_1)
-    VALUES (chain, lag, retraction, fork_choice, max_depth, release_on, keep_blocks, stale_after,
-            true, true)
+                                   keep_blocks, stale_after, max_drop, is_current, after_1_1)
+    VALUES (chain, c.lag, c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks,
+            c.stale_after, c.max_drop, true, true)
     ON CONFLICT DO NOTHING;
     IF NOT FOUND AND if_not_exists THEN
-        PERFORM reorg_guard.require_same(format('chain "%s"', chain), to_jsonb(c),
-                                         jsonb_strip_nulls(to_jsonb(settings)),
+        PERFORM reorg_guard.require_same(format('chain "%s"', chain), to_jsonb(o), given,
                                          'Change its settings with reorg_alter_chain().')
-        FROM reorg_guard.chain c WHERE c.name = $1;
+        FROM reorg_guard.chain o WHERE o.name = $1;
     ELSIF NOT FOUND THEN
         RAISE duplicate_object USING MESSAGE = format('chain "%s" already exists', chain),
             HINT = 'Change its settings with reorg_alter_chain().';
@@ -58,7 +68,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.needs_retraction(g reorg_guard.guard) RET
 CREATE OR REPLACE FUNCTION @extschema@.reorg_alter_chain(chain text, lag int DEFAULT NULL,
     retraction text DEFAULT NULL, fork_choice text DEFAULT NULL, max_depth int DEFAULT NULL,
     release_on text DEFAULT NULL, keep_blocks bigint DEFAULT NULL,
-    stale_after interval DEFAULT NULL)
+    stale_after interval DEFAULT NULL, max_drop int DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -74,6 +84,7 @@ BEGIN
         retraction = coalesce(retraction, c.retraction),
         fork_choice = coalesce(fork_choice, c.fork_choice),
         max_depth = coalesce(max_depth, c.max_depth),
+        max_drop = coalesce(max_drop, c.max_drop),
         release_on = coalesce(release_on, c.release_on),
         keep_blocks = coalesce(keep_blocks, c.keep_blocks),
         stale_after = coalesce(stale_after, c.stale_after)
@@ -133,8 +144,16 @@ BEGIN
     UPDATE reorg_guard.chain
     SET acknowledged_reorg = (SELECT coalesce(max(id), 0) FROM reorg_guard.event
                               WHERE chain_id = seen),
-        halted_key = NULL, halted_reason = NULL, halted_cause = NULL
+        halted_key = NULL, halted_reason = NULL, halted_cause = NULL, low_key = NULL
     WHERE id = seen;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_acknowledge IS
-    'clear the state breached, and turn down a halted branch';
+    'clear the state breached, and turn down a branch that is halted or far below the tip';
+
+-- The head of a branch that max_drop keeps out, if that has grown since our tip last moved.
+CREATE OR REPLACE FUNCTION reorg_guard.low_rival(c reorg_guard.chain) RETURNS reorg_guard.header
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.header
+    WHERE (chain_id, key) = (c.id, c.low_key) AND status <> 'c'
+      AND c.low_under = reorg_guard.tip_height(c.id)
+$$;

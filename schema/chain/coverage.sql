@@ -7,6 +7,8 @@
 --             Wrong rows can be nowhere else but in a suspect range, so only these are read.
 --   lacking   A hole: the table may lack rows here. Cuts stay below it, and health reports it.
 --   retired   Retention has taken rows here. The table's floor is just above the highest.
+--   vacated   Rows were taken from here on purpose, and none has been lost here since. Only there
+--             does a mirror believe that a height has no rows. It is kept only for mirrors.
 --
 -- chain/ambiguity.sql keeps two more states, which are apart from these.
 --
@@ -184,6 +186,21 @@ BEGIN
     WHERE g.id = $1 AND NOT may_read AND reorg_guard.is_hypertable(g.tbl);
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.note_vacated(guard_id bigint, heights int8multirange,
+    on_purpose boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    copied bigint := max(k.peak)
+                     FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id
+                     WHERE m.guard_id = $1;
+BEGIN
+    IF lower(heights) <= copied THEN
+        PERFORM FROM reorg_guard.uncover(guard_id, 'vacated', heights);
+        heights := heights - reorg_guard.upwards(copied + 1);
+        PERFORM reorg_guard.cover(guard_id, 'vacated', heights, '') WHERE on_purpose;
+    END IF;
+END $$;
+
 -- It leaves the cuts to its caller. Below the floor nothing is lacking, until that is lowered.
 CREATE OR REPLACE FUNCTION reorg_guard.store_holes(guard_id bigint, heights int8multirange,
     reason text, generation bigint DEFAULT NULL, noted_at timestamptz DEFAULT NULL)
@@ -196,7 +213,9 @@ BEGIN
         PERFORM reorg_guard.retire(guard_id, heights - reorg_guard.upwards(floor), reason);
         heights := heights * reorg_guard.upwards(floor);
     END IF;
-    PERFORM reorg_guard.cover(guard_id, 'lacking', heights, reason, generation, noted_at);
+    PERFORM reorg_guard.cover(guard_id, 'lacking', heights, reason, generation, noted_at),
+            reorg_guard.note_vacated(guard_id, heights,
+                                     reason <> ALL (reorg_guard.removal_reasons()));
 END $$;
 
 -- A cut stays where rows already fill the holes.

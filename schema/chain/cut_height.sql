@@ -45,6 +45,20 @@ BEGIN
     RETURN CASE WHEN reached BETWEEN state.lowest AND wanted THEN reached ELSE -1 END;
 END $$;
 
+-- Has a cut shown the canonical block at this height? It may have fallen since, as for a halt.
+CREATE OR REPLACE FUNCTION reorg_guard.cut_has_shown(chain_id bigint, height bigint)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM reorg_guard.cut k
+        WHERE k.chain_id = $1 AND k.peak >= $2 AND (k.height >= $2 OR EXISTS (
+            SELECT FROM reorg_guard.setback
+            WHERE cut_id = k.id AND from_height >= $2 AND fell_at > (
+                SELECT seen_at FROM reorg_guard.header h
+                WHERE h.chain_id = $1 AND status = 'c' AND h.height >= $2
+                ORDER BY h.height LIMIT 1))));
+END $$;
+
 -- A NULL guard stands for all.
 CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_mirrored(cut_id bigint, guard_id bigint)
 RETURNS void LANGUAGE sql AS $$
@@ -52,6 +66,12 @@ RETURNS void LANGUAGE sql AS $$
                             format('Call reorg_drop_mirror(%L) first.', m.target))
     FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id
     WHERE m.cut_id = $1 AND m.guard_id = coalesce($2, m.guard_id)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.forget_mirror(mirror_id bigint) RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM reorg_guard.mirror WHERE id = $1;
+    SELECT reorg_guard.set_local('mirror', $1, NULL);
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.forget_cut(cut_id bigint) RETURNS void LANGUAGE sql AS $$

@@ -18,14 +18,19 @@ BEGIN
 END $$;
 
 -- Called first, since an error about another argument would quote a URL that is out of place.
-CREATE OR REPLACE FUNCTION reorg_guard.check_address(names text[], url text, http_headers text[])
+CREATE OR REPLACE FUNCTION reorg_guard.check_address(names text[], url text, url_file text,
+    http_headers text[])
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF EXISTS (SELECT FROM unnest(names) name WHERE name ~ '://') THEN
         RAISE invalid_parameter_value USING MESSAGE = 'a name is a URL',
             HINT = 'Give the chain first, then an endpoint''s name, and then the URL.';
     END IF;
-    IF (url ~* '^https?://[^/?#[:space:][:cntrl:]][^[:space:][:cntrl:]]*$') IS NOT TRUE THEN
+    IF url_file ~ '://' OR url IS NOT NULL AND url_file IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'url_file must be a path, and given alone',
+            HINT = 'Give either url, or the path of a file on the server that holds it.';
+    END IF;
+    IF url !~* '^https?://[^/?#[:space:][:cntrl:]][^[:space:][:cntrl:]]*$' THEN
         RAISE invalid_parameter_value USING MESSAGE = 'url is not an http or https URL',
             HINT = 'Write it as in http://127.0.0.1:8545, with no spaces. '
                    'WebSockets are not supported.';
@@ -48,55 +53,111 @@ END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.max_endpoints() RETURNS int LANGUAGE sql IMMUTABLE RETURN 16;
 
+-- Providers put keys in a path, a query, a login or a subdomain. This has room for none.
+CREATE OR REPLACE FUNCTION reorg_guard.is_bare(url text) RETURNS boolean LANGUAGE sql IMMUTABLE
+    RETURN url ~* '^https?://([0-9.]+|\[[0-9a-f:.]+\]|[a-z0-9_-]+)(:[0-9]+)?/?$';
+
+-- NULL if it is in a file, or did not come with a dump.
+CREATE OR REPLACE FUNCTION reorg_guard.url_of(e reorg_guard.endpoint) RETURNS text
+    LANGUAGE sql STABLE RETURN coalesce(e.url, reorg_guard.local_text('url', e.id));
+
+CREATE OR REPLACE FUNCTION reorg_guard.headers_of(e reorg_guard.endpoint) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN CASE WHEN e.has_headers THEN string_to_array(reorg_guard.local_text('headers', e.id), E'\n')
+            ELSE '{}' END;
+
+CREATE OR REPLACE FUNCTION reorg_guard.lacks_url(e reorg_guard.endpoint) RETURNS boolean
+    LANGUAGE sql STABLE RETURN e.url_file IS NULL AND reorg_guard.url_of(e) IS NULL;
+
+CREATE OR REPLACE FUNCTION reorg_guard.forget_endpoint(id bigint) RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.set_local(kind, $1, NULL) FROM unnest('{url, headers}'::text[]) kind;
+    DELETE FROM reorg_guard.endpoint WHERE id = $1;
+$$;
+
+-- Store an endpoint under a new id, in place of any of its name. NULL headers are still awaited.
+CREATE OR REPLACE FUNCTION reorg_guard.store_endpoint(e reorg_guard.endpoint, url text,
+    http_headers text[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF url IS NULL AND e.url_file IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'url must not be NULL',
+            HINT = 'Pass the node''s URL, or a file that holds it as url_file.';
+    END IF;
+    PERFORM reorg_guard.forget_endpoint(id) FROM reorg_guard.endpoint
+    WHERE (chain_id, name) = (e.chain_id, e.name);
+    INSERT INTO reorg_guard.endpoint (chain_id, name, url, url_file, has_headers, cookie_file,
+                                      ca_file, timeout, batch_size)
+    VALUES (e.chain_id, e.name, CASE WHEN reorg_guard.is_bare($2) THEN $2 END, e.url_file,
+            http_headers IS DISTINCT FROM '{}', e.cookie_file, e.ca_file, e.timeout, e.batch_size)
+    RETURNING * INTO e;
+    PERFORM reorg_guard.set_local('url', e.id, CASE WHEN e.url IS NULL THEN url END),
+            reorg_guard.set_local('headers', e.id, array_to_string(http_headers, E'\n'));
+END $$;
+
+-- An earlier endpoint of the chain that is asked in just the same way, or NULL.
+CREATE OR REPLACE FUNCTION reorg_guard.twin_of(e reorg_guard.endpoint) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT min(name) FROM reorg_guard.endpoint o
+    WHERE chain_id = e.chain_id AND id < e.id
+      AND (reorg_guard.url_of(o) = reorg_guard.url_of(e) OR url_file = e.url_file)
+      AND reorg_guard.headers_of(o) = reorg_guard.headers_of(e)
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.add_endpoint(chain text, endpoint text, url text,
     http_headers text[], cookie_file text, ca_file text, timeout interval, batch_size int,
-    if_not_exists boolean)
+    if_not_exists boolean, url_file text)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     followed bigint;
-    twin text;
+    e reorg_guard.endpoint;
 BEGIN
-    PERFORM reorg_guard.check_address(ARRAY[chain, endpoint], url, http_headers);
+    PERFORM reorg_guard.check_address(ARRAY[chain, endpoint], url, url_file, http_headers);
     followed := reorg_guard.revise_follower(chain);
     PERFORM reorg_guard.check_name(endpoint, 'endpoint'),
         reorg_guard.check_requests(coalesce(timeout, f.timeout), coalesce(batch_size, f.batch_size))
     FROM reorg_guard.follower f WHERE f.chain_id = followed;
 
-    twin := min(e.name) FROM reorg_guard.endpoint e WHERE e.chain_id = followed AND e.url = url;
-    INSERT INTO reorg_guard.endpoint (chain_id, name, url, http_headers, cookie_file, ca_file,
-                                      timeout, batch_size)
-    VALUES (followed, endpoint, url, coalesce(http_headers, '{}'), cookie_file, ca_file, timeout,
-            batch_size)
-    ON CONFLICT DO NOTHING;
-    IF NOT FOUND AND if_not_exists THEN
-        PERFORM reorg_guard.require_same(format('endpoint "%s"', endpoint), to_jsonb(e),
-            jsonb_build_object('url', url, 'http_headers', coalesce(http_headers, '{}'),
+    -- One that came with a dump is added again, to give it its secrets.
+    e := o FROM reorg_guard.endpoint o WHERE (o.chain_id, o.name) = (followed, endpoint);
+    IF e.id IS NOT NULL AND NOT reorg_guard.lacks_url(e)
+       AND reorg_guard.headers_of(e) IS NOT NULL THEN
+        PERFORM reorg_guard.fail(
+            '42710', format('endpoint "%s" already exists on chain "%s"', endpoint, chain),
+            'Drop it first with reorg_drop_endpoint(). reorg_follow() replaces "main".')
+        WHERE if_not_exists IS NOT TRUE;
+        PERFORM reorg_guard.require_same(format('endpoint "%s"', endpoint),
+            to_jsonb(e) || jsonb_build_object('url', reorg_guard.url_of(e),
+                                              'http_headers', reorg_guard.headers_of(e)),
+            jsonb_build_object('url', url, 'url_file', url_file, 'http_headers', http_headers,
                                'cookie_file', cookie_file, 'ca_file', ca_file, 'timeout', timeout,
                                'batch_size', batch_size),
-            'Drop it first with reorg_drop_endpoint().')
-        FROM reorg_guard.endpoint e WHERE (e.chain_id, e.name) = (followed, endpoint);
+            'Drop it first with reorg_drop_endpoint().');
         RETURN;
-    ELSIF NOT FOUND THEN
-        RAISE duplicate_object USING
-            MESSAGE = format('endpoint "%s" already exists on chain "%s"', endpoint, chain),
-            HINT = 'Drop it first with reorg_drop_endpoint(). reorg_follow() replaces "main".';
     END IF;
+
+    SELECT followed, endpoint, url_file, cookie_file, coalesce(ca_file, e.ca_file),
+           coalesce(timeout, e.timeout), coalesce(batch_size, e.batch_size)
+    INTO e.chain_id, e.name, e.url_file, e.cookie_file, e.ca_file, e.timeout, e.batch_size;
+    PERFORM reorg_guard.store_endpoint(e, url, coalesce(http_headers, '{}'));
     IF count(*) > reorg_guard.max_endpoints() FROM reorg_guard.endpoint WHERE chain_id = followed
     THEN
         RAISE program_limit_exceeded USING
             MESSAGE = format('a chain can have at most %s endpoints', reorg_guard.max_endpoints()),
             HINT = 'Drop one with reorg_drop_endpoint().';
     END IF;
-    IF twin IS NOT NULL THEN
-        RAISE WARNING USING MESSAGE = format('endpoint "%s" has the URL of "%s"', endpoint, twin),
+    e := o FROM reorg_guard.endpoint o WHERE (o.chain_id, o.name) = (followed, endpoint);
+    IF reorg_guard.twin_of(e) IS NOT NULL THEN
+        RAISE WARNING USING
+            MESSAGE = format('endpoint "%s" has the URL of "%s"', endpoint, reorg_guard.twin_of(e)),
             HINT = 'One node that counts twice makes a quorum worth less.';
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION @extschema@.reorg_add_endpoint(chain text, endpoint text, url text,
-    http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
-    timeout interval DEFAULT NULL, batch_size int DEFAULT NULL, if_not_exists boolean DEFAULT false)
+CREATE OR REPLACE FUNCTION @extschema@.reorg_add_endpoint(chain text, endpoint text,
+    url text DEFAULT NULL, http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL,
+    ca_file text DEFAULT NULL, timeout interval DEFAULT NULL, batch_size int DEFAULT NULL,
+    if_not_exists boolean DEFAULT false, url_file text DEFAULT NULL)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_add_endpoint IS
     'give a followed chain another node, with its own credentials';
@@ -108,7 +169,8 @@ DECLARE
     remaining int;
 BEGIN
     PERFORM reorg_guard.require(endpoint, 'endpoint');
-    DELETE FROM reorg_guard.endpoint WHERE chain_id = followed AND name = $2;
+    PERFORM reorg_guard.forget_endpoint(id) FROM reorg_guard.endpoint
+    WHERE chain_id = followed AND name = $2;
     IF NOT FOUND THEN
         RAISE undefined_object USING
             MESSAGE = format('chain "%s" has no endpoint of that name', chain),

@@ -1,87 +1,143 @@
 
 -- Following a node. No error here repeats a URL or an HTTP header.
 
-CREATE OR REPLACE FUNCTION reorg_guard.check_following(poll interval, patience interval, quorum int,
-    use_finality boolean, check_parents boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.check_following(f reorg_guard.follower)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    PERFORM reorg_guard.check_value(poll, 'poll', poll BETWEEN '1 ms' AND '1 day',
-                                    'from 1 ms to 1 day'),
-        reorg_guard.check_value(patience, 'patience', patience > '0' AND patience <= '100 years',
+    PERFORM reorg_guard.checked_height(coalesce(f.start_height, 0), 'start_height'),
+        reorg_guard.check_requests(f.timeout, f.batch_size),
+        reorg_guard.check_value(f.poll, 'poll', f.poll BETWEEN '1 ms' AND '1 day',
+                                'from 1 ms to 1 day'),
+        reorg_guard.check_value(f.patience, 'patience',
+                                f.patience > '0' AND f.patience <= '100 years',
                                 'a positive interval, of at most 100 years'),
-        reorg_guard.check_value(quorum, 'quorum', quorum BETWEEN 1 AND reorg_guard.max_endpoints(),
-                                'from 1 to ' || reorg_guard.max_endpoints()),
-        reorg_guard.require(use_finality, 'use_finality'),
-        reorg_guard.require(check_parents, 'check_parents');
+        reorg_guard.check_value(f.quorum, 'quorum',
+                                f.quorum BETWEEN 1 AND reorg_guard.max_endpoints(),
+                                'from 1 to ' || reorg_guard.max_endpoints());
+END $$;
+
+-- A NULL in "given" leaves that setting alone.
+CREATE OR REPLACE FUNCTION reorg_guard.change_following(chain_id bigint, given jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    f reorg_guard.follower := jsonb_populate_record(o, jsonb_strip_nulls(given))
+                              FROM reorg_guard.follower o WHERE o.chain_id = $1;
+BEGIN
+    PERFORM reorg_guard.check_following(f);
+    UPDATE reorg_guard.follower o
+    SET (protocol, start_height, poll, timeout, patience, batch_size, quorum, use_finality,
+         check_parents)
+      = (f.protocol, f.start_height, f.poll, f.timeout, f.patience, f.batch_size, f.quorum,
+         f.use_finality, f.check_parents)
+    WHERE o.chain_id = $1;
+END $$;
+
+-- Its scheme, host and port.
+CREATE OR REPLACE FUNCTION reorg_guard.origin_of(url text) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN lower(regexp_replace(substring(url FROM '^[^/]*//[^/?#]*'), '//.*@', '//'));
+
+-- What is left out stays as it was. But one host is never sent another's credentials.
+CREATE OR REPLACE FUNCTION reorg_guard.change_main_endpoint(chain_id bigint, url text,
+    url_file text, http_headers text[], cookie_file text, ca_file text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    e reorg_guard.endpoint := o FROM reorg_guard.endpoint o WHERE (o.chain_id, name) = ($1, 'main');
+    same_host boolean;
+BEGIN
+    IF url IS NULL AND url_file IS NULL THEN
+        SELECT reorg_guard.url_of(e), e.url_file INTO url, url_file;
+    END IF;
+    same_host := reorg_guard.origin_of(url) = reorg_guard.origin_of(reorg_guard.url_of(e))
+                 OR url_file = e.url_file;
+    http_headers := coalesce(http_headers,
+                             CASE WHEN same_host THEN reorg_guard.headers_of(e) ELSE '{}' END);
+    SELECT chain_id, 'main', url_file, coalesce(ca_file, e.ca_file),
+           coalesce(cookie_file, CASE WHEN same_host THEN e.cookie_file END)
+    INTO e.chain_id, e.name, e.url_file, e.ca_file, e.cookie_file;
+    PERFORM reorg_guard.store_endpoint(e, url, http_headers);
+END $$;
+
+-- For whatever only the worker does.
+CREATE OR REPLACE FUNCTION reorg_guard.need_worker(for_what text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.wake_worker();
+    IF reorg_guard.worker_may_start() THEN
+        PERFORM reorg_guard.start_worker_at_commit();
+    ELSIF (reorg_guard.worker_state(0)).pid IS NULL THEN
+        RAISE NOTICE USING
+            MESSAGE = format('no worker runs in this database, so nothing is %s yet', for_what),
+            DETAIL = 'It was stopped on purpose, or this database is a copy.',
+            HINT = 'SELECT reorg_start_worker();';
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.follow(chain text, url text, protocol text,
     start_height bigint, poll interval, http_headers text[], cookie_file text, ca_file text,
     timeout interval, batch_size int, use_finality boolean, patience interval, quorum int,
-    check_parents boolean)
+    check_parents boolean, url_file text)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     followed bigint;
-    was reorg_guard.follower;
 BEGIN
-    PERFORM reorg_guard.check_address(ARRAY[chain], url, http_headers);
+    PERFORM reorg_guard.check_address(ARRAY[chain], url, url_file, http_headers);
     followed := reorg_guard.lock_chain(chain);
-    PERFORM reorg_guard.checked_height(coalesce(start_height, 0), 'start_height'),
-        reorg_guard.check_requests(timeout, batch_size),
-        reorg_guard.check_following(poll, patience, quorum, use_finality, check_parents);
-
-    -- A new URL must serve the network that the old one did.
-    DELETE FROM reorg_guard.follower f WHERE f.chain_id = followed RETURNING f.* INTO was;
-    INSERT INTO reorg_guard.follower (chain_id, protocol, start_height, poll, timeout, patience,
-                                      batch_size, quorum, use_finality, check_parents, passed,
-                                      network, genesis_key)
-    VALUES (followed, protocol, start_height, poll, timeout, patience, batch_size, quorum,
-            use_finality, check_parents, coalesce(was.passed, '{}'), was.network, was.genesis_key);
-    DELETE FROM reorg_guard.endpoint e WHERE e.chain_id = followed AND e.name = 'main';
-    PERFORM reorg_guard.add_endpoint(chain, 'main', url, http_headers, cookie_file, ca_file, NULL,
-                                     NULL, false);
-
-    IF quorum < was.quorum THEN
-        RAISE WARNING USING
-            MESSAGE = format('the quorum of chain "%s" was %s, and is now %s', chain, was.quorum,
-                             quorum),
-            HINT = 'reorg_follow() replaces every setting. Pass quorum to keep it.';
-    END IF;
-    IF (reorg_guard.worker_state(0)).pid IS NULL THEN
-        RAISE NOTICE USING MESSAGE = 'no worker runs in this database, so nothing is followed yet',
-            HINT = 'SELECT reorg_start_worker();';
-    END IF;
+    INSERT INTO reorg_guard.follower (chain_id) VALUES (followed)
+    ON CONFLICT ON CONSTRAINT follower_by_chain
+    DO UPDATE SET revision = DEFAULT, first_revision = DEFAULT, backfilled = DEFAULT;
+    PERFORM reorg_guard.change_following(followed, jsonb_build_object(
+        'protocol', protocol, 'start_height', start_height, 'poll', poll, 'timeout', timeout,
+        'patience', patience, 'batch_size', batch_size, 'quorum', quorum,
+        'use_finality', use_finality, 'check_parents', check_parents));
+    PERFORM reorg_guard.change_main_endpoint(followed, url, url_file, http_headers, cookie_file,
+                                             ca_file);
+    PERFORM reorg_guard.need_worker('followed');
 END $$;
 
-CREATE OR REPLACE FUNCTION @extschema@.reorg_follow(chain text, url text,
-    protocol text DEFAULT 'evm', start_height bigint DEFAULT NULL, poll interval DEFAULT '1 s',
+CREATE OR REPLACE FUNCTION @extschema@.reorg_follow(chain text, url text DEFAULT NULL,
+    protocol text DEFAULT NULL, start_height bigint DEFAULT NULL, poll interval DEFAULT NULL,
     http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
-    timeout interval DEFAULT '10 s', batch_size int DEFAULT 100, use_finality boolean DEFAULT true,
-    patience interval DEFAULT '1 min', quorum int DEFAULT 1, check_parents boolean DEFAULT true)
+    timeout interval DEFAULT NULL, batch_size int DEFAULT NULL, use_finality boolean DEFAULT NULL,
+    patience interval DEFAULT NULL, quorum int DEFAULT NULL, check_parents boolean DEFAULT NULL,
+    url_file text DEFAULT NULL)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_follow IS
     'have the worker record a chain''s headers from a node''s JSON-RPC endpoint';
 
+CREATE OR REPLACE FUNCTION reorg_guard.reset_following(chain_id bigint, setting text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.check_choice(
+        setting, 'reset', 'start_height', 'poll', 'timeout', 'batch_size', 'use_finality',
+        'patience', 'quorum', 'check_parents', 'http_headers', 'cookie_file', 'ca_file');
+    IF setting = 'http_headers' THEN
+        UPDATE reorg_guard.endpoint e SET has_headers = false
+        WHERE (e.chain_id, name) = ($1, 'main');
+        PERFORM reorg_guard.set_local('headers', id, NULL) FROM reorg_guard.endpoint e
+        WHERE (e.chain_id, name) = ($1, 'main');
+    ELSE
+        EXECUTE format('UPDATE reorg_guard.%s SET %I = DEFAULT WHERE chain_id = $1 %s',
+                       CASE WHEN setting LIKE '%file' THEN 'endpoint' ELSE 'follower' END, setting,
+                       CASE WHEN setting LIKE '%file' THEN 'AND name = ''main''' END)
+        USING chain_id;
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_alter_follow(chain text, poll interval DEFAULT NULL,
     use_finality boolean DEFAULT NULL, patience interval DEFAULT NULL, quorum int DEFAULT NULL,
-    check_parents boolean DEFAULT NULL)
+    check_parents boolean DEFAULT NULL, reset text[] DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 DECLARE
     followed bigint := reorg_guard.revise_follower(chain);
 BEGIN
-    UPDATE reorg_guard.follower f
-    SET poll = coalesce(poll, f.poll), use_finality = coalesce(use_finality, f.use_finality),
-        patience = coalesce(patience, f.patience), quorum = coalesce(quorum, f.quorum),
-        check_parents = coalesce(check_parents, f.check_parents)
-    WHERE f.chain_id = followed;
-    PERFORM reorg_guard.check_following(f.poll, f.patience, f.quorum, f.use_finality,
-                                        f.check_parents)
-    FROM reorg_guard.follower f WHERE f.chain_id = followed;
+    PERFORM reorg_guard.reset_following(followed, setting) FROM unnest(reset) setting;
+    PERFORM reorg_guard.change_following(followed, jsonb_build_object(
+        'poll', poll, 'use_finality', use_finality, 'patience', patience, 'quorum', quorum,
+        'check_parents', check_parents));
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_alter_follow IS
-    'change how a chain is followed; NULL leaves a setting alone';
+    'change how a chain is followed; NULL leaves a setting alone, and reset names those to unset';
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_pass_gap(chain text, height bigint)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -104,7 +160,11 @@ DECLARE
     followed bigint := reorg_guard.lock_chain(chain);
 BEGIN
     PERFORM reorg_guard.wake_worker();
-    DELETE FROM reorg_guard.endpoint WHERE chain_id = followed;
+    PERFORM reorg_guard.forget_endpoint(id) FROM reorg_guard.endpoint WHERE chain_id = followed;
+
+    -- A table of blocks with no parents has relied on the node.
+    INSERT INTO reorg_guard.misfit (guard_id) SELECT id FROM reorg_guard.guard
+    WHERE chain_id = followed AND active AND kind = 'h';
     DELETE FROM reorg_guard.follower WHERE chain_id = followed;
     RETURN FOUND;
 END $$;

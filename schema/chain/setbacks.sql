@@ -107,6 +107,14 @@ BEGIN
         WHERE k.id = $1;
 END $$;
 
+-- Folded or not, those after this number.
+CREATE OR REPLACE FUNCTION reorg_guard.setbacks_after(cut_id bigint, number bigint)
+RETURNS SETOF reorg_guard.setback LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.setback WHERE cut_id = $1 AND number > $2
+    UNION ALL
+    SELECT * FROM reorg_guard.unfolded_setbacks($1) WHERE number > $2
+$$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.cut_now(cut_id bigint) RETURNS reorg_guard.cut
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -224,7 +224,8 @@ BEGIN
                 CASE WHEN step.is_in_order AND step.kind = r.kind THEN r.generation END,
                 r.written_at);
         ELSIF r.kind = 'emptied' THEN
-            PERFORM reorg_guard.remove_holes(r.guard_id, r.heights, reorg_guard.removal_reasons());
+            PERFORM reorg_guard.remove_holes(r.guard_id, r.heights, reorg_guard.removal_reasons()),
+                    reorg_guard.note_vacated(r.guard_id, r.heights, on_purpose => true);
         ELSIF r.kind = 'retired' THEN
             -- Once a height is emptied, it no longer matters that it had been thinned.
             PERFORM FROM reorg_guard.uncover(r.guard_id, 'retired', r.heights, '{thinned}')

@@ -43,16 +43,15 @@ BEGIN
     END IF;
 END $$;
 
+-- Only what is given must be as it was.
 CREATE OR REPLACE FUNCTION reorg_guard.resume_feed(tbl regclass, was reorg_guard.feed,
     wanted reorg_guard.feed)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF (was.chain_id, was.event, was.addresses, was.matching, was.factory_id, was.factory_place,
-        was.binary_hashes, was.loader, was.start_height)
-       IS DISTINCT FROM
-       (wanted.chain_id, wanted.event, wanted.addresses, wanted.matching, wanted.factory_id,
-        wanted.factory_place, wanted.binary_hashes, wanted.loader,
-        coalesce(wanted.start_height, was.start_height)) THEN
+    IF EXISTS (SELECT FROM jsonb_each(to_jsonb(wanted))
+               WHERE key IN ('chain_id', 'event', 'addresses', 'matching', 'factory_id',
+                             'factory_place', 'binary_hashes', 'loader', 'start_height')
+                 AND value NOT IN ('null', '[]', to_jsonb(was) -> key)) THEN
         RAISE duplicate_table USING
             MESSAGE = format('event table %s already exists, with other settings', tbl),
             HINT = 'Repeat the call that made it to go on loading. Or drop it first.';
@@ -149,11 +148,13 @@ BEGIN
     IF was.guard_id IS NOT NULL THEN
         PERFORM reorg_guard.resume_feed(tbl, was, f);
     ELSE
+        f.binary_hashes := binary_hashes IS TRUE;
         PERFORM reorg_guard.claim_loader(chain, f);
         start_height := coalesce(start_height, reorg_guard.default_start(f, maker));
 
         PERFORM reorg_guard.guard_table(tbl, chain, 'block_number', 'block_hash', NULL, NULL,
-                                        f.loader, false, NULL, NULL, false, NULL);
+                                        f.loader, false, NULL, NULL, false, NULL,
+                                        '{other_chains}');
         f.guard_id := (reorg_guard.guard_of(tbl, chain)).id;
 
         -- It is to be loaded anew, so it lacks nothing that an earlier table of its name had.
@@ -167,17 +168,13 @@ BEGIN
         PERFORM reorg_guard.part_from_stopped((reorg_guard.loader_of(f.guard_id)).id);
     END IF;
 
-    PERFORM reorg_guard.wake_worker();
-    IF (reorg_guard.worker_state(0)).pid IS NULL THEN
-        RAISE NOTICE USING MESSAGE = 'no worker runs in this database, so nothing is loaded yet',
-            HINT = 'SELECT reorg_start_worker();';
-    END IF;
+    PERFORM reorg_guard.need_worker('loaded');
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_load_events(tbl text, chain text, event text,
     addresses text[] DEFAULT NULL, start_height bigint DEFAULT NULL, matching jsonb DEFAULT NULL,
     factory regclass DEFAULT NULL, factory_column name DEFAULT NULL, loader text DEFAULT NULL,
-    binary_hashes boolean DEFAULT false, if_not_exists boolean DEFAULT false)
+    binary_hashes boolean DEFAULT NULL, if_not_exists boolean DEFAULT false)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_load_events IS
     'create a table for a contract event, guard it, and have the worker keep it loaded';

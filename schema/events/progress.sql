@@ -52,14 +52,20 @@ END $$;
 
 CREATE OR REPLACE VIEW reorg_guard.running_feed AS
     SELECT f.chain_id, f.guard_id, g.tbl, f.event, f.loader, f.start_height, l.id AS loader_id,
-           CASE WHEN f.start_height IS NOT NULL THEN l.position END AS position,
-           CASE WHEN o.protocol = 'evm' THEN f.last_error
-                ELSE 'the chain is not followed with protocol ''evm''' END AS last_error,
+           CASE WHEN f.start_height IS NOT NULL THEN l.position END AS position, e.last_error,
+
+           -- A loader's error is kept with each of its tables, and may quote a row of any.
+           reorg_guard.error_for_reader(e.last_error, coalesce(
+               (SELECT min(tbl::oid) FROM reorg_guard.guard other
+                WHERE e.last_error IS NOT NULL AND other.loader_id = l.id AND active
+                  AND NOT reorg_guard.session_may_read(tbl)), g.tbl)) AS shown_error,
            CASE WHEN o.protocol = 'evm' THEN f.problem_at ELSE '-infinity' END AS problem_at,
            (SELECT tbl FROM reorg_guard.guard WHERE id = f.factory_id) AS factory
     FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
     JOIN reorg_guard.loader_position l ON l.id = g.loader_id
-    LEFT JOIN reorg_guard.follower o ON o.chain_id = f.chain_id
+    LEFT JOIN reorg_guard.follower o ON o.chain_id = f.chain_id,
+    LATERAL (SELECT CASE WHEN o.protocol = 'evm' THEN f.last_error
+                         ELSE 'the chain is not followed with protocol ''evm''' END) e (last_error)
     WHERE NOT f.stopped;
 
 CREATE OR REPLACE VIEW @extschema@.reorg_event_tables AS
@@ -67,7 +73,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_event_tables AS
            CASE WHEN p.behind = 0 THEN '0'
                 WHEN p.behind < p.blocks_per_second * extract(epoch FROM interval '100 years')
                 THEN make_interval(secs => ceil(p.behind / p.blocks_per_second)) END AS eta,
-           reorg_guard.undecoded_rows(f.guard_id) AS undecoded, f.last_error,
+           reorg_guard.undecoded_rows(f.guard_id) AS undecoded, f.shown_error AS last_error,
            f.start_height, f.factory
     FROM reorg_guard.running_feed f JOIN reorg_guard.chain c ON c.id = f.chain_id,
     LATERAL (SELECT CASE WHEN tip + 1 > f.position THEN tip + 1 - f.position

@@ -18,6 +18,10 @@ CREATE EVENT TRIGGER reorg_guard_before_migration ON ddl_command_start
 CREATE EVENT TRIGGER reorg_guard_after_migration ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')
     EXECUTE FUNCTION reorg_guard.after_migration();
+CREATE EVENT TRIGGER reorg_guard_before_grant ON ddl_command_start
+    WHEN TAG IN ('GRANT') EXECUTE FUNCTION reorg_guard.watch_grants();
+CREATE EVENT TRIGGER reorg_guard_after_grant ON ddl_command_end
+    WHEN TAG IN ('GRANT', 'REVOKE') EXECUTE FUNCTION reorg_guard.watch_grants();
 
 -- They fire in order of name. These two come before the others, which expect every member to
 -- have its triggers, and views that are not set aside.
@@ -36,3 +40,5 @@ ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_before_migration ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_migration ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_before_grant ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_grant ENABLE ALWAYS;

@@ -7,7 +7,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('SELECT %s(%L, %L%s);',
                   CASE g.kind WHEN 'r' THEN 'reorg_guard_table' WHEN 'h' THEN 'reorg_track_headers'
                               ELSE 'reorg_guard_state_table' END,
-                  tbl, reorg_guard.chain_name(g.chain_id),
+                  tbl, coalesce(reorg_guard.chain_name(g.chain_id), 'your chain'),
                   string_agg(format(', %s => %L', key, value), ''))
     FROM json_each_text(json_build_object(
         'loader', (SELECT name FROM reorg_guard.loader WHERE id = g.loader_id),
@@ -18,6 +18,9 @@ RETURNS text LANGUAGE sql STABLE AS $$
         'parent_column', g.parent_column, 'work_column', g.work_column,
         'time_column', g.time_column, 'chain_column', g.chain_column, 'chain_value', g.chain_value,
         'restore', nullif(g.restore, false), 'undo_blocks', g.undo_blocks,
+        'check_parents', CASE WHEN g.parent_column IS NULL AND 'no_parent' = ANY (g.allowed)
+                              THEN false END,
+        'allow', nullif(array_remove(g.allowed, 'height_guessed'), '{}')::text,
         'view_name', nullif(g.view_name,
                             (SELECT relname || '_final' FROM pg_class WHERE oid = tbl))))
     WHERE value IS NOT NULL

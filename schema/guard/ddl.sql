@@ -156,6 +156,9 @@ BEGIN
         PERFORM reorg_guard.note_damage(o) FROM reorg_guard.generated_view v
         JOIN reorg_guard.guard o ON o.id = v.guard_id
         WHERE v.view = command.objid AND command.command_tag = 'CREATE VIEW';
+        PERFORM reorg_guard.vet_parents(command.objid);
+        PERFORM reorg_guard.vet_later(o.id) FROM reorg_guard.guards_over(command.objid) o
+        WHERE NOT (SELECT relispartition FROM pg_class WHERE oid = command.objid);
         CONTINUE WHEN command.command_tag NOT LIKE 'ALTER %';
         PERFORM reorg_guard.require_fresh_snapshot(command.objid);
         IF command.objsubid > 0 THEN
@@ -205,7 +208,10 @@ BEGIN
     FROM pg_event_trigger_dropped_objects() d JOIN pg_class c ON c.oid = d.objid
     WHERE d.classid = 'pg_class'::regclass AND d.objsubid > 0;
 
-    DELETE FROM reorg_guard.mirror m USING pg_event_trigger_dropped_objects() d
+    DELETE FROM reorg_guard.copied_grant USING pg_event_trigger_dropped_objects() d
+    WHERE (d.classid, d.objid, d.objsubid) = ('pg_class'::regclass, view, 0);
+    PERFORM reorg_guard.forget_mirror(m.id)
+    FROM reorg_guard.mirror m, pg_event_trigger_dropped_objects() d
     WHERE (d.classid, d.objid, d.objsubid) = ('pg_class'::regclass, m.target, 0);
     FOR dropped IN SELECT objid, address_names FROM pg_event_trigger_dropped_objects()
                    WHERE classid = 'pg_class'::regclass AND objsubid > 0

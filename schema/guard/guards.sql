@@ -25,7 +25,7 @@ END $$;
 
 -- What every kind of guard begins with.
 CREATE OR REPLACE FUNCTION reorg_guard.draft_guard(tbl regclass, chain text, kind "char",
-    loader text, view_name name)
+    loader text, view_name name, allow text[])
 RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard;
@@ -35,6 +35,7 @@ BEGIN
     g.kind := kind;
     g.restore := false;
     g.undo_height := -1;
+    g.allowed := reorg_guard.checked_codes(allow);
 
     -- For its triggers. First, since a loader may write to the table and then record a header.
     IF NOT EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active) THEN
@@ -153,12 +154,12 @@ BEGIN
     INSERT INTO reorg_guard.guard (id, chain_id, tbl, kind, loader_id, restore, view_name,
         height_column, hash_column, chain_column, chain_value, parent_column, work_column,
         time_column, undo_height, undo_blocks, undo_batch, suspect_span, canonical_column, via_id,
-        via_column, doubted)
+        via_column, doubted, allowed)
     VALUES (coalesce(g.id, nextval('reorg_guard.guard_id_seq')), g.chain_id, g.tbl, g.kind,
         g.loader_id, g.restore, g.view_name, g.height_column, g.hash_column, g.chain_column,
         g.chain_value, g.parent_column, g.work_column, g.time_column, g.undo_height,
         g.undo_blocks, g.undo_batch, coalesce(g.suspect_span, 0), g.canonical_column, g.via_id,
-        g.via_column, g.doubted)
+        g.via_column, g.doubted, g.allowed)
     RETURNING * INTO g;
 
     -- A reorg whose snapshot lacks this guard must fail.
@@ -166,25 +167,41 @@ BEGIN
     RETURN g;
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.guard_settings(g reorg_guard.guard) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    SELECT jsonb_object_agg(key, value)
-           || jsonb_build_object('loader', g.loader_id, 'via', g.via_id)
-    FROM jsonb_each(to_jsonb(g))
-    WHERE key ~ '_column$' OR key IN ('kind', 'restore', 'chain_value', 'view_name', 'undo_blocks')
-$$;
+-- For if_not_exists: what is "given" must be as it is. NULL if the table has no guard on the chain.
+CREATE OR REPLACE FUNCTION reorg_guard.existing_guard(tbl regclass, chain text, given jsonb,
+    allow text[])
+RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o
+                           WHERE (o.tbl, o.chain_id) = ($1, reorg_guard.chain_id(chain)) AND active;
+BEGIN
+    IF g.id IS NULL THEN
+        RETURN NULL;
+    END IF;
+    IF given ->> 'chain_value' IS NOT NULL AND g.chain_column IS NOT NULL THEN
+        given := given || jsonb_build_object('chain_value', (reorg_guard.with_chain_column(
+            g, g.chain_column, given ->> 'chain_value')).chain_value);
+    END IF;
+    PERFORM reorg_guard.require_same(format('the guard of %s', tbl),
+        to_jsonb(g) || jsonb_build_object(
+            'loader', (SELECT name FROM reorg_guard.loader WHERE id = g.loader_id),
+            'via', (SELECT p.tbl FROM reorg_guard.guard p WHERE id = g.via_id),
+            'hash_column', coalesce(g.hash_column, CASE g.kind WHEN 'h' THEN g.height_column END),
+            'check_parents', g.parent_column IS NOT NULL OR 'no_parent' <> ALL (g.allowed)
+                             AND given -> 'check_parents' = 'true'),
+        given, format('To change how, call reorg_unguard_table(%L) first.', tbl));
+    PERFORM reorg_guard.allow(tbl, allow) WHERE NOT allow <@ g.allowed;
+    RETURN g;
+END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.install_guard(g reorg_guard.guard, if_not_exists boolean)
 RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
 DECLARE
     existing reorg_guard.guard := o FROM reorg_guard.guard o
                                   WHERE (o.tbl, o.chain_id) = (g.tbl, g.chain_id) AND o.active;
-    finding @extschema@.reorg_finding;
 BEGIN
+    -- Another session may have guarded it while we waited for our locks.
     IF if_not_exists AND existing.id IS NOT NULL THEN
-        PERFORM reorg_guard.require_same(format('the guard of %s', g.tbl),
-            reorg_guard.guard_settings(existing), reorg_guard.guard_settings(g),
-            format('To change how, call reorg_unguard_table(%L) first.', g.tbl));
         RETURN existing;
     END IF;
 
@@ -204,6 +221,7 @@ BEGIN
 
     PERFORM reorg_guard.drop_idle_triggers(g.tbl);
     g := reorg_guard.store_guard(g);
+    PERFORM reorg_guard.refuse_errors(g);
     IF g.loader_id IS NOT NULL THEN
         PERFORM reorg_guard.adopt_owned_rows(g);
     END IF;
@@ -214,20 +232,31 @@ BEGIN
     PERFORM reorg_guard.build_view(g.tbl, cut) FROM reorg_guard.generated_view
     WHERE guard_id = g.id AND cut IS NOT NULL;
 
-    FOR finding IN SELECT * FROM reorg_guard.findings(g, reorg_guard.chain_name(g.chain_id)) LOOP
-        RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
-    END LOOP;
+    PERFORM reorg_guard.act_on(f, true) FROM reorg_guard.warnings(g) f;
+    PERFORM reorg_guard.vet_later(g.id) FROM reorg_guard.unarchived_keys(g) LIMIT 1;
     RETURN g;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
     hash_column name, chain_column name, chain_value text, loader text, restore boolean,
-    view_name name, via regclass, if_not_exists boolean, via_column name)
+    view_name name, via regclass, if_not_exists boolean, via_column name, allow text[])
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
-    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'r', loader, view_name);
+    g reorg_guard.guard;
 BEGIN
-    g.restore := restore;
+    IF if_not_exists THEN
+        g := reorg_guard.existing_guard(tbl, chain, jsonb_build_object(
+            'kind', 'r', 'height_column', height_column, 'hash_column', hash_column,
+            'chain_column', chain_column, 'chain_value', chain_value, 'loader', loader,
+            'restore', restore, 'view_name', view_name, 'via', via, 'via_column', via_column),
+            allow);
+    END IF;
+    IF g.id IS NOT NULL THEN
+        RETURN g.view;
+    END IF;
+
+    g := reorg_guard.draft_guard(tbl, chain, 'r', loader, view_name, allow);
+    g.restore := restore IS TRUE;
     IF via IS NOT NULL THEN
         PERFORM reorg_guard.check_value(
             via, 'via', num_nonnulls(height_column, hash_column, chain_column, chain_value) = 0,
@@ -238,69 +267,89 @@ BEGIN
 
     PERFORM reorg_guard.check_value(via_column, 'via_column', false, 'given with via')
     WHERE via_column IS NOT NULL;
+    IF height_column IS NULL AND reorg_guard.usual_height_column(tbl) IS NULL THEN
+        PERFORM reorg_guard.act_on(f, false) FROM reorg_guard.version_findings(g) f;
+    ELSIF height_column ~* '^(height|number|slot)$' THEN
+        g.allowed := reorg_guard.checked_codes(g.allowed || '{height_guessed}');
+    END IF;
     g.height_column := reorg_guard.checked_height_column(tbl, height_column, chain);
     g.hash_column := reorg_guard.hash_column(tbl, hash_column, reorg_guard.looks_like_headers(tbl));
-    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
-                                   if_not_exists);
-    IF g.hash_column IS NULL AND loader IS NULL THEN
-        RAISE NOTICE USING
-            MESSAGE = format('%s has no block hash, so it is retracted by height', tbl),
-            HINT = 'If it has one under another name, guard it again with hash_column.';
-    END IF;
-    RETURN g.view;
+    RETURN (reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
+                                      if_not_exists)).view;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_table(tbl regclass, chain text,
     height_column name DEFAULT NULL, hash_column name DEFAULT NULL, chain_column name DEFAULT NULL,
-    chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT false,
+    chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT NULL,
     view_name name DEFAULT NULL, via regclass DEFAULT NULL, if_not_exists boolean DEFAULT false,
-    via_column name DEFAULT NULL)
+    via_column name DEFAULT NULL, allow text[] DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_table IS
     'guard an append-only table, and return its view of released rows';
 
+-- Where parents are heights, as slots are, a height names its block and no hash is needed.
+CREATE OR REPLACE FUNCTION reorg_guard.tracked_hash_column(g reorg_guard.guard, given name)
+RETURNS name LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF (SELECT type::text = ANY (reorg_guard.number_types()) FROM reorg_guard.columns(g.tbl)
+        WHERE name = g.parent_column)
+       AND coalesce(given = g.height_column, reorg_guard.columns_like(
+               g.tbl, '^(block_?)?hash$', reorg_guard.hash_types()) IS NULL) THEN
+        RETURN NULL;
+    END IF;
+    RETURN reorg_guard.hash_column(g.tbl, given, true);
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.track_headers(tbl regclass, chain text, height_column name,
     hash_column name, parent_column name, work_column name, time_column name, chain_column name,
     chain_value text, loader text, restore boolean, view_name name, canonical_column name,
-    check_parents boolean, if_not_exists boolean)
+    check_parents boolean, if_not_exists boolean, allow text[])
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
-    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 'h', loader, view_name);
+    g reorg_guard.guard;
 BEGIN
+    IF NOT check_parents THEN
+        parent_column := NULL;
+        allow := allow || '{no_parent}'::text[];
+    END IF;
+    IF if_not_exists THEN
+        g := reorg_guard.existing_guard(tbl, chain, jsonb_build_object(
+            'kind', 'h', 'height_column', height_column, 'hash_column', hash_column,
+            'parent_column', parent_column, 'work_column', work_column, 'time_column', time_column,
+            'chain_column', chain_column, 'chain_value', chain_value, 'loader', loader,
+            'restore', restore, 'view_name', view_name, 'canonical_column', canonical_column,
+            'check_parents', check_parents), allow);
+    END IF;
+    IF g.id IS NOT NULL THEN
+        RETURN g.view;
+    END IF;
+
+    g := reorg_guard.draft_guard(tbl, chain, 'h', loader, view_name, allow);
     PERFORM reorg_guard.fail('0A000', format('cannot track headers in distributed table %s', tbl),
                              'Guard it with reorg_guard_table(), and call reorg_follow().')
     WHERE reorg_guard.is_distributed(tbl);
-    g.restore := restore;
+    g.restore := restore IS TRUE;
     g.height_column := reorg_guard.height_column(tbl, height_column);
-    g.hash_column := reorg_guard.hash_column(tbl, hash_column, true);
-    PERFORM reorg_guard.require(check_parents, 'check_parents');
-    IF check_parents THEN
-        g.parent_column := reorg_guard.find_column(
-            tbl, 'parent_column', parent_column, reorg_guard.parent_names(),
-            reorg_guard.hash_types());
+    IF check_parents IS NOT FALSE THEN
+        g.parent_column := reorg_guard.parent_column(tbl, parent_column);
     END IF;
+    g.hash_column := reorg_guard.tracked_hash_column(g, hash_column);
     g.canonical_column := reorg_guard.find_column(tbl, 'canonical_column', canonical_column, '{}',
                                                   '{boolean}');
     g.work_column := reorg_guard.find_column(tbl, 'work_column', work_column, '{}',
                                              reorg_guard.number_types());
     g.time_column := reorg_guard.time_column(tbl, time_column);
-    g := reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
-                                   if_not_exists);
-    IF g.parent_column IS NULL AND check_parents THEN
-        RAISE NOTICE USING
-            MESSAGE = format('%s has no parent hash, so its blocks are checkpoints', tbl),
-            HINT = 'A reorg is then seen only when a height is loaded again; '
-                   'reorg_follow() sees all.';
-    END IF;
-    RETURN g.view;
+    RETURN (reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
+                                      if_not_exists)).view;
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain text,
     height_column name DEFAULT NULL, hash_column name DEFAULT NULL, parent_column name DEFAULT NULL,
     work_column name DEFAULT NULL, time_column name DEFAULT NULL, chain_column name DEFAULT NULL,
-    chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT false,
+    chain_value text DEFAULT NULL, loader text DEFAULT NULL, restore boolean DEFAULT NULL,
     view_name name DEFAULT NULL, canonical_column name DEFAULT NULL,
-    check_parents boolean DEFAULT true, if_not_exists boolean DEFAULT false)
+    check_parents boolean DEFAULT NULL, if_not_exists boolean DEFAULT false,
+    allow text[] DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_track_headers IS
     'guard a table of blocks, and record lineage from what is inserted into it';
@@ -319,11 +368,23 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.guard_state_table(tbl regclass, chain text, loader text,
-    undo_blocks int, view_name name, chain_column name, chain_value text, if_not_exists boolean)
+    undo_blocks int, view_name name, chain_column name, chain_value text, if_not_exists boolean,
+    allow text[])
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
-    g reorg_guard.guard := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name);
+    g reorg_guard.guard;
 BEGIN
+    IF if_not_exists THEN
+        g := reorg_guard.existing_guard(tbl, chain, jsonb_build_object(
+            'kind', 's', 'loader', loader, 'undo_blocks', undo_blocks, 'view_name', view_name,
+            'chain_column', chain_column, 'chain_value', chain_value), allow);
+    END IF;
+    IF g.id IS NOT NULL THEN
+        RETURN g.view;
+    END IF;
+
+    g := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name, allow);
+    undo_blocks := coalesce(undo_blocks, 1024);
     PERFORM reorg_guard.require(loader, 'loader'), reorg_guard.check_capturable(tbl),
             reorg_guard.check_value(undo_blocks, 'undo_blocks', undo_blocks >= 0, '0 or more');
 
@@ -335,9 +396,9 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
-    loader text, undo_blocks int DEFAULT 1024, view_name name DEFAULT NULL,
+    loader text, undo_blocks int DEFAULT NULL, view_name name DEFAULT NULL,
     chain_column name DEFAULT NULL, chain_value text DEFAULT NULL,
-    if_not_exists boolean DEFAULT false)
+    if_not_exists boolean DEFAULT false, allow text[] DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
     'guard a table that is updated in place, and return its view as of the lag';
@@ -348,6 +409,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     DELETE FROM reorg_guard.undo_filter WHERE guard_id = $1;
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
+    DELETE FROM reorg_guard.misfit WHERE guard_id = $1;
     DELETE FROM reorg_guard.feed WHERE guard_id = $1;
     DELETE FROM reorg_guard.contract WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL, held_from = NULL
@@ -378,7 +440,8 @@ BEGIN
         PERFORM reorg_guard.refuse_if_parent(g, 'unguard'), reorg_guard.retire_guard(g.id);
         UPDATE reorg_guard.table_name SET watched = false WHERE guard_id = g.id;
     END LOOP;
-    PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, g.view);
+    PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, g.view),
+            reorg_guard.vet_parents(tbl);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_unguard_table(tbl regclass, chain text DEFAULT NULL)
@@ -427,12 +490,12 @@ CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
            nullif(g.verified_height, -1) AS verified_height,
            g.held_from IS NOT NULL OR EXISTS (
                SELECT FROM reorg_guard.suspect s WHERE s.guard_id = g.id AND s.owed) AS pending,
-           g.last_error, g.undo_blocks,
+           reorg_guard.error_for_reader(g.last_error, g.tbl) AS last_error, g.undo_blocks,
            nullif(g.undo_height, -1) AS undo_height,
            retracted.corrected, retracted.discarded,
            (SELECT p.tbl FROM reorg_guard.guard p WHERE p.id = g.via_id) AS via,
            g.canonical_column::name, reorg_guard.floor_by_id(g.id) AS floor,
-           reorg_guard.sees_writes(g.id) AS sees_writes
+           reorg_guard.sees_writes(g.id) AS sees_writes, g.allowed
     FROM reorg_guard.guard g
     JOIN reorg_guard.chain c ON c.id = g.chain_id
     LEFT JOIN reorg_guard.loader l ON l.id = g.loader_id

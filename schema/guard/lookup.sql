@@ -70,3 +70,14 @@ CREATE OR REPLACE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURN
     RETURN ARRAY[CASE WHEN g.via_id IS NULL THEN g.height_column END,
                  CASE WHEN g.via_id IS NULL THEN g.hash_column END, g.chain_column, g.parent_column,
                  g.work_column, g.time_column, g.canonical_column, g.via_column];
+
+-- The views of each guarded table. "cut" is NULL for <table>_final.
+CREATE OR REPLACE VIEW reorg_guard.generated_view AS
+    SELECT id AS guard_id, tbl, NULL::text COLLATE "C" AS cut, NULL::bigint AS cut_id, view,
+           view_name
+    FROM reorg_guard.guard WHERE active
+    UNION ALL
+    SELECT g.id, g.tbl, k.name, k.id, t.view, t.view_name
+    FROM reorg_guard.cut_table t
+    JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id
+    WHERE g.active;

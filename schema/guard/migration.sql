@@ -24,9 +24,17 @@ LANGUAGE sql STABLE AS $$
     ORDER BY v.view
 $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.set_aside(view regclass) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.set_aside(view regclass, gets_new_columns boolean)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    -- A label may be what masks a column.
+    IF gets_new_columns AND EXISTS (
+        SELECT FROM pg_seclabel
+        WHERE (classoid, objoid) = ('pg_class'::regclass, view) AND objsubid > 0) THEN
+        RAISE dependent_objects_still_exist USING
+            MESSAGE = format('the columns of view %s would lose their security labels', view),
+            HINT = 'Remove the labels, and set them again after the change.';
+    END IF;
     EXECUTE format('CREATE OR REPLACE VIEW %s %s AS SELECT %s WHERE false', view,
                    reorg_guard.view_options(view), string_agg(
                        format('NULL::%s %s AS %I', format_type(atttypid, atttypmod),
@@ -45,7 +53,8 @@ LANGUAGE sql AS $$
                array_to_string(usable, ', '), g.tbl))
     FROM reorg_guard.columns(g.tbl) c, LATERAL (SELECT CASE
         WHEN c.name IN (g.height_column, g.work_column) THEN reorg_guard.number_types()
-        WHEN c.name IN (g.hash_column, g.parent_column) THEN reorg_guard.hash_types()
+        WHEN c.name = g.hash_column THEN reorg_guard.hash_types()
+        WHEN c.name = g.parent_column THEN reorg_guard.parent_types()
         WHEN c.name = g.time_column THEN reorg_guard.number_types()
             || '{timestamp with time zone, timestamp without time zone}'::text[] END) t (usable)
     WHERE c.type::text <> ALL (usable)

@@ -9,7 +9,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.server_of(tbl regclass) RETURNS oid LANGU
 CREATE OR REPLACE FUNCTION reorg_guard.remote_findings(tbl regclass)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT DISTINCT 'warning', format('server %I has no %s, so %s', s.srvname, name, harm),
-           format('ALTER SERVER %I OPTIONS (ADD %s %L);', s.srvname, name, advised)
+           format('ALTER SERVER %I OPTIONS (ADD %s %L);', s.srvname, name, advised), 'no_' || name
     FROM reorg_guard.members(tbl) m
     JOIN pg_foreign_table f ON f.ftrelid = m JOIN pg_foreign_server s ON s.oid = f.ftserver
     JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw JOIN pg_proc p ON p.oid = w.fdwhandler,

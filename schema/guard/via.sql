@@ -210,3 +210,12 @@ LANGUAGE sql STABLE AS $$
     FROM reorg_guard.with_descendants(g.id) WITH ORDINALITY family (id, place)
     JOIN reorg_guard.guard o USING (id) WHERE id <> g.id ORDER BY place DESC LIMIT 1
 $$;
+
+-- For a table of blocks whose parent column holds a row's id: gives the hash of the row $1.
+CREATE OR REPLACE FUNCTION reorg_guard.parent_hash_sql(guard_id bigint) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT format('SELECT %I FROM %s WHERE %I %s $1', g.hash_column, g.tbl, parent, operator)
+    FROM reorg_guard.guard g,
+         reorg_guard.key_pairs(reorg_guard.key_to_itself(g.tbl, g.parent_column))
+    WHERE g.id = $1 AND g.hash_column IS NOT NULL AND parent <> g.height_column
+$$;

@@ -2,17 +2,6 @@
 -- The views of each guarded table: <table>_final, and one for each of its cuts. Chains that
 -- share a table share its views, and so do their cuts of one name.
 
--- "cut" is NULL for <table>_final.
-CREATE OR REPLACE VIEW reorg_guard.generated_view AS
-    SELECT id AS guard_id, tbl, NULL::text COLLATE "C" AS cut, NULL::bigint AS cut_id, view,
-           view_name
-    FROM reorg_guard.guard WHERE active
-    UNION ALL
-    SELECT g.id, g.tbl, k.name, k.id, t.view, t.view_name
-    FROM reorg_guard.cut_table t
-    JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id
-    WHERE g.active;
-
 -- Below its loader's position an owned table has only right rows, unless it keeps losing headers,
 -- or a member is attached with its own.
 CREATE OR REPLACE FUNCTION reorg_guard.view_condition(g reorg_guard.guard, cut_id bigint)
@@ -108,9 +97,6 @@ BEGIN
                   chains.condition);
 END $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.role_sql(role oid) RETURNS text LANGUAGE sql STABLE
-    RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END;
-
 -- A view has its table's owner, and runs as its reader where policies must apply.
 CREATE OR REPLACE FUNCTION reorg_guard.secure_view(tbl regclass, view regclass) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -125,40 +111,6 @@ BEGIN
     IF t.relrowsecurity AND ('security_invoker=true' = ANY (v.reloptions)) IS NOT TRUE THEN
         EXECUTE format('ALTER VIEW %s SET (security_invoker = true)', view);
     END IF;
-END $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.copy_grants(source regclass, view regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    statement text;
-BEGIN
-    FOR statement IN
-        SELECT format('GRANT SELECT %s ON %s TO %s %s', acls.columns, view,
-                      reorg_guard.role_sql(a.grantee),
-                      CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
-        FROM (SELECT relacl, '' FROM pg_class WHERE oid = source
-              UNION ALL
-              SELECT attacl, format('(%I)', attname) FROM pg_attribute
-              WHERE attrelid = source AND attnum > 0 AND NOT attisdropped
-                AND attname IN (SELECT name FROM reorg_guard.columns(view))) acls (acl, columns),
-             aclexplode(acls.acl) a
-        WHERE a.privilege_type = 'SELECT'
-    LOOP
-        EXECUTE statement;
-    END LOOP;
-END $$;
-
--- Take back what default privileges gave on a relation that we have just made.
-CREATE OR REPLACE FUNCTION reorg_guard.revoke_defaults(relation regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    role oid;
-BEGIN
-    FOR role IN SELECT DISTINCT a.grantee FROM pg_class c, aclexplode(c.relacl) a
-                WHERE c.oid = relation AND a.grantee <> c.relowner
-    LOOP
-        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, reorg_guard.role_sql(role));
-    END LOOP;
 END $$;
 
 -- CREATE OR REPLACE cannot rename a column. In two rounds, in case names were swapped.

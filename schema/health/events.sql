@@ -32,7 +32,7 @@ BEGIN
     RETURN QUERY
         SELECT f.tbl::text, CASE WHEN no_slot THEN 'no_worker_slot' ELSE 'events_failing' END,
                nullif(f.problem_at, '-infinity'),
-               format('%s is not being loaded: %s. %s', f.tbl, rtrim(f.last_error, '.'), CASE
+               format('%s is not being loaded: %s. %s', f.tbl, rtrim(f.shown_error, '.'), CASE
                    WHEN is_apart THEN format(
                        'It has yet to catch up with loader %s, so its triggers cannot write that '
                        'loader''s state tables. Send the loader back to it: %s', f.loader, rewind)

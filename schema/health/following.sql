@@ -50,8 +50,9 @@ RETURNS text LANGUAGE sql STABLE AS $$
             SELECT format(E'-- Only if the node has left the recorded tip for good:\n'
                            'SELECT reorg_set_head(%L, %L);', c.name, hash)
             FROM reorg_guard.header
-            WHERE chain_id = c.id AND height = e.node_height AND status <> 'c' AND status <> 'w'
-            ORDER BY seen_at DESC LIMIT 1) END
+            WHERE chain_id = c.id AND height = e.node_height AND status <> 'w'
+              AND (status <> 'c' OR reorg_guard.tip_height(c.id) - height > nullif(c.max_drop, -1))
+            ORDER BY status = 'c', seen_at DESC LIMIT 1) END
 $$;
 
 -- A statement is offered only if it would give the chain a quorum again.
@@ -74,6 +75,35 @@ RETURNS text LANGUAGE sql STABLE AS $$
         format(E'-- Mend the node, or give the chain another:\n'
                 '-- SELECT reorg_add_endpoint(%L, ''spare'', ''https://...'');', c.name))
 $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.endpoint_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT e.name::text, 'secrets_missing', NULL::timestamptz,
+               format('Endpoint %s lacks its %s, which no dump or subscription carries. Give it '
+                      'again, as in: %s', e.name, lacking, statement),
+               E'-- Fill in what is lacking:\n-- ' || translate(statement, E'\n\r', '  ')
+        FROM reorg_guard.endpoint e,
+             concat_ws(' and ', CASE WHEN reorg_guard.lacks_url(e) THEN 'URL' END,
+                       CASE WHEN reorg_guard.headers_of(e) IS NULL THEN 'HTTP headers' END) lacking,
+             format('SELECT %s, %s%s);',
+                    CASE e.name WHEN 'main' THEN format('reorg_follow(%L', c.name)
+                         ELSE format('reorg_add_endpoint(%L, %L', c.name, e.name) END,
+                    coalesce('url_file => ' || quote_literal(e.url_file), '''https://...'''),
+                    CASE WHEN e.has_headers THEN ', http_headers => ARRAY[''...'']' END) statement
+        WHERE e.chain_id = c.id AND lacking <> '' ORDER BY e.id;
+
+    RETURN QUERY
+        SELECT e.name::text, 'endpoint_twice', NULL::timestamptz,
+               format('Endpoint %s is the same node as %s, and counts twice in the quorum. Add '
+                      'another node, and run %s', e.name, twin, fix), fix
+        FROM reorg_guard.follower f JOIN reorg_guard.endpoint e USING (chain_id),
+             reorg_guard.twin_of(e) twin,
+             format('SELECT reorg_drop_endpoint(%L, %L);', c.name,
+                    CASE e.name WHEN 'main' THEN twin ELSE e.name END) fix
+        WHERE f.chain_id = c.id AND f.quorum > 1 AND twin IS NOT NULL ORDER BY e.id;
+END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.following_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$

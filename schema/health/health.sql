@@ -13,6 +13,9 @@ DECLARE
     has_loaders boolean := EXISTS (SELECT FROM reorg_guard.loader WHERE chain_id = c.id);
     has_cuts boolean := EXISTS (SELECT FROM reorg_guard.cut WHERE chain_id = c.id);
 BEGIN
+    IF followed THEN
+        RETURN QUERY SELECT * FROM reorg_guard.endpoint_problems(c);
+    END IF;
     RETURN QUERY SELECT * FROM reorg_guard.worker_problems(c, followed);
     IF followed THEN
         RETURN QUERY SELECT * FROM reorg_guard.following_problems(c);
@@ -43,9 +46,15 @@ BEGIN
                       WHERE state = 'halted' AND c.halted_key IS NOT NULL
             UNION ALL SELECT * FROM reorg_guard.waiting_problems(c)
                       WHERE state = 'waiting' AND c.waiting
+            UNION ALL SELECT * FROM reorg_guard.low_branch_problems(c)
+                      WHERE state = 'waiting' AND c.low_key IS NOT NULL
             UNION ALL SELECT * FROM reorg_guard.retracting_problems(c) WHERE state = 'retracting'
             UNION ALL SELECT * FROM reorg_guard.broken_problems(c) WHERE state = 'broken'
+            UNION ALL SELECT * FROM reorg_guard.misfit_problems(c)
+                      WHERE state = 'broken' AND EXISTS (SELECT FROM reorg_guard.misfit)
             UNION ALL SELECT * FROM reorg_guard.missing_problems(c) WHERE state = 'missing'
+            UNION ALL SELECT * FROM reorg_guard.break_problems(c)
+                      WHERE state = 'orphaned' AND c.break_height >= 0
             UNION ALL SELECT * FROM reorg_guard.orphaned_problems(c)
                       WHERE state = 'orphaned' AND c.retraction = 'off'
             UNION ALL SELECT * FROM reorg_guard.breached_problems(c) WHERE state = 'breached'

@@ -54,6 +54,41 @@ BEGIN
         format(E'-- Only if its parent cannot be had:\nSELECT reorg_accept(%L);', c.name));
 END $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.low_branch_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT c.name, 'branch_below_tip', h.seen_at,
+               format('The branch ending at %s (height %s) has grown, and ours has not. It is %s '
+                      'blocks below the tip, and max_drop is %s, so cuts stand still. Take it with '
+                      '%s Or keep the present one with reorg_acknowledge(%L).', h.hash, h.height,
+                      c.low_under - h.height, c.max_drop, fix, c.name),
+               E'-- Once you know that this branch is the real one:\n' || fix
+        FROM reorg_guard.low_rival(c) h,
+             format('SELECT reorg_set_head(%L, %L);', c.name, h.hash) fix
+        WHERE h.key IS NOT NULL;
+END $$;
+
+-- A block that its child disowns is an orphan, but only its replacement can disprove it.
+CREATE OR REPLACE FUNCTION reorg_guard.break_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT c.name, 'parent_differs', child.seen_at,
+               format('Block %s names parent %s, and %s is recorded there, at height %s. Its rows '
+                      'are still shown. Record that parent, and go on down until one links.',
+                      child.hash, child.parent_hash, h.hash, h.height),
+               format(E'-- If its own parent cannot be had, and the chain skips no heights:\n'
+                      'SELECT reorg_record_block(%L, %s, %L, NULL);', c.name, h.height,
+                      child.parent_hash)
+        FROM reorg_guard.header h JOIN reorg_guard.header child USING (chain_id, status)
+        WHERE (chain_id, status, h.height, child.height)
+            = (c.id, 'c', c.break_height, c.break_height + 1) AND child.parent_key <> h.key
+          AND NOT EXISTS (SELECT FROM reorg_guard.follower f WHERE f.chain_id = c.id)
+          AND EXISTS (SELECT FROM reorg_guard.guard g WHERE g.chain_id = c.id AND active
+                      AND reorg_guard.loaded_heights(g) @> h.height);
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.breached_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -63,7 +98,7 @@ BEGIN
                       'what was reported since height %s, then call reorg_acknowledge(%L).',
                       e.id, e.burial + 1, e.fork_height + 1, c.name),
                -- It would turn down a halted branch as well.
-               CASE WHEN c.halted_key IS NULL
+               CASE WHEN c.halted_key IS NULL AND (reorg_guard.low_rival(c)).key IS NULL
                     THEN format('SELECT reorg_acknowledge(%L);', c.name) END
         FROM reorg_guard.event e
         WHERE e.chain_id = c.id AND e.id > c.acknowledged_reorg AND e.breached

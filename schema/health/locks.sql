@@ -36,7 +36,7 @@ BEGIN
         RETURN QUERY VALUES (g.tbl::text, 'table_locked', since,
             format('%s waits, because %s. Look for a lock there. If it is only slow, raise '
                    'reorg_guard.table_timeout. All else goes on.', upper(left(waiter, 1))
-                   || substr(waiter, 2), g.last_error), NULL);
+                   || substr(waiter, 2), reorg_guard.error_for_reader(g.last_error, g.tbl)), NULL);
     END IF;
 END $$;
 

@@ -44,7 +44,8 @@ BEGIN
             RETURN QUERY
                 SELECT g.tbl::text, 'deletes_failing', since,
                        format('Retracting from %s fails: %s. Remove the cause, then call '
-                              'reorg_retract(%L).', g.tbl, g.last_error, c.name),
+                              'reorg_retract(%L).', g.tbl,
+                              reorg_guard.error_for_reader(g.last_error, g.tbl), c.name),
                        reorg_guard.retracting_sql(c, c.retraction = 'off')
                 WHERE g.last_error IS NOT NULL;
         END IF;

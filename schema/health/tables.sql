@@ -183,7 +183,7 @@ BEGIN
            WHERE chain_id = c.id AND active AND (
                suspect_span > 0 OR NOT reorg_guard.sees_writes(id) OR EXISTS (
                    SELECT FROM reorg_guard.coverage
-                   WHERE guard_id = o.id AND state NOT IN ('loaded', 'retired'))))
+                   WHERE guard_id = o.id AND state NOT IN ('loaded', 'retired', 'vacated'))))
     THEN
         RETURN;
     END IF;

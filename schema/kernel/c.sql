@@ -14,6 +14,11 @@ CREATE OR REPLACE FUNCTION reorg_guard.checked_height(height bigint, what text) 
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_checked_height';
 CREATE OR REPLACE FUNCTION reorg_guard.caller() RETURNS regrole
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_caller';
+CREATE OR REPLACE FUNCTION reorg_guard.error_for_reader(error text, tbl regclass,
+    other regclass DEFAULT NULL) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_error_for_reader';
+CREATE OR REPLACE FUNCTION reorg_guard.session_may_read(tbl regclass) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_session_may_read';
 CREATE OR REPLACE FUNCTION reorg_guard.chain_id(chain text) RETURNS bigint
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'reorg_guard_chain_id';
 CREATE OR REPLACE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
@@ -80,6 +85,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.evict_heights(chain text, guard_id bigint
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_evict_heights';
 CREATE OR REPLACE FUNCTION reorg_guard.wake_worker() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_wake_worker';
+CREATE OR REPLACE FUNCTION reorg_guard.start_worker_at_commit() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_start_worker_at_commit';
+CREATE OR REPLACE FUNCTION reorg_guard.add_local(kind text, id bigint, value text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_add_local';
 CREATE OR REPLACE FUNCTION reorg_guard.pulse(chain_id bigint, OUT beat_at timestamptz,
     OUT failing_since timestamptz, OUT put_off_since timestamptz, OUT put_off_at timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_pulse';
@@ -107,12 +116,17 @@ CREATE OR REPLACE FUNCTION reorg_guard.append_write(guard_id bigint, kind "char"
 
 CREATE OR REPLACE FUNCTION reorg_guard.read_source(source regclass, query text) RETURNS text
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_source';
-CREATE OR REPLACE FUNCTION reorg_guard.read_target(target regclass, query text) RETURNS text
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_target';
+CREATE OR REPLACE FUNCTION reorg_guard.read_target(target regclass, query text, is_direct boolean)
+    RETURNS text LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_target';
+CREATE OR REPLACE FUNCTION reorg_guard.write_target(target regclass, is_direct boolean,
+    statement text, parameter text) RETURNS bigint
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_write_target';
 CREATE OR REPLACE FUNCTION reorg_guard.copy_rows(source regclass, query text, target regclass,
-    statement text, OUT rows_read bigint, OUT rows_written bigint, OUT top bigint,
-    OUT write_seconds float8)
+    is_direct boolean, statement text, OUT rows_read bigint, OUT rows_written bigint,
+    OUT top bigint, OUT write_seconds float8)
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_copy_rows';
+CREATE OR REPLACE FUNCTION reorg_guard.commit_remote() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_commit_remote';
 
 -- For public views, so that their readers' conditions reach our indexes.
 
@@ -219,6 +233,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.before_members_change() RETURNS event_tri
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_members_change';
 CREATE OR REPLACE FUNCTION reorg_guard.after_members_change() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_after_members_change';
+CREATE OR REPLACE FUNCTION reorg_guard.watch_grants() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_watch_grants';
 CREATE OR REPLACE FUNCTION reorg_guard.before_migration() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_before_migration';
 CREATE OR REPLACE FUNCTION reorg_guard.after_migration() RETURNS event_trigger

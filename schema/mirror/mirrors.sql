@@ -11,6 +11,14 @@ BEGIN
         RAISE wrong_object_type USING MESSAGE = format('%s cannot be a mirror''s target', target),
             HINT = 'Name a permanent table, or a foreign table.';
     END IF;
+    IF reorg_guard.is_remote(target) AND NOT reorg_guard.is_distributed(target)
+       AND NOT reorg_guard.is_direct(target) THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('a crash could double rows in %s', target),
+            DETAIL = 'A mirror can keep that from happening only if it talks to the other server '
+                     'itself.',
+            HINT = 'Name a foreign table of postgres_fdw that has no triggers of its own.';
+    END IF;
     PERFORM reorg_guard.fail('42809', format('%s is guarded, so it cannot be a target', g.tbl),
                              'Give the mirror a table that nothing else writes to.')
     FROM reorg_guard.members(target) member, reorg_guard.guards_over(member) g;
@@ -43,35 +51,35 @@ BEGIN
     RETURN wanted;
 END $$;
 
--- Rows that the target has are kept if they are the cut's, as after reorg_drop_mirror(). Those
--- below the source's first cannot be checked: retention may have taken them from it.
-CREATE OR REPLACE FUNCTION reorg_guard.adopt_target(INOUT m reorg_guard.mirror, g reorg_guard.guard)
+-- Rows that the target has are kept if they are the cut's, as after reorg_drop_mirror(). Where
+-- the source has none they cannot be checked: it may have let them go.
+CREATE OR REPLACE FUNCTION reorg_guard.adopt_target(INOUT m reorg_guard.mirror, cut_height bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    columns record := reorg_guard.mirrored_columns(m, g);
+    r reorg_guard.route := f.r FROM reorg_guard.find_ends(reorg_guard.route_of(m)) f;
+    heights int8range := reorg_guard.span(greatest(r.bottom, reorg_guard.floor_of(r.g)), r.top);
+    batch int8range;
 
     -- It names every column, so that the other server refuses one that it lacks.
-    has_rows boolean := reorg_guard.read_target(m.target, format(
-        'SELECT ROW(%s)::pg_catalog.text FROM %s LIMIT 1', reorg_guard.name_list(columns.targets),
-        m.target)) IS NOT NULL;
-    above bigint;
+    is_wrong boolean := reorg_guard.ask_target(r, format(
+        'SELECT %s FROM %s LIMIT 1', reorg_guard.row_text_sql(reorg_guard.name_list(r.columns)),
+        r.relation)) IS NOT NULL AND r.top NOT BETWEEN 0 AND cut_height;
 BEGIN
-    m.columns := columns.targets;
-    m.given_columns := columns.targets[2:];
-    m.top := reorg_guard.target_top(m);
-    m.height := m.top;
-    IF NOT has_rows THEN
-        RETURN;
-    END IF;
-    above := coalesce(reorg_guard.read_source(g.tbl, format(
-        'SELECT pg_catalog.min(%I)::pg_catalog.text %s', g.height_column,
-        reorg_guard.source_rows_sql(m, g, -1, m.top)))::numeric - 1, -1);
-    IF m.top < 0 OR reorg_guard.target_digest(m, columns.targets, above, m.top)
-                    <> reorg_guard.source_digest(m, g, columns.sources, above, m.top) THEN
+    m.columns := r.targets;
+    m.given_columns := r.targets[2:];
+    SELECT r.top, r.top, nullif(r.bottom, -1), reorg_guard.key_over((r.g).chain_id, r.top)
+    INTO m.height, m.top, m.bottom, m.bookmark;
+    WHILE NOT is_wrong AND NOT isempty(heights) LOOP
+        batch := reorg_guard.first_batch(r, heights, reorg_guard.rows_in_one_value(m));
+        is_wrong := bool_or(differs AND source_rows > 0) IS TRUE FROM reorg_guard.compare(r, batch);
+        heights := heights - batch;
+    END LOOP;
+    IF is_wrong THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('%s has rows, and they are not the cut''s', m.target),
             HINT = format('Choose another table, or empty this one: DELETE FROM %s;', m.target);
     END IF;
+    PERFORM reorg_guard.commit_remote();
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_mirror(chain text, cut text, tbl regclass,
@@ -82,7 +90,6 @@ DECLARE
     k reorg_guard.cut := reorg_guard.cut_named(reorg_guard.chain_id(chain), cut);
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
     m reorg_guard.mirror := o FROM reorg_guard.mirror o WHERE o.target = target;
-    finding @extschema@.reorg_finding;
 BEGIN
     PERFORM reorg_guard.require(target, 'target'), reorg_guard.require_owner(tbl),
             reorg_guard.require_owner(target);
@@ -95,33 +102,32 @@ BEGIN
         PERFORM reorg_guard.require_same(format('the mirror into %s', target),
             jsonb_build_object('cut', m.cut_id, 'tbl', m.guard_id, 'height_column',
                                m.height_column),
-            jsonb_build_object('cut', k.id, 'tbl', g.id, 'height_column',
-                               coalesce(height_column, m.height_column)),
+            jsonb_build_object('cut', k.id, 'tbl', g.id, 'height_column', height_column),
             format('To change it, call reorg_drop_mirror(%L) first.', target));
         RETURN;
     END IF;
     PERFORM reorg_guard.check_target(target);
 
     m.cut_id := k.id;
+    m.guard_id := g.id;
     m.target := target;
     m.columns := '{}';
     m.given_columns := ARRAY(SELECT name FROM reorg_guard.columns(tbl));
     m.height_column := reorg_guard.target_height_column(g, target, height_column);
-    m := reorg_guard.adopt_target(m, g);
+    PERFORM reorg_guard.act_on(f, false) FROM reorg_guard.target_findings(m) f;
+    m := reorg_guard.adopt_target(m, k.height);
 
     PERFORM FROM reorg_guard.cut_table WHERE (guard_id, cut_id) = (g.id, k.id) FOR KEY SHARE;
     IF NOT FOUND THEN
         RAISE undefined_object USING MESSAGE = format('%s is not in cut "%s"', tbl, cut),
             HINT = 'Add it to the cut''s tables with reorg_alter_cut().';
     END IF;
-    INSERT INTO reorg_guard.mirror (cut_id, guard_id, height, top, setbacks, target, height_column,
-                                    columns, given_columns)
-    VALUES (k.id, g.id, m.height, m.top, k.setbacks, target, m.height_column, m.columns,
-            m.given_columns);
-    FOR finding IN SELECT * FROM reorg_guard.target_findings(m) LOOP
-        RAISE WARNING USING MESSAGE = finding.problem, HINT = finding.fix;
-    END LOOP;
-    PERFORM reorg_guard.wake_worker();
+    INSERT INTO reorg_guard.mirror (cut_id, guard_id, height, top, bottom, bookmark, setbacks,
+                                    target, height_column, columns, given_columns)
+    VALUES (k.id, g.id, m.height, m.top, m.bottom, m.bookmark, k.setbacks, target, m.height_column,
+            m.columns, m.given_columns)
+    RETURNING id INTO m.id;
+    PERFORM reorg_guard.claim('mirror', m.id), reorg_guard.wake_worker();
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_add_mirror(chain text, cut text, tbl regclass,
@@ -130,21 +136,51 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_add_mirror(chain text, cut text, tb
 COMMENT ON FUNCTION @extschema@.reorg_add_mirror IS
     'have upkeep copy a table''s rows in a cut to a local or foreign table';
 
-CREATE OR REPLACE FUNCTION reorg_guard.drop_mirror(target regclass) RETURNS void
-LANGUAGE plpgsql AS $$
+-- The caller must own the source or the target.
+CREATE OR REPLACE FUNCTION reorg_guard.callers_mirror(target regclass) RETURNS reorg_guard.mirror
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    source regclass := g.tbl FROM reorg_guard.mirror m JOIN reorg_guard.guard g ON g.id = m.guard_id
-                       WHERE m.target = $1;
+    m reorg_guard.mirror := o FROM reorg_guard.mirror o WHERE o.target = $1;
 BEGIN
     PERFORM reorg_guard.require(target, 'target');
     PERFORM reorg_guard.require_owner(target) WHERE NOT EXISTS (
-        SELECT FROM pg_class WHERE oid = source
-                               AND pg_has_role(reorg_guard.caller(), relowner, 'USAGE'));
-    DELETE FROM reorg_guard.mirror m WHERE m.target = $1;
-    IF NOT FOUND THEN
+        SELECT FROM reorg_guard.guard g JOIN pg_class c ON c.oid = g.tbl
+        WHERE g.id = m.guard_id AND pg_has_role(reorg_guard.caller(), relowner, 'USAGE'));
+    IF m.id IS NULL THEN
         RAISE undefined_object USING MESSAGE = format('%s is not a mirror''s target', target),
             HINT = 'reorg_mirrors lists them.';
     END IF;
+    RETURN m;
+END $$;
+
+-- The original may have gone on since the copy was made, so nothing is known of the target.
+CREATE OR REPLACE FUNCTION reorg_guard.resume_mirror(target regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    m reorg_guard.mirror := reorg_guard.callers_mirror(target);
+    r reorg_guard.route;
+BEGIN
+    IF reorg_guard.is_claimed('mirror', m.id) THEN
+        RETURN;
+    END IF;
+    r := f.r FROM reorg_guard.find_ends(reorg_guard.route_of(m)) f;
+    UPDATE reorg_guard.mirror
+    SET height = r.top, top = r.top, unchecked = multirange(reorg_guard.span(0, r.top)),
+        caught_up_at = clock_timestamp()
+    WHERE id = m.id;
+    PERFORM reorg_guard.commit_remote(), reorg_guard.claim('mirror', m.id),
+            reorg_guard.wake_worker();
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_resume_mirror(target regclass)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_open_gate';
+COMMENT ON FUNCTION @extschema@.reorg_resume_mirror IS
+    'let a mirror go on in a database that was made from a dump or a template';
+
+CREATE OR REPLACE FUNCTION reorg_guard.drop_mirror(target regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.forget_mirror((reorg_guard.callers_mirror(target)).id);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_mirror(target regclass)
@@ -152,8 +188,11 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_drop_mirror(target regclass)
 COMMENT ON FUNCTION @extschema@.reorg_drop_mirror IS 'stop copying to a table; its rows stay';
 
 CREATE OR REPLACE VIEW @extschema@.reorg_mirrors AS
-    SELECT c.name AS chain, m.cut, g.tbl, m.target, nullif(m.height, -1) AS height,
-           m.cut_height - m.height AS behind, m.last_error, m.copied_rows, m.caught_up_at
-    FROM reorg_guard.mirror_state m
-    JOIN reorg_guard.chain c ON c.id = m.chain_id JOIN reorg_guard.guard g ON g.id = m.guard_id;
+    SELECT c.name AS chain, k.name AS cut, g.tbl, m.target, nullif(done.height, -1) AS height,
+           greatest((reorg_guard.cut_now(k.id)).height - done.height, 0) AS behind,
+           reorg_guard.error_for_reader(m.last_error, g.tbl, m.target) AS last_error,
+           m.copied_rows, m.caught_up_at
+    FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id
+    JOIN reorg_guard.chain c ON c.id = k.chain_id JOIN reorg_guard.guard g ON g.id = m.guard_id,
+    reorg_guard.mirrored_height(m.id) done (height);
 COMMENT ON VIEW @extschema@.reorg_mirrors IS 'each mirror, and how far it is behind its cut';

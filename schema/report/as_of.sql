@@ -11,17 +11,9 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     branch reorg_guard.branch;
 BEGIN
-    WITH RECURSIVE down AS (
-        SELECT h.* FROM reorg_guard.header h WHERE (h.chain_id, h.key) = ($1, $2)
-        UNION ALL
-        SELECT below.* FROM down d, LATERAL (
-            SELECT * FROM reorg_guard.header h
-            WHERE h.chain_id = $1 AND h.key IN (d.parent_key, d.prior_key) AND h.height < d.height
-            ORDER BY h.key = d.parent_key DESC LIMIT 1) below
-        WHERE d.status <> 'c')
     SELECT max(d.height) FILTER (WHERE d.status = 'c'), max(d.height),
            coalesce(array_agg(d.key) FILTER (WHERE d.status <> 'c'), '{}')
-    INTO branch FROM down d;
+    INTO branch FROM reorg_guard.down_to_chain($1, $2) d;
 
     IF branch.top IS NULL THEN
         RAISE undefined_object USING MESSAGE = 'cannot read as of that block: it is not recorded',
@@ -40,7 +32,11 @@ DECLARE
 BEGIN
     SELECT array_agg(id ORDER BY id) AS ids, bool_or(purged) AS purged
     INTO chunks FROM reorg_guard.chunks_of_branch(g, branch, 0);
-    IF chunks.purged THEN
+    IF reorg_guard.are_outdated(g, chunks.ids) THEN
+        PERFORM reorg_guard.refuse_bookmark(
+            format('%s was altered in a way that its archived rows did not follow', g.tbl),
+            'reorg_retracted() shows them as they were saved.');
+    ELSIF chunks.purged THEN
         PERFORM reorg_guard.refuse_bookmark('rows of its branch were purged from the archive',
                                             'Only a backup from before reorg_purge() has them.');
     ELSIF (SELECT retraction = 'off' FROM reorg_guard.chain WHERE id = g.chain_id) AND EXISTS (
@@ -92,6 +88,35 @@ BEGIN
                   reorg_guard.chain_filter(g.id));
 END $$;
 
+-- Has a loader been up to this branch's top? On a replaced one, its undone batches tell, or the
+-- rows that were retracted.
+CREATE OR REPLACE FUNCTION reorg_guard.has_loaded_branch(l reorg_guard.loader_position,
+    branch reorg_guard.branch)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT branch.top < l.first_height OR branch.top < l.position AND branch.keys = '{}' OR EXISTS (
+        SELECT FROM reorg_guard.batch b, reorg_guard.down_to_chain(l.chain_id, b.to_key) h
+        WHERE b.loader_id = l.id AND b.undone AND b.to_height >= branch.top
+          AND h.height = branch.top AND h.key = ANY (branch.keys))
+    OR EXISTS (SELECT FROM reorg_guard.guard g JOIN reorg_guard.archive a ON a.guard_id = g.id
+               WHERE g.loader_id = l.id AND a.height = branch.top
+                 AND coalesce(a.key, a.anchor_key) = ANY (branch.keys))
+$$;
+
+-- A short answer would pass for the whole.
+CREATE OR REPLACE FUNCTION reorg_guard.require_whole(g reorg_guard.guard, branch reorg_guard.branch)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.refuse_bookmark(
+        format('loader "%s" has not loaded it', l.name),
+        'Wait until it has, or take the bookmark from a cut: reorg_cuts.hash.')
+    FROM reorg_guard.loader_position l
+    WHERE l.id = g.loader_id AND NOT reorg_guard.has_loaded_branch(l, branch);
+    PERFORM reorg_guard.refuse_bookmark(
+        format('%s may lack rows at height %s', g.tbl, min(lower(heights))),
+        'Load what reorg_missing() lists, or take the bookmark from a cut: reorg_cuts.hash.')
+    FROM reorg_guard.missing_heights(g) HAVING min(lower(heights)) <= branch.base;
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.as_of_query(tbl regclass, key bytea, chain text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -108,6 +133,7 @@ BEGIN
             MESSAGE = format('a reorg has yet to retract rows of %s', tbl),
             HINT = 'Try again when reorg_health() no longer names the table.';
     END IF;
+    PERFORM reorg_guard.require_whole(g, branch);
     RETURN CASE g.kind WHEN 's' THEN reorg_guard.state_as_of(g, branch)
                        ELSE reorg_guard.rows_as_of(g, branch) END;
 END $$;

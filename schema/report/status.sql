@@ -14,13 +14,15 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
            nullif(c.finalized_height, -1) AS finalized_height,
            reorg_guard.head_moved_at(c.id) AS head_moved_at,
            (derived.worker).pid AS worker_pid, (derived.worker).last_pass,
-           coalesce((SELECT g.last_error FROM reorg_guard.guard g
+           coalesce((SELECT reorg_guard.error_for_reader(g.last_error, g.tbl)
+                     FROM reorg_guard.guard g
                      WHERE g.chain_id = c.id AND g.active AND g.last_error IS NOT NULL LIMIT 1),
                     reorg_guard.follower_error(f.chain_id),
                     (derived.worker).last_error) AS last_error,
            f.protocol AS followed_by,
            (derived.heard).node_height, (derived.heard).last_poll,
-           c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks, c.stale_after
+           c.retraction, c.fork_choice, c.max_depth, c.release_on, c.keep_blocks, c.stale_after,
+           c.max_drop
     FROM reorg_guard.chain c
     LEFT JOIN reorg_guard.follower f ON f.chain_id = c.id
     LEFT JOIN LATERAL (SELECT h.height, h.hash FROM reorg_guard.header h

@@ -104,6 +104,13 @@ RETURNS TABLE (id bigint, key bytea, purged boolean) LANGUAGE sql STABLE AS $$
     WHERE c.removal = CASE WHEN live.height IS NULL THEN c.latest ELSE live.removal END
 $$;
 
+-- Has the table been changed in a way that any of these chunks could not follow?
+CREATE OR REPLACE FUNCTION reorg_guard.are_outdated(g reorg_guard.guard, chunk_ids bigint[])
+RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM reorg_guard.archive a
+               JOIN reorg_guard.layout l ON (l.guard_id, l.id) = (a.guard_id, a.layout_id)
+               WHERE a.guard_id = g.id AND a.id = ANY (chunk_ids) AND l.outdated);
+
 -- Put back the archived rows of the canonical blocks in a range that have none.
 CREATE OR REPLACE FUNCTION reorg_guard.restore_blocks(guard_id bigint, from_height bigint,
     to_height bigint, except_key bytea)
@@ -116,9 +123,7 @@ DECLARE
 BEGIN
     IF ids IS NULL THEN
         RETURN 0;
-    ELSIF EXISTS (SELECT FROM reorg_guard.archive a
-                  JOIN reorg_guard.layout l ON (l.guard_id, l.id) = (a.guard_id, a.layout_id)
-                  WHERE a.guard_id = g.id AND a.id = ANY (ids) AND l.outdated) THEN
+    ELSIF reorg_guard.are_outdated(g, ids) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('%s was altered in a way that its archived rows did not follow',
                              g.tbl),

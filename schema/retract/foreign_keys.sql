@@ -30,37 +30,42 @@ RETURNS text LANGUAGE sql STABLE AS $$
     JOIN reorg_guard.columns(k.conrelid) c ON c.number = pair.below
 $$;
 
--- Finds a row of an append-only table that referred to the row $1, and does not refer to
--- $2. NULL if the key is of another kind of table.
-CREATE OR REPLACE FUNCTION reorg_guard.lost_children_sql(foreign_key oid) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT format('SELECT ''found'' FROM %s t WHERE %s AND (%s) IS NOT TRUE LIMIT 1',
-                          k.conrelid::regclass, reorg_guard.matching_sql(k, '($1).', 't.'),
-                          reorg_guard.matching_sql(k, '($2).', 't.'))
-            FROM pg_constraint k
-            WHERE k.oid = foreign_key
-              AND EXISTS (SELECT FROM reorg_guard.guards_over(k.conrelid) WHERE kind <> 's'));
-END $$;
+-- The guard whose archive can take the rows that a key is about to set to NULL or to a default.
+-- There is none if that would take them out of their block, or reach yet other rows.
+CREATE OR REPLACE FUNCTION reorg_guard.archive_for(k pg_constraint, chain_id bigint) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT g.id FROM reorg_guard.guards_over(k.conrelid) g
+    WHERE k.confdeltype <> 'c' AND g.kind <> 's'
+      AND NOT EXISTS (SELECT FROM reorg_guard.key_pairs(k)
+                      WHERE child = ANY (reorg_guard.place_columns(g) || g.chain_column))
+      AND NOT EXISTS (SELECT FROM pg_constraint onward
+                      WHERE confrelid = k.conrelid AND confkey && k.conkey
+                        AND confupdtype IN ('c', 'n', 'd'))
+    ORDER BY g.chain_id <> $2, g.id LIMIT 1
+$$;
 
--- Each cascade from a table to a guarded one. keys_sql locks the rows that meet the
--- condition and gives their keys; join_sql matches a key x.v with a row t of the child.
-CREATE OR REPLACE FUNCTION reorg_guard.cascades(tbl regclass, condition text)
-RETURNS TABLE (name text, child oid, guarded oid, keys_sql text, join_sql text)
+-- Each foreign key that acts on a DELETE from a guard's table. keys_sql locks the rows that meet
+-- the condition and gives their keys; join_sql matches a key x.v with a row t of the child.
+CREATE OR REPLACE FUNCTION reorg_guard.cascades(guard_id bigint, condition text)
+RETURNS TABLE (name text, child oid, guarded oid, archive bigint, keys_sql text, join_sql text,
+               child_columns text)
 LANGUAGE plpgsql STABLE AS $$
-#variable_conflict use_variable
+DECLARE
+    parent reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = guard_id;
 BEGIN
     RETURN QUERY
-        SELECT k.conname::text COLLATE "default", k.conrelid, g.tbl::oid,
+        SELECT k.conname::text COLLATE "default", k.conrelid, coalesce(g.tbl::oid, 0),
+               coalesce(reorg_guard.archive_for(k, parent.chain_id), -1),
                reorg_guard.references_json(k.confrelid, k.confkey, 't.', format(
-                   '(SELECT * FROM %s WHERE %s %s %s) t WHERE true', tbl, condition,
-                   CASE WHEN k.confrelid <> tbl THEN format('AND tableoid = ANY (%L)', ARRAY(
+                   '(SELECT * FROM %s WHERE %s %s %s) t WHERE true', parent.tbl, condition,
+                   CASE WHEN k.confrelid <> parent.tbl THEN format('AND tableoid = ANY (%L)', ARRAY(
                        SELECT m::oid FROM reorg_guard.members(k.confrelid) m)) END,
-                   CASE WHEN NOT reorg_guard.is_distributed(tbl) THEN 'FOR UPDATE' END)),
-               reorg_guard.matching_sql(k, NULL, 't.')
-        FROM pg_constraint k, LATERAL (SELECT * FROM reorg_guard.guards_over(k.conrelid) LIMIT 1) g
-        WHERE k.confdeltype = 'c' AND k.conparentid = 0
-          AND k.confrelid IN (SELECT reorg_guard.members(tbl));
+                   CASE WHEN NOT reorg_guard.is_distributed(parent.tbl) THEN 'FOR UPDATE' END)),
+               reorg_guard.matching_sql(k, NULL, 't.'), reorg_guard.column_list(g.tbl)
+        FROM pg_constraint k
+        LEFT JOIN LATERAL (SELECT * FROM reorg_guard.guards_over(k.conrelid) LIMIT 1) g ON true
+        WHERE k.confdeltype IN ('c', 'n', 'd') AND k.conparentid = 0
+          AND k.confrelid IN (SELECT reorg_guard.members(parent.tbl));
 END $$;
 
 -- Has an undo taken out a row that is referred to, or put in one that refers to none?

@@ -174,6 +174,8 @@ DECLARE
     g reorg_guard.guard;
 BEGIN
     PERFORM reorg_guard.fold_if_rows_went(chain_id);
+    PERFORM reorg_guard.note_vacated(o.id, reorg_guard.upwards(from_height), on_purpose => true)
+    FROM reorg_guard.mirror m JOIN reorg_guard.guard o ON o.id = m.guard_id WHERE o.loader_id = $2;
     FOR g IN SELECT * FROM reorg_guard.guard o
              WHERE o.chain_id = $1 AND o.active AND o.loader_id = $2 AND EXISTS (
                  SELECT FROM reorg_guard.coverage c

@@ -43,6 +43,10 @@ CREATE TABLE reorg_guard.chain (
     sparse_below       bigint NOT NULL DEFAULT -1,  -- the gaps under it are left on purpose
     next_prune_needed  bigint,                      -- prune sooner if lowest_needed() gets here
     after_1_1          boolean NOT NULL,            -- see finish/old_dumps.sql
+    max_drop           int NOT NULL,
+    low_key            bytea,                       -- head of a growing branch that it kept out
+    low_under          bigint NOT NULL DEFAULT -1,  -- our tip at that time
+    break_height       bigint NOT NULL DEFAULT -1,  -- the last whose header contradicted its child
     CONSTRAINT chain_halt CHECK (halted_cause IN ('a', 'f', 'd', 'u'))
 );
 
@@ -126,6 +130,8 @@ CREATE TABLE reorg_guard.guard (
     guarded_at        timestamptz NOT NULL DEFAULT now(),
     held_from         bigint,                       -- see src/retract/hold.c
     error_code        text,                         -- the SQLSTATE of last_error
+    allowed           text[] NOT NULL DEFAULT '{}', -- the codes of findings that were accepted
+    unvetted          boolean NOT NULL DEFAULT false,   -- made when set-up refused nothing
     CONSTRAINT guard_kind CHECK (kind IN ('r', 'h', 's')),
     CONSTRAINT guard_state_owned CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
     CONSTRAINT guard_span CHECK (suspect_span >= 0)
@@ -168,7 +174,8 @@ CREATE TABLE reorg_guard.coverage (
     state       text NOT NULL,
     PRIMARY KEY (guard_id, id),
     CONSTRAINT coverage_state CHECK (
-        state IN ('loaded', 'unproven', 'lacking', 'retired', 'uncompared', 'ambiguous')),
+        state IN ('loaded', 'unproven', 'lacking', 'retired', 'uncompared', 'ambiguous',
+                  'vacated')),
     CONSTRAINT coverage_heights CHECK (from_height >= 0 AND to_height >= from_height)
 );
 ALTER SEQUENCE reorg_guard.hole_id_seq OWNED BY reorg_guard.coverage.id;
@@ -229,6 +236,25 @@ CREATE TABLE reorg_guard.damage (
     PRIMARY KEY (guard_id, problem)
 );
 
+-- Guards that set-up might now refuse, or whose triggers have "written" where no undo reaches.
+-- It has no key, so that nobody waits to add a row.
+CREATE TABLE reorg_guard.misfit (
+    guard_id bigint NOT NULL,
+    since    timestamptz NOT NULL DEFAULT now(),
+    written  regclass
+);
+ALTER TABLE reorg_guard.misfit REPLICA IDENTITY FULL;
+
+-- The grants on our views that follow their tables'. See guard/grants.sql.
+CREATE TABLE reorg_guard.copied_grant (
+    view       regclass NOT NULL,
+    role_name  text NOT NULL,
+    role_id    oid NOT NULL,
+    on_columns boolean NOT NULL,
+    suspended  boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (view, role_name, on_columns)
+);
+
 -- The columns that a run of row images was written with.
 CREATE TABLE reorg_guard.layout (
     guard_id    bigint NOT NULL,
@@ -264,7 +290,7 @@ CREATE TABLE reorg_guard.archive (
     row_count    bigint NOT NULL,
     reorg_id     bigint,
     burial       bigint,                -- the longest lag that would have released it
-    cause        "char" NOT NULL,       -- corrected, discarded, rewound
+    cause        "char" NOT NULL,       -- corrected, discarded, rewound, updated by a key
     key          bytea,                 -- the rows' own block hash
     anchor_key   bytea,                 -- the nearest header at or above, on their branch
     images       bytea,
@@ -356,7 +382,7 @@ CREATE TABLE reorg_guard.mirror (
                   DEFAULT nextval('reorg_guard.guard_id_seq'),
     cut_id        bigint NOT NULL,
     guard_id      bigint NOT NULL,
-    height        bigint NOT NULL,              -- the target has the cut's rows up to here
+    height        bigint NOT NULL,              -- it has copied the cut's rows up to here
     top           bigint NOT NULL,              -- the highest of them
     setbacks      bigint NOT NULL,              -- those of the cut that it has followed
     copied_rows   bigint NOT NULL DEFAULT 0,
@@ -368,6 +394,10 @@ CREATE TABLE reorg_guard.mirror (
     columns       text[] NOT NULL,              -- those of the target that it has been filling
     given_columns text[] NOT NULL,              -- those of the source that it was added with
     last_error    text,
+    unchecked     int8multirange NOT NULL DEFAULT '{}',  -- where the source may differ since
+    bookmark      bytea,                        -- a header whose branch its rows are of
+    wrong_above   bigint,                       -- replaced, where the bookmark cannot tell
+    bottom        bigint,                       -- the lowest row that the target has had
     CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
     CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL))
 );
@@ -401,25 +431,36 @@ ALTER TABLE reorg_guard.undo_filter ALTER bits SET STORAGE EXTERNAL;
 
 -- The upkeep that has run in this database, and is expected to go on. A dump leaves it out.
 CREATE TABLE reorg_guard.upkeep (
-    kind    text PRIMARY KEY,           -- 'worker' or 'job'
+    kind    text PRIMARY KEY,           -- or 'stopped': the worker is not wanted
     seen_at timestamptz NOT NULL,       -- the worker's first pass, or the job's last
     every   interval,                   -- between the job's last two
-    CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job'))
+    CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job', 'stopped'))
 );
+
+-- What must not leave this database. See chain/local.sql.
+CREATE TABLE reorg_guard.local_value (
+    id    bigint NOT NULL,
+    kind  text COLLATE "C" NOT NULL,
+    part  int NOT NULL,
+    value text GENERATED ALWAYS AS (NULL) STORED
+);
+CREATE INDEX local_value_by_id ON reorg_guard.local_value (id, kind, part);
+ALTER TABLE reorg_guard.local_value ENABLE ROW LEVEL SECURITY, REPLICA IDENTITY FULL,
+    ALTER value SET STORAGE PLAIN, ALTER value SET STATISTICS 0;
 
 CREATE TABLE reorg_guard.follower (
     chain_id       bigint CONSTRAINT follower_by_chain PRIMARY KEY,
     revision       bigserial,                   -- new with each change, also of an endpoint
     first_revision bigserial,                   -- new with each reorg_follow()
-    protocol       text NOT NULL,
+    protocol       text NOT NULL DEFAULT 'evm',
     start_height   bigint,
-    poll           interval NOT NULL,
-    timeout        interval NOT NULL,
-    patience       interval NOT NULL,
-    batch_size     int NOT NULL,
-    quorum         int NOT NULL,
-    use_finality   boolean NOT NULL,
-    check_parents  boolean NOT NULL,
+    poll           interval NOT NULL DEFAULT '1 s',
+    timeout        interval NOT NULL DEFAULT '10 s',
+    patience       interval NOT NULL DEFAULT '1 min',
+    batch_size     int NOT NULL DEFAULT 100,
+    quorum         int NOT NULL DEFAULT 1,
+    use_finality   boolean NOT NULL DEFAULT true,
+    check_parents  boolean NOT NULL DEFAULT true,
     passed         bigint[] NOT NULL DEFAULT '{}',      -- given to reorg_pass_gap()
     backfilled     boolean NOT NULL DEFAULT false,      -- lineage has reached start_height
     network        text,                        -- what the endpoints said they serve
@@ -457,13 +498,13 @@ CREATE TABLE reorg_guard.contract (
     CONSTRAINT contract_height CHECK (height >= 0)
 );
 
--- Holds secrets. No view shows url or http_headers.
+-- Its HTTP headers, and a URL that could hold a key, are local values.
 CREATE TABLE reorg_guard.endpoint (
     chain_id       bigint NOT NULL,
     id             bigserial,
     name           text COLLATE "C" NOT NULL,
-    url            text NOT NULL,
-    http_headers   text[] NOT NULL,
+    url            text,
+    has_headers    boolean NOT NULL,
     cookie_file    text,
     ca_file        text,
     timeout        interval,                    -- NULL, here and next: the follower's
@@ -472,6 +513,7 @@ CREATE TABLE reorg_guard.endpoint (
     trouble_height bigint,
     trouble_since  timestamptz,
     last_error     text,
+    url_file       text,
     PRIMARY KEY (chain_id, id),
     UNIQUE (chain_id, name)
 );

@@ -23,7 +23,7 @@ CREATE TYPE @extschema@.reorg_depth_bucket AS (
 );
 COMMENT ON TYPE @extschema@.reorg_depth_bucket IS 'a row of reorg_depth_histogram()';
 
-CREATE TYPE @extschema@.reorg_finding AS (severity text, problem text, fix text);
+CREATE TYPE @extschema@.reorg_finding AS (severity text, problem text, fix text, code text);
 COMMENT ON TYPE @extschema@.reorg_finding IS 'a row of reorg_check_table()';
 
 CREATE TYPE @extschema@.reorg_missing_range AS (
@@ -98,4 +98,15 @@ COMMENT ON TYPE @extschema@.reorg_problem IS 'a row of reorg_health()';
 CREATE TYPE reorg_guard.change AS (
     guard_id bigint, xid xid8, snapshot pg_snapshot, written_at timestamptz,
     heights int8multirange, lacking boolean
+);
+
+-- A mirror, and how its rows get to its target.
+CREATE TYPE reorg_guard.route AS (
+    m reorg_guard.mirror, g reorg_guard.guard,
+    is_direct boolean,  -- the target is reached by libpq
+    relation text,      -- its name there
+    targets text[],     -- the columns that are written, its height first
+    columns text[],     -- their names there
+    sources text[],     -- the SQL for their values
+    top bigint, bottom bigint   -- the heights at which it was found to end
 );

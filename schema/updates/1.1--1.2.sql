@@ -1,7 +1,16 @@
 
 -- From 1.1 to 1.2: the changes to tables, types and arguments.
 
-ALTER TABLE reorg_guard.chain ADD after_1_1 boolean NOT NULL DEFAULT true;
+ALTER TABLE reorg_guard.chain ADD after_1_1 boolean NOT NULL DEFAULT true,
+    ADD max_drop int NOT NULL DEFAULT 128, ADD low_key bytea,
+    ADD low_under bigint NOT NULL DEFAULT -1, ADD break_height bigint NOT NULL DEFAULT -1;
+UPDATE reorg_guard.chain c SET break_height = coalesce((
+    SELECT max(below.height) FROM reorg_guard.header h JOIN reorg_guard.header below
+      ON (below.chain_id, below.height, below.status) = (c.id, h.height - 1, 'c')
+    WHERE h.chain_id = c.id AND h.status = 'c' AND h.parent_height IS NULL
+      AND h.parent_key <> below.key), -1);
+ALTER TABLE reorg_guard.chain ALTER max_drop DROP DEFAULT;
+DROP FUNCTION IF EXISTS @extschema@.reorg_add_chain, @extschema@.reorg_alter_chain;
 
 ALTER TABLE reorg_guard.hole RENAME TO coverage;
 ALTER TABLE reorg_guard.coverage RENAME noted TO generation;
@@ -9,7 +18,8 @@ ALTER INDEX reorg_guard.hole_pkey RENAME TO coverage_pkey;
 ALTER INDEX reorg_guard.hole_growing RENAME TO coverage_growing;
 ALTER TABLE reorg_guard.coverage ADD state text NOT NULL DEFAULT 'lacking',
     ADD CONSTRAINT coverage_state CHECK (
-        state IN ('loaded', 'unproven', 'lacking', 'retired', 'uncompared', 'ambiguous')),
+        state IN ('loaded', 'unproven', 'lacking', 'retired', 'uncompared', 'ambiguous',
+                  'vacated')),
     ADD CONSTRAINT coverage_heights CHECK (from_height >= 0 AND to_height >= from_height);
 ALTER TABLE reorg_guard.coverage ALTER state DROP DEFAULT;
 CREATE INDEX coverage_moved ON reorg_guard.coverage (guard_id) WHERE reason = 'moved';
@@ -154,7 +164,7 @@ ALTER TABLE reorg_guard.mirror
     ADD CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
     ADD CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL));
 ALTER TABLE reorg_guard.upkeep
-    ADD CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job'));
+    ADD CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job', 'stopped'));
 ALTER TABLE reorg_guard.feed
     ADD CONSTRAINT feed_heights CHECK (start_height >= 0 AND contracts_below >= 0);
 ALTER TABLE reorg_guard.contract
@@ -162,3 +172,109 @@ ALTER TABLE reorg_guard.contract
 
 ALTER TABLE reorg_guard.guard ADD held_from bigint, ADD error_code text;
 ALTER TABLE reorg_guard.loader ADD held_from bigint;
+
+ALTER TABLE reorg_guard.follower ALTER protocol SET DEFAULT 'evm', ALTER poll SET DEFAULT '1 s',
+    ALTER timeout SET DEFAULT '10 s', ALTER patience SET DEFAULT '1 min',
+    ALTER batch_size SET DEFAULT 100, ALTER quorum SET DEFAULT 1,
+    ALTER use_finality SET DEFAULT true, ALTER check_parents SET DEFAULT true;
+DROP FUNCTION IF EXISTS @extschema@.reorg_follow, @extschema@.reorg_alter_follow,
+    @extschema@.reorg_add_endpoint, @extschema@.reorg_load_events;
+
+CREATE TABLE reorg_guard.local_value (
+    id    bigint NOT NULL,
+    kind  text COLLATE "C" NOT NULL,
+    part  int NOT NULL,
+    value text GENERATED ALWAYS AS (NULL) STORED
+);
+CREATE INDEX local_value_by_id ON reorg_guard.local_value (id, kind, part);
+ALTER TABLE reorg_guard.local_value ENABLE ROW LEVEL SECURITY, REPLICA IDENTITY FULL,
+    ALTER value SET STORAGE PLAIN, ALTER value SET STATISTICS 0;
+CREATE FUNCTION reorg_guard.add_local(kind text, id bigint, value text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_add_local';
+
+-- Changing a type rewrites the table and drops the column's statistics, so no copy of a key stays.
+ALTER TABLE reorg_guard.endpoint ALTER url DROP NOT NULL, ADD url_file text;
+WITH keyed AS (
+    SELECT id, url FROM reorg_guard.endpoint
+    WHERE url !~* '^https?://([0-9.]+|\[[0-9a-f:.]+\]|[a-z0-9_-]+)(:[0-9]+)?/?$'),
+kept AS (SELECT id, reorg_guard.add_local('url', id, url) FROM keyed)
+UPDATE reorg_guard.endpoint SET url = NULL WHERE id IN (SELECT id FROM kept);
+SELECT reorg_guard.add_local('headers', id, array_to_string(http_headers, E'\n'))
+FROM reorg_guard.endpoint WHERE http_headers <> '{}';
+ALTER TABLE reorg_guard.endpoint ALTER url TYPE text USING url || '',
+    ALTER http_headers TYPE boolean USING http_headers <> '{}';
+ALTER TABLE reorg_guard.endpoint RENAME http_headers TO has_headers;
+
+-- Nothing recorded which database this is. It is a restored dump if it was made after its last
+-- header came, and upkeep, which no dump has, has never run in it.
+SELECT reorg_guard.add_local(mark.kind, mark.id, d.oid::text)
+FROM pg_database d, (SELECT 'database', 0 UNION ALL
+                     SELECT 'mirror', id FROM reorg_guard.mirror) mark (kind, id)
+WHERE datname = current_database() AND EXISTS (SELECT FROM reorg_guard.chain) AND (
+    EXISTS (SELECT FROM reorg_guard.upkeep) OR (
+        (pg_stat_file(regexp_replace(pg_relation_filepath('reorg_guard.chain'), '\d+$',
+                                     'PG_VERSION'), true)).modification
+        > (SELECT max((SELECT seen_at FROM reorg_guard.header WHERE chain_id = c.id AND status = 'c'
+                       ORDER BY height DESC LIMIT 1)) FROM reorg_guard.chain c)) IS NOT TRUE)
+  AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = 'reorg_guard.chain'::regclass);
+
+ALTER TABLE reorg_guard.mirror ADD unchecked int8multirange NOT NULL DEFAULT '{}',
+    ADD bookmark bytea, ADD wrong_above bigint, ADD bottom bigint;
+UPDATE reorg_guard.mirror m
+SET bookmark = (SELECT key FROM reorg_guard.header h JOIN reorg_guard.cut k USING (chain_id)
+                WHERE k.id = m.cut_id AND status = 'c' AND h.height >= m.height
+                ORDER BY h.height LIMIT 1),
+    wrong_above = (SELECT min(to_height) FROM reorg_guard.setback
+                   WHERE cut_id = m.cut_id AND number > m.setbacks
+                     AND cause IN ('a reorg', 'a fresh start'));
+
+CREATE TYPE reorg_guard.route AS (
+    m reorg_guard.mirror, g reorg_guard.guard,
+    is_direct boolean,  -- the target is reached by libpq
+    relation text,      -- its name there
+    targets text[],     -- the columns that are written, its height first
+    columns text[],     -- their names there
+    sources text[],     -- the SQL for their values
+    top bigint, bottom bigint   -- the heights at which it was found to end
+);
+
+ALTER TYPE @extschema@.reorg_finding ADD ATTRIBUTE code text;
+DROP FUNCTION IF EXISTS @extschema@.reorg_guard_table, @extschema@.reorg_track_headers,
+    @extschema@.reorg_guard_state_table;
+ALTER TABLE reorg_guard.guard ADD allowed text[] NOT NULL DEFAULT '{}',
+    ADD unvetted boolean NOT NULL DEFAULT false;
+UPDATE reorg_guard.guard SET unvetted = true;
+
+CREATE TABLE reorg_guard.misfit (
+    guard_id bigint NOT NULL,
+    since    timestamptz NOT NULL DEFAULT now(),
+    written  regclass
+);
+ALTER TABLE reorg_guard.misfit REPLICA IDENTITY FULL;
+INSERT INTO reorg_guard.misfit (guard_id) SELECT id FROM reorg_guard.guard WHERE active;
+
+-- A grant that a view shares with its table, or with the table's first view, was copied from it.
+CREATE TABLE reorg_guard.copied_grant (
+    view       regclass NOT NULL,
+    role_name  text NOT NULL,
+    role_id    oid NOT NULL,
+    on_columns boolean NOT NULL,
+    suspended  boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (view, role_name, on_columns)
+);
+WITH views (view, source) AS (
+    SELECT view, tbl FROM reorg_guard.guard
+    UNION
+    SELECT t.view, unnest(ARRAY[g.tbl, g.view])
+    FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id),
+grants AS (
+    SELECT relation, grantee, on_columns
+    FROM (SELECT oid, relacl, false FROM pg_class
+          UNION ALL
+          SELECT attrelid, attacl, true FROM pg_attribute) acls (relation, acl, on_columns),
+         aclexplode(acl)
+    WHERE privilege_type = 'SELECT' AND grantee <> grantor)
+INSERT INTO reorg_guard.copied_grant
+SELECT DISTINCT view, grantee::regrole::text, grantee, on_columns
+FROM views, grants copy JOIN grants original USING (grantee, on_columns)
+WHERE (copy.relation, original.relation) = (view, source);

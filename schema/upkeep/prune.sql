@@ -135,6 +135,7 @@ BEGIN
             PERFORM reorg_guard.forget_table(g);
             CONTINUE;
         END IF;
+        PERFORM reorg_guard.vet(g) FROM reorg_guard.misfit WHERE guard_id = g.id LIMIT 1;
         IF g.kind = 's' THEN
             PERFORM reorg_guard.prune_undo(g);
         ELSIF EXISTS (SELECT FROM reorg_guard.hole WHERE guard_id = g.id)

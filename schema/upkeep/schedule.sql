@@ -81,6 +81,23 @@ CREATE OR REPLACE FUNCTION reorg_guard.note_upkeep(kind text) RETURNS void LANGU
     ON CONFLICT (kind) DO UPDATE SET seen_at = now(), every = now() - u.seen_at
 $$;
 
+-- Somebody has started or stopped the worker on purpose.
+CREATE OR REPLACE FUNCTION reorg_guard.note_worker_wish(wanted boolean) RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM reorg_guard.upkeep WHERE kind = CASE WHEN wanted THEN 'stopped' ELSE 'worker' END;
+    INSERT INTO reorg_guard.upkeep SELECT 'stopped', now() WHERE NOT wanted ON CONFLICT DO NOTHING;
+    SELECT reorg_guard.claim('database', 0) WHERE wanted;
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.worker_should_return() RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM reorg_guard.upkeep WHERE kind = 'worker') THEN
+        RETURN false;
+    END IF;
+    RETURN reorg_guard.worker_may_start();
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.job_is_overdue(u reorg_guard.upkeep)
     RETURNS boolean LANGUAGE sql
     RETURN u.kind = 'job' AND clock_timestamp() - u.seen_at > 2 * u.every + interval '1 min';

@@ -48,6 +48,7 @@ BEGIN
     WHERE unowned IS NOT NULL;
 
     DELETE FROM reorg_guard.header WHERE chain_id = restarted;
+    UPDATE reorg_guard.mirror SET wrong_above = -1 WHERE guard_id = ANY (guards);
     DELETE FROM reorg_guard.suspect WHERE guard_id = ANY (guards);
     PERFORM reorg_guard.forget_coverage(id) FROM unnest(guards) id;
     UPDATE reorg_guard.guard SET verified_height = -1, released_height = -1, last_error = NULL,

@@ -44,7 +44,7 @@ BEGIN
     EXECUTE format('ALTER VIEW %s RENAME TO %I', view, 'reorg_guard ' || v.oid);
     PERFORM reorg_guard.register_view(to_tbl, cut, NULL, v.relname);
     built := reorg_guard.build_view(to_tbl, cut);
-    PERFORM reorg_guard.copy_grants(view, built);
+    PERFORM reorg_guard.inherit_grants(view, built);
     IF options IS NOT NULL THEN
         EXECUTE format('ALTER VIEW %s SET %s', built, substr(options, length('WITH ') + 1));
     END IF;
@@ -96,7 +96,8 @@ BEGIN
     PERFORM reorg_guard.refuse_if_parent(g, 'move the guard of');
     PERFORM reorg_guard.find_column(to_tbl, 'the new table', name, '{}', CASE
                 WHEN name IN (g.height_column, g.work_column) THEN reorg_guard.number_types()
-                WHEN name IN (g.hash_column, g.parent_column) THEN reorg_guard.hash_types() END)
+                WHEN name = g.hash_column THEN reorg_guard.hash_types()
+                WHEN name = g.parent_column THEN reorg_guard.parent_types() END)
     FROM unnest(reorg_guard.named_columns(g)) name WHERE name IS NOT NULL;
 
     IF g.kind = 's' THEN
@@ -158,7 +159,7 @@ BEGIN
     LOOP
         PERFORM reorg_guard.move_view(from_tbl, to_tbl, v.cut, v.view);
     END LOOP;
-    PERFORM reorg_guard.note_damage(g), reorg_guard.wake_worker()
+    PERFORM reorg_guard.note_damage(g), reorg_guard.vet_later(g.id), reorg_guard.wake_worker()
     FROM reorg_guard.guards_over(to_tbl) g;
     RETURN (reorg_guard.guard_of(to_tbl, chains[1])).view;
 END $$;

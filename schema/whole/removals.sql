@@ -41,11 +41,7 @@ BEGIN
     IF highest IS NULL THEN
         RETURN;
     END IF;
-    SELECT m.target, least(m.height, (
-        SELECT min(to_height) FROM (SELECT * FROM reorg_guard.setback WHERE cut_id = m.cut_id
-                                    UNION ALL
-                                    SELECT * FROM reorg_guard.unfolded_setbacks(m.cut_id)) s
-        WHERE number > m.setbacks)) AS copied
+    SELECT m.target, reorg_guard.mirrored_height(m.id) AS copied
     INTO slowest FROM reorg_guard.mirror m WHERE m.guard_id = g.id ORDER BY 2 LIMIT 1;
     IF highest > slowest.copied THEN
         RAISE object_not_in_prerequisite_state USING

@@ -130,6 +130,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.why_frozen(k reorg_guard.cut, c reorg_gua
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN c.halted_key IS NOT NULL THEN 'a halted branch'
                 WHEN c.waiting THEN 'a waiting header'
+                WHEN c.low_key IS NOT NULL AND (reorg_guard.low_rival(c)).key IS NOT NULL
+                THEN 'a branch far below the tip'
                 WHEN EXISTS (SELECT FROM reorg_guard.dropped_members(k.id)) THEN 'a dropped table'
                 WHEN (SELECT NOT active FROM reorg_guard.guard WHERE id = k.pace_id)
                 THEN 'a dropped table'
@@ -171,7 +173,9 @@ LANGUAGE plpgsql STABLE SET lock_timeout = '100ms' AS $$
 BEGIN
     RETURN reorg_guard.plan_cut(k, k.height, manner);
 EXCEPTION WHEN OTHERS THEN
-    RETURN ROW(k.height, 'a table that cannot be read: ' || SQLERRM)::reorg_guard.bound;
+    -- Anyone can read this, and the error's text may quote a row.
+    RETURN ROW(k.height, format('a table that cannot be read: %s', CASE SQLSTATE
+        WHEN '55P03' THEN 'it is locked' ELSE 'SQLSTATE ' || SQLSTATE END))::reorg_guard.bound;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.cut_revisions(chain_id bigint) RETURNS bigint[]

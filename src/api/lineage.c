@@ -174,13 +174,14 @@ waiting_head(const Chain *chain)
 }
 
 static void
-warn_of_break(const Chain *chain, const Decision *decision)
+warn_of_break(Chain *chain, const Decision *decision)
 {
 	const Header *root = decision->root;
 
 	if (root == NULL || decision->linked || root->parent.key == NULL ||
 		decision->fork == NULL || decision->fork_height != root->height - 1)
 		return;
+	chain_note_break(chain, decision->fork_height);
 	ereport(WARNING,
 			(errmsg("lineage of chain \"%s\" breaks above height %lld", chain->name,
 					(long long) decision->fork_height),

@@ -300,7 +300,7 @@ reorg_rewind(PG_FUNCTION_ARGS)
 	prevent_reentry();
 	plan = plan_repair(chain, name, height);
 	loader = loader_in(plan->loaders, chain, name);
-	apply_plan(plan, NULL);
+	apply_discreetly(plan, NULL);
 	PG_RETURN_INT64(loader->position);
 }
 

@@ -10,23 +10,18 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/fmgrprotos.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "api/tracked_row.h"
 #include "catalog/endpoint.h"
 #include "catalog/guard_relation.h"
 #include "catalog/triggers.h"
 #include "catalog/worker_state.h"
 #include "lineage/record.h"
-#include "lineage/work.h"
 #include "retract/dependents.h"
 #include "retract/holes.h"
 #include "verdict/survey.h"
-
-/* A count of seconds this large would be past the year 5000: it is milliseconds. */
-#define FIRST_MILLISECOND_EPOCH 1e11
-#define LAST_MILLISECOND_EPOCH 1e14
 
 /* A loader this close to the tip may see a reorg before the worker does. */
 #define LEVEL_BLOCKS 16
@@ -38,143 +33,29 @@ typedef struct TrackedTable
 	int64 risky_keys; /* on which two blocks can collide; -1 until it is needed */
 } TrackedTable;
 
-typedef struct Column
-{
-	const char *name;
-	AttrNumber number; /* 0 if the table has none */
-	Oid type;
-} Column;
-
 typedef struct Tracker
 {
 	TrackedTable tracked;
 	char *chain_name;
-	Column height;
-	Column hash;
-	Column parent;
-	Column work;
-	Column time;
+	HeaderReader *reader;
 } Tracker;
-
-static Column
-find_column(const Guard *guard, Oid relid, const char *name, bool (*is_usable)(Oid type))
-{
-	Column column = {name, 0, InvalidOid};
-
-	if (name != NULL)
-	{
-		column.number = guard_column(guard, relid, name);
-		column.type = guard_column_type(guard, name, is_usable);
-	}
-	return column;
-}
-
-static bool
-is_time_type(Oid type)
-{
-	return type == TIMESTAMPTZOID || type == TIMESTAMPOID || is_height_type(type);
-}
 
 static Tracker *
 create_tracker(const TriggerData *trigger)
 {
-	Oid relid = RelationGetRelid(trigger->tg_relation);
 	Tracker *tracker = palloc(sizeof(Tracker));
 	Guard *guard = guard_of_trigger(trigger, GUARD_HEADERS);
 
-	tracker->tracked = (TrackedTable){guard, -1};
-	tracker->chain_name = guard->chain->name;
-	tracker->height = find_column(guard, relid, guard->height_column, is_height_type);
-	tracker->hash = find_column(guard, relid, guard->hash_column, is_hash_type);
-	tracker->parent = find_column(guard, relid, guard->parent_column, is_hash_type);
-	tracker->work = find_column(guard, relid, guard->work_column, is_height_type);
-	tracker->time = find_column(guard, relid, guard->time_column, is_time_type);
+	*tracker = (Tracker){
+		{guard, -1}, guard->chain->name, header_reader(guard, trigger->tg_relation)};
 	return tracker;
-}
-
-static bool
-read_column(TupleTableSlot *row, Column column, Datum *value)
-{
-	bool isnull = true;
-
-	if (column.number > 0)
-		*value = slot_getattr(row, column.number, &isnull);
-	return !isnull;
-}
-
-static BlockHash
-read_hash(TupleTableSlot *row, Column column)
-{
-	Datum value;
-
-	if (!read_column(row, column, &value))
-		return (BlockHash){NULL, NULL};
-	return hash_from_datum(value, column.type, column.name);
-}
-
-static Numeric
-as_numeric(Datum value, Oid type)
-{
-	if (type == NUMERICOID)
-		return DatumGetNumeric(value);
-	return int64_to_numeric(type == INT8OID	  ? DatumGetInt64(value)
-							: type == INT4OID ? DatumGetInt32(value)
-											  : DatumGetInt16(value));
-}
-
-/* A timestamp without a zone is taken as UTC, and a number as Unix time. */
-static void
-read_time(TupleTableSlot *row, Column column, Header *header)
-{
-	Datum value;
-
-	if (!read_column(row, column, &value))
-		return;
-	if (is_height_type(column.type))
-	{
-		double epoch = (double) row_height(value, false, column.type);
-
-		if (epoch >= LAST_MILLISECOND_EPOCH)
-			return;
-		value = DirectFunctionCall1(
-			float8_timestamptz,
-			Float8GetDatum(epoch >= FIRST_MILLISECOND_EPOCH ? epoch / 1000 : epoch));
-	}
-	header->time = DatumGetTimestampTz(value);
-	header->has_time = !TIMESTAMP_NOT_FINITE(header->time);
-}
-
-static Header *
-header_from_new_row(const Tracker *tracker, TupleTableSlot *row)
-{
-	BlockHash hash = read_hash(row, tracker->hash);
-	Datum value = 0;
-	bool has_height = read_column(row, tracker->height, &value);
-	int64 height = row_height(value, !has_height, tracker->height.type);
-	Header *header;
-
-	require_hash(hash, tracker->hash.name);
-	if (height == UNUSABLE_HEIGHT)
-		ereport(ERROR, (errcode(has_height ? ERRCODE_INVALID_PARAMETER_VALUE
-										   : ERRCODE_NULL_VALUE_NOT_ALLOWED),
-						errmsg("block %s has no valid height in column \"%s\"", hash.text,
-							   tracker->height.name),
-						errhint("Heights are whole numbers from 0 to 2^62.")));
-
-	header = header_make(height, hash, read_hash(row, tracker->parent));
-	if (read_column(row, tracker->work, &value))
-	{
-		header->work = as_numeric(value, tracker->work.type);
-		check_work(header->work);
-	}
-	read_time(row, tracker->time, header);
-	return header;
 }
 
 /* What the table has at a header's height. */
 typedef struct Occupants
 {
 	const Header *header;
+	bool has_hashes; /* otherwise a height names its block */
 	bool itself;
 	bool others;
 } Occupants;
@@ -184,7 +65,8 @@ note_occupant(const RowGroup *group, void *arg)
 {
 	Occupants *found = arg;
 
-	if (keys_equal(spelling_key(group->spelling), found->header->hash.key))
+	if (!found->has_hashes ||
+		keys_equal(spelling_key(group->spelling), found->header->hash.key))
 		found->itself = true;
 	else
 		found->others = true;
@@ -193,7 +75,7 @@ note_occupant(const RowGroup *group, void *arg)
 static Occupants
 occupants(const Guard *guard, const Header *header)
 {
-	Occupants found = {header};
+	Occupants found = {header, guard->hash_column != NULL};
 
 	survey(guard, height_range(header->height, header->height), JUST_READING, note_occupant,
 		   &found);
@@ -342,13 +224,14 @@ reorg_guard_track_header(PG_FUNCTION_ARGS)
 		MemoryContextSwitchTo(caller);
 	}
 
-	header = header_from_new_row(tracker,
-								 is_update ? trigger->tg_newslot : trigger->tg_trigslot);
 	chain = chain_lock(tracker->chain_name);
 	tracker->tracked.guard->chain = chain;
+	header = header_in_row(tracker->reader,
+						   is_update ? trigger->tg_newslot : trigger->tg_trigslot);
 
-	/* The follower will record this block, with its parent. */
-	if (header->parent.key == NULL && chain_is_followed(chain))
+	/* The follower will record this block, with its hash and its parent's. */
+	if ((header->parent.key == NULL || tracker->tracked.guard->hash_column == NULL) &&
+		chain_is_followed(chain))
 		return PointerGetDatum(row);
 
 	return PointerGetDatum(record_tracked(&tracker->tracked, header) ? row : NULL);

@@ -5,11 +5,13 @@
 #include "postgres.h"
 
 #include "catalog/objectaddress.h"
+#include "catalog/pg_authid.h"
 #include "miscadmin.h"
 #include "nodes/value.h"
 #include "parser/parse_func.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
@@ -46,6 +48,55 @@ require_reader(Oid relid, Oid or_view)
 						errmsg("this would bypass row security on table \"%s\"",
 							   get_rel_name(relid)),
 						errhint("Use a role to which the table's policies do not apply.")));
+}
+
+/*
+ * Whether the session's role may read all of a table, whoever we are acting as. With
+ * InvalidOid, of every table.
+ */
+bool
+session_may_read(Oid relid)
+{
+	Oid role = GetOuterUserId();
+	bool is_missing = false;
+
+	if (!OidIsValid(relid))
+		return has_privs_of_role(role, ROLE_PG_READ_ALL_DATA);
+	return pg_class_aclcheck_ext(relid, role, ACL_SELECT, &is_missing) == ACLCHECK_OK &&
+		   !is_missing && check_enable_rls(relid, role, true) != RLS_ENABLED;
+}
+
+SQL_FUNCTION(reorg_guard_session_may_read);
+
+Datum
+reorg_guard_session_may_read(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(session_may_read(PG_GETARG_OID(0)));
+}
+
+/* An error may quote a row. */
+const char *
+error_for_reader(const char *error, Oid relid)
+{
+	return session_may_read(relid)
+			   ? error
+			   : "an error whose text is only for those who may read the table";
+}
+
+SQL_FUNCTION(reorg_guard_error_for_reader);
+
+/* reorg_guard.error_for_reader(error, tbl [, other]): readers of either table get it. */
+Datum
+reorg_guard_error_for_reader(PG_FUNCTION_ARGS)
+{
+	Oid relid = PG_ARGISNULL(1) ? InvalidOid : PG_GETARG_OID(1);
+
+	if (PG_ARGISNULL(0))
+		PG_RETURN_NULL();
+	if (!PG_ARGISNULL(2) && session_may_read(PG_GETARG_OID(2)))
+		relid = PG_GETARG_OID(2);
+	PG_RETURN_TEXT_P(
+		cstring_to_text(error_for_reader(text_to_cstring(PG_GETARG_TEXT_PP(0)), relid)));
 }
 
 static Oid

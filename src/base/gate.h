@@ -7,6 +7,8 @@
 
 #include "fmgr.h"
 
+extern bool session_may_read(Oid relid);
+extern const char *error_for_reader(const char *error, Oid relid);
 extern void require_reader(Oid relid, Oid or_view);
 extern Datum call_private_twin(FunctionCallInfo fcinfo);
 

@@ -102,6 +102,8 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[ENDPOINT_BY_CHAIN] = {"endpoint_pkey", ENDPOINT_TABLE},
 	[FEED_TABLE] = {"feed"},
 	[FEED_BY_CHAIN] = {"feed_pkey", FEED_TABLE},
+	[LOCAL_TABLE] = {"local_value"},
+	[LOCAL_BY_ID] = {"local_value_by_id", LOCAL_TABLE},
 };
 
 static Oid object_oids[STORE_OBJECTS];

@@ -77,6 +77,8 @@ typedef enum StoreObject
 	ENDPOINT_BY_CHAIN,
 	FEED_TABLE,
 	FEED_BY_CHAIN,
+	LOCAL_TABLE,
+	LOCAL_BY_ID,
 	STORE_OBJECTS
 } StoreObject;
 

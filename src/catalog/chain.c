@@ -43,7 +43,13 @@ enum
 	COL_IS_CURRENT,
 	COL_FINALIZED_RECORDED,
 	COL_HALTED_CAUSE,
-	COL_SPARSE_BELOW
+	COL_SPARSE_BELOW,
+	COL_NEXT_PRUNE_NEEDED,
+	COL_AFTER_1_1,
+	COL_MAX_DROP,
+	COL_LOW_KEY,
+	COL_LOW_UNDER,
+	COL_BREAK_HEIGHT
 };
 
 /*
@@ -118,6 +124,8 @@ chain_from_row(const StoreScan *scan, Snapshot snapshot)
 	chain->halt.reason = column_string(scan, COL_HALTED_REASON);
 	if (!column_is_null(scan, COL_HALTED_CAUSE))
 		chain->halt.cause = DatumGetChar(column_datum(scan, COL_HALTED_CAUSE));
+	if (!column_is_null(scan, COL_MAX_DROP))
+		chain->max_drop = DatumGetInt32(column_datum(scan, COL_MAX_DROP));
 	chain->sparse_below = column_int64(scan, COL_SPARSE_BELOW);
 	chain->backfilled_below = column_int64(scan, COL_BACKFILLED_BELOW);
 	return chain;
@@ -277,6 +285,29 @@ chain_save(Chain *chain)
 	row_set_int64(&row, COL_BACKFILLED_BELOW, chain->backfilled_below);
 	chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
 	chain->held->tid = chain->tid;
+}
+
+/* A branch that max_drop keeps out has grown to this head. Cuts wait until our tip moves.
+ */
+void
+chain_note_low_rival(Chain *chain, const bytea *key, int64 tip_height)
+{
+	StoreRow row = {0};
+
+	row_set_pointer(&row, COL_LOW_KEY, key);
+	row_set_int64(&row, COL_LOW_UNDER, tip_height);
+	chain->held->tid = chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
+}
+
+/* The header above this height names another parent than the block that is recorded there.
+ */
+void
+chain_note_break(Chain *chain, int64 height)
+{
+	StoreRow row = {0};
+
+	row_set_int64(&row, COL_BREAK_HEIGHT, height);
+	chain->held->tid = chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
 }
 
 /* NO_HEIGHT if nothing is released. */

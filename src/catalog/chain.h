@@ -58,6 +58,7 @@ typedef struct Chain
 	RetractionMode retraction;
 	bool heaviest;
 	int max_depth;
+	int max_drop;
 	ReleaseOn release_on;
 	int64 keep_blocks;
 
@@ -82,6 +83,8 @@ extern List *chain_list(const char *name, Snapshot snapshot);
 extern Chain *chain_lock(const char *name);
 extern Chain *chain_lock_by_id(int64 id);
 extern void chain_save(Chain *chain);
+extern void chain_note_low_rival(Chain *chain, const bytea *key, int64 tip_height);
+extern void chain_note_break(Chain *chain, int64 height);
 extern int64 chain_released(const Chain *chain, int64 tip_height);
 extern bool chain_is_followed(const Chain *chain);
 extern void chain_raise_finality(Chain *chain, int64 safe, int64 finalized,

@@ -80,6 +80,15 @@ chain_has_cuts(const Chain *chain)
 	return store_has(CUT_BY_NAME, chain->id, chain->snapshot);
 }
 
+/* The canonical block at this height. */
+bool
+cut_has_shown(const Chain *chain, int64 height)
+{
+	return chain_has_cuts(chain) &&
+		   private_int64("SELECT reorg_guard.cut_has_shown($1, $2)::int::bigint",
+						 SQL_ARGS(int64_arg(chain->id), int64_arg(height))) == 1;
+}
+
 bool
 guard_is_in_a_cut(const Guard *guard)
 {

@@ -20,6 +20,7 @@ typedef struct Doubts
 extern int64 cut_height(int64 cut_id);
 extern Oid cut_view(int64 cut_id, const Guard *guard);
 extern bool chain_has_cuts(const Chain *chain);
+extern bool cut_has_shown(const Chain *chain, int64 height);
 extern bool guard_is_in_a_cut(const Guard *guard);
 extern void doubt_above(Doubts *doubts, const Guard *guard, int64 height);
 extern void cuts_lower(const Chain *chain, Doubts doubts, const char *why);

@@ -7,6 +7,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/endpoint.h"
+#include "catalog/local.h"
 
 enum
 {
@@ -34,11 +35,16 @@ enum
 	ENDPOINT_ID,
 	ENDPOINT_NAME,
 	ENDPOINT_URL,
-	ENDPOINT_HTTP_HEADERS,
+	ENDPOINT_HAS_HEADERS,
 	ENDPOINT_COOKIE_FILE,
 	ENDPOINT_CA_FILE,
 	ENDPOINT_TIMEOUT,
-	ENDPOINT_BATCH_SIZE
+	ENDPOINT_BATCH_SIZE,
+	ENDPOINT_TROUBLE,
+	ENDPOINT_TROUBLE_HEIGHT,
+	ENDPOINT_TROUBLE_SINCE,
+	ENDPOINT_LAST_ERROR,
+	ENDPOINT_URL_FILE
 };
 
 static int64
@@ -50,6 +56,19 @@ column_milliseconds(const StoreScan *scan, int column)
 	return interval->time / 1000 + days * SECS_PER_DAY * 1000;
 }
 
+static void
+read_secrets(Endpoint *endpoint, bool has_headers, Snapshot snapshot)
+{
+	char *lines = local_text("headers", endpoint->id, snapshot);
+
+	if (endpoint->url == NULL)
+		endpoint->url = local_text("url", endpoint->id, snapshot);
+	endpoint->lacks_secrets = (has_headers && lines == NULL) ||
+							  (endpoint->url == NULL && endpoint->url_file == NULL);
+	while (lines != NULL)
+		endpoint->headers = lappend(endpoint->headers, strsep(&lines, "\n"));
+}
+
 static Endpoint *
 endpoint_from_row(const StoreScan *scan, const StoreScan *follower)
 {
@@ -59,7 +78,7 @@ endpoint_from_row(const StoreScan *scan, const StoreScan *follower)
 		.id = column_int64(scan, ENDPOINT_ID),
 		.name = column_string(scan, ENDPOINT_NAME),
 		.url = column_string(scan, ENDPOINT_URL),
-		.headers = column_strings(scan, ENDPOINT_HTTP_HEADERS),
+		.url_file = column_string(scan, ENDPOINT_URL_FILE),
 		.cookie_file = column_string(scan, ENDPOINT_COOKIE_FILE),
 		.ca_file = column_string(scan, ENDPOINT_CA_FILE),
 		.timeout_ms = (long) (column_is_null(scan, ENDPOINT_TIMEOUT)
@@ -69,6 +88,7 @@ endpoint_from_row(const StoreScan *scan, const StoreScan *follower)
 										? column_datum(follower, COL_BATCH_SIZE)
 										: column_datum(scan, ENDPOINT_BATCH_SIZE)),
 	};
+	read_secrets(endpoint, column_bool(scan, ENDPOINT_HAS_HEADERS), scan->snapshot);
 	return endpoint;
 }
 

@@ -14,8 +14,10 @@ typedef struct Endpoint
 {
 	int64 id;
 	char *name;
-	char *url;
-	List *headers; /* "Name: value" */
+	char *url; /* NULL if it is in url_file */
+	char *url_file;
+	bool lacks_secrets; /* it came with a dump, which has none */
+	List *headers;		/* "Name: value" */
 	char *cookie_file;
 	char *ca_file;
 	long timeout_ms;

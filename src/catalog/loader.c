@@ -260,7 +260,7 @@ batch_for_undo(const Loader *loader)
 						NULL, true);
 }
 
-/* Move the position to the target. */
+/* Move the position to the target. What is cut off a batch stays, as one that is undone. */
 void
 loader_move_back(Loader *loader)
 {
@@ -268,6 +268,8 @@ loader_move_back(Loader *loader)
 	StoreWriter *writer = writer_open(BATCH_TABLE);
 	StoreRow moved = {0};
 	StoreScan scan;
+	Batch cut_off = {0, loader->target, NO_HEIGHT, true};
+	bytea *cut_off_key = NULL;
 
 	Assert(!loader->is_busy && loader->target < loader->position);
 	Assert(loader->target <= loader->held_from);
@@ -278,6 +280,8 @@ loader_move_back(Loader *loader)
 
 		if (column_int64(&scan, BATCH_FROM_HEIGHT) < loader->target)
 		{
+			cut_off.to_height = column_int64(&scan, BATCH_TO_HEIGHT);
+			cut_off_key = column_copy(&scan, BATCH_TO_KEY);
 			row_set_int64(&row, BATCH_TO_HEIGHT, loader->target - 1);
 			row_set_pointer(&row, BATCH_TO_KEY, last ? last->hash.key : NULL);
 		}
@@ -287,6 +291,8 @@ loader_move_back(Loader *loader)
 	}
 	scan_end(&scan);
 	writer_close(writer);
+	if (cut_off_key != NULL)
+		(void) batch_insert(loader, cut_off, cut_off_key, true);
 
 	/* Writing this row is also what fails an older snapshot's next advance. */
 	row_set_int64(&moved, COL_BASE_HEIGHT, loader->target);

@@ -15,9 +15,11 @@
 #include "storage/spin.h"
 #include "utils/timestamp.h"
 
+#include "base/gate.h"
 #include "base/result.h"
 #include "base/shared.h"
 #include "base/store.h"
+#include "base/version.h"
 #include "catalog/worker_state.h"
 
 #define SHARED_NAME "reorg_guard"
@@ -279,6 +281,12 @@ agreeing_height(int64 endpoint_id)
 	return is_slot_of(&poll, endpoint_id) && poll.agrees ? poll.node_height : NO_HEIGHT;
 }
 
+bool
+worker_state_is_available(void)
+{
+	return try_attach();
+}
+
 /* 0 if none runs. */
 int
 worker_pid(Oid database, WorkerPhase *phase)
@@ -398,8 +406,11 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 		row_set(&row, COL_PID, Int32GetDatum(worker.pid));
 	if (worker.last_pass != 0)
 		row_set(&row, COL_LAST_PASS, TimestampTzGetDatum(worker.last_pass));
+	/* It may be of any table. Until an update, it only asks for that. */
 	if (worker.last_error[0] != '\0')
-		row_set_string(&row, COL_LAST_ERROR, worker.last_error);
+		row_set_string(&row, COL_LAST_ERROR,
+					   schema_is_current() ? error_for_reader(worker.last_error, InvalidOid)
+										   : worker.last_error);
 	if (is_slot_of(&poll, PG_GETARG_INT64(0)))
 	{
 		row_set_int64(&row, COL_NODE_HEIGHT, poll.node_height);

@@ -24,6 +24,7 @@ extern void worker_note_error(const char *error);
 extern void worker_note_pass(const char *error);
 
 /* In any backend. */
+extern bool worker_state_is_available(void);
 extern int worker_pid(Oid database, WorkerPhase *phase);
 extern int64 agreeing_height(int64 endpoint_id);
 extern void worker_allow(Oid database);

@@ -164,13 +164,14 @@ reorg_load_events(PG_FUNCTION_ARGS)
 	char *chain = name_arg(fcinfo, ARG_CHAIN, "chain");
 	AbiEvent *event = abi_parse_event(text_arg(fcinfo, ARG_EVENT, "event"));
 	int factory_column = factory_column_arg(fcinfo);
+	bool binary_hashes =
+		!PG_ARGISNULL(ARG_BINARY_HASHES) && PG_GETARG_BOOL(ARG_BINARY_HASHES);
 	Oid relid;
 
-	require_arg(fcinfo, ARG_BINARY_HASHES, "binary_hashes");
 	(void) filter_compile(event, addresses_arg(fcinfo),
 						  PG_ARGISNULL(ARG_MATCHING) ? NULL
 													 : PG_GETARG_JSONB_P(ARG_MATCHING));
-	relid = table_to_load(fcinfo, event_columns(event, PG_GETARG_BOOL(ARG_BINARY_HASHES)));
+	relid = table_to_load(fcinfo, event_columns(event, binary_hashes));
 
 	private_run("SELECT reorg_guard.add_feed($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
 				SQL_ARGS(oid_arg(relid), string_arg(chain),

@@ -43,9 +43,9 @@ record_downwards(Step *step, List *run)
 	Header *recorded = header_by_key(chain, ((Header *) llast(run))->hash.key);
 	Decision *decision;
 
-	/* Offered, a head that we have left would pass for a feed that repeats itself. */
+	/* record_header() treats a superseded header as a replay, so force the switch. */
 	if (recorded != NULL && recorded->status == STATUS_SUPERSEDED && !chain->heaviest)
-		decision = record_head(chain, recorded, INTENT_INSIST);
+		decision = record_head(chain, recorded, INTENT_FOLLOW);
 	else
 		decision = record_header(chain, llast(run));
 
@@ -146,5 +146,5 @@ adopt_withdrawal(Step *step)
 	if (result != STEP_LEVEL || step->trouble.kind != TROUBLE_NONE)
 		return result;
 	head = header_by_key(step->chain, head->hash.key);
-	return take_outcome(step, record_head(step->chain, head, INTENT_INSIST)->outcome);
+	return take_outcome(step, record_head(step->chain, head, INTENT_FOLLOW)->outcome);
 }

@@ -9,37 +9,44 @@
 #include "utils/acl.h"
 
 #include "base/gate.h"
+#include "base/version.h"
 #include "node/protocol.h"
 
 /* The arguments that are checked here. Each function has ca_file after cookie_file. */
 #define FOLLOW_PROTOCOL 2
 #define FOLLOW_COOKIE_FILE 6
+#define FOLLOW_URL_FILE 14
 #define ENDPOINT_COOKIE_FILE 4
+#define ENDPOINT_URL_FILE 9
 
 static void
-check_files(FunctionCallInfo fcinfo, int cookie_file)
+check_files(FunctionCallInfo fcinfo, int cookie_file, int url_file)
 {
 	/* The cookie is sent to the URL, so this is a way to read the server's files. */
-	if ((!PG_ARGISNULL(cookie_file) || !PG_ARGISNULL(cookie_file + 1)) &&
+	if ((!PG_ARGISNULL(cookie_file) || !PG_ARGISNULL(cookie_file + 1) ||
+		 !PG_ARGISNULL(url_file)) &&
 		!has_privs_of_role(GetUserId(), ROLE_PG_READ_SERVER_FILES))
-		ereport(ERROR,
-				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				 errmsg("permission denied to name a file on the server"),
-				 errhint("cookie_file and ca_file need the role pg_read_server_files.")));
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied to name a file on the server"),
+						errhint("cookie_file, ca_file and url_file need the role "
+								"pg_read_server_files.")));
 }
 
 static Datum
 follow(FunctionCallInfo fcinfo)
 {
-	(void) protocol_by_name(name_arg(fcinfo, FOLLOW_PROTOCOL, "protocol"));
-	check_files(fcinfo, FOLLOW_COOKIE_FILE);
+	require_current_schema();
+	if (!PG_ARGISNULL(FOLLOW_PROTOCOL))
+		(void) protocol_by_name(name_arg(fcinfo, FOLLOW_PROTOCOL, "protocol"));
+	check_files(fcinfo, FOLLOW_COOKIE_FILE, FOLLOW_URL_FILE);
 	return call_private_twin(fcinfo);
 }
 
 static Datum
 add_endpoint(FunctionCallInfo fcinfo)
 {
-	check_files(fcinfo, ENDPOINT_COOKIE_FILE);
+	require_current_schema();
+	check_files(fcinfo, ENDPOINT_COOKIE_FILE, ENDPOINT_URL_FILE);
 	return call_private_twin(fcinfo);
 }
 

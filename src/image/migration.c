@@ -298,8 +298,9 @@ reorg_guard_before_migration(PG_FUNCTION_ARGS)
 	{
 		AsideView *aside = lfirst(cell);
 
-		private_run("SELECT reorg_guard.set_aside($1)", SQL_ARGS(oid_arg(aside->view)),
-					NULL, NULL);
+		private_run("SELECT reorg_guard.set_aside($1, $2)",
+					SQL_ARGS(oid_arg(aside->view), bool_arg(aside->sources != NIL)), NULL,
+					NULL);
 		aside->statement = statement;
 		keep_aside_view(aside);
 	}

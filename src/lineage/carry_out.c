@@ -146,18 +146,31 @@ highest_affected(const Decision *decision)
 								 : MAX_HEIGHT;
 }
 
+static int64
+lowest_replaced(const Decision *decision)
+{
+	return decision->exact ? decision->lowest_removed : decision->fork_height + 1;
+}
+
+/* With no lag, readers of the plain views expect every reorg to reach them. A cut's never
+ * do. */
+static bool
+is_breach(const Chain *chain, const Decision *decision, const Reorg *reorg)
+{
+	bool holds_back = chain->lag > 0 || chain->release_on != RELEASE_ON_LAG;
+
+	return (holds_back && !decision->in_backfill &&
+			lowest_replaced(decision) <= reorg->released_before) ||
+		   cut_has_shown(chain, decision->fork_height + 1);
+}
+
 static void
 record_event(const Chain *chain, const Decision *decision, Reorg *reorg, int64 highest_tip)
 {
-	int64 lowest = reorg->exact ? decision->lowest_removed : reorg->fork_height + 1;
-	bool holds_back = chain->lag > 0 || chain->release_on != RELEASE_ON_LAG;
-
 	reorg->depth = decision->depth;
 	reorg->old_head = decision->old_tip->hash.text;
 	reorg->new_head = (decision->rejoin ? decision->old_tip : decision->head)->hash.text;
-	reorg->breached =
-		holds_back && !decision->in_backfill && lowest <= reorg->released_before;
-	reorg->burial = highest_tip - lowest;
+	reorg->burial = highest_tip - lowest_replaced(decision);
 	event_record(chain, reorg);
 }
 
@@ -186,6 +199,7 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 	}
 
 	reorg.id = decision->reorg_id = store_nextval(EVENT_SEQUENCE);
+	reorg.breached = is_breach(chain, decision, &reorg);
 	highest_tip = supersede_losers(chain, decision, &reorg);
 	reorg.returning = adopt_branch(chain, decision);
 
@@ -290,6 +304,16 @@ halt(Chain *chain, const Decision *decision)
 	chain_save(chain);
 }
 
+/* A lone header is an uncle, and one that was recorded before is no growth. */
+static bool
+has_grown_too_low(const Decision *decision)
+{
+	HeaderStatus status = decision->head->status;
+
+	return decision->too_low && (decision->repeated || decision->below_head.count > 0) &&
+		   (status == STATUS_UNRECORDED || status == STATUS_WAITING);
+}
+
 /* "offered" is the header that the caller sent, if it sent one. */
 Decision *
 carry_out(Chain *chain, Decision *decision, Intent intent, const Header *offered)
@@ -317,6 +341,9 @@ carry_out(Chain *chain, Decision *decision, Intent intent, const Header *offered
 			halt(chain, decision);
 			break;
 		case OUTCOME_SIDE:
+			if (has_grown_too_low(decision))
+				chain_note_low_rival(chain, head->hash.key, decision->old_tip->height);
+			break;
 		case OUTCOME_REORG:
 			break;
 	}

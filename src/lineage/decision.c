@@ -22,6 +22,15 @@ tids_append(TidList *list, const ItemPointerData *tid)
 void
 check_parent_height(const Header *child, const Header *parent)
 {
+	if (parent->height == child->height && !keys_equal(parent->hash.key, child->hash.key))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("block %s has the same height as its parent %s: %lld",
+						child->hash.text, parent->hash.text, (long long) child->height),
+				 errdetail("Only one block of a branch can be at each height. A boundary "
+						   "block of Cardano shares its neighbour's."),
+				 errhint("Leave such a block out, and give its parent's hash as the parent "
+						 "of the block after it.")));
 	if (parent->height >= child->height)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("block %s at height %lld is not above its parent",
@@ -29,6 +38,14 @@ check_parent_height(const Header *child, const Header *parent)
 						errdetail("Parent %s is at height %lld.", parent->hash.text,
 								  (long long) parent->height),
 						errhint("Check the order of the hash and parent_hash arguments.")));
+}
+
+/* One stray header, or one stuck node, must not take a long chain with it. */
+bool
+drops_too_far(const Chain *chain, const Decision *decision)
+{
+	return chain->max_drop >= 0 && decision->rejoin == NULL && !decision->in_backfill &&
+		   decision->old_tip->height - decision->head->height > chain->max_drop;
 }
 
 /* Over a gap, the true fork may be anywhere below the first header removed. */

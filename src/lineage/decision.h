@@ -21,7 +21,8 @@ typedef enum Outcome
 typedef enum Intent
 {
 	INTENT_OFFER,  /* the chain's fork choice decides */
-	INTENT_INSIST, /* this is the head, within the chain's limits */
+	INTENT_FOLLOW, /* this is a node's head, within the chain's limits */
+	INTENT_INSIST, /* this is the head, within all of them but max_drop */
 	INTENT_ACCEPT  /* this is the head, whatever the limits */
 } Intent;
 
@@ -56,12 +57,14 @@ typedef struct Decision
 	bool in_backfill; /* they end at a gap: old_tip is their top, and all above stays */
 
 	Halt halt;
+	bool too_low;	/* it is a side branch only because of max_drop */
 	bool repeated;	/* it only lengthens the branch refused last, and its fork is not set */
 	int64 reorg_id; /* set when the decision is carried out */
 } Decision;
 
 extern void tids_append(TidList *list, const ItemPointerData *tid);
 extern void check_parent_height(const Header *child, const Header *parent);
+extern bool drops_too_far(const Chain *chain, const Decision *decision);
 extern bool crosses_mark(const Decision *decision, int64 mark);
 
 #endif

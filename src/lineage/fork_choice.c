@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/loader.h"
 #include "lineage/fork_choice.h"
 #include "lineage/refusal_memo.h"
 #include "lineage/work.h"
@@ -70,6 +71,14 @@ place_is_taken(const Chain *chain, const Header *header)
 	Header *next = canonical_at_or_above(chain, header->height);
 
 	return next != NULL && (next->height == header->height || rules_out(next, header));
+}
+
+static bool
+is_named_by_next(const Chain *chain, const Header *header)
+{
+	Header *next = canonical_at_or_above(chain, header->height + 1);
+
+	return next != NULL && keys_equal(next->parent.key, header->hash.key);
 }
 
 /* Find whether the branch rejoins the chain, and whether it conflicts with it. */
@@ -213,8 +222,32 @@ settle_conflict(const Chain *chain, Decision *decision, Numeric branch_work, Int
 	if (decision->halt.cause != HALT_NONE)
 		return refuse_branch(chain, decision, OUTCOME_HALTED, NULL);
 
+	decision->too_low = (intent == INTENT_OFFER || intent == INTENT_FOLLOW) &&
+						drops_too_far(chain, decision);
+	if (decision->too_low)
+		return refuse_branch(chain, decision, OUTCOME_SIDE, NULL);
+
 	decision->outcome = OUTCOME_REORG;
 	return decision;
+}
+
+/*
+ * In a gap, nothing shows that a replaced checkpoint is back on the chain. Only a loader
+ * that has yet to pass it can have it from a node, and not from a feed that repeats itself.
+ */
+static bool
+may_return_to_gap(const Chain *chain, const Header *head)
+{
+	List *loaders;
+	ListCell *cell;
+
+	if (head->status != STATUS_SUPERSEDED || head->parent.key != NULL)
+		return true;
+	loaders = loader_list(chain);
+	foreach (cell, loaders)
+		if (((Loader *) lfirst(cell))->position <= head->height)
+			return true;
+	return false;
 }
 
 /*
@@ -245,7 +278,8 @@ choose_fork(const Chain *chain, Header *head, Header *rejoin, Intent intent)
 			   (head->late ? head->height <= decision->old_tip->height
 						   : head->status == STATUS_SUPERSEDED &&
 								 head->height < decision->old_tip->height);
-	if (replayed && place_is_taken(chain, head))
+	if (replayed && (place_is_taken(chain, head) ||
+					 (!is_named_by_next(chain, head) && !may_return_to_gap(chain, head))))
 		return refuse_branch(chain, decision, OUTCOME_SIDE, NULL);
 	if (intent == INTENT_OFFER && repeat_refusal(chain, decision))
 		return decision;

@@ -72,6 +72,7 @@ link_checkpoint(Chain *chain, Header *checkpoint, Header *parent)
 		if (canonical_at(chain, checkpoint->height - 1) == NULL)
 			return plain_outcome(OUTCOME_DUPLICATE, checkpoint);
 		set_waiting(chain, true);
+		chain_note_break(chain, checkpoint->height - 1);
 		return plain_outcome(OUTCOME_WAITING, checkpoint);
 	}
 

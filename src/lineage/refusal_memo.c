@@ -24,7 +24,7 @@ typedef struct Refusal
 	bytea *head_key;
 	bytea *root_key;
 	bytea *tip_key;
-	Numeric deficit; /* the work by which a side branch trails */
+	Numeric deficit; /* the work by which a side branch trails; NULL if it is too low */
 } Refusal;
 
 static MemoryContext refusal_context;
@@ -130,6 +130,8 @@ repeat_refusal(const Chain *chain, Decision *decision)
 		holds = header_by_key(chain, decision->root->parent.key) == NULL;
 	else if (refusal->outcome == OUTCOME_HALTED)
 		holds = keys_equal(chain->halted_key, parent->hash.key);
+	else if (refusal->deficit == NULL)
+		holds = decision->too_low = drops_too_far(chain, decision);
 	else
 	{
 		deficit = work_minus(refusal->deficit, header_work(head));

@@ -1,6 +1,6 @@
 /*
  * copy.c
- *	  Read a mirror's target, and copy a batch of rows to it.
+ *	  Read a mirror's source, and write to its target.
  *
  * Each table is touched only as its own owner, so neither owner's code runs with the
  * other's rights.
@@ -11,10 +11,11 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "access/xact.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
@@ -23,6 +24,9 @@
 #include "base/identity.h"
 #include "base/result.h"
 #include "base/values.h"
+#include "mirror/remote.h"
+
+#define COPY_MESSAGE_BYTES 65536
 
 typedef struct Question
 {
@@ -36,8 +40,18 @@ ask(void *arg)
 {
 	Question *question = arg;
 
+	use_plain_forms(true);
 	question->answer =
 		string_as_owner(question->table, question->query, NO_SQL_ARGS, QUERY_WRITE);
+}
+
+static char *
+read_and_unlock(Oid table, const char *query)
+{
+	Question question = {table, query, NULL};
+
+	run_and_unlock(ask, &question);
+	return question.answer;
 }
 
 SQL_FUNCTION(reorg_guard_read_source);
@@ -46,46 +60,54 @@ SQL_FUNCTION(reorg_guard_read_source);
 Datum
 reorg_guard_read_source(PG_FUNCTION_ARGS)
 {
-	Question question = {PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)), NULL};
+	char *answer = read_and_unlock(PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)));
 
-	run_and_unlock(ask, &question);
-	if (question.answer == NULL)
+	if (answer == NULL)
 		PG_RETURN_NULL();
-	PG_RETURN_TEXT_P(cstring_to_text(question.answer));
+	PG_RETURN_TEXT_P(cstring_to_text(answer));
 }
 
 SQL_FUNCTION(reorg_guard_read_target);
 
-/*
- * reorg_guard.read_target(target, query) returns the query's one text value.
- *
- * A step whose connection was cut may still commit on the other server, after a later
- * step has found its rows absent and sent them again. If both are serializable, that
- * server lets only one through, whether or not the table has a key. postgres_fdw begins
- * its transaction at the level that it finds here. Ours stays as it was, and takes no
- * predicate locks that could fail a loader.
- */
+/* reorg_guard.read_target(target, query, is_direct) does the same. */
 Datum
 reorg_guard_read_target(PG_FUNCTION_ARGS)
 {
-	int our_level = XactIsoLevel;
-	char *volatile string = NULL;
+	Oid target = PG_GETARG_OID(0);
+	char *query = text_to_cstring(PG_GETARG_TEXT_PP(1));
+	const char *answer =
+		PG_GETARG_BOOL(2) ? remote_read(target, query) : read_and_unlock(target, query);
 
-	XactIsoLevel = XACT_SERIALIZABLE;
-	PG_TRY();
-	{
-		string = string_as_owner(PG_GETARG_OID(0), text_to_cstring(PG_GETARG_TEXT_PP(1)),
-								 NO_SQL_ARGS, QUERY_READ_LATEST);
-	}
-	PG_FINALLY();
-	{
-		XactIsoLevel = our_level;
-	}
-	PG_END_TRY();
-
-	if (string == NULL)
+	if (answer == NULL)
 		PG_RETURN_NULL();
-	PG_RETURN_TEXT_P(cstring_to_text(string));
+	PG_RETURN_TEXT_P(cstring_to_text(answer));
+}
+
+SQL_FUNCTION(reorg_guard_write_target);
+
+/*
+ * reorg_guard.write_target(target, is_direct, statement, parameter) returns the number of
+ * rows. A local target's defaults and triggers keep the database's time zone.
+ */
+Datum
+reorg_guard_write_target(PG_FUNCTION_ARGS)
+{
+	Oid target = PG_GETARG_OID(0);
+	char *statement = text_to_cstring(PG_GETARG_TEXT_PP(2));
+	text *parameter = PG_GETARG_TEXT_PP(3);
+	int guc_level;
+	uint64 rows;
+
+	if (PG_GETARG_BOOL(1))
+		PG_RETURN_INT64(
+			(int64) remote_write(target, statement, text_to_cstring(parameter)));
+
+	guc_level = NewGUCNestLevel();
+	use_plain_forms(false);
+	rows = write_as_owner(list_make1_oid(target), statement,
+						  SQL_ARGS(pointer_arg(TEXTOID, parameter)), NULL, NULL);
+	AtEOXact_GUC(false, guc_level);
+	PG_RETURN_INT64((int64) rows);
 }
 
 typedef struct Batch
@@ -151,6 +173,72 @@ read_batch(void *arg)
 	resume_identity(caller);
 }
 
+/* Every value is quoted, so that only a NULL is empty. */
+static void
+append_csv(StringInfo line, TupleTableSlot *row, FmgrInfo *outputs)
+{
+	slot_getallattrs(row);
+	for (int i = 0; i < row->tts_nvalid; i++)
+	{
+		const char *rest;
+		const char *quote;
+
+		if (i > 0)
+			appendStringInfoChar(line, ',');
+		if (row->tts_isnull[i])
+			continue;
+		appendStringInfoChar(line, '"');
+		rest = OutputFunctionCall(&outputs[i], row->tts_values[i]);
+		for (; (quote = strchr(rest, '"')) != NULL; rest = quote + 1)
+		{
+			appendBinaryStringInfo(line, rest, (int) (quote - rest) + 1);
+			appendStringInfoChar(line, '"');
+		}
+		appendStringInfoString(line, rest);
+		appendStringInfoChar(line, '"');
+	}
+	appendStringInfoChar(line, '\n');
+}
+
+static uint64
+send_batch(Oid target, const char *statement, EphemeralNamedRelation batch)
+{
+	TupleDesc columns = batch->md.tupdesc;
+	TupleTableSlot *row = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
+	FmgrInfo *outputs = palloc(columns->natts * sizeof(FmgrInfo));
+	MemoryContext row_context = AllocSetContextCreate(
+		CurrentMemoryContext, "reorg_guard copied row", ALLOCSET_DEFAULT_SIZES);
+	int guc_level = NewGUCNestLevel();
+	StringInfoData data;
+
+	for (int i = 0; i < columns->natts; i++)
+	{
+		Oid function;
+		bool is_varlena;
+
+		getTypeOutputInfo(TupleDescAttr(columns, i)->atttypid, &function, &is_varlena);
+		fmgr_info(function, &outputs[i]);
+	}
+	initStringInfo(&data);
+	use_plain_forms(true);
+	remote_begin_copy(target, statement);
+	while (tuplestore_gettupleslot(batch->reldata, true, false, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(row_context);
+
+		CHECK_FOR_INTERRUPTS();
+		append_csv(&data, row, outputs);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(row_context);
+		if (data.len >= COPY_MESSAGE_BYTES)
+			remote_copy_data(&data);
+	}
+	remote_copy_data(&data);
+	AtEOXact_GUC(false, guc_level);
+	ExecDropSingleTupleTableSlot(row);
+	return remote_end_copy();
+}
+
 /* The columns of reorg_guard.copy_rows(). */
 enum
 {
@@ -163,8 +251,9 @@ enum
 SQL_FUNCTION(reorg_guard_copy_rows);
 
 /*
- * reorg_guard.copy_rows(source, query, target, statement). The query's first column is
- * the height, ascending. The statement finds its rows as reorg_guard_batch.
+ * reorg_guard.copy_rows(source, query, target, is_direct, statement). The query's first
+ * column is the height, ascending. For a remote target the statement is a COPY of CSV. For
+ * a local one it finds its rows as reorg_guard_batch.
  */
 Datum
 reorg_guard_copy_rows(PG_FUNCTION_ARGS)
@@ -184,8 +273,8 @@ reorg_guard_copy_rows(PG_FUNCTION_ARGS)
 	if (batch.rows > 0)
 	{
 		batch.relation.md.enrtuples = (double) batch.rows;
-		rows_written = write_rows_as_owner(
-			PG_GETARG_OID(2), text_to_cstring(PG_GETARG_TEXT_PP(3)), &batch.relation);
+		rows_written = (PG_GETARG_BOOL(3) ? send_batch : write_rows_as_owner)(
+			PG_GETARG_OID(2), text_to_cstring(PG_GETARG_TEXT_PP(4)), &batch.relation);
 		row_set(&result, COL_TOP, Int64GetDatum(batch.top));
 	}
 	tuplestore_end(batch.relation.reldata);

@@ -17,14 +17,13 @@
 #include "base/query.h"
 #include "base/transaction.h"
 #include "catalog/pulse.h"
+#include "mirror/remote.h"
 #include "mirror/rounds.h"
 
 #define DEFAULT_TIMEOUT_MS 20000
 #define TIMEOUT_ERROR \
 	"a step took longer than reorg_guard.mirror_timeout. The target's server may not " \
 	"answer, or a table may be locked or lack an index on its height"
-
-static int mirror_timeout = DEFAULT_TIMEOUT_MS;
 
 void
 mirrors_define_settings(void)
@@ -62,7 +61,7 @@ Int64List
 all_mirrors(bool only_with_work)
 {
 	return list_ids("SELECT id FROM reorg_guard.mirror_state WHERE " IS_DUE
-					" ORDER BY reorg_guard.server_of(target), id",
+					" ORDER BY server, id",
 					SQL_ARGS(bool_arg(only_with_work)));
 }
 
@@ -70,7 +69,7 @@ Int64List
 mirrors_on(Oid server, bool only_with_work)
 {
 	return list_ids("SELECT id FROM reorg_guard.mirror_state WHERE " IS_DUE
-					" AND reorg_guard.server_of(target) = $2 ORDER BY id",
+					" AND server = $2 ORDER BY id",
 					SQL_ARGS(bool_arg(only_with_work), oid_arg(server)));
 }
 
@@ -119,7 +118,6 @@ take_step(void *arg)
 	PopActiveSnapshot();
 }
 
-/* Everyone can read this, so it has no detail that could quote a row. */
 static char *
 describe_error(const ErrorData *error)
 {
@@ -134,18 +132,20 @@ describe_error(const ErrorData *error)
 static void
 note_error(int64 mirror_id, const char *message)
 {
-	char *target;
+	char *warning;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	target = private_string("SELECT target::text FROM reorg_guard.mirror"
-							" WHERE id = $1 AND reorg_guard.note_mirror_error($1, $2)",
-							SQL_ARGS(int64_arg(mirror_id), string_arg(message)));
+	warning = private_string(
+		"SELECT format('%s: %s', target, reorg_guard.error_for_reader($2, tbl, target))"
+		" FROM reorg_guard.mirror m JOIN reorg_guard.guard g ON g.id = guard_id"
+		" WHERE m.id = $1 AND reorg_guard.note_mirror_error($1, $2)",
+		SQL_ARGS(int64_arg(mirror_id), string_arg(message)));
 	PopActiveSnapshot();
-	if (target != NULL)
-		ereport(WARNING, (errmsg("could not copy to %s: %s", target, message)));
+	if (warning != NULL)
+		ereport(WARNING, (errmsg("could not copy to %s", warning)));
 }
 
-/* The other server commits during our commit, so that can fail or hang too. */
+/* A local target's deferred constraints are checked at the commit. */
 static ErrorData *
 try_step(Turn *turn)
 {
@@ -168,14 +168,6 @@ try_step(Turn *turn)
 	return error;
 }
 
-/* The other server's statement_timeout has the same code. */
-static bool
-is_our_cancel(const ErrorData *error)
-{
-	return error->sqlerrcode == ERRCODE_QUERY_CANCELED && error->funcname != NULL &&
-		   strcmp(error->funcname, "ProcessInterrupts") == 0;
-}
-
 /* True if it should have another. */
 static bool
 take_turn(int64 mirror_id)
@@ -189,7 +181,7 @@ take_turn(int64 mirror_id)
 	enable_timeout_after(step_timer(), mirror_timeout);
 	error = try_step(&turn);
 	timed_out = stop_timer();
-	if (error != NULL && !timed_out && is_our_cancel(error))
+	if (error != NULL && !timed_out && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 	{
 		pulse_note_upkeep(mirror_id, false);
 		ReThrowError(error);

@@ -19,7 +19,7 @@
 #include "node/http.h"
 
 #define KEPT_BUFFER_BYTES (4 * MEGABYTE)
-#define MAX_COOKIE_BYTES 512
+#define MAX_LINE_BYTES 8192
 #define FAILURE_BYTES 200
 
 /* libcurl cannot wait on our latch, so this is how late a signal may be noticed. */
@@ -28,6 +28,7 @@
 struct HttpClient
 {
 	const Endpoint *endpoint;
+	const char *default_path;
 	CURL *handle;
 	struct curl_slist *headers;
 	bool in_flight;
@@ -115,7 +116,9 @@ configure(HttpClient *client, HttpDialect dialect)
 	const Endpoint *endpoint = client->endpoint;
 	CURL *handle = client->handle;
 
-	set_url(handle, endpoint->url, dialect.default_path);
+	client->default_path = dialect.default_path;
+	if (endpoint->url != NULL)
+		set_url(handle, endpoint->url, dialect.default_path);
 	if (dialect.digest_login)
 		curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_DIGEST | CURLAUTH_BASIC);
 #if LIBCURL_VERSION_NUM >= 0x075500
@@ -199,22 +202,58 @@ fail(HttpClient *client, const char *format, ...)
 	client->answered = reply_is_unread = true;
 }
 
-/* A node writes a new cookie at each start, so it is read for each request. */
-static bool
-use_cookie(HttpClient *client)
+/* The first line that is not blank, with no byte order mark or spaces around it. */
+static char *
+read_line(HttpClient *client, const char *path, const char *what, char *line)
 {
-	FILE *file = fopen(client->endpoint->cookie_file, "re");
-	char cookie[MAX_COOKIE_BYTES] = "";
+	static const char mark[] = "\xEF\xBB\xBF";
+	FILE *file = fopen(path, "re");
+	size_t length;
 
 	if (file == NULL)
 	{
-		fail(client, "could not read the cookie file: %m");
-		return false;
+		fail(client, "could not read the %s file: %m", what);
+		return NULL;
 	}
-	if (fgets(cookie, sizeof(cookie), file) != NULL)
-		cookie[strcspn(cookie, "\r\n")] = '\0';
+	line[fread(line, 1, MAX_LINE_BYTES - 1, file)] = '\0';
 	(void) fclose(file);
-	curl_easy_setopt(client->handle, CURLOPT_USERPWD, cookie);
+
+	if (strncmp(line, mark, strlen(mark)) == 0)
+		line += strlen(mark);
+	line += strspn(line, " \t\r\n");
+	length = strcspn(line, "\r\n");
+	while (length > 0 && (line[length - 1] == ' ' || line[length - 1] == '\t'))
+		length--;
+	line[length] = '\0';
+	return line;
+}
+
+/* For each request, since a node writes a new cookie at each start and keys are changed. */
+static bool
+use_files(HttpClient *client)
+{
+	const Endpoint *endpoint = client->endpoint;
+	char buffer[MAX_LINE_BYTES];
+	char *line;
+
+	if (endpoint->url_file != NULL)
+	{
+		if ((line = read_line(client, endpoint->url_file, "URL", buffer)) == NULL)
+			return false;
+		if (pg_strncasecmp(line, "http://", strlen("http://")) != 0 &&
+			pg_strncasecmp(line, "https://", strlen("https://")) != 0)
+		{
+			fail(client, "the URL file does not begin with an http or https URL in UTF-8");
+			return false;
+		}
+		set_url(client->handle, line, client->default_path);
+	}
+	if (endpoint->cookie_file != NULL)
+	{
+		if ((line = read_line(client, endpoint->cookie_file, "cookie", buffer)) == NULL)
+			return false;
+		curl_easy_setopt(client->handle, CURLOPT_USERPWD, line);
+	}
 	return true;
 }
 
@@ -230,7 +269,9 @@ http_post(HttpClient *client, const char *body, size_t most_bytes)
 		client->capacity = 0;
 	}
 	client->reply = (HttpReply){.body = client->reply.body};
-	if (client->endpoint->cookie_file != NULL && !use_cookie(client))
+	if (client->endpoint->lacks_secrets)
+		fail(client, "its URL or HTTP headers did not come with this copy of the database");
+	if (client->endpoint->lacks_secrets || !use_files(client))
 		return;
 
 	if (curl_easy_setopt(client->handle, CURLOPT_COPYPOSTFIELDS, body) != CURLE_OK ||

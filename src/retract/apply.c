@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 
 #include "base/attempt.h"
+#include "base/gate.h"
 #include "catalog/cut.h"
 #include "catalog/loader_lock.h"
 #include "retract/apply.h"
@@ -40,11 +41,12 @@ note_failure(Guard *guard, const ErrorData *error)
 	/* The worker meets the same failure in every pass; its log should not. */
 	if (guard->last_error == NULL || strcmp(guard->last_error, error->message) != 0 ||
 		MyBackendType != B_BG_WORKER)
-		ereport(WARNING, (errcode(error->sqlerrcode),
-						  errmsg("could not retract rows from %s: %s",
-								 guard_table_name(guard), error->message),
-						  errdetail("The view hides them, and the sweep will try again."),
-						  errhint("reorg_check_table() may name the cause.")));
+		ereport(WARNING,
+				(errcode(error->sqlerrcode),
+				 errmsg("could not retract rows from %s: %s", guard_table_name(guard),
+						error_for_reader(error->message, guard->relid)),
+				 errdetail("The view hides them, and the sweep will try again."),
+				 errhint("reorg_check_table() may name the cause.")));
 	guard->last_error = error->message;
 	guard->error_code = error->sqlerrcode;
 }

@@ -23,6 +23,9 @@
 #define MAX_BUFFERED_BYTES (8 * IMAGE_RUN_BYTES)
 #define CHUNK_OVERHEAD_BYTES 2048
 
+/* Stored beside the causes of a row's fate. */
+#define CAUSE_UPDATED 'u'
+
 enum
 {
 	COL_GUARD_ID,
@@ -164,6 +167,16 @@ describe_chunk(Archiver *self, Chunk *chunk)
 	set_key(row, COL_ANCHOR_KEY, on_branch ? on_branch->hash.key : NULL);
 }
 
+/* Its rows stay in their table, so it has no height and is of no branch. */
+static void
+describe_updated(const Archiver *self, Chunk *chunk)
+{
+	const Reorg *reorg = self->occasion.reorg;
+
+	row_set(&chunk->description, COL_CAUSE, CharGetDatum(CAUSE_UPDATED));
+	row_set_optional(&chunk->description, COL_REORG_ID, reorg ? reorg->id : NO_REORG);
+}
+
 static void
 store_chunks(Archiver *self)
 {
@@ -224,7 +237,10 @@ find_chunk(Archiver *self, int64 height, Spelling spelling)
 		chunk->height = height;
 		chunk->spelling = spelling_copy(spelling);
 		images_begin(&chunk->images, self->encoder);
-		describe_chunk(self, chunk);
+		if (height == NO_HEIGHT)
+			describe_updated(self, chunk);
+		else
+			describe_chunk(self, chunk);
 		entry->chunks = lappend(entry->chunks, chunk);
 		self->chunks = lappend(self->chunks, chunk);
 		self->buffered += CHUNK_OVERHEAD_BYTES;
@@ -270,6 +286,13 @@ archive_row(TupleTableSlot *row, void *archiver)
 				   row_height(row->tts_values[self->height_index],
 							  row->tts_isnull[self->height_index], self->height_type),
 				   spelling);
+}
+
+/* A RowCallback for rows that a foreign key is about to change. */
+void
+archive_updated_row(TupleTableSlot *row, void *archiver)
+{
+	archive_row_at(archiver, row, NO_HEIGHT, (Spelling){0});
 }
 
 /* Returns the height of the highest row archived, or NO_HEIGHT. */

@@ -14,6 +14,7 @@ extern Archiver *archiver_create(const Guard *guard, Occasion occasion, Judge *j
 extern void archive_row_at(Archiver *self, TupleTableSlot *row, int64 height,
 						   Spelling spelling);
 extern void archive_row(TupleTableSlot *row, void *archiver);
+extern void archive_updated_row(TupleTableSlot *row, void *archiver);
 extern int64 archiver_finish(Archiver *archiver);
 
 #endif

@@ -6,7 +6,8 @@
  * deleted. Its conditions are constants: a height range, and where other rows must stay,
  * the hashes as a survey found them spelled. That uses an index on the height, and reaches
  * a shard as one statement. It fails rather than take more than that, through a cascade,
- * or less, through a trigger or an old snapshot.
+ * or less, through a trigger or an old snapshot. Rows that a key sets to NULL are archived
+ * as they were.
  */
 #include "postgres.h"
 
@@ -152,8 +153,10 @@ enum
 	CASCADE_NAME,
 	CASCADE_CHILD,
 	CASCADE_GUARDED,
+	CASCADE_ARCHIVE,
 	CASCADE_KEYS_SQL,
-	CASCADE_JOIN_SQL
+	CASCADE_JOIN_SQL,
+	CASCADE_CHILD_COLUMNS
 };
 
 typedef struct CascadeCheck
@@ -162,8 +165,22 @@ typedef struct CascadeCheck
 	const Part *parent;
 } CascadeCheck;
 
-/* Children have been through their own retraction, so all but this statement's rows must
- * stay. */
+static void
+archive_children(const CascadeCheck *check, const Datum *columns, const char *children)
+{
+	Guard *guard = guard_by_id(DatumGetInt64(columns[CASCADE_ARCHIVE]), LATEST);
+	Archiver *archiver = archiver_create(guard, check->parent->selection->occasion, NULL);
+	Identity caller = become_table_owner(guard->relid);
+
+	query_run(psprintf("SELECT %s FROM %s FOR UPDATE",
+					   TextDatumGetCString(columns[CASCADE_CHILD_COLUMNS]), children),
+			  check->statement->params.args, QUERY_WRITE, archive_updated_row, archiver);
+	resume_identity(caller);
+	(void) archiver_finish(archiver);
+}
+
+/* Children have been through their own retraction, so all but this statement's must stay.
+ */
 static void
 check_cascade(TupleTableSlot *cascade, void *arg)
 {
@@ -175,6 +192,7 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 		string_as_owner(table_of(check->parent),
 						TextDatumGetCString(columns[CASCADE_KEYS_SQL]), args, QUERY_WRITE);
 	char *going = "false";
+	char *children;
 	ListCell *cell;
 
 	if (keys == NULL)
@@ -183,18 +201,23 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 		if (table_of(lfirst(cell)) == DatumGetObjectId(columns[CASCADE_GUARDED]))
 			going = psprintf("%s OR %s", going, ((Part *) lfirst(cell))->condition);
 
-	if (string_as_owner(
-			child,
-			psprintf("SELECT 'found' FROM jsonb_array_elements(%s) x (v)"
-					 " JOIN (SELECT * FROM %s WHERE (%s) IS NOT TRUE) t ON %s LIMIT 1",
-					 quote_literal_cstr(keys), qualified_name(child), going,
-					 TextDatumGetCString(columns[CASCADE_JOIN_SQL])),
-			args, QUERY_READ_LATEST) != NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
-				 errmsg("foreign key \"%s\" would cascade to rows of \"%s\" that must stay",
-						TextDatumGetCString(columns[CASCADE_NAME]), get_rel_name(child)),
-				 errhint("Delete those rows, or make them refer to a row that stays.")));
+	children = psprintf("(SELECT * FROM %s WHERE (%s) IS NOT TRUE) t WHERE EXISTS "
+						"(SELECT FROM jsonb_array_elements(%s) x (v) WHERE %s)",
+						qualified_name(child), going, quote_literal_cstr(keys),
+						TextDatumGetCString(columns[CASCADE_JOIN_SQL]));
+	if (DatumGetInt64(columns[CASCADE_ARCHIVE]) != NO_GUARD)
+		archive_children(check, columns, children);
+	else if (string_as_owner(child, psprintf("SELECT 'found' FROM %s LIMIT 1", children),
+							 args, QUERY_READ_LATEST) != NULL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
+			 errmsg("foreign key \"%s\" would cascade to rows of \"%s\" that must stay",
+					TextDatumGetCString(columns[CASCADE_NAME]), get_rel_name(child)),
+			 OidIsValid(DatumGetObjectId(columns[CASCADE_GUARDED]))
+				 ? errhint("Delete those rows, or make them refer to a row that stays.")
+				 : errhint(
+					   "They would be in no archive. Guard that table, or drop the key.")));
 }
 
 /*
@@ -214,10 +237,10 @@ visit_cascades(const Statement *statement, RowCallback visit)
 		if (!may_have_constraint_triggers(table_of(check.parent)))
 			continue;
 		caller = become_extension_owner();
-		count += query_run(
-			"SELECT * FROM reorg_guard.cascades($1, $2)",
-			SQL_ARGS(oid_arg(table_of(check.parent)), string_arg(check.parent->condition)),
-			QUERY_READ_LATEST, visit, &check);
+		count += query_run("SELECT * FROM reorg_guard.cascades($1, $2)",
+						   SQL_ARGS(int64_arg(check.parent->selection->guard->id),
+									string_arg(check.parent->condition)),
+						   QUERY_READ_LATEST, visit, &check);
 		resume_identity(caller);
 	}
 	return count;

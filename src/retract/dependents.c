@@ -231,10 +231,7 @@ retract_found(List *guards, Selection *found)
 	if (selection_is_empty(found))
 		return;
 
-	/*
-	 * A cascade through a table that is not guarded would take the children unseen, so the
-	 * sweep does not wait for a key to complain. A loser's children are due when it is.
-	 */
+	/* A loser's children are due when it is, whether or not a key would complain. */
 	if (occasion.kind == OCCASION_SWEEP && found->guard->chain->retraction != RETRACT_OFF)
 	{
 		if (found->highest_loser != NO_HEIGHT)

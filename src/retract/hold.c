@@ -15,6 +15,7 @@
 #include "utils/guc.h"
 
 #include "base/attempt.h"
+#include "base/gate.h"
 #include "base/identity.h"
 #include "base/patience.h"
 #include "catalog/guard_relation.h"
@@ -115,6 +116,40 @@ apply(void *arg)
 	apply_plan(application->plan, application->reorg);
 }
 
+static bool
+may_read_all(List *guards)
+{
+	ListCell *cell;
+
+	foreach (cell, guards)
+		if (!session_may_read(((Guard *) lfirst(cell))->relid))
+			return false;
+	return true;
+}
+
+/* Whoever moves a chain need not be a reader of its tables, whose errors may quote rows. */
+void
+apply_discreetly(RetractionPlan *plan, const Reorg *reorg)
+{
+	ErrorData *error;
+
+	if (may_read_all(plan->guards))
+	{
+		apply_plan(plan, reorg);
+		return;
+	}
+	if ((error = attempt(apply, &(Application){plan, reorg})) == NULL)
+		return;
+	if (plan->working == NULL || session_may_read(plan->working->guard->relid))
+		ReThrowError(error);
+	ereport(
+		ERROR,
+		(errcode(error->sqlerrcode),
+		 errmsg("could not retract rows from %s", guard_table_name(plan->working->guard)),
+		 errdetail_log("%s", error->message),
+		 errhint("The server log has the error. So has a role that may read the table.")));
+}
+
 /* False if a table failed. It is then set aside, and nothing else has changed. */
 static bool
 try_to_apply(RetractionPlan *plan, const Reorg *reorg)
@@ -179,7 +214,7 @@ apply_or_hold(RetractionPlan *plan, const Reorg *reorg)
 
 	if (!is_impatient())
 	{
-		apply_plan(plan, reorg);
+		apply_discreetly(plan, reorg);
 		return;
 	}
 	foreach (cell, plan->targets)

@@ -7,6 +7,7 @@
 
 #include "retract/plan.h"
 
+extern void apply_discreetly(RetractionPlan *plan, const Reorg *reorg);
 extern void apply_or_hold(RetractionPlan *plan, const Reorg *reorg);
 extern void release_loader(Chain *chain, int64 loader_id);
 extern void release_what_is_free(Chain *chain);

@@ -16,14 +16,13 @@
 #include "base/memo.h"
 #include "retract/order.h"
 
-/* Two lists of the tables that this one or its members refer to: all, and by a cascade. */
+/* The tables that this one or its members refer to. */
 static void *
 find_references(const void *relid)
 {
 	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
 	List *members = find_all_inheritors(*(const Oid *) relid, NoLock, NULL);
 	List *all = NIL;
-	List *cascading = NIL;
 	ListCell *cell;
 
 	foreach (cell, members)
@@ -40,24 +39,13 @@ find_references(const void *relid)
 		{
 			Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(tuple);
 
-			if (form->contype != CONSTRAINT_FOREIGN || OidIsValid(form->conparentid))
-				continue;
-			all = list_append_unique_oid(all, form->confrelid);
-			if (form->confdeltype == FKCONSTR_ACTION_CASCADE)
-				cascading = list_append_unique_oid(cascading, form->confrelid);
+			if (form->contype == CONSTRAINT_FOREIGN && !OidIsValid(form->conparentid))
+				all = list_append_unique_oid(all, form->confrelid);
 		}
 		systable_endscan(scan);
 	}
 	table_close(catalog, AccessShareLock);
-	return list_make2(all, cascading);
-}
-
-static List *
-referenced_tables(Oid relid, bool only_cascades)
-{
-	List *references = memo_ask(find_references, relid, &relid);
-
-	return only_cascades ? lsecond(references) : linitial(references);
+	return all;
 }
 
 /* The guard of this table, or of one that it is a partition of. NULL if there is none. */
@@ -77,11 +65,10 @@ guard_covering(Oid relid, List *guards)
 	return NULL;
 }
 
-/* A cascade reaches a table through any that are not guarded, so look past those. */
 static void
 find_parents(Guard *guard, List *guards)
 {
-	List *reached = referenced_tables(guard->relid, false);
+	List *reached = memo_ask(find_references, guard->relid, &guard->relid);
 	ListCell *cell;
 
 	/* Even if that key was dropped, so that its parent's rows wait for these. */
@@ -89,16 +76,13 @@ find_parents(Guard *guard, List *guards)
 		if (((Guard *) lfirst(cell))->id == guard->via_id)
 			guard->parents = list_make1(lfirst(cell));
 
-	for (int i = 0; i < list_length(reached); i++)
+	foreach (cell, reached)
 	{
-		Oid relid = list_nth_oid(reached, i);
-		Guard *parent = guard_covering(relid, guards);
+		Guard *parent = guard_covering(lfirst_oid(cell), guards);
 
-		if (parent == NULL)
-			reached = list_concat_unique_oid(reached, referenced_tables(relid, true));
-		else if (parent == guard)
+		if (parent == guard)
 			guard->cycle = list_make1(guard);
-		else
+		else if (parent != NULL)
 			guard->parents = list_append_unique_ptr(guard->parents, parent);
 	}
 }

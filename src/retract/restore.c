@@ -7,6 +7,7 @@
 #include "utils/guc.h"
 
 #include "base/attempt.h"
+#include "base/gate.h"
 #include "base/patience.h"
 #include "base/query.h"
 #include "retract/hold.h"
@@ -55,7 +56,7 @@ restore_returned(Chain *chain, int64 from, int64 to, const bytea *being_inserted
 			ereport(WARNING,
 					(errcode(error->sqlerrcode),
 					 errmsg("could not restore rows to %s: %s", guard_table_name(guard),
-							error->message),
+							error_for_reader(error->message, guard->relid)),
 					 errhint("reorg_missing() lists the heights. Load them again, or "
 							 "remove the cause, if you can, and call reorg_restore().")));
 	}

@@ -34,9 +34,9 @@
 #include "base/query.h"
 #include "image/image.h"
 #include "state/capture.h"
-#include "state/cascade.h"
 #include "state/chain_test.h"
 #include "state/key_filter.h"
+#include "state/strays.h"
 
 #define MAX_PENDING 64
 
@@ -64,7 +64,6 @@ typedef struct Source
 	StateKey *key;
 	AttrNumber key_columns[INDEX_MAX_KEYS]; /* in this table */
 	bool has_parent;
-	List *cascades;
 } Source;
 
 typedef struct PendingUndo
@@ -242,7 +241,6 @@ find_source(const TriggerData *trigger)
 	source->chain_test = chain_test_create(source->guard, table);
 	source->encoder = NULL;
 	source->has_parent = has_superclass(source->relid);
-	source->cascades = cascades_from(table);
 	sources = lappend(sources, source);
 	MemoryContextSwitchTo(caller);
 	return source;
@@ -405,8 +403,7 @@ capture_row(const TriggerData *trigger)
 	if (!batch->logged)
 		return;
 
-	if (source->cascades != NIL && before != NULL)
-		check_cascades(source->cascades, trigger);
+	strays_note_capture(source->guard->id);
 	changes_captured++;
 	log_change(source, batch, command, trigger, before, after);
 

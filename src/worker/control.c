@@ -1,6 +1,10 @@
 /*
  * control.c
- *	  Start and stop workers: from SQL, and when preloaded, with the server.
+ *	  Start and stop workers.
+ *
+ * A worker starts when it is asked to, when a chain is followed, and with the server if the
+ * library is preloaded. Otherwise a restart ends it, and the first session that uses the
+ * library brings it back. Only the first of these overrides reorg_guard.worker_may_start().
  */
 #include "postgres.h"
 
@@ -10,6 +14,7 @@
 #include "access/htup_details.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -19,6 +24,7 @@
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "base/compat.h"
 #include "base/query.h"
@@ -31,6 +37,8 @@
 #define CHECK_INTERVAL_MS 5
 #define CHECKS_BETWEEN_SIGNALS 20
 
+static bool start_at_commit = false;
+
 static void
 pause_briefly(void)
 {
@@ -41,12 +49,11 @@ pause_briefly(void)
 }
 
 /*
- * Start a database's worker, and wait for it to reach a phase. It does nothing
- * until transaction "after" has ended. Returns its pid, 0 if it exited, or -1 if
- * the server has no room for it.
+ * Start a database's worker, and wait for it to reach a phase. Returns its pid, 0 if it
+ * exited, or -1 if the server has no room for it.
  */
 static int
-start_worker(Oid database, TransactionId after, WorkerPhase wanted)
+start_worker(Oid database, WorkerStart start, WorkerPhase wanted)
 {
 	BackgroundWorker worker =
 		describe_worker("reorg_guard worker", "reorg_guard_worker_main", RESTART_SECONDS);
@@ -54,7 +61,7 @@ start_worker(Oid database, TransactionId after, WorkerPhase wanted)
 
 	worker.bgw_main_arg = ObjectIdGetDatum(database);
 	worker.bgw_notify_pid = MyProcPid;
-	memcpy(worker.bgw_extra, &after, sizeof(TransactionId));
+	memcpy(worker.bgw_extra, &start, sizeof(start));
 	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
 		return -1;
 
@@ -81,6 +88,14 @@ report_no_room(int level)
 					errhint("Raise max_worker_processes, or use reorg_schedule().")));
 }
 
+static void
+note_wish(bool wanted)
+{
+	if (!XactReadOnly && schema_is_current())
+		private_run("SELECT reorg_guard.note_worker_wish($1)", SQL_ARGS(bool_arg(wanted)),
+					NULL, NULL);
+}
+
 SQL_FUNCTION(reorg_start_worker);
 
 Datum
@@ -90,12 +105,13 @@ reorg_start_worker(PG_FUNCTION_ARGS)
 	int pid = worker_pid(MyDatabaseId, &phase);
 
 	PreventCommandDuringRecovery("reorg_start_worker()");
+	note_wish(true);
 	if (pid != 0)
 		PG_RETURN_INT32(pid);
 
-	/* This transaction may be the one that creates the extension. */
 	worker_allow(MyDatabaseId);
-	pid = start_worker(MyDatabaseId, GetTopTransactionIdIfAny(), WORKER_STARTING);
+	pid = start_worker(MyDatabaseId, (WorkerStart){GetTopTransactionIdIfAny(), true},
+					   WORKER_STARTING);
 	if (pid < 0)
 		report_no_room(ERROR);
 	if (pid == 0)
@@ -105,16 +121,96 @@ reorg_start_worker(PG_FUNCTION_ARGS)
 	PG_RETURN_INT32(pid);
 }
 
-void
-worker_revive(void)
+static bool
+should_return(void)
+{
+	int64 answer;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	answer = private_int64("SELECT reorg_guard.worker_should_return()::int::bigint",
+						   NO_SQL_ARGS);
+	PopActiveSnapshot();
+	return answer == 1;
+}
+
+/* Unless it runs. One that is being stopped finds that in its slot, and exits. */
+static void
+start_unasked(bool only_to_return)
 {
 	WorkerPhase phase;
 
-	if (worker_pid(MyDatabaseId, &phase) != 0)
-		return;
-	worker_allow(MyDatabaseId);
-	if (start_worker(MyDatabaseId, InvalidTransactionId, WORKER_STARTING) < 0)
+	if (worker_pid(MyDatabaseId, &phase) == 0 && (!only_to_return || should_return()) &&
+		start_worker(MyDatabaseId, (WorkerStart){GetTopTransactionIdIfAny(), false},
+					 WORKER_STARTING) < 0)
 		report_no_room(WARNING);
+}
+
+void
+worker_revive(void)
+{
+	start_unasked(true);
+}
+
+/* At a commit, since the library may be loaded in the middle of anything. */
+static void
+start_before_commit(XactEvent event, void *arg)
+{
+	static bool has_looked = false;
+	bool is_needed = start_at_commit;
+
+	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_ABORT)
+		return;
+	start_at_commit = false;
+	if (event == XACT_EVENT_ABORT || (has_looked && !is_needed) ||
+		MyBackendType != B_BACKEND || RecoveryInProgress())
+		return;
+
+	/* Until the schema is updated, nothing says whether a worker is wanted. */
+	if (schema_is_installed() && !schema_is_current())
+		return;
+	has_looked = true;
+	if (schema_is_installed() && worker_state_is_available())
+		start_unasked(!is_needed);
+}
+
+static void
+launcher_register(void)
+{
+	BackgroundWorker launcher = describe_worker(
+		"reorg_guard launcher", "reorg_guard_launcher_main", RESTART_SECONDS);
+
+	RegisterBackgroundWorker(&launcher);
+}
+
+static void
+look_at_commits(void)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+		RegisterXactCallback(start_before_commit, NULL);
+	is_registered = true;
+}
+
+void
+worker_control_init(void)
+{
+	if (IsBinaryUpgrade)
+		return;
+	if (process_shared_preload_libraries_in_progress)
+		launcher_register();
+	else
+		look_at_commits();
+}
+
+SQL_FUNCTION(reorg_guard_start_worker_at_commit);
+
+Datum
+reorg_guard_start_worker_at_commit(PG_FUNCTION_ARGS)
+{
+	look_at_commits();
+	start_at_commit = true;
+	PG_RETURN_VOID();
 }
 
 SQL_FUNCTION(reorg_stop_worker);
@@ -132,19 +228,8 @@ reorg_stop_worker(PG_FUNCTION_ARGS)
 			(void) kill(pid, SIGINT);
 		pause_briefly();
 	}
-	if (!XactReadOnly && schema_is_current())
-		private_run("DELETE FROM reorg_guard.upkeep WHERE kind = 'worker'", NO_SQL_ARGS,
-					NULL, NULL);
+	note_wish(false);
 	PG_RETURN_BOOL(pid != 0);
-}
-
-void
-launcher_register(void)
-{
-	BackgroundWorker launcher = describe_worker(
-		"reorg_guard launcher", "reorg_guard_launcher_main", RESTART_SECONDS);
-
-	RegisterBackgroundWorker(&launcher);
 }
 
 static List *
@@ -186,7 +271,8 @@ reorg_guard_launcher_main(Datum arg)
 
 	databases = list_databases();
 	foreach (cell, databases)
-		if (start_worker(lfirst_oid(cell), InvalidTransactionId, WORKER_RUNNING) < 0)
+		if (start_worker(lfirst_oid(cell), (WorkerStart){InvalidTransactionId, false},
+						 WORKER_RUNNING) < 0)
 			report_no_room(WARNING);
 	proc_exit(0);
 }

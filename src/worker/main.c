@@ -17,8 +17,10 @@
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/query.h"
 #include "base/version.h"
 #include "catalog/pulse.h"
 #include "catalog/worker_state.h"
@@ -65,6 +67,22 @@ static void
 exit_if_uninstalled(void)
 {
 	if (schema_is_installed())
+		return;
+	CommitTransactionCommand();
+	proc_exit(0);
+}
+
+static void
+exit_unless_it_may_start(void)
+{
+	bool may_start;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	may_start = !schema_is_current() ||
+				private_int64("SELECT reorg_guard.worker_may_start()::int::bigint",
+							  NO_SQL_ARGS) == 1;
+	PopActiveSnapshot();
+	if (may_start)
 		return;
 	CommitTransactionCommand();
 	proc_exit(0);
@@ -209,7 +227,7 @@ void
 reorg_guard_worker_main(Datum database)
 {
 	MemoryContext context;
-	TransactionId starter;
+	WorkerStart start;
 
 	if (!worker_claim(DatumGetObjectId(database)))
 		proc_exit(0);
@@ -220,13 +238,15 @@ reorg_guard_worker_main(Datum database)
 	worker_set_phase(WORKER_STARTING);
 
 	begin_transaction();
-	memcpy(&starter, MyBgworkerEntry->bgw_extra, sizeof(TransactionId));
-	if (TransactionIdIsValid(starter))
-		XactLockTableWait(starter, NULL, NULL, XLTW_None);
+	memcpy(&start, MyBgworkerEntry->bgw_extra, sizeof(start));
+	if (TransactionIdIsValid(start.after))
+		XactLockTableWait(start.after, NULL, NULL, XLTW_None);
 	configure_session();
 	SetConfigOption("reorg_guard.patience", "growing", PGC_SUSET, PGC_S_OVERRIDE);
 	AcceptInvalidationMessages();
 	exit_if_uninstalled();
+	if (!start.was_asked)
+		exit_unless_it_may_start();
 	CommitTransactionCommand();
 	worker_set_phase(WORKER_RUNNING);
 

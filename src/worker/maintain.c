@@ -17,6 +17,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/attempt.h"
+#include "base/gate.h"
 #include "base/identity.h"
 #include "base/query.h"
 #include "base/transaction.h"
@@ -158,8 +159,9 @@ try_step(Pass *pass, Progress *progress)
 	{
 		pass->last_error =
 			psprintf("could not maintain chain \"%s\": %s", chain->name, error->message);
-		ereport(WARNING,
-				(errcode(error->sqlerrcode), errmsg_internal("%s", pass->last_error)));
+		ereport(WARNING, (errcode(error->sqlerrcode),
+						  errmsg("could not maintain chain \"%s\": %s", chain->name,
+								 error_for_reader(error->message, InvalidOid))));
 		pulse_note_upkeep(chain->id, true);
 	}
 	if (error == NULL && progress->stage == DONE)
@@ -257,9 +259,7 @@ note_caller(void)
 	if (called_by_pg_cron())
 	{
 		note_upkeep("job");
-		if (private_int64("SELECT count(*) FROM reorg_guard.upkeep WHERE kind = 'worker'",
-						  NO_SQL_ARGS) > 0)
-			worker_revive();
+		worker_revive();
 	}
 	else
 		private_run("DELETE FROM reorg_guard.upkeep u WHERE reorg_guard.job_is_overdue(u)",

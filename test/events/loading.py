@@ -18,7 +18,9 @@ BALANCES = """
 
 
 def follow(db, node, chain="c", start=True, **options):
-    db("SELECT reorg_add_chain(%s)", chain)
+    db("SELECT reorg_add_chain(%s, lag => 0)", chain)
+    if not start:
+        db("SELECT reorg_stop_worker()")
     call_follow(db, chain, node.url, **{"poll": timedelta(milliseconds=20)} | options)
     if start:
         db("SELECT reorg_start_worker()")
@@ -69,4 +71,6 @@ def assert_balances_add_up(db):
 
 
 def problems(db):
-    return {row.problem: row for row in db("SELECT * FROM reorg_health()")}
+    """But for breaches, which a deep reorg under a cut is."""
+    return {row.problem: row for row in db("SELECT * FROM reorg_health()")
+            if row.state != "breached"}

@@ -228,7 +228,8 @@ def test_the_error_of_another_loaders_state_table_ends_with_the_wait(db, followe
 def test_a_locked_table_with_no_loader(db, node, columns):
     followed = Followed(db, node, settings="lag => 0", start_height=0)
     wait_until(lambda: followed.lineage() == followed.node_chain(), "the headers")
-    db(f"CREATE TABLE t ({columns}); SELECT reorg_guard_table('t', 'c');"
+    db(f"CREATE TABLE t ({columns});"
+       "SELECT reorg_guard_table('t', 'c', 'height', allow => '{no_hash}');"
        "SELECT reorg_add_cut('c', 'k', '{t}')")
     db(f"INSERT INTO t SELECT {'height, hash' if 'hash' in columns else 'height'}"
        f" FROM ({CANONICAL}) blocks; SELECT reorg_settle()")

@@ -305,7 +305,7 @@ def test_node_back_on_a_replaced_branch_has_a_statement(db, node):
 
 
 def test_statements_need_a_followed_chain(db):
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     for call in ("reorg_pass_gap('c', 1)", "reorg_alter_follow('c', quorum => 2)",
                  "reorg_add_endpoint('c', 'e', 'http://127.0.0.1:1')",
                  "reorg_drop_endpoint('c', 'e')"):

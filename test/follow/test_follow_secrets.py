@@ -84,14 +84,14 @@ def test_failures_reveal_nothing(db, user, node, secret):
     "'c', '{url}', 'cometbft'",
     "'c', '{url}', start_height => -1",
     "'c', '{url}', poll => '0'",
-    "'c', '{url}', timeout => NULL",
+    "'c', '{url}', timeout => '0'",
     "'c', '{url}', batch_size => 0",
     "'c', '{url}', http_headers => ARRAY['Bearer {secret}']",
     "'c', '{url}', http_headers => ARRAY[E'A: {secret}\\r\\nB: b']",
     "'c', '{url}', http_headers => ARRAY[NULL]",
 ])
 def test_refused_arguments_reveal_nothing(db, node, secret, arguments):
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     with pytest.raises(psycopg.Error) as caught:
         db("SELECT reorg_follow(" + arguments.format(
             url=f"{node.url}/{secret}", port=node.server.server_port, secret=secret) + ")")
@@ -104,7 +104,7 @@ def test_refused_arguments_reveal_nothing(db, node, secret, arguments):
 
 @pytest.mark.parametrize("level", [None, "loader", "admin"])
 def test_other_levels_cannot_set_a_url(db, user, node, level):
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     if level:
         db("SELECT reorg_grant(%s, %s)", user.user, level)
     with fails_with("42501"):
@@ -130,7 +130,7 @@ def test_explicit_grant(db, user, node, secret):
 @pytest.mark.parametrize("option", ["cookie_file", "ca_file"])
 def test_naming_a_file_needs_the_right_to_read_it(db, user, node, option):
     file = {option: str(db.cluster.home / "absent")}
-    db("SELECT reorg_add_chain('c'), reorg_grant(%s, 'follow')", user.user)
+    db("SELECT reorg_add_chain('c', lag => 0), reorg_grant(%s, 'follow')", user.user)
     with fails_with("42501", "file"):
         call_follow(user, "c", node.url, **file)
     db(f"GRANT pg_read_server_files TO {user.user}")

@@ -3,6 +3,14 @@
 from whole.setups import add_chain, add_cut, add_owned_table, load
 
 COLUMNS = "height int, block_hash text, tx text"
+LOG_CHANGES = """
+    CREATE TABLE changes (operation text, height int, transaction xid8);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO public.changes
+        VALUES (TG_OP, coalesce(NEW.height, OLD.height), pg_current_xact_id());
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER note AFTER INSERT OR DELETE ON copy FOR EACH ROW EXECUTE FUNCTION note()"""
 
 
 def add_source(db, tip=5):

@@ -32,7 +32,7 @@ def test_values_arrive_unchanged(db, remote):
                  real float8, at timestamptz, span interval, big text"""
     for each in (db, there):
         each(f"""CREATE TYPE mood AS ENUM ('up'); CREATE TABLE "A b" ({columns})""")
-    db(f"""SELECT reorg_add_chain('c');
+    db(f"""SELECT reorg_add_chain('c', lag => 0);
            SELECT reorg_record_blocks('c', '{{0, 1}}', '{{0xa0, 0xa1}}', '{{NULL, 0xa0}}');
            SELECT reorg_guard_table('"A b"', 'c', 'Block "No" %s', 'hash');
            INSERT INTO "A b" SELECT h, decode('a' || h, 'hex'), 'up', '[2:3]={{1,NULL}}',

@@ -119,7 +119,9 @@ def test_a_commit_that_arrives_after_its_retry_doubles_nothing(db, remote, wire)
     maintain(db)
     wire.on_message = None
     assert len(held) == 1 and rows(there) == [] and mirror(db).last_error
+    db("SET reorg_guard.mirror_timeout = '300ms'")
     maintain(db)
+    db("RESET reorg_guard.mirror_timeout")
     held[0]()
     wait_until(lambda: not there("SELECT 1 FROM pg_stat_activity WHERE state ~ 'in transaction'"
                                  " AND datname = current_database()"))
@@ -139,7 +141,7 @@ def test_a_server_that_hangs_delays_no_reorg_and_no_other_mirror(db, remote, wir
     hung, released = threading.Event(), threading.Event()
 
     def hang(message, client, server):
-        if b"INSERT" in message or hung.is_set():
+        if b"COPY" in message or hung.is_set():
             hung.set()
             released.wait()
 
@@ -232,5 +234,6 @@ def test_a_mirror_says_when_it_has_no_worker_slot_and_survives_a_dump():
         restored = server.create_database("restored", extension=False)
         server.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "restored",
                    input=server.run("pg_dump", "crowded").stdout)
+        restored(problems(restored)["mirror_paused"].fix)
         maintain(restored)
         assert rows(restored) == rows(db, "t_k")

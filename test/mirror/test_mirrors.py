@@ -2,29 +2,11 @@
 
 import pytest
 
-from mirror.setups import (COLUMNS, add_mirror, add_source, add_target, extend, maintain, mirror,
-                           rows)
+from mirror.setups import (COLUMNS, LOG_CHANGES, add_mirror, add_source, add_target, extend,
+                           maintain, mirror, rows)
 from support.cluster import Cluster
 from support.database import fails_with, wait_until
 from whole.setups import add_chain, add_cut, add_table, load, problems
-
-LOG_CHANGES = """
-    CREATE TABLE changes (operation text, height int, transaction xid8);
-    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO public.changes
-        VALUES (TG_OP, coalesce(NEW.height, OLD.height), pg_current_xact_id());
-        RETURN NULL;
-    END $$;
-    CREATE TRIGGER note AFTER INSERT OR DELETE ON copy FOR EACH ROW EXECUTE FUNCTION note()"""
-
-
-@pytest.fixture(params=["local", "foreign"])
-def there(request, db):
-    """The database that has the target's rows."""
-    add_source(db)
-    far = request.getfixturevalue("remote").link(db) if request.param == "foreign" else None
-    add_target(db, far)
-    return far or db
 
 
 def test_a_mirror_follows_its_cut_and_deletes_only_after_a_setback(db, there):
@@ -205,12 +187,7 @@ def test_the_other_server_is_checked_when_a_mirror_is_added(db, remote):
         add_mirror(db)
     there("ALTER TABLE copy RENAME other TO tx")
     add_mirror(db)
-    assert any("one row at a time" in notice for notice in db.notices)
-    findings = db("SELECT * FROM reorg_check_table('copy')")
-    assert findings == db("SELECT * FROM reorg_check_table('t')") != []
-    for finding in findings:
-        db(finding.fix)
-    assert db("SELECT * FROM reorg_check_table('copy')") == []
+    assert db.notices == db("SELECT * FROM reorg_check_table('copy')") == []
 
 
 def test_rows_with_no_height_take_their_parents(db):
@@ -235,7 +212,7 @@ def test_rows_with_no_height_take_their_parents(db):
 def test_a_mirror_takes_only_the_right_rows_of_its_own_chain(db):
     add_chain(db, "retraction => 'off'")
     db(f"""CREATE TABLE t ({COLUMNS}, chain text DEFAULT 'c');
-           SELECT reorg_add_chain('d'), reorg_record_block('d', 9, 'd9', 'd8');
+           SELECT reorg_add_chain('d', lag => 0), reorg_record_block('d', 9, 'd9', 'd8');
            SELECT reorg_guard_table('t', c, chain_column => 'chain')
            FROM unnest('{{c, d}}'::text[]) c;
            INSERT INTO t VALUES (2, 'a2', 'theirs', 'd'), (2, 'x2', 'orphan', 'c')""")
@@ -298,8 +275,10 @@ def test_a_subscriber_gets_inserts_only(remote):
         add_source(db)
         add_target(db)
         db("SELECT reorg_alter_cut('c', 'k', lag => 3); CREATE PUBLICATION p FOR TABLE copy")
+        with fails_with("55000", "replica identity") as caught:
+            add_mirror(db)
+        db(caught.value.diag.message_hint)
         add_mirror(db)
-        db(db.value("SELECT fix FROM reorg_check_table('copy')"))
         db("SELECT reorg_start_worker()")
 
         there = remote.create_database("subscriber", extension=False)

@@ -14,7 +14,8 @@ class Ledger:
         sql("CREATE TABLE last_sent (tx int PRIMARY KEY, account text UNIQUE)")
         sql("INSERT INTO balances VALUES ('a', 2)")
         for table in self.names:
-            sql("SELECT reorg_guard_state_table(%s, 'c', %s)", table, loader.name)
+            sql("SELECT reorg_guard_state_table(%s, 'c', %s, allow => '{unreleased_rows}')",
+                table, loader.name)
         loader.tables.append(self)
 
     def write(self, blocks):

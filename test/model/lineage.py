@@ -13,9 +13,9 @@ class Outcome(NamedTuple):
 
 
 class Lineage:
-    def __init__(self, first, lag, fork_choice, max_depth, on_reorg):
+    def __init__(self, first, lag, fork_choice, max_depth, on_reorg, max_drop=128):
         self.lag, self.fork_choice, self.max_depth = lag, fork_choice, max_depth
-        self.on_reorg = on_reorg
+        self.on_reorg, self.max_drop = on_reorg, max_drop
         self.oldest = self.head = first
         self.status = {first: "canonical"}
         self.canonical = {first.height: first}
@@ -57,9 +57,9 @@ class Lineage:
         head = self._link(block)
         if self.fork_choice == "heaviest" and head.total_work <= self.head.total_work:
             return Outcome("side")
-        return self.set_head(head)
+        return self.set_head(head, offered=True)
 
-    def set_head(self, head, force=False):
+    def set_head(self, head, force=False, offered=False):
         if head is self.head:
             return Outcome("duplicate")
         added, fork = [], head
@@ -72,6 +72,8 @@ class Lineage:
             self.halted_head = head
             return Outcome("halted")
         old_tip = self.head.height
+        if offered and 0 <= self.max_drop < old_tip - head.height:
+            return Outcome("side")
         self._replace(removed, added)
         self.head = head
         if removed:

@@ -73,7 +73,7 @@ def test_cuts_of_tables_that_need_mending(db, kind, mending, fate, seed):
     if kind is ByHeightLoader and not by_hand:
         logs.append(LogTable(sql, "hashless", "none", hashed=False))
     for table in logs:
-        sql("SELECT reorg_guard_table(%s, 'c', restore => %s)", table.name,
+        sql("SELECT reorg_guard_table(%s, 'c', restore => %s, allow => '{no_hash}')", table.name,
             table.hashed and rng.random() < 0.3)
     loader = kind(simulation, logs)
     tables = [loader.blocks, *logs] if kind is TrackedLoader else logs

@@ -1,5 +1,6 @@
 """State tables equal a clean replay, and a saved released_hash reproduces its report."""
 
+import psycopg
 import pytest
 
 from model.blocks import seeds
@@ -24,11 +25,19 @@ class Reports:
         if status.released_hash and report == self.table.rows_of(released):
             self.saved[status.released_hash] = report
 
+    def is_catching_up(self):
+        return self.simulation.db("SELECT 1 FROM reorg_missing()"
+                                  " UNION SELECT 1 FROM reorg_loaders WHERE behind > 0")
+
     def check(self, count=None):
         hashes = list(self.saved)
         for hash in self.simulation.rng.choices(hashes, k=count) if count and hashes else hashes:
-            rows = self.simulation.db(
-                f"SELECT * FROM reorg_as_of(NULL::{self.table.name}, %s::text)", hash)
+            try:
+                rows = self.simulation.db(
+                    f"SELECT * FROM reorg_as_of(NULL::{self.table.name}, %s::text)", hash)
+            except psycopg.errors.ObjectNotInPrerequisiteState:
+                assert count and self.is_catching_up()
+                continue
             assert sorted(map(tuple, rows)) == self.saved[hash], (self.table.name, hash)
 
 
@@ -99,7 +108,7 @@ def test_reports_of_other_tables_can_be_reproduced(db, restore, seed):
 @pytest.mark.parametrize("replaced", [False, True], ids=["canonical", "replaced"])
 def test_bookmark_leaves_out_what_a_repair_removed(db, replaced):
     db("""CREATE TABLE t (height int, block_hash text, amount int);
-          SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1);
+          SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 1);
           SELECT reorg_guard_table('t', 'c', loader => 'l')""")
     db.grow("a", 0, 2)
     for rows in "(1, 'a1', 999), (2, 'a2', 10)", "(2, 'a2', 10)":

@@ -35,11 +35,13 @@ class Run:
         for height in range(FIRST_HEIGHT - 4, FIRST_HEIGHT + 1):
             first = Block(height, self.new_hash(), first)
         lag, max_depth = rng.randrange(5), rng.choice([-1, -1, 3])
-        self.lineage = Lineage(first, lag, fork_choice, max_depth,
+        max_drop = rng.choice([-1, 2, 128])
+        self.lineage = Lineage(first, lag, fork_choice, max_depth, max_drop=max_drop,
                                on_reorg=lambda *reorg: self.rows.reorg(*reorg))
         self.rows = Rows(self.lineage, retraction)
 
         self.sql.call("reorg_add_chain", lag, retraction, fork_choice, max_depth)
+        self.sql("SELECT reorg_alter_chain('c', max_drop => %s)", max_drop)
         self.sql("CREATE TABLE t (id int PRIMARY KEY, block_number bigint,"
                  f" block_hash {'bytea' if self.binary else 'text'})")
         self.sql("CREATE INDEX ON t (block_number)")

@@ -61,8 +61,8 @@ def test_other_tables_are_right_or_reported(db, kind, retraction, seed):
         # Nothing can tell a late row without a hash from its replacement.
         tables.append(LogTable(simulation.sql, "hashless", "transaction", hashed=False))
     for table in tables:
-        simulation.sql("SELECT reorg_guard_table(%s, 'c', restore => %s)", table.name,
-                       table.hashed and simulation.rng.random() < 0.5)
+        simulation.sql("SELECT reorg_guard_table(%s, 'c', restore => %s, allow => '{no_hash}')",
+                       table.name, table.hashed and simulation.rng.random() < 0.5)
     loader = kind(simulation, tables)
     simulation.loaders += [loader, Follower(simulation)]
 

@@ -63,7 +63,8 @@ def test_rows_are_right_or_listed(db, anvil, unique, lag, refetches, seed):
            CREATE TABLE hashed (height bigint, block_hash text);
            CREATE TABLE hashless (height bigint, origin text);
            SELECT reorg_track_headers('blocks', 'c');
-           SELECT reorg_guard_table('hashed', 'c'), reorg_guard_table('hashless', 'c')""")
+           SELECT reorg_guard_table('hashed', 'c'),
+                  reorg_guard_table('hashless', 'c', 'height', allow => '{{no_hash}}')""")
     loader = Loader(db, anvil, refetches)
     branches = map(chr, itertools.count(ord("b")))
 

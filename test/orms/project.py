@@ -42,7 +42,7 @@ class Project:
 
 def guard(db):
     """Leaves three rows and an archived one, and a cut. Anyone may read the views."""
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db.grow("a", 1, 3)
     db("""INSERT INTO transfers (id, block_number, block_hash, amount)
           SELECT h, h, 'a' || h, h FROM generate_series(1, 3) h;

@@ -46,6 +46,14 @@ def public_names(db):
         WHERE o.schema = 'public' AND o.type IN ('function', 'procedure', 'view')""")
 
 
+def is_relaxed(fact, facts):
+    """An argument may become optional. Its default may become NULL, which stands for it."""
+    if " requires " in fact:
+        name, _, count, _ = fact.split()
+        return any(f"{name} requires {fewer} arguments" in facts for fewer in range(int(count)))
+    return any(other.startswith(fact.split(" = ")[0] + " = NULL::") for other in facts)
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_nothing_released_has_changed(db, release):
     listing = ROOT / "test" / f"api-{release}.txt"
@@ -55,7 +63,7 @@ def test_nothing_released_has_changed(db, release):
         listing.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
     released = set(listing.read_text().splitlines())
     assert len(released) > 300
-    assert released - facts == set()
+    assert {fact for fact in released - facts if not is_relaxed(fact, facts)} == set()
 
 
 def test_every_public_object_has_a_comment(db):

@@ -33,7 +33,7 @@ def set_up_one_of_everything(db, node):
     wait_until(lambda: db.value("SELECT reorg_resume('c', 'pings')") == 8, "the events")
     db("SELECT reorg_stop_worker()")
     followed.wait_for(worker_pid=None)
-    db("SELECT reorg_add_chain(%s)", ODD_NAME)
+    db("SELECT reorg_add_chain(%s, lag => 0)", ODD_NAME)
 
 
 def jobs_of(series):

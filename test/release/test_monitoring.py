@@ -87,7 +87,7 @@ def test_old_metrics_raise_an_alert(tmp_path, after_it_stops):
 
 
 def test_a_table_that_cannot_be_read_silences_nothing(db):
-    db("""CREATE TABLE t (height int, block_hash text); SELECT reorg_add_chain('c');
+    db("""CREATE TABLE t (height int, block_hash text); SELECT reorg_add_chain('c', lag => 0);
           SELECT reorg_guard_table('t', 'c')""")
     db.grow("a", 1, 2)
     everything = set(db.column("SELECT name FROM reorg_metrics()"))

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 from release.alarms import false_alarms
-from support.cluster import ROOT, as_server, free_port
+from support.cluster import ROOT, free_port
 from support.database import wait_until
-from support.programs import running
+from support.programs import pgbouncer, running
 from token_traffic import SparseTraffic, free_gas_node
 from try_it import compare, wait_for_loader
 
@@ -26,26 +26,6 @@ def build(app):
     (app / "node_modules").symlink_to(MODULES)
     subprocess.run(["node_modules/.bin/tsc"], cwd=app, check=True)
     return app / "dist" / "loader.js"
-
-
-def pgbouncer(db, port):
-    """It wipes the session after each transaction, so nothing that relies on one can work."""
-    config, users = (db.cluster.home / f"{db.name}.{kind}" for kind in ("ini", "users"))
-    users.write_text(f'"{ROLE}" ""\n')
-    config.write_text(f"""
-        [databases]
-        pooled = host={db.cluster.home} port={db.cluster.port} dbname={db.name}
-        [pgbouncer]
-        listen_addr = 127.0.0.1
-        listen_port = {port}
-        unix_socket_dir =
-        auth_type = trust
-        auth_file = {users}
-        pool_mode = transaction
-        server_reset_query_always = 1
-    """)
-    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
-    return running(program, config, **as_server())
 
 
 @contextmanager
@@ -88,7 +68,7 @@ def test_the_table_agrees_with_the_node_through_reorgs_and_kills(db, tmp_path):
             "DATABASE_URL": f"postgres://{ROLE}@127.0.0.1:{port}/pooled",
             "RPC_URL": node.url, "POLL_MS": "20"})
 
-    with free_gas_node() as node, pgbouncer(db, port) as pooler:
+    with free_gas_node() as node, pgbouncer(db, port, ROLE, wipes=True) as pooler:
         traffic = SparseTraffic(node, seed=1)
         with loader() as process:
             mine(db, traffic, 10)
@@ -102,7 +82,7 @@ def test_the_table_agrees_with_the_node_through_reorgs_and_kills(db, tmp_path):
             with stuck_before_its_insert(db, traffic):
                 pooler.kill()
                 pooler.wait()
-            with pgbouncer(db, port):
+            with pgbouncer(db, port, ROLE, wipes=True):
                 mine(db, traffic, 1)
                 traffic.reorg(4, 2)
                 mine(db, traffic, 0)

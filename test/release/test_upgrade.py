@@ -1,6 +1,7 @@
 """A database of an earlier release gets to this one whole: by an update, or from its dump."""
 
 import json
+import time
 
 import pytest
 
@@ -283,7 +284,7 @@ def test_old_guards_get_the_triggers_and_see_writes(old, release, road, db):
 @releases()
 def test_the_sweep_looks_again_at_what_it_had_passed(old):
     """A wrong row comes late, once under each library. No trigger sees either."""
-    old("SELECT reorg_add_chain('c'); CREATE TABLE t (height int, block_hash text);"
+    old("SELECT reorg_add_chain('c', lag => 0); CREATE TABLE t (height int, block_hash text);"
         "CREATE INDEX ON t (height); SELECT reorg_guard_table('t', 'c')")
     old.grow("a", 1, 3000)
     old("INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 3000) h")
@@ -309,7 +310,7 @@ def test_the_sweep_looks_again_at_what_it_had_passed(old):
 ], ids=["truncated", "dropped", "retention", "rewritten", "impossible heights"])
 @pytest.mark.sampled
 def test_a_loss_that_upkeep_had_yet_to_note(old, change, missing):
-    old("""SELECT reorg_add_chain('c');
+    old("""SELECT reorg_add_chain('c', lag => 0);
            CREATE TABLE t (height bigint, block_hash text) PARTITION BY RANGE (height);
            CREATE TABLE t_1 PARTITION OF t FOR VALUES FROM (MINVALUE) TO (10);
            CREATE TABLE t_2 PARTITION OF t FOR VALUES FROM (10) TO (20);
@@ -331,7 +332,7 @@ def test_a_loss_that_upkeep_had_yet_to_note(old, change, missing):
 
 @releases()
 def test_a_crash_that_empties_an_old_unlogged_table_is_seen(old):
-    old("SELECT reorg_add_chain('c'); CREATE UNLOGGED TABLE t (height int, block_hash text);"
+    old("SELECT reorg_add_chain('c', lag => 0); CREATE UNLOGGED TABLE t (height int, block_hash text);"
         "SELECT reorg_guard_table('t', 'c');"
         "INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 9) h")
     old.grow("a", 1, 9)
@@ -345,7 +346,7 @@ def test_a_crash_that_empties_an_old_unlogged_table_is_seen(old):
 @pytest.mark.slow
 @pytest.mark.parametrize("release", ["1.0"])
 def test_wrong_rows_that_1_0_kept_are_still_known(old):
-    old("""SELECT reorg_add_chain('kept', retraction => 'off'); SELECT reorg_add_chain('stuck');
+    old("""SELECT reorg_add_chain('kept', lag => 0, retraction => 'off'); SELECT reorg_add_chain('stuck', lag => 0);
            CREATE TABLE kept (height int, block_hash text); CREATE TABLE stuck (LIKE kept);
            SELECT reorg_guard_table('kept', 'kept'), reorg_guard_table('stuck', 'stuck');
            INSERT INTO kept VALUES (3, 'a3'), (20, 'ff'), (21, 'ff');
@@ -477,6 +478,7 @@ def test_event_tables_go_on_from_the_middle_of_a_backfill(old, road, node):
 
     db = road(old)
     assert db(stored) == before
+    db("SELECT reorg_resume_mirror('copy')")
     node.heal()
     node.reorg(10, 11)
     for _ in range(3):
@@ -517,6 +519,57 @@ def test_a_factorys_children_go_on_loading(old, road, node):
     node.mine_with(*map(of_child, [1, 2, 3, 4, 5]))
     for table in "transfers", "late":
         loading.assert_equals_node(db, node, table, keep=is_of_a_child)
+
+
+@releases()
+@pytest.mark.parametrize("road", [update, restore_and_update])
+def test_keys_to_nodes_are_kept_and_leave_the_dumps(old, road, node):
+    old("SELECT reorg_add_chain('c'), reorg_follow('c', %s, poll => '20 ms',"
+        " http_headers => '{X-Key: k3y}')", f"{node.url}/k3y")
+    old("ANALYZE")
+    new = road(old)
+    new("SELECT reorg_start_worker()")
+    node.wait_for_polls()
+    assert (node.requests[-1].path, node.requests[-1].headers["X-Key"]) == ("/k3y", "k3y")
+    assert "k3y" not in dump(new) + str(new("SELECT s::text FROM pg_stats s"))
+
+
+@releases()
+def test_an_old_guard_that_would_be_refused_goes_on_and_is_reported(old):
+    old("""SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1);
+           CREATE TABLE t (block_number int); CREATE TABLE s (id int PRIMARY KEY);
+           CREATE TABLE log (n int); CREATE ROLE reader; GRANT SELECT ON t TO reader;
+           CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN INSERT INTO log DEFAULT VALUES; RETURN NULL; END';
+           CREATE TRIGGER note AFTER INSERT ON s FOR EACH ROW EXECUTE FUNCTION note();
+           SELECT reorg_guard_table('t', 'c'), reorg_guard_state_table('s', 'c', 'l')""")
+    new = update(old)
+    new.grow("a", 1, 2)
+    new("SELECT reorg_advance('c', 'l', 1, 2, 'a2'); INSERT INTO s VALUES (1);"
+        "INSERT INTO t VALUES (1), (2); SELECT reorg_guard_table('t', 'c', if_not_exists => true)")
+    assert (new.status().lag, len(new("TABLE t_final")), len(new("TABLE log"))) == (0, 2, 1)
+    found = new("SELECT * FROM reorg_health() ORDER BY subject")
+    assert [row[1:3] for row in found] == [("s", "guard_unsafe"), ("t", "guard_unsafe")]
+    for row in found:
+        new(row.fix)
+    assert new.status().state == "ok"
+
+    new("REVOKE SELECT ON t FROM reader")
+    assert not new.value("SELECT has_table_privilege('reader', 't_final', 'SELECT')")
+
+
+@releases(since="1.1")
+@pytest.mark.parametrize("road, paused", [(update, False), (restore_and_update, True)])
+def test_an_old_mirror_goes_on_unless_it_came_with_a_dump(old, release, road, paused):
+    fill(old, release)
+    old("CALL reorg_maintain()")
+    copied = old("TABLE logs_out ORDER BY 1")
+    time.sleep(1)  # The time at which a database was made is known only to the second.
+    new = road(old)
+    assert ("mirror_paused" in loading.problems(new)) == paused
+    new("SELECT reorg_resume_mirror('logs_out'); UPDATE logs SET subjects = '{new}'")
+    new("CALL reorg_maintain()")
+    assert copied and new("TABLE logs_out ORDER BY 1") == [(row[0], ["new"]) for row in copied]
 
 
 def test_an_updated_catalog_equals_a_fresh_one(db):

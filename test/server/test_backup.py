@@ -9,6 +9,7 @@ import pytest
 from support import sample
 from support.cluster import BINDIR, Cluster
 from support.database import wait_until
+from whole.setups import problems
 
 OLD_BINDIR = Path(os.environ.get("REORG_OLD_BINDIR", BINDIR))
 
@@ -100,7 +101,7 @@ def test_a_dump_as_inserts(original, target):
 def source(server):
     """Chain c, with one retracted row in each of two tables."""
     database = server.create_database("source")
-    database("SELECT reorg_add_chain('c')")
+    database("SELECT reorg_add_chain('c', lag => 0)")
     database.grow("a", 1, 3)
     for table in ["t", "other"]:
         database(f"CREATE TABLE {table} (height int PRIMARY KEY, block_hash text);"
@@ -139,7 +140,7 @@ def test_a_dump_without_the_data_of_one_table(source, target):
 
 def test_tables_restored_without_data_can_be_guarded_again(source, target):
     copy(source, target, dump_options=["--schema-only"])
-    target("SELECT reorg_add_chain('c'); SELECT reorg_guard_table('t', 'c')")
+    target("SELECT reorg_add_chain('c', lag => 0); SELECT reorg_guard_table('t', 'c')")
     target.grow("a", 1, 3)
     for table in ["t", "other"]:
         target(f"INSERT INTO {table} VALUES (1, 'a1'), (2, 'a2'), (3, 'a3')")
@@ -151,7 +152,7 @@ def test_tables_restored_without_data_can_be_guarded_again(source, target):
 
 def test_a_restore_keeps_a_followed_node(source, target):
     """No worker runs, so nothing is fetched."""
-    source("SELECT reorg_follow('c', %s)", f"http://127.0.0.1:{source.cluster.port}")
+    source("SELECT reorg_stop_worker(), reorg_follow('c', %s)", f"http://127.0.0.1:{source.cluster.port}")
     copy(source, target)
     assert sample.internals(target) == sample.internals(source)
     assert (target.status().followed_by, target.status().worker_pid) == ("evm", None)
@@ -160,7 +161,7 @@ def test_a_restore_keeps_a_followed_node(source, target):
 def test_a_restore_keeps_the_extension_in_its_schema(server, target):
     db = server.create_database("elsewhere", extension=False)
     db("CREATE SCHEMA tools; CREATE EXTENSION reorg_guard SCHEMA tools;"
-       "SELECT tools.reorg_add_chain('c')")
+       "SELECT tools.reorg_add_chain('c', lag => 0)")
     copy(db, target)
     assert target.value("SELECT outcome FROM tools.reorg_record_block('c', 1, 'a1', 'a0')") == (
         "extended")
@@ -174,6 +175,7 @@ def test_pg_upgrade_keeps_everything_and_goes_on_working(after_more_work):
     with Cluster(OLD_BINDIR) as old, Cluster() as new:
         before = old.create_database("sample")
         sample.fill(before)
+        before("SELECT reorg_stop_worker(), reorg_follow('stuck', 'http://127.0.0.1:1/key')")
         expected = sample.snapshot(before), sample.internals(before)
         checksums = before.value("SHOW data_checksums") == "on"
         old.stop()
@@ -187,6 +189,8 @@ def test_pg_upgrade_keeps_everything_and_goes_on_working(after_more_work):
         new.start()
         after = new.connect("sample")
         assert (sample.snapshot(after), sample.internals(after)) == expected
+        assert not {"secrets_missing", "mirror_paused"} & set(problems(after))
+        after("SELECT reorg_unfollow('stuck')")
         assert sample.carry_on(after) == after_more_work
         after("SELECT reorg_start_worker()")
         assert wait_until(lambda: after.status().last_pass)

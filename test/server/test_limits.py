@@ -26,7 +26,7 @@ def capped(db):
                        **as_server())
     else:
         resource.prlimit(pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db.grow("a", 1, 2)
     return db
 

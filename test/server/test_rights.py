@@ -24,7 +24,7 @@ LOADER_CALLS = [
     "SELECT reorg_dismiss('app.t', 1, 3)",
 ]
 ADMIN_CALLS = [
-    "SELECT reorg_add_chain('d')",
+    "SELECT reorg_add_chain('d', lag => 0)",
     "SELECT reorg_alter_chain('d', lag => 3)",
     "SELECT reorg_acknowledge('d')",
     "SELECT reorg_lower_finality('d', 0, 0)",
@@ -65,7 +65,7 @@ def owner(db):
     """An ordinary role with a guarded table, app.t, and a state table, app.s, at block a3."""
     role = new_role(db, "loader")
     db(f"CREATE SCHEMA app AUTHORIZATION {role.user}; GRANT USAGE ON SCHEMA app TO PUBLIC;"
-       "SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1)")
+       "SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 1)")
     role.grow("a", 1, 3)
     role("""CREATE TABLE app.t (height bigint, block_hash text, who text);
             INSERT INTO app.t SELECT h, 'a' || h, who
@@ -390,7 +390,7 @@ def test_pending_trigger_does_not_run_as_a_guarded_tables_owner(db, owner, witne
 def test_naming_a_view_takes_create_on_its_schema(db, owner, guard):
     """Case 33."""
     role = new_role(db, "loader")
-    db("CREATE TABLE app.u (height int PRIMARY KEY, block_hash text);"
+    db("CREATE TABLE app.u (height int PRIMARY KEY, block_hash text, parent_hash text);"
        f"ALTER TABLE app.u OWNER TO {role.user}")
     named = f"SELECT {guard}, view_name => 'payouts')"
     with fails_with(DENIED, "schema app") as caught:

@@ -34,7 +34,7 @@ def settle(db):
 
 def live_chain(db, first, tip):
     """Table t has rows from height 1, and so below the oldest header."""
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db.grow("a", first, tip)
     add_table(db)
     load(db, "a", 1, tip)

@@ -122,7 +122,7 @@ def test_the_worker_leaves_if_that_transaction_rolls_back(quiet_db):
 
 def test_stop_in_the_transaction_that_started_it(quiet_db):
     with quiet_db.transaction():
-        quiet_db("SELECT reorg_add_chain('c')")
+        quiet_db("SELECT reorg_add_chain('c', lag => 0)")
         start_when_a_slot_is_free(quiet_db)
         assert quiet_db.value("SELECT reorg_stop_worker()")
     assert_slot_is_given_up(quiet_db.cluster)

@@ -54,6 +54,8 @@ def check_against_mirror(db, table, retraction, hash_type, linked):
                    "SELECT from_height, to_height FROM reorg_missing('c')"
                    " WHERE tbl = '{}'::regclass",
                    "SELECT * FROM reorg_audit('{}')",
+                   "SELECT reorg_dismiss(tbl, from_height, to_height) FROM reorg_missing('c')"
+                   " WHERE tbl = '{}'::regclass",
                    f"SELECT * FROM reorg_as_of(NULL::{{}}, '{history.head.hash}')"):
         expect(db(report.format(table)), db(report.format("mirror")), report)
     assert db.status().last_error is None, db.status().last_error

@@ -30,6 +30,11 @@ def fails_with(sqlstate, match=None):
     assert caught.value.sqlstate == sqlstate, str(caught.value)
 
 
+def chain_settings(settings=""):
+    """Arguments for reorg_add_chain(), with no lag unless they give one."""
+    return settings if "lag =>" in settings else ", ".join(filter(None, ["lag => 0", settings]))
+
+
 class Database:
     """In autocommit mode. db(sql, *parameters) runs a statement and returns its rows."""
 

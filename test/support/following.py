@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from support.database import wait_until
+from support.database import chain_settings, wait_until
 from support.mock_node import MockBitcoin, MockEvm
 
 # More than the worker needs to believe a doubtful head, at one poll in 20 ms.
@@ -25,7 +25,7 @@ class Followed:
 
     def __init__(self, db, node, chain="c", settings="", start=True, **options):
         self.db, self.node, self.chain, self.table = db, node, chain, f"{chain}_rows"
-        db(f"SELECT reorg_add_chain(%s{settings and ', ' + settings})", chain)
+        db(f"SELECT reorg_add_chain(%s, {chain_settings(settings)})", chain)
         db(f"CREATE TABLE {self.table} (block_number bigint, block_hash text PRIMARY KEY)")
         db("SELECT reorg_guard_table(%s, %s)", self.table, chain)
         if start:

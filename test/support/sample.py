@@ -11,8 +11,8 @@ ROLES = ["sample_indexer", "sample_analyst"]
 CHAINS = """
 SELECT reorg_add_chain('c', lag => 2, max_depth => 50);
 SELECT reorg_add_chain('lazy', lag => 1, retraction => 'deferred');
-SELECT reorg_add_chain('kept', retraction => 'off', fork_choice => 'heaviest');
-SELECT reorg_add_chain('stuck', max_depth => 1);
+SELECT reorg_add_chain('kept', lag => 0, retraction => 'off', fork_choice => 'heaviest');
+SELECT reorg_add_chain('stuck', lag => 0, max_depth => 1);
 SELECT reorg_add_loader('c', 'main', 1);
 SELECT reorg_grant('sample_indexer', 'loader');
 GRANT CREATE ON SCHEMA public TO sample_indexer;
@@ -71,13 +71,13 @@ CUTS = """
 SELECT reorg_add_cut('c', 'paid', '{transfers, balances, logs, traces}', lag => 3);
 SELECT reorg_add_cut('c', 'odd one', ARRAY['"Odd Schema"."Shared"']::regclass[], pace => 'blocks');
 SELECT reorg_settle();
-CREATE TABLE empty (height int PRIMARY KEY);
+CREATE TABLE empty (height int PRIMARY KEY, block_hash text);
 SELECT reorg_guard_table('empty', 'c'), reorg_add_cut('c', 'fallen', '{fees}');
 SELECT reorg_settle();
 SELECT reorg_alter_cut('c', 'fallen', '{fees, empty}');
 CREATE TABLE logs_out (at_height bigint, subjects text[]);
 SELECT reorg_add_mirror('c', 'paid', 'logs', 'logs_out');
-CREATE TABLE viewless (height int PRIMARY KEY);
+CREATE TABLE viewless (height int PRIMARY KEY, block_hash text);
 SELECT reorg_guard_table('viewless', 'stuck');
 DROP VIEW viewless_final;
 """
@@ -92,6 +92,8 @@ REPORTS = ["reorg_status", "reorg_events", "reorg_blocks", "reorg_tables", "reor
 CUT_REPORTS = ["reorg_cuts", "reorg_setbacks", "reorg_mirrors"]
 CUT_VIEWS = ["transfers_paid", "balances_paid", "logs_paid", "traces_paid",
              '"Odd Schema"."Shared_odd one"']
+
+OF_ONE_DATABASE = ["reorg_guard.local_value", "reorg_guard.upkeep", "reorg_guard.misfit"]
 
 # These describe the running server, not the data.
 WORKER_COLUMNS = ["worker_pid", "last_pass"]
@@ -197,11 +199,11 @@ def _rights(db):
 
 
 def internals(db):
-    """The extension's own tables and sequences, which an exact copy must also keep."""
+    """The extension's own tables and sequences, which a copy must also keep."""
     members = db("SELECT oid::regclass::text, relkind FROM pg_class"
                  " WHERE relnamespace = 'reorg_guard'::regnamespace AND relkind IN ('r', 'S')")
     return {name: _rows(db, name) if kind == "r" else db.value(f"SELECT last_value FROM {name}")
-            for name, kind in members}
+            for name, kind in members if name not in OF_ONE_DATABASE}
 
 
 def carry_on(db):
@@ -233,7 +235,7 @@ def _return_to_first_branch(db):
 
 def _guard_something_new(db):
     """Draws on the sequences, and on the triggers that follow DDL."""
-    db("SELECT reorg_add_chain('new'), reorg_add_loader('new', 'main', 1);"
+    db("SELECT reorg_add_chain('new', lag => 0), reorg_add_loader('new', 'main', 1);"
        "CREATE TABLE later (height int PRIMARY KEY, block_hash text);"
        "SELECT reorg_guard_table('later', 'new');"
        "ALTER TABLE later RENAME COLUMN height TO level")

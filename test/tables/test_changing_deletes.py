@@ -17,7 +17,7 @@ def guard(db, layout=""):
     """Row 2 has no hash, so nothing would hide it if it stayed unnoticed."""
     db(f"""CREATE TABLE t ({COLUMNS}) {layout}; CREATE INDEX ON t (height);
            INSERT INTO t VALUES (1, 1, 'a1'), (2, 2, NULL);
-           SELECT reorg_add_chain('c'), reorg_guard_table('t', 'c')""")
+           SELECT reorg_add_chain('c', lag => 0), reorg_guard_table('t', 'c')""")
     db.grow("a", 1, 2)
 
 

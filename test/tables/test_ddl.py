@@ -15,7 +15,7 @@ def owner(db):
     db(f"""CREATE ROLE {name} LOGIN; GRANT CREATE ON DATABASE {db.name} TO {name};
            GRANT CREATE ON SCHEMA public TO {name}; SELECT reorg_grant('{name}', 'admin')""")
     role = db.another(name)
-    role("SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1)")
+    role("SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 1)")
     role.grow("a", 1, 3)
     role("""CREATE TABLE t (height int, block_hash text, n int) PARTITION BY LIST (n);
             CREATE TABLE t0 PARTITION OF t DEFAULT;
@@ -232,7 +232,7 @@ def test_odd_names_stay_names(db, odd, home):
         CREATE TABLE {s} ({key} text PRIMARY KEY, image int, u int, t int);
         CREATE TABLE {t} ({height} int, {key} text, {net} text DEFAULT {odd}, live int);
         CREATE TABLE notes ({key} text CONSTRAINT {key} REFERENCES {s} INITIALLY DEFERRED);
-        SELECT {ext}.reorg_add_chain({odd}), {ext}.reorg_add_loader({odd}, {odd}, 1);
+        SELECT {ext}.reorg_add_chain({odd}, lag => 0), {ext}.reorg_add_loader({odd}, {odd}, 1);
         SELECT {ext}.reorg_guard_table({t_name}, {odd}, {height_name}, {key_name}, {net_name},
                                        restore => true);
         SELECT {ext}.reorg_track_headers({blocks_name}, {odd}, {height_name}, {key_name},

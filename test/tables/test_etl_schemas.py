@@ -5,6 +5,8 @@ import json
 from collections import defaultdict
 from datetime import datetime, timezone
 
+from support.database import fails_with
+
 
 def create_ethereum_etl_schema(db, rows):
     columns, keys = defaultdict(list), defaultdict(list)
@@ -35,7 +37,7 @@ def with_iso_times(item):
 def test_ethereum_etl(db, shared_data):
     rows = shared_data / "rows" / "ethereum-etl"
     tables = create_ethereum_etl_schema(db, rows)
-    db("SELECT reorg_add_chain('c'), reorg_track_headers('blocks', 'c')")
+    db("SELECT reorg_add_chain('c', lag => 0), reorg_track_headers('blocks', 'c')")
     for table in set(tables) - {"blocks"}:
         db("SELECT reorg_guard_table(%s, 'c')", table)
     assert set(db("SELECT height_column, hash_column FROM reorg_tables")) == {
@@ -61,8 +63,10 @@ def test_bitcoin_etl_blocks_have_no_parent_hash(db, shared_data):
     db("""CREATE TABLE blocks (hash text PRIMARY KEY, number bigint, timestamp bigint,
                                merkle_root text, transaction_count int);
           CREATE TABLE transactions (hash text PRIMARY KEY, block_number bigint, block_hash text);
-          SELECT reorg_add_chain('c'), reorg_track_headers('blocks', 'c'),
-                 reorg_guard_table('transactions', 'c')""")
+          SELECT reorg_add_chain('c', lag => 0), reorg_guard_table('transactions', 'c')""")
+    with fails_with("55000", "no parent hash") as caught:
+        db("SELECT reorg_track_headers('blocks', 'c')")
+    db(caught.value.diag.message_hint)
     first, second = load(db, "blocks", rows / "blocks.json")
     load(db, "transactions", rows / "transactions.json")
     assert db("SELECT * FROM reorg_reconcile('transactions', 'blocks')") == []

@@ -268,7 +268,7 @@ def test_relabeling_waits_for_a_writer(db, moods):
 
 
 def test_relabeling_a_chain_value(db):
-    db(f"""{TYPES}; SELECT reorg_add_chain('c');
+    db(f"""{TYPES}; SELECT reorg_add_chain('c', lag => 0);
            CREATE TABLE t (network mood, height int, block_hash text);
            SELECT reorg_guard_table('t', 'c', chain_column => 'network', chain_value => 'sad');
            INSERT INTO t VALUES ('sad', 1, 'a1'), ('NULL', 1, 'a1')""")

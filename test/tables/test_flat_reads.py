@@ -20,7 +20,7 @@ def work_on(db, table, query, *parameters):
 def test_unswept_rows_in_random_order_read_each_header_once(db, stride, linked):
     """Case 65."""
     headers = 5000
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db("SELECT count(*) FROM generate_series(1::bigint, %s) n, reorg_record_block('c', n * %s,"
        " 'h' || n, CASE WHEN %s THEN 'h' || n - 1 END)", headers, stride, linked)
     db(f"""CREATE TABLE t AS
@@ -41,7 +41,7 @@ def test_unswept_rows_in_random_order_read_each_header_once(db, stride, linked):
 @pytest.fixture
 def chains(db):
     """Chain c has 300 canonical headers and as many that were replaced. d is higher."""
-    db("SELECT reorg_add_chain('c', max_depth => 1000); SELECT reorg_add_chain('d')")
+    db("SELECT reorg_add_chain('c', lag => 0, max_depth => 1000); SELECT reorg_add_chain('d', lag => 0)")
     db.record(0, "0x00", None)
     db.record(1, "a1", None)
     db.grow("x", 2, 300, "a1")
@@ -93,7 +93,7 @@ def test_conditions_on_blocks_keep_their_meaning(db, chains):
 
 def test_guarding_a_table_does_not_look_into_the_others(db):
     """Case 71."""
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     scans = []
     for number in range(30):
         db(f"CREATE TABLE t{number} (height bigint PRIMARY KEY, block_hash text)")

@@ -24,11 +24,17 @@ ROUTES = DIRECT | {
 }
 
 
+def guard_the_rest(db):
+    while fixes := db.column("SELECT fix FROM reorg_health() WHERE problem = 'cascade_unguarded'"):
+        db(fixes[0])
+
+
 def guard(db, route, retraction, child_rows):
     db(f"""{PARTITIONED} {route}; INSERT INTO child VALUES {child_rows};
-           SELECT reorg_add_chain('c', retraction => '{retraction}');
+           SELECT reorg_add_chain('c', lag => 0, retraction => '{retraction}');
            SELECT reorg_guard_table('parent', 'c'); SELECT reorg_guard_table('child', 'c')""")
     db.grow("a", 1, 2)
+    guard_the_rest(db)
 
 
 @pytest.mark.parametrize("retraction", ["immediate", "deferred"])
@@ -46,10 +52,11 @@ def test_orphans_reach_the_archive(db, route, retraction):
 @pytest.mark.parametrize("route", ROUTES)
 def test_rows_that_refer_to_rewound_rows_are_archived_and_listed(db, route):
     db(f"""{PARTITIONED} {ROUTES[route]}; INSERT INTO child VALUES (2, 2, 'a2', 2);
-           SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 3);
+           SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 3);
            SELECT reorg_guard_table('parent', 'c', loader => 'l');
            SELECT reorg_guard_table('child', 'c')""")
     db.grow("a", 1, 2)
+    guard_the_rest(db)
     db("SELECT reorg_rewind('c', 'l', 2)")
     assert db.column("SELECT id FROM reorg_retracted(NULL::child)") == [2]
     assert db("SELECT tbl::text, from_height FROM reorg_missing()") == [("child", 2)]
@@ -78,7 +85,7 @@ def test_cascade_does_not_take_a_right_row(db, route):
 def test_row_that_never_won_does_not_hold_up_its_own_table(db):
     db(f"""CREATE TABLE t ({COLUMNS}, refers int REFERENCES t);
            INSERT INTO t VALUES (1, 1, 'a1', NULL), (2, 2, 'a2', 1), (3, 3, 'a3', 2);
-           SELECT reorg_add_chain('c'); SELECT reorg_guard_table('t', 'c')""")
+           SELECT reorg_add_chain('c', lag => 0); SELECT reorg_guard_table('t', 'c')""")
     db.grow("a", 1, 2)
     db.record(2, "b2", "a1")
     assert db.column("SELECT id FROM t") == [1]
@@ -92,7 +99,7 @@ def test_cycle_through_another_table_leaves_the_order_alone(db):
            CREATE TABLE tokens (id int PRIMARY KEY REFERENCES child {CASCADE});
            ALTER TABLE parent ADD FOREIGN KEY (token) REFERENCES tokens;
            INSERT INTO parent VALUES (2, 2, 'a2'); INSERT INTO child VALUES (2, 2, 'a2', 2);
-           SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 3);
+           SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 3);
            SELECT reorg_guard_table('parent', 'c', loader => 'l');
            SELECT reorg_guard_table('child', 'c', loader => 'l')""")
     db.grow("a", 1, 2)
@@ -101,7 +108,7 @@ def test_cycle_through_another_table_leaves_the_order_alone(db):
 
 def guard_cycle(db, retraction, key="", loaders=(None, None, None)):
     """Rows 1 and 2 of each of three tables refer to those of the next."""
-    db(f"SELECT reorg_add_chain('c', retraction => '{retraction}'), reorg_add_loader('c', 'l', 3)")
+    db(f"SELECT reorg_add_chain('c', lag => 0, retraction => '{retraction}'), reorg_add_loader('c', 'l', 3)")
     for table in "xyz":
         db(f"""CREATE TABLE {table} ({COLUMNS}, gone int, refers int);
                ALTER TABLE {table} DROP gone;
@@ -155,7 +162,7 @@ def test_trigger_that_changes_another_table_of_a_cycle(db):
            CREATE FUNCTION uncount() RETURNS trigger LANGUAGE plpgsql
                AS 'BEGIN UPDATE x SET n = n - 1 WHERE id = OLD.refers; RETURN OLD; END';
            CREATE TRIGGER uncount BEFORE DELETE ON y FOR EACH ROW EXECUTE FUNCTION uncount();
-           SELECT reorg_add_chain('c');
+           SELECT reorg_add_chain('c', lag => 0);
            SELECT reorg_guard_table('y', 'c'); SELECT reorg_guard_table('x', 'c')""")
     db.grow("a", 1, 2)
     db.record(2, "b2", "a1")
@@ -165,7 +172,7 @@ def test_trigger_that_changes_another_table_of_a_cycle(db):
 def test_sweep_of_a_table_that_refers_to_itself_keeps_a_block_that_may_win(db):
     db(f"""CREATE TABLE t ({COLUMNS}, refers int REFERENCES t);
            INSERT INTO t VALUES (1, 44, 'ff'), (2, 300, 'b300');
-           SELECT reorg_add_chain('c', fork_choice => 'heaviest');
+           SELECT reorg_add_chain('c', lag => 0, fork_choice => 'heaviest');
            SELECT reorg_guard_table('t', 'c')""")
     db.grow("a", 1, 300)
     db.record(300, "b300", "a299")

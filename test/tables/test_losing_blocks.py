@@ -4,22 +4,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.database import fails_with, wait_until
+from support.database import chain_settings, fails_with, wait_until
 
 UPSERT = "ON CONFLICT (hash) DO UPDATE SET parent_hash = excluded.parent_hash"
+GUARD_HASHLESS = "SELECT reorg_guard_table('t', 'c', 'height', allow => '{no_hash}')"
 
 
-def track(db, chain_settings="", table_settings="", parent_key=""):
+def track(db, settings="", table_settings="", parent_key=""):
     db(f"""CREATE TABLE blocks (number bigint UNIQUE, hash text PRIMARY KEY,
                                 parent_hash text {parent_key});
-           SELECT reorg_add_chain('c' {chain_settings});
+           SELECT reorg_add_chain('c', lag => 0 {settings});
            SELECT reorg_track_headers('blocks', 'c' {table_settings});
            INSERT INTO blocks VALUES (1, 'a1', NULL), (2, 'a2', 'a1'), (3, 'a3', 'a2')""")
 
 
-def guard(db, chain_settings, key=""):
+def guard(db, settings, key=""):
     db(f"""CREATE TABLE t (height int, block_hash text, tx text {key});
-           SELECT reorg_add_chain('c', {chain_settings}); SELECT reorg_guard_table('t', 'c')""")
+           SELECT reorg_add_chain('c', {chain_settings(settings)});
+           SELECT reorg_guard_table('t', 'c')""")
 
 
 def load(db, branch, first, last):
@@ -54,7 +56,7 @@ def test_header_that_gave_way_and_then_wins_is_missing(db):
 
 def test_refused_header_leaves_a_row_from_before_tracking(db):
     track(db)
-    db("""SELECT reorg_unguard_table('blocks'), reorg_add_chain('d');
+    db("""SELECT reorg_unguard_table('blocks'), reorg_add_chain('d', lag => 0);
           SELECT reorg_track_headers('blocks', 'd'); INSERT INTO blocks VALUES (4, 'a4', 'a3')""")
     db(f"INSERT INTO blocks VALUES (3, 'b3', 'b2') {UPSERT}")
     assert db.column("SELECT hash FROM blocks_final ORDER BY number") == ["a1", "a2", "a3", "a4"]
@@ -63,7 +65,7 @@ def test_refused_header_leaves_a_row_from_before_tracking(db):
 @pytest.mark.parametrize("key", ["", "REFERENCES blocks (number)"])
 def test_rows_with_no_hash_go_with_their_header(db, key):
     track(db)
-    db(f"""CREATE TABLE t (height bigint {key}); SELECT reorg_guard_table('t', 'c');
+    db(f"""CREATE TABLE t (height bigint {key}); {GUARD_HASHLESS};
            INSERT INTO blocks VALUES (4, 'b4', 'b3'); INSERT INTO t VALUES (3), (4)""")
     db("INSERT INTO blocks VALUES (4, 'a4', 'a3')")
     assert db.column("TABLE t") == [3] and missing(db) == [4]
@@ -77,8 +79,7 @@ def test_rows_with_no_hash_go_however_their_header_does(db, unique, swept_first,
     track(db)
     if not unique:
         db("ALTER TABLE blocks DROP CONSTRAINT blocks_number_key")
-    db(f"""CREATE TABLE t (height bigint, tx text {hash_column});
-           SELECT reorg_guard_table('t', 'c');
+    db(f"""CREATE TABLE t (height bigint, tx text {hash_column}); {GUARD_HASHLESS};
            INSERT INTO blocks VALUES (4, 'b4', 'b3'); INSERT INTO t VALUES (4, 'of b4')""")
     if swept_first:
         db.grow("a", 4, 300)
@@ -96,10 +97,10 @@ def test_rows_with_no_hash_go_however_their_header_does(db, unique, swept_first,
 
 def test_rows_with_no_hash_of_a_later_loser_do_not_hold_up_the_winner(db):
     track(db)
-    db("""CREATE TABLE t (height bigint PRIMARY KEY, previous bigint REFERENCES t);
-          SELECT reorg_guard_table('t', 'c');
-          INSERT INTO blocks VALUES (4, 'b4', 'b3'), (5, 'b5', 'b4');
-          INSERT INTO t VALUES (3, NULL), (4, 3), (5, 4)""")
+    db(f"""CREATE TABLE t (height bigint PRIMARY KEY, previous bigint REFERENCES t);
+           {GUARD_HASHLESS};
+           INSERT INTO blocks VALUES (4, 'b4', 'b3'), (5, 'b5', 'b4');
+           INSERT INTO t VALUES (3, NULL), (4, 3), (5, 4)""")
     db("INSERT INTO blocks VALUES (4, 'a4', 'a3')")
     assert db.column("SELECT height FROM t") == [3] and missing(db) == [4, 5]
 
@@ -123,7 +124,7 @@ def test_upsert_of_a_header_that_was_restored_to_another_partition(db):
     db("""CREATE TABLE blocks (number bigint PRIMARY KEY, hash text, parent_hash text)
               PARTITION BY LIST (number);
           CREATE TABLE second PARTITION OF blocks FOR VALUES IN (2);
-          CREATE TABLE rest PARTITION OF blocks DEFAULT; SELECT reorg_add_chain('c');
+          CREATE TABLE rest PARTITION OF blocks DEFAULT; SELECT reorg_add_chain('c', lag => 0);
           SELECT reorg_track_headers('blocks', 'c', restore => true);
           INSERT INTO blocks VALUES (1, 'a1', NULL), (2, 'a2', 'a1');
           INSERT INTO blocks VALUES (2, 'b2', 'a1')""")
@@ -146,7 +147,7 @@ def test_header_that_another_transaction_wrote_was_not_restored(db):
 
 
 def test_another_walk_does_not_end_the_wait(db):
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db.grow("a", 100, 105)
     db.record(106, "b106", "b105")
     for height in 10, 12, 11:
@@ -155,7 +156,7 @@ def test_another_walk_does_not_end_the_wait(db):
 
 
 def test_halted_depth_grows_with_the_old_branch(db):
-    db("SELECT reorg_add_chain('c', max_depth => 2)")
+    db("SELECT reorg_add_chain('c', lag => 0, max_depth => 2)")
     db.grow("a", 1, 5)
     assert db.record(2, "b2", "a1").depth == 4
     db.grow("a", 6, 7)
@@ -199,7 +200,7 @@ def test_orphans_shown_in_a_gap_are_counted(db):
 
 
 def test_block_that_was_purged_in_part_is_not_restored(db):
-    db("""CREATE TABLE t (height int, block_hash text); SELECT reorg_add_chain('c');
+    db("""CREATE TABLE t (height int, block_hash text); SELECT reorg_add_chain('c', lag => 0);
           SELECT reorg_guard_table('t', 'c', restore => true)""")
     db.grow("a", 1, 2)
     load(db, "a", 2, 2)

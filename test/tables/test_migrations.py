@@ -23,7 +23,7 @@ def owner(db):
     """A new session of a role with no level. It owns an append-only, a partitioned, a tracked
     and a state table, all in cut k. Each has rows up to b4, and the first three an archive."""
     name = new_role(db)
-    db("""SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1);
+    db("""SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 1);
           CREATE TABLE t (extra text, height int, block_hash text, n int);
           CREATE TABLE p (LIKE t) PARTITION BY RANGE (height);
           CREATE TABLE p0 PARTITION OF p DEFAULT;

@@ -148,7 +148,7 @@ def test_a_cut_waits_for_children_that_are_written_after_their_blocks(db):
 
 def test_the_chain_column_of_a_flagged_table_can_change_type(db):
     db("""CREATE TABLE blocks (net int, hash text, number int, parent_hash text, consensus boolean);
-          SELECT reorg_add_chain('c');
+          SELECT reorg_add_chain('c', lag => 0);
           SELECT reorg_track_headers('blocks', 'c', chain_column => 'net', chain_value => '1',
                                      canonical_column => 'consensus');
           ALTER TABLE blocks ALTER net TYPE bigint;
@@ -160,8 +160,10 @@ def test_the_chain_column_of_a_flagged_table_can_change_type(db):
 
 
 def test_a_tracked_table_with_uncles_is_told_to_name_its_flag(db):
-    db(f"{UNCLES}; SELECT reorg_add_chain('c'); SELECT reorg_track_headers('blocks', 'c')")
-    follow_findings(db, "blocks")
+    db(f"{UNCLES}; SELECT reorg_add_chain('c', lag => 0)")
+    with fails_with("55000", "consensus") as caught:
+        db("SELECT reorg_track_headers('blocks', 'c')")
+    db(caught.value.diag.message_hint)
     assert db.value("SELECT canonical_column FROM reorg_tables") == "consensus"
 
 
@@ -182,7 +184,7 @@ def test_a_stray_row_does_not_overrule_a_node_that_never_moved(db):
 
 def test_parents_of_another_kind_are_left_unchecked(db):
     db("""CREATE TABLE blocks (height int, hash text, parent_hash text);
-          SELECT reorg_add_chain('c');
+          SELECT reorg_add_chain('c', lag => 0);
           SELECT reorg_track_headers('blocks', 'c', check_parents => false);
           INSERT INTO blocks SELECT h, 'a' || h, 'other' || h FROM generate_series(1, 5) h""")
     assert (db.status().tip_height, db.status().state) == (5, "ok")
@@ -214,7 +216,7 @@ def test_a_serial_id_is_no_height(db):
 
 
 def test_the_findings_of_a_parent_lead_to_its_whole_family(db):
-    db(f"{SERIAL_IDS}; SELECT reorg_add_chain('c');"
+    db(f"{SERIAL_IDS}; SELECT reorg_add_chain('c', lag => 0);"
        "SELECT reorg_track_headers('block', 'c', 'block_no', 'hash')")
     for table in "block", "tx", "tx_out":
         follow_findings(db, table)
@@ -241,7 +243,7 @@ def test_a_storage_slot_is_no_height(db, guarded):
     db("CREATE TABLE storage (tx_id bigint NOT NULL REFERENCES tx, slot numeric);"
        "INSERT INTO storage VALUES (1, 500), (10, 0)")
     if guarded:
-        db("SELECT reorg_guard_table('storage', 'c')")
+        db("SELECT reorg_guard_table('storage', 'c', allow => '{height_guessed, no_hash}')")
     for table in "tx", "storage":
         follow_findings(db, table)
     replace_the_tip(db)
@@ -287,7 +289,7 @@ def test_the_child_of_a_shared_state_table_is_led_to_a_guard_on_each_chain(db):
           CREATE TABLE approval (chain int, token int, PRIMARY KEY (chain, token),
                                  FOREIGN KEY (chain, token) REFERENCES owner ON DELETE CASCADE)""")
     for chain, net in ("c", 1), ("d", 2):
-        db(f"""SELECT reorg_add_chain('{chain}'), reorg_add_loader('{chain}', 'l{net}', 1);
+        db(f"""SELECT reorg_add_chain('{chain}', lag => 0), reorg_add_loader('{chain}', 'l{net}', 1);
                SELECT reorg_guard_state_table('owner', '{chain}', 'l{net}', chain_column => 'net',
                                               chain_value => '{net}')""")
         db(db.value("SELECT fix FROM reorg_check_table('owner', %s)", chain))
@@ -305,16 +307,16 @@ def test_the_advice_does_not_give_a_chain_the_rows_of_another(db, kind):
     db(f"""CREATE TABLE parent (net int, id int {height}, PRIMARY KEY (net, id));
            CREATE TABLE child (net int, id int {height}, PRIMARY KEY (net, id),
                                FOREIGN KEY (net, id) REFERENCES parent);
-           SELECT reorg_add_chain(c), reorg_add_loader(c, 'l', 1) FROM unnest('{{c, d}}'::text[]) c;
+           SELECT reorg_add_chain(c, lag => 0), reorg_add_loader(c, 'l', 1) FROM unnest('{{c, d}}'::text[]) c;
            SELECT reorg_guard_{'table' if height else 'state_table'}(
                'parent', 'c', loader => 'l', chain_column => 'net', chain_value => '1')""")
-    db(db.value("SELECT fix FROM reorg_check_table(%s, 'd') WHERE severity = 'error'",
+    db(db.value("SELECT fix FROM reorg_check_table(%s, 'd') WHERE code = 'unguarded_child'",
                 "parent" if height else "child"))
     assert db("SELECT 1 FROM reorg_tables WHERE chain = 'd'") == []
 
 
 def lineage_of(db, tip):
-    db(f"""SELECT reorg_add_chain('c');
+    db(f"""SELECT reorg_add_chain('c', lag => 0);
            SELECT count(*) FROM generate_series(1, {tip}) h, reorg_record_block('c', h,
                {HASH.format("'a' || h")}, {HASH.format("'a' || h - 1")})""")
 
@@ -340,7 +342,9 @@ def test_doubt_deletes_nothing(db, cause):
     table_of(db, MISTAKES[cause], 1000)
     assert db("SELECT 1 FROM reorg_check_table('t', 'c') WHERE strpos(problem, %s) > 0", cause)
 
-    db("SELECT reorg_guard_table('t', 'c')")
+    with fails_with("55000", "matches no header"):
+        db("SELECT reorg_guard_table('t', 'c')")
+    db("SELECT reorg_guard_table('t', 'c', allow => '{hashes_unknown}')")
     for statement in "CALL reorg_maintain()", "SELECT reorg_retract()", "CALL reorg_maintain()":
         db(statement)
     assert heights(db) == upto(1000)
@@ -377,7 +381,7 @@ def test_a_few_strange_rows_are_doubted_unless_one_fork_explains_them(db, spacin
 
 
 def test_a_deep_reorg_whose_headers_are_known_is_not_doubted(db):
-    db("SELECT reorg_add_chain('c', max_depth => 500, retraction => 'deferred');"
+    db("SELECT reorg_add_chain('c', lag => 0, max_depth => 500, retraction => 'deferred');"
        "CREATE TABLE t (height int, block_hash text); CREATE INDEX ON t (height);"
        "SELECT reorg_guard_table('t', 'c')")
     db.grow("a", 1, 300)
@@ -389,9 +393,10 @@ def test_a_deep_reorg_whose_headers_are_known_is_not_doubted(db):
 
 def test_a_table_updated_in_place_is_led_to_a_state_table(db):
     """Case 60, in the shape of Solana's plugin."""
-    db("SELECT reorg_add_chain('c');"
+    db("SELECT reorg_add_chain('c', lag => 0);"
        "CREATE TABLE account (pubkey bytea PRIMARY KEY, lamports bigint, slot bigint);"
-       "CREATE INDEX ON account (slot); SELECT reorg_guard_table('account', 'c', 'slot')")
+       "CREATE INDEX ON account (slot);"
+       "SELECT reorg_guard_table('account', 'c', 'slot', allow => '{no_hash}')")
     (finding,) = db("SELECT * FROM reorg_check_table('account') WHERE problem ~ 'state table'")
     db(finding.fix)
     assert db.value("SELECT kind FROM reorg_tables") == "state"

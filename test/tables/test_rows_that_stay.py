@@ -186,7 +186,7 @@ def test_sweep_leaves_a_right_row_with_no_hash_beside_an_orphan(db):
 def test_trigger_on_a_member_cannot_keep_an_orphan(db, member):
     """Case 31."""
     db(f"""CREATE TABLE t (height int, tx text) {member}; {VETO};
-           SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 3);
+           SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 3);
            INSERT INTO part VALUES (2, 'x'); SELECT reorg_guard_table('t', 'c', loader => 'l');
            CREATE TRIGGER veto BEFORE DELETE ON part FOR EACH ROW EXECUTE FUNCTION veto()""")
     db.grow("a", 1, 2)
@@ -198,7 +198,7 @@ def test_trigger_on_a_member_cannot_keep_an_orphan(db, member):
 @pytest.mark.parametrize("event", ["INSERT", "UPDATE", "DELETE"])
 def test_trigger_cannot_keep_a_state_table_from_its_undo(db, event):
     db(f"""CREATE TABLE t (tx text PRIMARY KEY, n int); INSERT INTO t VALUES ('u', 0), ('d', 0);
-           SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 2); {VETO};
+           SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 2); {VETO};
            SELECT reorg_guard_state_table('t', 'c', 'l')""")
     db.grow("a", 1, 2)
     db("""SELECT reorg_advance('c', 'l', 2, 2, 'a2'); INSERT INTO t VALUES ('i', 0);

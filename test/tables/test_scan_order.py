@@ -35,7 +35,7 @@ def make_chain(chance, spell):
 @pytest.mark.sampled
 def test_any_order_of_heights(db, spelling):
     headers, rows = make_chain(random.Random(1), SPELLINGS[spelling])
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db("SELECT count(*) FROM unnest(%s::bigint[], %s::text[], %s::text[]) h (height, hash, parent),"
        " reorg_record_block('c', height, hash, parent)", *map(list, zip(*headers)))
     db("CREATE TABLE source (height bigint, block_hash text, is_right boolean)")

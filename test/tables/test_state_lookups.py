@@ -173,7 +173,8 @@ def test_filters_go_with_their_undo(db):
     guard(db, NUMBERS)
     load(db, "UPDATE s SET n = 1")
     assert db.value("SELECT count(*) FROM reorg_guard.undo_filter") == 1
-    db("SELECT reorg_unguard_table('s'), reorg_guard_state_table('s', 'c', 'l', 0)")
+    db("SELECT reorg_unguard_table('s'),"
+       " reorg_guard_state_table('s', 'c', 'l', 0, allow => '{unreleased_rows}')")
     assert db("TABLE reorg_guard.undo_filter") == []
     load(db, "UPDATE s SET n = 2")
     db("SELECT reorg_alter_chain('c', lag => 0)")

@@ -27,7 +27,7 @@ def cost_of(db, statement, counter):
 
 
 def test_advancing_finds_each_thing_once(db):
-    db("SELECT reorg_add_chain('c'), reorg_add_loader('c', 'l', 1)")
+    db("SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 1)")
     db.grow("a", 1, 2)
     db("SELECT reorg_advance('c', 'l', 1, 1, 'a1')")
 
@@ -41,7 +41,7 @@ def guard_rows(db, layout=""):
     """Blocks a1 to a5 have 100 rows each."""
     db(f"""CREATE TABLE t (height int, block_hash text, chain text DEFAULT 'c') {layout};
            CREATE INDEX ON t (height); SET enable_seqscan = off; SET enable_bitmapscan = off;
-           SELECT reorg_add_chain('c'), reorg_guard_table('t', 'c', chain_column => 'chain');
+           SELECT reorg_add_chain('c', lag => 0), reorg_guard_table('t', 'c', chain_column => 'chain');
            INSERT INTO t SELECT h, 'a' || h
            FROM generate_series(1, 5) h, generate_series(1, 100)""")
     db.grow("a", 1, 5)

@@ -2,9 +2,11 @@
 
 import re
 
+from support.database import chain_settings
+
 
 def add_chain(db, settings="", tip=5):
-    db(f"SELECT reorg_add_chain('c'{settings and ', ' + settings})")
+    db(f"SELECT reorg_add_chain('c', {chain_settings(settings)})")
     db.grow("a", 1, tip)
 
 

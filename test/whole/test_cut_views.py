@@ -126,7 +126,7 @@ def test_a_view_has_the_rights_and_row_security_of_its_table(db):
 ])
 @pytest.mark.sampled
 def test_bad_input_has_a_hint_and_changes_nothing(owned, sqlstate, call):
-    owned("""SELECT reorg_add_chain('d'), reorg_add_loader('c', 'm', 1);
+    owned("""SELECT reorg_add_chain('d', lag => 0), reorg_add_loader('c', 'm', 1);
              CREATE TABLE elsewhere (LIKE t); CREATE TABLE t_taken ();
              SELECT reorg_guard_table('elsewhere', 'd')""")
     add_state_table(owned)

@@ -24,6 +24,7 @@ SWAP = "CREATE TABLE new (LIKE t INCLUDING ALL); INSERT INTO new TABLE t;" \
        "ALTER TABLE t RENAME TO old; ALTER TABLE new RENAME TO t"
 MIRROR = "CREATE TABLE copy (LIKE t); SELECT reorg_add_cut('c', 'k', '{t}');" \
          "SELECT reorg_settle(); SELECT reorg_add_mirror('c', 'k', 't', 'copy');"
+FOLLOW = "SELECT reorg_stop_worker(), reorg_follow('c', 'http://127.0.0.1:1')"
 MAKE_AGAIN = """DO $$ BEGIN
     EXECUTE 'DROP VIEW t_final; CREATE VIEW t_final AS' || pg_get_viewdef('t_final'); END $$"""
 
@@ -36,6 +37,8 @@ def alter(setting):
 CASES = [
     ("reorg_halted", "halted", alter("max_depth => 0") + REORG, None),
     ("header_unlinked", "waiting", "SELECT reorg_record_block('c', 7, 'a7', 'a6')", None),
+    ("branch_below_tip", "waiting", alter("max_drop => 1") + "SELECT reorg_record_block("
+     "'c', 2, 'b2', 'a1'), reorg_record_block('c', 3, 'b3', 'b2')", None),
     ("deletes_deferred", "retracting", alter("retraction => 'deferred'") + REORG, None),
     ("deletes_failing", "retracting", REFUSE.format("t") + ";" + REORG, "DROP TRIGGER refuse ON t"),
     ("view_dropped", "broken", "DROP VIEW t_final", None),  # Case 38.
@@ -55,12 +58,21 @@ CASES = [
     ("event_trigger_off", "broken", "ALTER EVENT TRIGGER reorg_guard_after_ddl DISABLE", None),
     ("cut_pace_dropped", "broken", "SELECT reorg_add_cut('c', 'k', '{t}', pace => 'blocks');"
      "DROP TABLE blocks CASCADE", None),  # Case 83.
+    ("guard_unsafe", "broken", "ALTER TABLE t ADD chain_id int", None),
+    ("cascade_unguarded", "broken", "ALTER TABLE t ADD UNIQUE (tx);"
+     "CREATE TABLE child (tx text REFERENCES t (tx) ON DELETE CASCADE)", None),
+    ("cascade_unguarded", "broken", "ALTER TABLE t ADD UNIQUE (tx);"
+     "CREATE TABLE child (tx text REFERENCES t (tx) ON DELETE SET NULL)", None),
     ("wrong_rows", "missing", "UPDATE t SET block_hash = 'b3' WHERE height = 3", None),
     ("wrong_rows", "missing", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
      "SELECT reorg_advance('c', 'l', 6, 6, 'a6'); INSERT INTO owned VALUES (6, 'b6', 'x')", None),
     ("rows_moved", "missing", "UPDATE t SET height = 5, block_hash = 'a5' WHERE height = 2", None),
     ("rows_missing", "missing", REORG, None),
     ("rows_lost", "missing", "TRUNCATE owned", None),
+    ("parent_differs", "orphaned", "SELECT reorg_record_block('c', 6, 'b6', 'b5'),"
+     " reorg_accept('c')", None),
+    ("endpoint_twice", "stale", FOLLOW + ", reorg_add_endpoint('c', 'twin', 'http://127.0.0.1:1'),"
+     " reorg_alter_follow('c', quorum => 2)", None),
     ("lag_breached", "breached", alter("lag => 1") + REORG, None),
     ("loader_stalled", "stale", "SELECT reorg_record_block('c', 6, 'a6', 'a5');"
      + AGE.format("batch", "advanced_at") + ";" + AGE.format("loader", "added_at"),
@@ -76,14 +88,15 @@ CASES = [
 ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", "worker_stopped",
              "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
              "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone",
-             "mirror_failing", "table_locked", "two_hashes"}
-ENDPOINT_TROUBLES = {"broken_link", "other_branch", "other_network"}
+             "mirror_failing", "table_locked", "two_hashes", "mirror_paused", "secrets_missing"}
+NO_PROBLEMS = {"broken_link", "other_branch", "other_network", "height_guessed",
+               "unguarded_writes", "no_parent", "check_parents"}
 
 
 @pytest.fixture
 def healthy(db):
     """Each kind of table, at height 5."""
-    db("""SELECT reorg_add_chain('c');
+    db("""SELECT reorg_add_chain('c', lag => 0);
           CREATE TABLE blocks (height int, hash text, parent_hash text);
           CREATE INDEX ON blocks (height);
           SELECT reorg_track_headers('blocks', 'c');
@@ -112,7 +125,7 @@ def test_every_problem_is_tested_and_documented():
     source = "".join(path.read_text() for path in [*ROOT.glob("schema/health/*.sql"),
                                                    ROOT / "schema/guard/damage.sql"])
     source += (ROOT / "schema/guard/doubt.sql").read_text()
-    codes = set(re.findall(r"'([a-z]+(?:_[a-z]+)+)'", source)) - ENDPOINT_TROUBLES
+    codes = set(re.findall(r"'([a-z]+(?:_[a-z]+)+)'", source)) - NO_PROBLEMS
     codes = {code for code in codes if not code.startswith(("pg_", "reorg_guard", "reorg_track"))
              and not re.search(r"_(column|value|blocks|name|maintain|processes)$", code)}
     assert codes == {case[0] for case in CASES} | ELSEWHERE
@@ -137,7 +150,7 @@ def test_a_problem_shows_and_its_fix_clears_it(healthy, code, state, cause, reme
 
 
 def test_an_empty_chain_and_orphans_left_in_place(db):
-    db("SELECT reorg_add_chain('c', retraction => 'off')")
+    db("SELECT reorg_add_chain('c', lag => 0, retraction => 'off')")
     assert list(problems(db)) == ["no_headers"]
     db.grow("a", 1, 5)
     add_table(db)
@@ -231,7 +244,7 @@ def test_anyone_may_read_health_even_while_tables_are_locked(healthy):
 
 def test_failing_upkeep_shows_on_its_own_chain(db):
     add_chain(db, "keep_blocks => 2", tip=300)
-    db("SELECT reorg_add_chain('other'), reorg_record_block('other', 1, 'a1', 'a0')")
+    db("SELECT reorg_add_chain('other', lag => 0), reorg_record_block('other', 1, 'a1', 'a0')")
     db(REFUSE.format("reorg_guard.header"))
     db("CALL reorg_maintain()")
     assert db("SELECT chain, problem FROM reorg_health()") == [("c", "upkeep_failing")]
@@ -274,7 +287,7 @@ def test_a_node_that_cannot_be_read_is_stale_once_patience_ends(db):
         assert list(problems(db)) == ["worker_stopped"]
 
 
-def test_a_worker_that_is_stuck_or_does_not_return():
+def test_a_worker_that_is_stuck_or_has_yet_to_return():
     with Cluster() as server:
         db = server.create_database("restarted")
         add_chain(db, "stale_after => '1 ms'")
@@ -290,8 +303,9 @@ def test_a_worker_that_is_stuck_or_does_not_return():
         for remedy in [lambda: fix(db, "worker_stopped"), lambda: db("SELECT reorg_stop_worker()")]:
             server.restart()
             db.reconnect()
-            assert list(problems(db)) == ["worker_stopped"]
-            remedy()
+            with db.transaction():
+                assert list(problems(db)) == ["worker_stopped"]
+                remedy()
             assert problems(db) == {}
 
 

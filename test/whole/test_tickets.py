@@ -64,7 +64,7 @@ def test_rows_of_a_newer_block_do_not_vouch_for_a_reload(db, replaced):
 
 def test_bad_input_changes_nothing(db, replaced):
     given = ticket(db)
-    db("SELECT reorg_add_chain('d'), reorg_add_loader('c', 'l', 1); CREATE TABLE u (LIKE t);"
+    db("SELECT reorg_add_chain('d', lag => 0), reorg_add_loader('c', 'l', 1); CREATE TABLE u (LIKE t);"
        "SELECT reorg_guard_table('u', 'd')")
     add_table(db, "owned", loader="l")
     for wrong in 0, 1, -1, given + 1, given + 1000, given + (1 << 37), 2 ** 63 - 1, -2 ** 63:
@@ -83,7 +83,7 @@ def test_bad_input_changes_nothing(db, replaced):
 
 def test_a_ticket_lasts_on_a_high_chain_with_many_holes(db):
     high = 2 ** 62 - 10
-    db("SELECT reorg_add_chain('c'), setval('reorg_guard.hole_id_seq', %s)", 3 << 26)
+    db("SELECT reorg_add_chain('c', lag => 0), setval('reorg_guard.hole_id_seq', %s)", 3 << 26)
     add_table(db)
     db.grow("a", high, high + 1)
     db.record(high + 1, "b", f"a{high}")
@@ -111,7 +111,7 @@ def test_clearing_archives_a_range_and_what_refers_to_it(db):
 
 def test_a_row_of_a_loser_above_the_tip_may_have_swallowed_one(db):
     """Case 44."""
-    db("SELECT reorg_add_chain('c', fork_choice => 'heaviest')")
+    db("SELECT reorg_add_chain('c', lag => 0, fork_choice => 'heaviest')")
     add_table(db, key="PRIMARY KEY")
     db.grow("a", 1, 1)
     db("SELECT reorg_record_block('c', 2, 'a2', 'a1', 10)")

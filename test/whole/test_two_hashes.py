@@ -13,7 +13,7 @@ PASS = "CALL reorg_maintain()"
 @pytest.fixture
 def chain(db):
     """Its headers begin at 3,000, and its rows at 1."""
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     db.grow("a", 3000, 3400)
     add_table(db)
     load(db, "a", 1, 3400)
@@ -46,7 +46,7 @@ def test_deleting_the_wrong_rows_settles_it(chain):
 
 
 def test_in_a_gap_between_checkpoints(db):
-    db("SELECT reorg_add_chain('c')")
+    db("SELECT reorg_add_chain('c', lag => 0)")
     for height in 10, 500, 1000:
         db.record(height, f"a{height}", None)
     add_table(db)

@@ -114,7 +114,7 @@ def test_a_retraction_that_cascades_raises_no_alarm(db):
 
 def test_each_chain_sees_only_its_own_rows_of_a_shared_table(db):
     add_chain(db, "lag => 1", 10)
-    db(f"""SELECT reorg_add_chain('d'), reorg_add_loader('d', 'l', 1);
+    db(f"""SELECT reorg_add_chain('d', lag => 0), reorg_add_loader('d', 'l', 1);
            CREATE TABLE t (height int, block_hash text, tx text, chain text DEFAULT 'c');
            SELECT reorg_guard_table('t', 'c', chain_column => 'chain', chain_value => 'c');
            SELECT reorg_guard_table('t', 'd', loader => 'l', chain_column => 'chain',

@@ -6,7 +6,7 @@ setup
     CREATE TABLE transfers (block_number bigint, block_hash text);
     CREATE INDEX ON transfers (block_number);
     DO $$ BEGIN
-        PERFORM reorg_add_chain('c');
+        PERFORM reorg_add_chain('c', lag => 0);
         PERFORM reorg_guard_table('transfers', 'c');
         PERFORM reorg_record_block('c', h, 'a' || h, 'a' || h - 1) FROM generate_series(1, 2) h;
     END $$;

@@ -7,7 +7,7 @@ setup
     CREATE TABLE balances (account int PRIMARY KEY, balance int);
     INSERT INTO balances VALUES (1, 0);
     DO $$ BEGIN
-        PERFORM reorg_add_chain('c');
+        PERFORM reorg_add_chain('c', lag => 0);
         PERFORM reorg_add_loader('c', 'main', 1);
         PERFORM reorg_guard_table('transfers', 'c', loader => 'main');
         PERFORM reorg_guard_state_table('balances', 'c', 'main');

@@ -3,7 +3,7 @@
 setup
 {
     DO $$ BEGIN
-        PERFORM reorg_add_chain('c');
+        PERFORM reorg_add_chain('c', lag => 0);
         PERFORM reorg_add_loader('c', 'logs', 1), reorg_add_loader('c', 'traces', 1);
         PERFORM reorg_record_block('c', h, 'a' || h, 'a' || h - 1) FROM generate_series(1, 2) h;
     END $$;

@@ -3,7 +3,7 @@
 setup
 {
     DO $$ BEGIN
-        PERFORM reorg_add_chain('c'), reorg_add_chain('other');
+        PERFORM reorg_add_chain('c', lag => 0), reorg_add_chain('other', lag => 0);
         PERFORM reorg_record_block('c', 1, 'a1', 'a0');
     END $$;
 }

@@ -1,5 +1,5 @@
 
--- Which of a table's columns a mirror's target takes, and the queries that read them.
+-- Which of a table's columns a mirror's target takes, and the SQL for their values.
 
 -- A column's length or precision, which may come from a domain, or -1.
 CREATE OR REPLACE FUNCTION reorg_guard.type_modifier(a pg_attribute) RETURNS int
@@ -12,27 +12,51 @@ LANGUAGE sql STABLE AS $$
     SELECT max(modifier) FROM below
 $$;
 
--- Does a column hold every value of another unchanged?
+-- The digits that a numeric column keeps after the point. NULL if it keeps all, or is no numeric.
+CREATE OR REPLACE FUNCTION reorg_guard.numeric_scale(a pg_attribute) RETURNS int LANGUAGE sql STABLE
+RETURN substring(format_type(reorg_guard.base_type(a.atttypid), reorg_guard.type_modifier(a))
+                 FROM '^numeric\(\d+,(-?\d+)\)$')::int;
+
+-- Does a column hold every value of another unchanged, or else refuse it? A numeric column with
+-- no scale of its own is taken to hold whole numbers, which exact_number() checks.
 CREATE OR REPLACE FUNCTION reorg_guard.holds_values_of(wide pg_attribute, narrow pg_attribute)
 RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT (to_type, to_modifier) = (from_type, from_modifier) OR to_modifier = -1 AND (
-               to_type = from_type
-               OR array_position(reorg_guard.number_types(), to_type::text)
-                  > array_position(reorg_guard.number_types(), from_type::text)
-               OR to_type = ANY ('{text, varchar}'::regtype[])
-                  AND (SELECT typcategory IN ('S', 'E') FROM pg_type WHERE oid = from_type))
+    SELECT ((to_type, to_modifier) = (from_type, from_modifier)
+            OR from_type::text = ANY (reorg_guard.number_types()) AND CASE
+                WHEN from_type = 'numeric'::regtype AND from_modifier = -1 THEN to_scale = 0
+                ELSE to_scale >= coalesce(reorg_guard.numeric_scale(narrow), 0) END
+            OR to_modifier = -1 AND (
+                to_type = from_type
+                OR array_position(reorg_guard.number_types(), to_type::text)
+                   > array_position(reorg_guard.number_types(), from_type::text)
+                OR to_type = ANY ('{text, varchar}'::regtype[])
+                   AND (SELECT typcategory IN ('S', 'E') FROM pg_type WHERE oid = from_type)))
            IS TRUE
     FROM reorg_guard.base_type(wide.atttypid) to_type, reorg_guard.type_modifier(wide) to_modifier,
-         reorg_guard.base_type(narrow.atttypid) from_type,
+         reorg_guard.numeric_scale(wide) to_scale, reorg_guard.base_type(narrow.atttypid) from_type,
          reorg_guard.type_modifier(narrow) from_modifier
 $$;
 
--- A value becomes text as it is read. That cast may be its owner's code, and may change it.
+CREATE OR REPLACE FUNCTION reorg_guard.exact_number(value numeric, scale int, column_name text)
+RETURNS numeric LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    IF pg_catalog.round(value, scale) <> value THEN
+        RAISE numeric_value_out_of_range USING
+            MESSAGE = pg_catalog.format('column "%s" of the target would round %s', $3, value),
+            HINT = 'Give it the type numeric, with no precision.';
+    END IF;
+    RETURN pg_catalog.round(value, scale);
+END $$;
+
+-- The value as the target will have it. A cast to text may be its owner's code, so it is made here.
 CREATE OR REPLACE FUNCTION reorg_guard.source_value_sql(source text, target pg_attribute)
 RETURNS text LANGUAGE sql STABLE
-RETURN quote_ident(source) || CASE
-    WHEN reorg_guard.base_type(target.atttypid) = ANY ('{text, varchar}'::regtype[])
-    THEN '::pg_catalog.text' ELSE '' END;
+RETURN CASE WHEN reorg_guard.base_type(target.atttypid) = ANY ('{text, varchar}'::regtype[])
+            THEN format('%I::pg_catalog.text', source)
+            WHEN reorg_guard.numeric_scale(target) IS NOT NULL
+            THEN format('reorg_guard.exact_number(%I, %s, %L)', source,
+                        reorg_guard.numeric_scale(target), target.attname)
+            ELSE quote_ident(source) END;
 
 -- Raises an error unless the target's owner could read all of this column itself.
 CREATE OR REPLACE FUNCTION reorg_guard.check_may_take(target regclass, s pg_attribute) RETURNS void
@@ -110,51 +134,10 @@ BEGIN
                                   format_type(s.atttypid, s.atttypmod)) END, remotely);
         END IF;
         targets := targets || t.attname::text;
-        sources := sources || reorg_guard.source_value_sql(
-            CASE WHEN is_height THEN g.height_column ELSE s.attname::text END, t);
+        sources := sources || CASE
+            WHEN is_height AND coalesce(reorg_guard.numeric_scale(t), 0) = 0
+            THEN quote_ident(g.height_column)
+            ELSE reorg_guard.source_value_sql(
+                CASE WHEN is_height THEN g.height_column ELSE s.attname::text END, t) END;
     END LOOP;
 END $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.name_list(names text[]) RETURNS text LANGUAGE sql IMMUTABLE
-    RETURN (SELECT string_agg(quote_ident(name), ', ') FROM unnest(names) name);
-
-CREATE OR REPLACE FUNCTION reorg_guard.heights_sql(height_column text, above bigint, up_to bigint)
-RETURNS text LANGUAGE sql IMMUTABLE
-RETURN format('%1$I OPERATOR(pg_catalog.>) %2$s AND %1$I OPERATOR(pg_catalog.<=) %3$s',
-              height_column, above, up_to);
-
--- "FROM ... WHERE ...", for the rows that the cut shows at these heights.
-CREATE OR REPLACE FUNCTION reorg_guard.source_rows_sql(m reorg_guard.mirror, g reorg_guard.guard,
-    above bigint, up_to bigint)
-RETURNS text LANGUAGE sql STABLE
-RETURN concat_ws(' AND ', reorg_guard.rows_sql(g), reorg_guard.root_condition(g, m.cut_id),
-                 reorg_guard.heights_sql(g.height_column, above, up_to));
-
-CREATE OR REPLACE FUNCTION reorg_guard.target_rows_sql(m reorg_guard.mirror, above bigint,
-    up_to bigint DEFAULT reorg_guard.max_height())
-RETURNS text LANGUAGE sql STABLE
-RETURN format('FROM %s WHERE %s', m.target, reorg_guard.heights_sql(m.height_column, above, up_to));
-
--- It begins with the number of rows.
-CREATE OR REPLACE FUNCTION reorg_guard.digest_sql(value_list text, rows_sql text) RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN format('SELECT pg_catalog.concat_ws('' '', pg_catalog.count(*), pg_catalog.sum('
-              'pg_catalog.hashtextextended(ROW(%s)::pg_catalog.text COLLATE "C", 0))) %s',
-              value_list, rows_sql);
-
-CREATE OR REPLACE FUNCTION reorg_guard.source_digest(m reorg_guard.mirror, g reorg_guard.guard,
-    sources text[], above bigint, up_to bigint)
-RETURNS text LANGUAGE sql
-RETURN reorg_guard.read_source(g.tbl, reorg_guard.digest_sql(
-    array_to_string(sources, ', '), reorg_guard.source_rows_sql(m, g, above, up_to)));
-
-CREATE OR REPLACE FUNCTION reorg_guard.target_digest(m reorg_guard.mirror, targets text[],
-    above bigint, up_to bigint)
-RETURNS text LANGUAGE sql
-RETURN reorg_guard.read_target(m.target, reorg_guard.digest_sql(
-    reorg_guard.name_list(targets), reorg_guard.target_rows_sql(m, above, up_to)));
-
--- The highest height in the target, or -1.
-CREATE OR REPLACE FUNCTION reorg_guard.target_top(m reorg_guard.mirror) RETURNS bigint LANGUAGE sql
-RETURN coalesce(reorg_guard.read_target(m.target, format(
-    'SELECT pg_catalog.max(%I)::pg_catalog.text FROM %s', m.height_column, m.target))::numeric, -1);

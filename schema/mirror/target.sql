@@ -1,0 +1,104 @@
+
+-- What a mirror asks of its target before it writes: its keys, its relatives, and where it ends.
+
+-- For the rest of the remote transaction. A step whose connection was cut may still commit there,
+-- so the next waits for its lock before it looks. Nor may that server forget a commit.
+CREATE OR REPLACE FUNCTION reorg_guard.hold_target(r reorg_guard.route) RETURNS void
+LANGUAGE sql AS $$
+    SELECT reorg_guard.ask_target(r, format(
+        'SET LOCAL lock_timeout = %1$L; SET LOCAL idle_in_transaction_session_timeout = %1$L;'
+        'SELECT set_config(''synchronous_commit'', ''local'', true)'
+        ' WHERE current_setting(''synchronous_commit'') = ''off'';'
+        'SELECT pg_advisory_xact_lock(hashtext(''reorg_guard''), %2$L::regclass::oid::int)',
+        current_setting('reorg_guard.mirror_timeout'), r.relation))
+    WHERE r.is_direct
+$$;
+
+-- "types" are those of the mirrored columns. "key" is their first set that a foreign key refers to.
+CREATE OR REPLACE FUNCTION reorg_guard.describe_target(r reorg_guard.route, OUT types text[],
+    OUT key text[], OUT takes_copy boolean, OUT misses_updates boolean)
+LANGUAGE sql AS $$
+    SELECT * FROM json_to_record(reorg_guard.ask_target(r, format($query$
+        SELECT pg_catalog.row_to_json(about)::pg_catalog.text FROM (
+            SELECT ARRAY(SELECT pg_catalog.format_type(atttypid, -1)
+                         FROM pg_catalog.unnest(names) WITH ORDINALITY n (name, place)
+                         JOIN pg_catalog.pg_attribute ON attrelid = c.oid AND attname = name
+                         ORDER BY place) AS types,
+                   (SELECT pg_catalog.array_agg(attname)
+                    FROM pg_catalog.pg_constraint k JOIN pg_catalog.pg_attribute
+                      ON attrelid = c.oid AND attnum = ANY (confkey)
+                    WHERE confrelid = c.oid GROUP BY k.oid
+                    HAVING pg_catalog.bool_and(attname = ANY (names))
+                    ORDER BY k.oid LIMIT 1) AS key,
+                   relkind IN ('r', 'p') AND NOT relhasrules
+                       AND NOT pg_catalog.row_security_active(c.oid) AS takes_copy,
+                   -- Triggers for DELETE, and none for UPDATE.
+                   (SELECT pg_catalog.bit_or(tgtype) & 24 = 8 FROM pg_catalog.pg_trigger
+                    WHERE tgrelid = c.oid AND NOT tgisinternal) AS misses_updates
+            FROM pg_catalog.pg_class c, (SELECT %L::pg_catalog.name[]) given (names)
+            WHERE c.oid = %L::pg_catalog.regclass::pg_catalog.oid) about$query$,
+        r.columns, r.relation))::json)
+        AS (types text[], key text[], takes_copy boolean, misses_updates boolean)
+$$;
+
+-- The mirrors of this one's cut whose targets are tied to its own by foreign keys, itself included
+-- and parents first. They move in one transaction.
+CREATE OR REPLACE FUNCTION reorg_guard.family_of(r reorg_guard.route) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[];
+    names text[];
+    keys json;
+BEGIN
+    SELECT array_agg(o.id), array_agg(reorg_guard.name_there(o.target)) INTO ids, names
+    FROM reorg_guard.mirror o JOIN pg_class c ON c.oid = o.target
+    WHERE o.cut_id = (r.m).cut_id AND reorg_guard.is_claimed('mirror', o.id)
+      AND reorg_guard.server_of(o.target) = reorg_guard.server_of((r.m).target)
+      AND reorg_guard.is_direct(o.target) = r.is_direct
+      AND (NOT r.is_direct OR relowner = (SELECT relowner FROM pg_class WHERE oid = (r.m).target));
+    IF cardinality(ids) > 1 THEN
+        keys := reorg_guard.ask_target(r, format($query$
+            WITH targets AS (
+                SELECT c.oid, place FROM pg_catalog.unnest(%L::pg_catalog.text[])
+                    WITH ORDINALITY t (name, place), pg_catalog.parse_ident(name) part
+                JOIN pg_catalog.pg_namespace n ON nspname = part[1]::pg_catalog.name
+                JOIN pg_catalog.pg_class c
+                  ON relnamespace = n.oid AND relname = part[2]::pg_catalog.name)
+            SELECT pg_catalog.json_agg(ARRAY[child.place, parent.place])::pg_catalog.text
+            FROM pg_catalog.pg_constraint JOIN targets child ON child.oid = conrelid
+            JOIN targets parent ON parent.oid = confrelid AND confrelid <> conrelid$query$, names));
+    END IF;
+
+    RETURN ARRAY(
+        WITH RECURSIVE key (child, parent) AS (
+            SELECT ids[(k ->> 0)::int], ids[(k ->> 1)::int] FROM json_array_elements(keys) k),
+        family (id) AS (
+            SELECT (r.m).id
+            UNION
+            SELECT CASE id WHEN child THEN parent ELSE child END
+            FROM family JOIN key ON id IN (child, parent)),
+        ancestor (id, above) AS (
+            SELECT id, id FROM family
+            UNION
+            SELECT id, parent FROM ancestor JOIN key ON child = above)
+        SELECT id FROM ancestor GROUP BY id ORDER BY count(*), id);
+END $$;
+
+-- Set the route's top and bottom, which are -1 if the target is empty. Returns with it the header
+-- of the top block, if the target has hashes and lineage has replaced that block.
+CREATE OR REPLACE FUNCTION reorg_guard.find_ends(INOUT r reorg_guard.route, OUT replaced bytea)
+LANGUAGE plpgsql AS $$
+DECLARE
+    ends text[] := reorg_guard.ask_target(r, format(
+        'SELECT ARRAY[pg_catalog.min(%1$I)::pg_catalog.int8::pg_catalog.text, '
+        'pg_catalog.max(%1$I)::pg_catalog.int8::pg_catalog.text, '
+        '(SELECT %3$s::pg_catalog.text FROM %2$s t WHERE %1$I IS NOT NULL '
+        'ORDER BY t.%1$I DESC LIMIT 1)]::pg_catalog.text FROM %2$s', r.columns[1], r.relation,
+        coalesce(quote_ident(r.columns[array_position(r.targets, (r.g).hash_column)]), 'NULL')));
+BEGIN
+    r.bottom := coalesce(ends[1]::bigint, -1);
+    r.top := coalesce(ends[2]::bigint, -1);
+    replaced := key FROM reorg_guard.header
+                WHERE (chain_id, key) = ((r.g).chain_id, reorg_guard.header_key(ends[3]))
+                  AND status = 'x' AND reorg_guard.disproved((r.g).id, height, hash);
+END $$;
