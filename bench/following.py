@@ -66,7 +66,8 @@ def idle_with_three_endpoints(pid: int) -> None:
     sql("SELECT reorg_unguard_table('followed'); SELECT reorg_drop_chain(chain) FROM reorg_status")
     same_genesis = "--timestamp", "1700000000"
     with Anvil(*same_genesis) as main, Anvil(*same_genesis) as two, Anvil(*same_genesis) as three:
-        sql(f"SELECT reorg_add_chain('idle', lag => 0), reorg_follow('idle', '{main.url}', quorum => 2),"
+        sql(f"SELECT reorg_add_chain('idle', lag => 0),"
+            f" reorg_follow('idle', '{main.url}', quorum => 2),"
             f" reorg_add_endpoint('idle', 'two', '{two.url}'),"
             f" reorg_add_endpoint('idle', 'three', '{three.url}')")
         seconds_until("SELECT state = 'ok' FROM reorg_status", 0.1)

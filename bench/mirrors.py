@@ -22,7 +22,8 @@ def create_source(rows: int) -> None:
             FROM generate_series(0, {rows - 1}) id, div(id, {ROWS_IN_A_BLOCK}) below,
                  LATERAL (SELECT below + 1 AS height) h;
             CREATE INDEX ON source (block_number);
-            SELECT reorg_add_chain('mirrored', lag => 0), reorg_add_loader('mirrored', 'l', {tip + 1}),
+            SELECT reorg_add_chain('mirrored', lag => 0),
+                   reorg_add_loader('mirrored', 'l', {tip + 1}),
                    reorg_guard_table('source', 'mirrored', loader => 'l'),
                    reorg_record_block('mirrored', {tip + 1}, 'tip', NULL),
                    reorg_advance('mirrored', 'l', {tip + 1}, {tip + 1}, 'tip'),

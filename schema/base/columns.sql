@@ -286,3 +286,13 @@ LANGUAGE sql STABLE AS $$
                    ~ '^(\w+\.)?(nextval|gen_random_uuid|uuid_generate_v[14]|uuidv[47])\(')
            IS NOT TRUE
 $$;
+
+-- The tables from which foreign keys lead to this one, by any number of steps.
+CREATE OR REPLACE FUNCTION reorg_guard.referring_tables(tbl oid) RETURNS SETOF regclass
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE reached (relation) AS (
+        SELECT tbl
+        UNION
+        SELECT conrelid FROM reached JOIN pg_constraint ON confrelid = relation AND conparentid = 0)
+    SELECT relation::regclass FROM reached WHERE relation <> tbl
+$$;

@@ -213,9 +213,12 @@ BEGIN
         PERFORM reorg_guard.retire(guard_id, heights - reorg_guard.upwards(floor), reason);
         heights := heights * reorg_guard.upwards(floor);
     END IF;
-    PERFORM reorg_guard.cover(guard_id, 'lacking', heights, reason, generation, noted_at),
-            reorg_guard.note_vacated(guard_id, heights,
-                                     reason <> ALL (reorg_guard.removal_reasons()));
+    PERFORM reorg_guard.cover(guard_id, 'lacking', heights, reason, generation, noted_at);
+
+    -- A reload may be given up, so it counts only when it is confirmed.
+    PERFORM reorg_guard.note_vacated(guard_id, heights,
+                                     reason <> ALL (reorg_guard.removal_reasons()))
+    WHERE reason <> 'reloading';
 END $$;
 
 -- A cut stays where rows already fill the holes.

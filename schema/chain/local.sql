@@ -4,7 +4,7 @@
 -- They are in an ordinary table, so that physical backups and pg_upgrade keep them. Nothing else
 -- gets them:
 --   a dump            leaves the table out
---   a publication     leaves out generated columns. Only src/catalog/local.c can fill this one
+--   a publication     leaves the generated column out of its first copy, and is told of no change
 --   pg_read_all_data  meets row security with no policy, and the column has no statistics or TOAST
 
 -- NULL if there is none.
@@ -16,7 +16,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.set_local(kind text, id bigint, value text) RETURNS void
 LANGUAGE sql AS $$
-    DELETE FROM reorg_guard.local_value WHERE (kind, id) = ($1, $2);
+    SELECT reorg_guard.remove_local($1, $2);
     SELECT reorg_guard.add_local($1, $2, $3);
 $$;
 

@@ -144,7 +144,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_cuts AS
            k.lag, k.release_on, k.delay,
            (SELECT tbl FROM reorg_guard.guard WHERE id = k.pace_id AND active) AS pace, n.falls
     FROM reorg_guard.cut k JOIN reorg_guard.chain c ON c.id = k.chain_id,
-         reorg_guard.cut_now(k.id) n;
+         reorg_guard.cut_now(k.id) n
+    WHERE reorg_guard.library_is_loaded();
 COMMENT ON VIEW @extschema@.reorg_cuts IS 'each cut, its height, and what holds it there';
 
 CREATE OR REPLACE VIEW @extschema@.reorg_setbacks AS

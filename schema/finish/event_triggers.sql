@@ -11,6 +11,9 @@ CREATE EVENT TRIGGER reorg_guard_after_ddl ON ddl_command_end
                  'ALTER TYPE', 'ALTER SCHEMA', 'CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO',
                  'CREATE FOREIGN TABLE', 'CREATE VIEW', 'CREATE SCHEMA')
     EXECUTE FUNCTION reorg_guard.after_ddl();
+CREATE EVENT TRIGGER reorg_guard_after_addition ON ddl_command_end
+    WHEN TAG IN ('CREATE TRIGGER', 'CREATE RULE', 'CREATE PUBLICATION', 'ALTER PUBLICATION')
+    EXECUTE FUNCTION reorg_guard.after_addition();
 CREATE EVENT TRIGGER reorg_guard_after_drop ON sql_drop EXECUTE FUNCTION reorg_guard.after_drop();
 CREATE EVENT TRIGGER reorg_guard_before_migration ON ddl_command_start
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')
@@ -21,7 +24,7 @@ CREATE EVENT TRIGGER reorg_guard_after_migration ON ddl_command_end
 CREATE EVENT TRIGGER reorg_guard_before_grant ON ddl_command_start
     WHEN TAG IN ('GRANT') EXECUTE FUNCTION reorg_guard.watch_grants();
 CREATE EVENT TRIGGER reorg_guard_after_grant ON ddl_command_end
-    WHEN TAG IN ('GRANT', 'REVOKE') EXECUTE FUNCTION reorg_guard.watch_grants();
+    WHEN TAG IN ('GRANT', 'REVOKE', 'DROP OWNED') EXECUTE FUNCTION reorg_guard.watch_grants();
 
 -- They fire in order of name. These two come before the others, which expect every member to
 -- have its triggers, and views that are not set aside.
@@ -37,6 +40,7 @@ ALTER EVENT TRIGGER reorg_guard_after_attachment ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_type_change ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_before_rewrite ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER reorg_guard_after_addition ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_drop ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_before_migration ENABLE ALWAYS;
 ALTER EVENT TRIGGER reorg_guard_after_migration ENABLE ALWAYS;

@@ -68,6 +68,10 @@ LANGUAGE sql STABLE AS $$
                           WHERE g.tbl = k.confrelid AND g.active AND g.kind = 's'))
 $$;
 
+-- For statements that nobody should paste without choosing.
+CREATE OR REPLACE FUNCTION reorg_guard.commented(lines text) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN regexp_replace(lines, '(^|[\n\r])', '\1-- ', 'g');
+
 -- With the statements for any tables on the way to its block.
 CREATE OR REPLACE FUNCTION reorg_guard.guarding_advice(tbl regclass, chain text,
     seen regclass[] DEFAULT '{}')
@@ -117,9 +121,9 @@ BEGIN
     END IF;
 
     -- The catalogs cannot tell an input's transaction from the older one that it spends.
-    RETURN regexp_replace(
+    RETURN reorg_guard.commented(
         format(E'Choose the parent that a row of %s is written with, and not an older one:\n%s',
-               tbl, array_to_string(ways, E'\nor:\n')), '(^|[\n\r])', '\1-- ', 'g');
+               tbl, array_to_string(ways, E'\nor:\n')));
 END $$;
 
 -- Whether the table has no height of its own, and a way to one.

@@ -195,6 +195,21 @@ BEGIN
     END IF;
 END $$;
 
+-- A trigger, a rule or a publication may give a table a finding.
+CREATE OR REPLACE FUNCTION reorg_guard.after_addition() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF TG_TAG LIKE '% PUBLICATION' THEN
+        PERFORM reorg_guard.vet_later(id) FROM reorg_guard.guard WHERE active;
+    END IF;
+    PERFORM reorg_guard.vet_later(g.id)
+    FROM pg_event_trigger_ddl_commands() c, LATERAL (
+        SELECT tgrelid FROM pg_trigger WHERE (tableoid, oid) = (classid, objid) AND tgdeferrable
+        UNION ALL
+        SELECT ev_class FROM pg_rewrite WHERE (tableoid, oid) = (classid, objid)) t (tbl),
+    reorg_guard.guards_over(t.tbl) g;
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.after_drop() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -44,7 +44,8 @@ END $$;
 
 -- A dump changes a role's number, and a rename its name.
 CREATE OR REPLACE FUNCTION reorg_guard.grantee_of(c reorg_guard.copied_grant) RETURNS oid
-    LANGUAGE sql STABLE RETURN coalesce(to_regrole(c.role_name)::oid, c.role_id);
+LANGUAGE sql STABLE
+RETURN coalesce(CASE WHEN c.view_id <> c.view THEN to_regrole(c.role_name)::oid END, c.role_id);
 
 CREATE OR REPLACE FUNCTION reorg_guard.forget_copy(view regclass, role oid, on_columns boolean)
 RETURNS void LANGUAGE sql AS $$
@@ -56,7 +57,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.note_copy(view regclass, role oid, on_col
     suspended boolean DEFAULT false)
 RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.forget_copy($1, $2, $3);
-    INSERT INTO reorg_guard.copied_grant VALUES ($1, $2::regrole::text, $2, $3, $4);
+    INSERT INTO reorg_guard.copied_grant VALUES ($1, $1, $2::regrole::text, $2, $3, $4);
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.has_grant(view regclass, role oid, on_columns boolean)
@@ -90,6 +91,15 @@ BEGIN
     END LOOP;
 END $$;
 
+-- For a view that was there before its guard, as after a restore without data.
+CREATE OR REPLACE FUNCTION reorg_guard.adopt_grants(source regclass, view regclass) RETURNS void
+LANGUAGE sql AS $$
+    SELECT reorg_guard.note_copy(view, grantee, on_columns)
+    FROM (SELECT grantee, place > 0 FROM reorg_guard.select_grants(source) INTERSECT
+          SELECT grantee, place > 0 FROM reorg_guard.select_grants(view)) g (grantee, on_columns)
+    WHERE grantee <> (SELECT relowner FROM pg_class WHERE oid = view)
+$$;
+
 -- For a view that is made anew. Its own grants stay its own.
 CREATE OR REPLACE FUNCTION reorg_guard.inherit_grants(old regclass, new regclass) RETURNS void
 LANGUAGE sql AS $$
@@ -108,6 +118,23 @@ LANGUAGE sql STABLE AS $$
     WHERE v.view = $1 AND source <> $1
 $$;
 
+-- We revoke as the view's owner, which would leave what others have granted to this role.
+CREATE OR REPLACE FUNCTION reorg_guard.regrant_as_owner(view regclass, role oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    grants jsonb := jsonb_agg(s) FROM reorg_guard.select_grants(view) s;
+    others text := string_agg(DISTINCT reorg_guard.role_sql(a.grantor), ', ')
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE (c.oid, a.grantee, a.privilege_type) = (view, role, 'SELECT')
+          AND a.grantor <> c.relowner;
+BEGIN
+    IF others IS NOT NULL THEN
+        EXECUTE format('REVOKE GRANT OPTION FOR SELECT ON %s FROM %s CASCADE', view, others);
+        PERFORM reorg_guard.grant_select(view, grantee, name, is_grantable)
+        FROM jsonb_to_recordset(grants) s (grantee oid, name name, is_grantable boolean);
+    END IF;
+END $$;
+
 -- Take from a copy whatever its sources no longer give.
 CREATE OR REPLACE FUNCTION reorg_guard.follow_revoke(c reorg_guard.copied_grant) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -116,7 +143,7 @@ DECLARE
     of_columns name[] := ARRAY(SELECT name FROM reorg_guard.select_grants(c.view)
                                WHERE grantee = role AND place > 0 AND NOT c.on_columns);
     are_copies boolean := EXISTS (SELECT FROM reorg_guard.copied_grant o
-                                  WHERE (view, role_name) = (c.view, c.role_name) AND on_columns);
+                                  WHERE (view, role_id) = (c.view, c.role_id) AND on_columns);
     lost record;
 BEGIN
     FOR lost IN
@@ -128,6 +155,7 @@ BEGIN
         WHERE (v.grantee, v.place > 0) = (role, c.on_columns)
           AND (given.is_grantable >= v.is_grantable) IS NOT TRUE
     LOOP
+        PERFORM reorg_guard.regrant_as_owner(c.view, role);
         EXECUTE format('REVOKE %s SELECT %s ON %s FROM %s CASCADE',
                        CASE WHEN NOT lost.wholly THEN 'GRANT OPTION FOR' END,
                        '(' || quote_ident(lost.name) || ')', c.view, reorg_guard.role_sql(role));
@@ -139,23 +167,45 @@ BEGIN
     END LOOP;
 END $$;
 
--- Before "grantor" grants SELECT on these relations, or on all those of these schemas. A grant
--- on a whole schema is none of a view's own.
+-- Before "grantor" grants SELECT on these relations, or on all those of these schemas.
+--   on a schema   what a view gains is a copy
+--   on the view   the grant is its own from now on
+-- But a restore brings the records of copies, and then grants each view what it had.
 CREATE OR REPLACE FUNCTION reorg_guard.before_grant(relations oid[], schemas oid[], grantor oid,
     roles oid[], on_columns boolean)
 RETURNS void LANGUAGE sql AS $$
-    -- A restore grants what a view lacks, and so leaves a copy a copy.
     SELECT CASE WHEN c.oid <> ALL (relations) THEN
                     CASE WHEN NOT had THEN reorg_guard.note_copy(c.oid, role, $5) END
-                WHEN had OR EXISTS (SELECT FROM reorg_guard.copied_grant o
-                                    WHERE (view, reorg_guard.grantee_of(o)) = (c.oid, role)
-                                      AND suspended)
-                THEN reorg_guard.forget_copy(c.oid, role, $5) END
-    FROM pg_class c, unnest(roles) role, reorg_guard.has_grant(c.oid, role, $5) had
+                WHEN copy.view_id <> c.oid AND NOT copy.suspended
+                THEN reorg_guard.note_copy(c.oid, role, $5)
+                WHEN had OR copy.suspended THEN reorg_guard.forget_copy(c.oid, role, $5) END
+    FROM pg_class c CROSS JOIN unnest(roles) role
+    CROSS JOIN reorg_guard.has_grant(c.oid, role, $5) had
+    LEFT JOIN reorg_guard.copied_grant copy
+      ON (copy.view, reorg_guard.grantee_of(copy), copy.on_columns) = (c.oid, role, $5)
     WHERE c.oid IN (SELECT view FROM reorg_guard.generated_view)
       AND (c.oid = ANY (relations) OR c.relnamespace = ANY (schemas))
       AND has_table_privilege(grantor, c.oid, 'SELECT WITH GRANT OPTION')
 $$;
+
+-- A grant on a whole schema lets a role write through the views too.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_revoked_writes(tables oid[], roles oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT DISTINCT format('REVOKE %s ON %s FROM %s CASCADE', a.privilege_type, v.view,
+                               reorg_guard.role_sql(a.grantee))
+        FROM reorg_guard.generated_view v JOIN pg_class c ON c.oid = v.view, aclexplode(c.relacl) a
+        WHERE v.tbl = ANY (tables) AND a.grantee = ANY (roles) AND a.grantee <> c.relowner
+          AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE') AND NOT EXISTS (
+              SELECT FROM pg_class t, aclexplode(t.relacl) b
+              WHERE (t.oid, b.grantee, b.privilege_type) = (v.tbl, a.grantee, a.privilege_type))
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.after_grant(relations oid[], schemas oid[],
     is_grant boolean)

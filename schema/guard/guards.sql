@@ -234,6 +234,9 @@ BEGIN
 
     PERFORM reorg_guard.act_on(f, true) FROM reorg_guard.warnings(g) f;
     PERFORM reorg_guard.vet_later(g.id) FROM reorg_guard.unarchived_keys(g) LIMIT 1;
+    PERFORM reorg_guard.vet_later(o.id) FROM reorg_guard.guard o, reorg_guard.other_parents(o) p
+    WHERE o.chain_id = g.chain_id AND o.active AND o.via_id IS NOT NULL
+      AND g.id IN (o.id, (p.other).id);
     RETURN g;
 END $$;
 

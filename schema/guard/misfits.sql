@@ -3,9 +3,11 @@
 
 CREATE OR REPLACE FUNCTION reorg_guard.state_table_advice(g reorg_guard.guard) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT format(E'-- Have its loader call reorg_advance(), and:\n%s'
+    SELECT format(E'-- Have its loader call reorg_advance(). The rows that it has now will be '
+                   'shown at once, and never undone.\n%s'
                    'SELECT reorg_add_loader(%L, %L, %s, if_not_exists => true), '
-                   'reorg_guard_state_table(%L, %2$L, %3$L);', reorg_guard.unguard_first(g),
+                   'reorg_guard_state_table(%L, %2$L, %3$L, allow => ''{unreleased_rows}'');',
+                  reorg_guard.unguard_first(g),
                   coalesce(reorg_guard.chain_name(g.chain_id), 'your chain'),
                   coalesce(l.name, c.relname),
                   coalesce(l.start_height, reorg_guard.tip_height(g.chain_id) + 1), g.tbl)
@@ -20,30 +22,41 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
                   'current one. It should be a state table', g.tbl, c.name),
            reorg_guard.state_table_advice(g), 'row_versions'
     FROM reorg_guard.columns(g.tbl) c
-    WHERE g.kind = 'r' AND c.type = ANY ('{int4range, int8range, numrange}'::regtype[])
-      AND (c.name ~* 'block|height' OR EXISTS (
-          SELECT FROM pg_attrdef JOIN reorg_guard.columns(g.tbl) h ON h.number = adnum
-          WHERE adrelid = g.tbl AND h.name = g.height_column
-            AND strpos(pg_get_expr(adbin, adrelid), format('(%I)', c.name)) > 0))
+    WHERE g.kind = 'r' AND CASE
+        WHEN c.type = ANY ('{int4range, int8range, numrange}'::regtype[])
+        THEN c.name ~* 'block|height' OR EXISTS (
+            SELECT FROM pg_attrdef JOIN reorg_guard.columns(g.tbl) h ON h.number = adnum
+            WHERE adrelid = g.tbl AND h.name = g.height_column
+              AND strpos(pg_get_expr(adbin, adrelid), format('(%I)', c.name)) > 0)
+        ELSE c.name ~* '^valid_?to_?(block|height)' END
     LIMIT 1
 $$;
 
+-- A flag tells by its name, or because only the rows that have it are unique by height.
 CREATE OR REPLACE FUNCTION reorg_guard.uncle_findings(g reorg_guard.guard)
 RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'error',
-           format('%s is unique by height only where %I, so its other rows may be no headers',
-                  g.tbl, c.name),
-           reorg_guard.guard_anew(g, jsonb_build_object('kind', 'h', 'canonical_column', c.name)),
+           format('column %I suggests that %s also has blocks that are not on the chain, and each '
+                  'would cause a reorg', c.name, g.tbl),
+           CASE WHEN marks_losers
+                THEN '-- Add a column that is true for the others, and make it canonical_column.'
+                ELSE reorg_guard.guard_anew(
+                         g, jsonb_build_object('kind', 'h', 'canonical_column', c.name)) END,
            'uncles'
-    FROM pg_index i, reorg_guard.columns(g.tbl) c
-    WHERE i.indrelid = g.tbl AND i.indisunique AND i.indpred IS NOT NULL
-      AND (g.kind = 'h' OR reorg_guard.looks_like_headers(g.tbl)) AND g.canonical_column IS NULL
+    FROM reorg_guard.columns(g.tbl) c,
+    LATERAL (SELECT c.name ~* '^(is_?)?(uncle|ommer|orphan(ed)?|stale|reorged)$') n (marks_losers)
+    WHERE (g.kind = 'h' OR reorg_guard.looks_like_headers(g.tbl)) AND g.canonical_column IS NULL
       AND c.type = 'boolean'::regtype
-      AND quote_ident(g.height_column) IN (SELECT pg_get_indexdef(i.indexrelid, place, true)
-                                           FROM generate_series(1, i.indnkeyatts) place)
-      AND pg_get_expr(i.indpred, i.indrelid, true) IN (
-          quote_ident(c.name), quote_ident(c.name) || ' = true', quote_ident(c.name) || ' IS TRUE')
-    LIMIT 1
+      AND (g.kind = 'h' AND (marks_losers OR c.name ~* '^(is_?)?(canonical|consensus|main_?chain)$')
+           OR EXISTS (
+          SELECT FROM pg_index i
+          WHERE i.indrelid = g.tbl AND i.indisunique
+            AND quote_ident(g.height_column) IN (SELECT pg_get_indexdef(i.indexrelid, place, true)
+                                                 FROM generate_series(1, i.indnkeyatts) place)
+            AND pg_get_expr(i.indpred, i.indrelid, true) IN (
+                quote_ident(c.name), quote_ident(c.name) || ' = true',
+                quote_ident(c.name) || ' IS TRUE')))
+    ORDER BY marks_losers LIMIT 1
 $$;
 
 -- Only warnings. If such a table's rows do move between blocks, health reports that.
@@ -71,6 +84,22 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
            || reorg_guard.guarding_advice(g.tbl, reorg_guard.chain_name(g.chain_id)), 'prefers_via'
     WHERE g.kind = 'r' AND g.hash_column IS NULL AND 'height_guessed' = ANY (g.allowed)
       AND reorg_guard.prefers_via(g.tbl, g.height_column)
+$$;
+
+-- A column that the loader does not fill is no hash column. A few rows say nothing of that.
+CREATE OR REPLACE FUNCTION reorg_guard.empty_hash_findings(g reorg_guard.guard)
+RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
+    SELECT 'error',
+           format('column %I of %s is empty in its newest rows, so an orphan that is written late '
+                  'would pass for its replacement', g.hash_column, g.tbl),
+           E'-- Best, have the loader fill it. To retract such rows by height:\n'
+           || reorg_guard.allowing_sql(g, '{no_hash}'), 'no_hash'
+    WHERE reorg_guard.read_as_owner(g.tbl, format(
+        'SELECT pg_catalog.count(*)::pg_catalog.text FROM (SELECT %I FROM %s WHERE %s '
+        'AND %4$I IS NOT NULL ORDER BY %4$I DESC LIMIT %5$s) newest (hash) '
+        'WHERE reorg_guard.hash_key(hash) IS NULL', g.hash_column, g.tbl,
+        reorg_guard.chain_filter(g.id), g.height_column, reorg_guard.longest_unseen_fork()))::int
+        = reorg_guard.longest_unseen_fork()
 $$;
 
 -- Compare the hashes at the table's newest heights with lineage.

@@ -91,21 +91,24 @@ RETURNS SETOF pg_constraint LANGUAGE sql STABLE AS $$
     ORDER BY k.oid
 $$;
 
--- Only a warning, since that table may be the next to be guarded.
+-- Only a warning, since that table may be the next to be guarded. With no hash, it needs via.
 CREATE OR REPLACE FUNCTION reorg_guard.child_finding(g reorg_guard.guard, k pg_constraint)
 RETURNS @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     SELECT 'warning',
            format('%s is not guarded and has foreign key %I to %s, so a retraction can fail',
                   k.conrelid::regclass, k.conname, g.tbl),
-           CASE WHEN g.id IS NULL
-                     AND (height IS NULL OR reorg_guard.may_be_no_height(k.conrelid, height))
+           CASE WHEN g.kind <> 's' AND CASE WHEN height IS NULL THEN g.id IS NULL
+                                            ELSE hashes IS NULL AND NOT is_shared END
                 THEN format(E'-- Once its parent is guarded, if the two are written together:\n'
                              'SELECT reorg_guard_table(%L, %L, via => %L, via_column => %L);',
                             k.conrelid::regclass, coalesce(chain, 'your chain'), g.tbl,
                             reorg_guard.key_column(k))
                 ELSE reorg_guard.guarding_advice(k.conrelid, chain) END, 'unguarded_child'
     FROM reorg_guard.usual_height_column(k.conrelid) height,
-         reorg_guard.chain_name(g.chain_id) chain
+         reorg_guard.columns_like(k.conrelid, '^block_?hash$', NULL) hashes,
+         reorg_guard.chain_name(g.chain_id) chain,
+         (SELECT count(chain_column) > 0 FROM reorg_guard.guard
+          WHERE tbl = g.tbl AND active) s (is_shared)
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.delete_findings(g reorg_guard.guard)
@@ -124,11 +127,16 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
                   > (SELECT count(*) FROM reorg_guard.columns(g.tbl)) END
     UNION ALL
     SELECT 'error',
-           format('trigger %I on %s is deferrable, so nothing sees whether an undo would miss '
-                  'what it writes', tgname, g.tbl),
+           format('%s, so nothing sees whether an undo would miss what it writes', what),
            E'-- Only if it writes nothing but state tables:\n'
            || reorg_guard.allowing_sql(g, '{unguarded_writes}'), 'unguarded_writes'
-    FROM pg_trigger WHERE g.kind = 's' AND tgrelid = g.tbl AND tgdeferrable AND NOT tgisinternal
+    FROM (SELECT format('trigger %I on %s is deferrable', tgname, m)
+          FROM reorg_guard.members(g.tbl) m JOIN pg_trigger ON tgrelid = m
+          WHERE tgdeferrable AND NOT tgisinternal
+          UNION ALL
+          SELECT format('rule %I on %s runs apart from its statement', rulename, g.tbl)
+          FROM pg_rewrite WHERE ev_class = g.tbl AND ev_type <> '4') unseen (what)
+    WHERE g.kind = 's'
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.key_findings(k pg_constraint)
@@ -196,12 +204,15 @@ LANGUAGE plpgsql AS $$
 BEGIN
     g.active := false;
     PERFORM reorg_guard.act_on(f, true) FROM reorg_guard.errors(g) f;
-    IF g.hash_column IS NOT NULL AND g.via_id IS NULL AND 'hashes_unknown' <> ALL (g.allowed)
-       AND reorg_guard.tip_height(g.chain_id) >= 0 AND NOT reorg_guard.is_remote(g.tbl)
-       AND reorg_guard.cheap_to_probe(g.id) THEN
-        PERFORM reorg_guard.act_on(f, true) FROM reorg_guard.hash_findings(g) f
-        WHERE severity = 'error';
+    IF g.hash_column IS NULL OR g.via_id IS NOT NULL OR reorg_guard.is_remote(g.tbl)
+       OR NOT reorg_guard.cheap_to_probe(g.id) THEN
+        RETURN;
     END IF;
+    PERFORM reorg_guard.act_on(f, true) FROM reorg_guard.empty_hash_findings(g) f
+    WHERE g.loader_id IS NULL AND 'no_hash' <> ALL (g.allowed);
+    PERFORM reorg_guard.act_on(f, true) FROM reorg_guard.hash_findings(g) f
+    WHERE severity = 'error' AND 'hashes_unknown' <> ALL (g.allowed)
+      AND reorg_guard.tip_height(g.chain_id) >= 0;
 END $$;
 
 -- Keys that would change rows in no archive. A retraction fails rather than let them.
@@ -229,7 +240,7 @@ DECLARE
                         WHERE guard_id = g.id AND written IS NULL ORDER BY since);
 BEGIN
     IF EXISTS (SELECT FROM reorg_guard.errors(g))
-       OR EXISTS (SELECT FROM reorg_guard.unarchived_keys(g)) THEN
+       OR EXISTS (SELECT FROM reorg_guard.unarchived_keys(g)) OR reorg_guard.awaits_rows(g) THEN
         seen := seen[2:];
     END IF;
     DELETE FROM reorg_guard.misfit WHERE ctid = ANY (seen);
@@ -320,7 +331,7 @@ BEGIN
     RETURN QUERY SELECT * FROM reorg_guard.errors(g);
     RETURN QUERY SELECT * FROM reorg_guard.warnings(g);
     IF chain IS NOT NULL AND g.hash_column IS NOT NULL AND g.via_id IS NULL
-       AND (g.id IS NOT NULL OR g.chain_column IS NULL) AND reorg_guard.session_may_read(tbl) THEN
+       AND (g.id IS NOT NULL OR g.chain_column IS NULL) AND reorg_guard.may_sample(g) THEN
         RETURN QUERY SELECT * FROM reorg_guard.hash_findings(g);
     END IF;
 END $$;

@@ -6,23 +6,21 @@ CREATE OR REPLACE FUNCTION reorg_guard.judge_stray(guard_id bigint, written regc
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = guard_id;
-    is_guarded boolean;
+    is_guarded boolean := EXISTS (SELECT FROM reorg_guard.guards_over(written));
+    is_allowed boolean := 'unguarded_writes' = ANY (g.allowed);
     k pg_constraint;
 BEGIN
-    IF 'unguarded_writes' = ANY (g.allowed) THEN
-        RETURN;
-    END IF;
-    is_guarded := EXISTS (SELECT FROM reorg_guard.guards_over(written));
     k := o FROM pg_constraint o
          WHERE conrelid = ANY (reorg_guard.containers(written)) AND contype = 'f'
            AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
            AND EXISTS (SELECT FROM reorg_guard.guards_over(confrelid) WHERE kind = 's')
          ORDER BY conparentid LIMIT 1;
 
-    -- An older guard's loader must go on working, so health speaks of it instead.
-    IF g.unvetted AND NOT (is_guarded AND k.oid IS NOT NULL) THEN
-        INSERT INTO reorg_guard.misfit (guard_id, written) SELECT $1, $2 WHERE NOT EXISTS (
-            SELECT FROM reorg_guard.misfit m WHERE (m.guard_id, m.written) = ($1, $2));
+    -- An older guard's loader must go on working, so health speaks of it instead. Nothing allows
+    -- a cascade to guarded rows.
+    IF (g.unvetted OR is_allowed) AND NOT (is_guarded AND k.oid IS NOT NULL) THEN
+        INSERT INTO reorg_guard.misfit (guard_id, written) SELECT $1, $2 WHERE NOT is_allowed
+        AND NOT EXISTS (SELECT FROM reorg_guard.misfit m WHERE (m.guard_id, m.written) = ($1, $2));
     ELSIF k.oid IS NOT NULL THEN
         RAISE foreign_key_violation USING
             MESSAGE = format('foreign key "%s" would change rows of %s table %s', k.conname,

@@ -30,7 +30,8 @@ LANGUAGE sql STABLE AS $$
                                      format('reorg_guard.deleted(%s, %s%s)', g.id, old_place,
                                             (SELECT ', OLD.tableoid, OLD.ctid' FROM pg_class
                                              WHERE oid = g.tbl AND relkind = 'p')))
-        ELSE format('OLD OPERATOR(pg_catalog.*<>) NEW AND reorg_guard.updated(%s, %s, %s, %s, %s)',
+        ELSE format('OLD.* OPERATOR(pg_catalog.*<>) NEW.* '
+                    'AND reorg_guard.updated(%s, %s, %s, %s, %s)',
                     g.id, coalesce(old_of_chain, 'true'), coalesce(new_of_chain, 'true'),
                     old_place, new_place) END
     FROM (SELECT string_agg(format('OLD.%I', name), ', ') AS old_place,

@@ -229,6 +229,7 @@ DECLARE
 BEGIN
     IF v.view IS NULL THEN
         v.view := reorg_guard.create_view(tbl, cut, v.view_name, query);
+        PERFORM reorg_guard.adopt_grants(tbl, v.view);
     ELSE
         PERFORM reorg_guard.rename_view_columns(tbl, v.view);
         EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', v.view,

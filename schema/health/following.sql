@@ -30,8 +30,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.endpoint_fix(c reorg_guard.chain,
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN e.trouble = 'other_network' THEN format(
-            E'-- Only if the chain has begun again. Every row of its tables is archived:\n'
-             '%sSELECT reorg_restart_chain(%L);',
+            E'-- Only if the chain has begun again. Every row of its tables is archived, and '
+             'its mirrors'' targets are emptied:\n%sSELECT reorg_restart_chain(%L);',
             (SELECT string_agg(format(E'-- First unguard and empty %s, which cannot be undone.\n',
                                       translate(g.tbl::text, E'\n\r', '  ')), '' ORDER BY g.id)
              FROM reorg_guard.guard g JOIN reorg_guard.loader l ON l.id = g.loader_id
@@ -87,11 +87,12 @@ BEGIN
         FROM reorg_guard.endpoint e,
              concat_ws(' and ', CASE WHEN reorg_guard.lacks_url(e) THEN 'URL' END,
                        CASE WHEN reorg_guard.headers_of(e) IS NULL THEN 'HTTP headers' END) lacking,
-             format('SELECT %s, %s%s);',
+             format('SELECT %s, %s%s%s);',
                     CASE e.name WHEN 'main' THEN format('reorg_follow(%L', c.name)
                          ELSE format('reorg_add_endpoint(%L, %L', c.name, e.name) END,
                     coalesce('url_file => ' || quote_literal(e.url_file), '''https://...'''),
-                    CASE WHEN e.has_headers THEN ', http_headers => ARRAY[''...'']' END) statement
+                    CASE WHEN e.has_headers THEN ', http_headers => ARRAY[''...'']' END,
+                    ', cookie_file => ' || quote_literal(e.cookie_file)) statement
         WHERE e.chain_id = c.id AND lacking <> '' ORDER BY e.id;
 
     RETURN QUERY

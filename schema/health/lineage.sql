@@ -39,6 +39,7 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.waiting_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    tip bigint := reorg_guard.tip_height(c.id);
     h reorg_guard.header;
 BEGIN
     h := o FROM reorg_guard.header o
@@ -51,7 +52,10 @@ BEGIN
                          'height %s, and go on down until one links; or take the branch as it is '
                          'with reorg_accept(%L).', h.hash, h.height, h.parent_hash, h.height - 1,
                          c.name) END,
-        format(E'-- Only if its parent cannot be had:\nSELECT reorg_accept(%L);', c.name));
+        format(E'-- Only if it is on the real chain, and its parent cannot be had.%s\n'
+               'SELECT reorg_accept(%L);',
+               CASE WHEN h.height <= tip THEN format(
+                   ' This retracts every row from height %s to %s.', h.height, tip) END, c.name));
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.low_branch_problems(c reorg_guard.chain)

@@ -89,6 +89,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.start_worker_at_commit() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_start_worker_at_commit';
 CREATE OR REPLACE FUNCTION reorg_guard.add_local(kind text, id bigint, value text) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_add_local';
+CREATE OR REPLACE FUNCTION reorg_guard.library_is_loaded() RETURNS boolean
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_library_is_loaded';
+CREATE OR REPLACE FUNCTION reorg_guard.remove_local(kind text, id bigint) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_remove_local';
 CREATE OR REPLACE FUNCTION reorg_guard.pulse(chain_id bigint, OUT beat_at timestamptz,
     OUT failing_since timestamptz, OUT put_off_since timestamptz, OUT put_off_at timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_pulse';
@@ -125,8 +129,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.copy_rows(source regclass, query text, ta
     is_direct boolean, statement text, OUT rows_read bigint, OUT rows_written bigint,
     OUT top bigint, OUT write_seconds float8)
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_copy_rows';
-CREATE OR REPLACE FUNCTION reorg_guard.commit_remote() RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_commit_remote';
+CREATE OR REPLACE FUNCTION reorg_guard.commit_remote(is_last boolean) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_commit_remote';
 
 -- For public views, so that their readers' conditions reach our indexes.
 

@@ -38,6 +38,15 @@ BEGIN
     seconds := batch.write_seconds;
 END $$;
 
+-- The heights above the mirror that retention has taken. An empty target just begins later.
+CREATE OR REPLACE FUNCTION reorg_guard.gap_ahead(r reorg_guard.route) RETURNS int8range
+LANGUAGE sql AS $$
+    SELECT gap FROM reorg_guard.span((r.m).height + 1, reorg_guard.floor_of(r.g) - 1) gap
+    WHERE CASE WHEN r.top >= 0 AND NOT isempty(gap) THEN reorg_guard.ask_source(r, format(
+        'SELECT ''found'' %s LIMIT 1',
+        reorg_guard.source_rows_sql(r, reorg_guard.span(0, lower(gap))))) IS NULL END
+$$;
+
 -- A child goes no further than the parents before it.
 CREATE OR REPLACE FUNCTION reorg_guard.append(INOUT family reorg_guard.route[], up_to bigint)
 LANGUAGE plpgsql AS $$
@@ -50,6 +59,7 @@ BEGIN
         r := family[i];
         m := r.m;
         IF m.height < up_to THEN
+            m.gap := coalesce(m.gap, reorg_guard.gap_ahead(r));
             batch := reorg_guard.copy_batch(r, reorg_guard.span(m.height + 1, up_to));
             m.height := upper(batch.heights) - 1;
             m.bookmark := reorg_guard.key_over((r.g).chain_id, m.height);

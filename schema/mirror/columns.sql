@@ -25,6 +25,8 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
             OR from_type::text = ANY (reorg_guard.number_types()) AND CASE
                 WHEN from_type = 'numeric'::regtype AND from_modifier = -1 THEN to_scale = 0
                 ELSE to_scale >= coalesce(reorg_guard.numeric_scale(narrow), 0) END
+            OR to_type = from_type AND to_modifier > from_modifier AND from_modifier >= 0
+               AND to_type = ANY ('{varchar, timestamp, timestamptz}'::regtype[])
             OR to_modifier = -1 AND (
                 to_type = from_type
                 OR array_position(reorg_guard.number_types(), to_type::text)

@@ -52,12 +52,14 @@ BEGIN
 END $$;
 
 -- Rows that the target has are kept if they are the cut's, as after reorg_drop_mirror(). Where
--- the source has none they cannot be checked: it may have let them go.
+-- the source has let its own go, only their hash can show that. Lower heights are taken to have
+-- been dropped from the target on purpose.
 CREATE OR REPLACE FUNCTION reorg_guard.adopt_target(INOUT m reorg_guard.mirror, cut_height bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     r reorg_guard.route := f.r FROM reorg_guard.find_ends(reorg_guard.route_of(m)) f;
     heights int8range := reorg_guard.span(greatest(r.bottom, reorg_guard.floor_of(r.g)), r.top);
+    has_hashes boolean := ((r.g).hash_column = ANY (r.targets)) IS TRUE;
     batch int8range;
 
     -- It names every column, so that the other server refuses one that it lacks.
@@ -71,7 +73,10 @@ BEGIN
     INTO m.height, m.top, m.bottom, m.bookmark;
     WHILE NOT is_wrong AND NOT isempty(heights) LOOP
         batch := reorg_guard.first_batch(r, heights, reorg_guard.rows_in_one_value(m));
-        is_wrong := bool_or(differs AND source_rows > 0) IS TRUE FROM reorg_guard.compare(r, batch);
+        SELECT bool_or(differs AND (source_rows > 0 OR NOT has_hashes)) IS TRUE
+               OR reorg_guard.disproved_there(
+                   r, array_agg(height) FILTER (WHERE source_rows = 0)) IS NOT NULL
+        INTO is_wrong FROM reorg_guard.compare(r, batch);
         heights := heights - batch;
     END LOOP;
     IF is_wrong THEN
@@ -79,7 +84,15 @@ BEGIN
             MESSAGE = format('%s has rows, and they are not the cut''s', m.target),
             HINT = format('Choose another table, or empty this one: DELETE FROM %s;', m.target);
     END IF;
-    PERFORM reorg_guard.commit_remote();
+    IF reorg_guard.ask_source(r, format('SELECT ''found'' %s LIMIT 1', reorg_guard.source_rows_sql(
+           r, reorg_guard.span(0, r.bottom - 1)))) IS NOT NULL THEN
+        RAISE WARNING USING
+            MESSAGE = format('%s begins at height %s, and will get no older rows', m.target,
+                             r.bottom),
+            HINT = 'Empty it, if it should have them.';
+        m.bottom := 0;
+    END IF;
+    PERFORM reorg_guard.commit_remote(is_last => true);
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_mirror(chain text, cut text, tbl regclass,
@@ -161,21 +174,22 @@ DECLARE
     r reorg_guard.route;
 BEGIN
     IF reorg_guard.is_claimed('mirror', m.id) THEN
+        UPDATE reorg_guard.mirror SET gap = NULL WHERE id = m.id;
         RETURN;
     END IF;
     r := f.r FROM reorg_guard.find_ends(reorg_guard.route_of(m)) f;
     UPDATE reorg_guard.mirror
     SET height = r.top, top = r.top, unchecked = multirange(reorg_guard.span(0, r.top)),
-        caught_up_at = clock_timestamp()
+        bookmark = NULL, wrong_above = NULL, caught_up_at = clock_timestamp()
     WHERE id = m.id;
-    PERFORM reorg_guard.commit_remote(), reorg_guard.claim('mirror', m.id),
+    PERFORM reorg_guard.commit_remote(is_last => true), reorg_guard.claim('mirror', m.id),
             reorg_guard.wake_worker();
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_resume_mirror(target regclass)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_open_gate';
 COMMENT ON FUNCTION @extschema@.reorg_resume_mirror IS
-    'let a mirror go on in a database that was made from a dump or a template';
+    'let a mirror go on in a copy of its database, or accept a gap in its target';
 
 CREATE OR REPLACE FUNCTION reorg_guard.drop_mirror(target regclass) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -35,6 +35,7 @@ BEGIN
                 m.target, m.top);
         END IF;
         m.height := least(m.height, lower(going) - 1);
+        m.bottom := CASE WHEN m.top >= 0 THEN m.bottom END;
         m.unchecked := m.unchecked - reorg_guard.upwards(m.height + 1);
         m.batch_rows := reorg_guard.next_batch_rows(m.batch_rows, deleted,
                                                     reorg_guard.seconds_since(began));
@@ -66,30 +67,55 @@ LANGUAGE sql IMMUTABLE AS $$
     FROM unnest(r.columns, types) WITH ORDINALITY c (name, type, place)
 $$;
 
--- Of the target's rows "here", those that the source lacks. If a foreign key refers to the target,
--- a row is known by that key, since a DELETE would fail or cascade. Otherwise by all its values.
-CREATE OR REPLACE FUNCTION reorg_guard.delete_surplus(r reorg_guard.route, here text, rows text)
-RETURNS void LANGUAGE sql AS $$
-    SELECT reorg_guard.tell_target(r, format(
+-- What tells one row from another. With a key that has no NULL, the row can change and stay itself,
+-- since a DELETE would fail or cascade.
+CREATE OR REPLACE FUNCTION reorg_guard.identity_sql(r reorg_guard.route, key text[], fixed text[])
+RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN key IS NULL THEN reorg_guard.row_text_sql(reorg_guard.name_list(r.columns))
+            ELSE format('CASE pg_catalog.num_nulls(%s) WHEN 0 THEN %s ELSE %s END',
+                        reorg_guard.name_list(key),
+                        reorg_guard.row_text_sql(reorg_guard.name_list(key || fixed)),
+                        reorg_guard.row_text_sql(reorg_guard.name_list(r.columns))) END;
+
+-- Of the target's rows "here", those that the source lacks. Unless all unchecked heights are here,
+-- such a row may only have moved, or be needed by one that has yet to be rewritten.
+CREATE OR REPLACE FUNCTION reorg_guard.delete_surplus(r reorg_guard.route, here text, rows text,
+    all_at_once boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    about record := reorg_guard.describe_target(r);
+    deleted bigint := reorg_guard.tell_target(r, format(
         'DELETE FROM %1$s WHERE %2$s AND %3$s IN (SELECT %3$s FROM %1$s WHERE %2$s '
         'EXCEPT ALL SELECT %3$s FROM %4$s new)', r.relation, here,
-        reorg_guard.row_text_sql(reorg_guard.name_list(coalesce(key, r.columns))),
-        reorg_guard.new_rows_sql(r, types)), rows)
-    FROM reorg_guard.describe_target(r)
-$$;
+        reorg_guard.identity_sql(r, about.key, about.fixed),
+        reorg_guard.new_rows_sql(r, about.types)), rows);
+BEGIN
+    IF deleted = 0 OR NOT about.is_referred_to THEN
+        RETURN;
+    ELSIF about.key IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('rows of %s have changed, and a foreign key would take that for a '
+                             'DELETE. Give it a unique key on mirrored columns', (r.m).target);
+    ELSIF NOT all_at_once THEN
+        RAISE foreign_key_violation;
+    END IF;
+END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.update_by_key(r reorg_guard.route, here text, rows text,
-    types text[], key text[])
+    types text[], key text[], fixed text[])
 RETURNS bigint LANGUAGE sql AS $$
     SELECT reorg_guard.tell_target(r, format(
         'UPDATE %1$s old SET (%2$s) = ROW(%3$s) FROM %4$s new WHERE old.%5$s AND %6$s = %7$s '
-        'AND %8$s <> %9$s', r.relation, reorg_guard.name_list(others),
+        'AND %8$s <> %9$s AND pg_catalog.num_nulls(%10$s) = 0',
+        r.relation, reorg_guard.name_list(others),
         reorg_guard.name_list(others, 'new.'), reorg_guard.new_rows_sql(r, types), here,
         reorg_guard.row_text_sql(reorg_guard.name_list(key, 'old.')),
         reorg_guard.row_text_sql(reorg_guard.name_list(key, 'new.')),
         reorg_guard.row_text_sql(reorg_guard.name_list(others, 'old.')),
-        reorg_guard.row_text_sql(reorg_guard.name_list(others, 'new.'))), rows)
-    FROM (SELECT array_agg(name) FROM unnest(r.columns) name WHERE name <> ALL (key)) o (others)
+        reorg_guard.row_text_sql(reorg_guard.name_list(others, 'new.')),
+        reorg_guard.name_list(key, 'old.')), rows)
+    FROM (SELECT array_agg(name) FROM unnest(r.columns) name
+          WHERE name <> ALL (key || fixed)) o (others)
     WHERE others IS NOT NULL
 $$;
 
@@ -100,13 +126,13 @@ DECLARE
     about record := reorg_guard.describe_target(r);
     numbered constant text := 'SELECT %1$s AS "reorg_guard row", pg_catalog.row_number() OVER '
                               '(PARTITION BY %1$s) AS "reorg_guard copy"%2$s FROM %3$s';
-    identity text := reorg_guard.row_text_sql(
-        reorg_guard.name_list(coalesce(about.key, r.columns)));
+    identity text := reorg_guard.identity_sql(r, about.key, about.fixed);
     written bigint := 0;
     present bigint;
 BEGIN
     IF about.key IS NOT NULL THEN
-        written := coalesce(reorg_guard.update_by_key(r, here, rows, about.types, about.key), 0);
+        written := coalesce(
+            reorg_guard.update_by_key(r, here, rows, about.types, about.key, about.fixed), 0);
     END IF;
     IF written > 0 AND about.misses_updates THEN
         RAISE object_not_in_prerequisite_state USING
@@ -132,18 +158,37 @@ BEGIN
     RETURN written;
 END $$;
 
+-- Of these heights, those at which the target's hashes show a block that lineage has disproved.
+CREATE OR REPLACE FUNCTION reorg_guard.disproved_there(r reorg_guard.route, heights bigint[])
+RETURNS bigint[] LANGUAGE sql AS $$
+    SELECT array_agg((block ->> 0)::bigint)
+    FROM (SELECT r.columns[array_position(r.targets, (r.g).hash_column)]) c (hash_column),
+    json_array_elements(CASE WHEN hash_column IS NOT NULL AND heights IS NOT NULL
+        THEN reorg_guard.ask_target(r, format(
+            'SELECT pg_catalog.json_agg(ARRAY[h::pg_catalog.text, hash])::pg_catalog.text FROM '
+            '(SELECT DISTINCT %I::pg_catalog.int8, %I::pg_catalog.text FROM %s WHERE %s) '
+            'b (h, hash)',
+            r.columns[1], hash_column, r.relation, reorg_guard.listed_sql(r.columns[1], heights)))
+        END::json) block
+    WHERE reorg_guard.disproved((reorg_guard.root_of(r.g)).id, (block ->> 0)::bigint, block ->> 1)
+$$;
+
 -- Which of these heights may be written anew, and which of those need it. The source's silence is
 -- no reason to delete: it may have lost rows, or let retention take them. Nor does the target get
 -- back the old rows that it has dropped itself.
 CREATE OR REPLACE FUNCTION reorg_guard.plan_rewrite(r reorg_guard.route, heights int8range,
     OUT allowed bigint[], OUT differing bigint[], OUT rows bigint)
 LANGUAGE sql AS $$
+    WITH compared AS (SELECT * FROM reorg_guard.compare(r, heights))
     SELECT array_agg(height) FILTER (WHERE may), array_agg(height) FILTER (WHERE may AND differs),
            coalesce(sum(greatest(source_rows, target_rows)), 0)
     FROM reorg_guard.floor_of(r.g) floor, reorg_guard.heights_in((r.g).id, 'vacated') vacated,
-         reorg_guard.compare(r, heights), LATERAL (SELECT CASE
+         reorg_guard.disproved_there(r, (SELECT array_agg(height) FROM compared
+                                         WHERE source_rows = 0)) disproved,
+         compared, LATERAL (SELECT CASE
              WHEN NOT height <@ (r.m).unchecked OR height >= (r.m).bottom AND height < r.bottom
              THEN false
+             WHEN height = ANY (disproved) THEN true
              WHEN height < floor THEN source_rows >= target_rows
              ELSE source_rows > 0 OR height <@ vacated END) m (may)
 $$;
@@ -153,7 +198,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.rows_in_one_value(m reorg_guard.mirror) R
     LANGUAGE sql IMMUTABLE RETURN least(m.batch_rows, 10000);
 
 -- Make a batch of unchecked heights equal the cut's. Rows that are the same are not touched.
-CREATE OR REPLACE FUNCTION reorg_guard.rewrite(INOUT family reorg_guard.route[], heights int8range)
+CREATE OR REPLACE FUNCTION reorg_guard.rewrite(INOUT family reorg_guard.route[], heights int8range,
+    all_at_once boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     began timestamptz := clock_timestamp();
@@ -167,6 +213,7 @@ DECLARE
     rows text[];
 BEGIN
     FOREACH r IN ARRAY family LOOP
+        EXIT WHEN all_at_once;
         heights := reorg_guard.first_batch(r, heights, reorg_guard.rows_in_one_value(r.m));
     END LOOP;
     FOREACH r IN ARRAY family LOOP
@@ -186,7 +233,7 @@ BEGIN
         rows[i] := reorg_guard.source_json(r, concat_ws(
             ' AND ', reorg_guard.source_rows_sql(r, heights),
             reorg_guard.listed_sql((r.g).height_column, listed)));
-        PERFORM reorg_guard.delete_surplus(r, here[i], rows[i]);
+        PERFORM reorg_guard.delete_surplus(r, here[i], rows[i], all_at_once);
     END LOOP;
 
     FOR i IN 1 .. cardinality(family) LOOP

@@ -2,7 +2,7 @@
 -- How a mirror's rows get to its target, and the queries that read both ends.
 --
 -- A postgres_fdw table only says where the target is. src/mirror/remote.c talks to that server
--- itself, so the same SQL serves a local target and a remote one, under the names that it has there.
+-- itself, so the same SQL serves a local target and a remote one, under its names there.
 
 CREATE OR REPLACE FUNCTION reorg_guard.option_of(options text[], name text) RETURNS text
     LANGUAGE sql STABLE

@@ -75,7 +75,8 @@ BEGIN
         fork := NULL;
     END IF;
     r.m := m;
-    IF fork IS NULL AND r.top <> m.top THEN
+    IF r.top <> m.top AND (fork IS NULL OR r.top > (SELECT greatest(m.top, peak)
+                                                    FROM reorg_guard.cut WHERE id = m.cut_id)) THEN
         r.m := reorg_guard.accept_ends(r, cut_height);
     END IF;
 END $$;
@@ -84,9 +85,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.save_mirror(m reorg_guard.mirror, cut_hei
 RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.mirror
     SET (height, top, bottom, setbacks, unchecked, bookmark, wrong_above, copied_rows, batch_rows,
-         columns)
+         columns, gap)
       = (m.height, m.top, m.bottom, m.setbacks, m.unchecked, m.bookmark, m.wrong_above,
-         m.copied_rows, m.batch_rows, m.columns),
+         m.copied_rows, m.batch_rows, m.columns, m.gap),
         caught_up_at = CASE WHEN least(m.height, lower(m.unchecked) - 1) >= cut_height
                             THEN clock_timestamp() ELSE caught_up_at END,
         failing_since = NULL, last_error = NULL
@@ -94,7 +95,8 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- False if there was nothing to do, or another process has one of the family.
-CREATE OR REPLACE FUNCTION reorg_guard.move_family(first reorg_guard.route, k reorg_guard.cut)
+CREATE OR REPLACE FUNCTION reorg_guard.move_family(first reorg_guard.route, k reorg_guard.cut,
+    all_at_once boolean)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[] := reorg_guard.family_of(first);
@@ -119,16 +121,19 @@ BEGIN
         forks := forks || stock.fork;
         is_news := is_news OR r.m <> m OR stock.fork IS NOT NULL;
         is_behind := is_behind OR (r.m).height < k.height;
-        unchecked := unchecked + ((r.m).unchecked - reorg_guard.upwards(k.height + 1));
+        unchecked := unchecked + (r.m).unchecked;
     END LOOP;
-    IF (SELECT waits FROM reorg_guard.mirror_state WHERE id = (first.m).id) THEN
+    IF (SELECT waits FROM reorg_guard.mirror_state WHERE id = (first.m).id)
+       OR all_at_once AND upper(unchecked) - 1 > k.height THEN
         SELECT false, '{}' INTO is_behind, unchecked;
     END IF;
+    unchecked := unchecked - reorg_guard.upwards(k.height + 1);
 
     -- Locking a row is a write, and an idle mirror should make none.
-    IF NOT (is_news OR is_behind OR NOT isempty(unchecked) OR (first.m).last_error IS NOT NULL)
-       OR cardinality(stored) > count(*) FROM (
-           SELECT FROM reorg_guard.mirror o WHERE o = ANY (stored) FOR UPDATE SKIP LOCKED) ours THEN
+    IF NOT (is_news OR is_behind OR NOT isempty(unchecked) OR (first.m).last_error IS NOT NULL) THEN
+        RETURN false;
+    ELSIF cardinality(stored) > count(*) FROM (
+        SELECT FROM reorg_guard.mirror o WHERE o = ANY (stored) FOR UPDATE SKIP LOCKED) ours THEN
         RETURN false;
     END IF;
 
@@ -138,7 +143,7 @@ BEGIN
     ELSIF is_news THEN
         NULL;
     ELSIF NOT isempty(unchecked) THEN
-        family := reorg_guard.rewrite(family, (SELECT h FROM unnest(unchecked) h LIMIT 1));
+        family := reorg_guard.rewrite(family, range_merge(unchecked), all_at_once);
     ELSIF is_behind THEN
         family := reorg_guard.append(family, k.height);
     END IF;
@@ -146,9 +151,11 @@ BEGIN
     RETURN true;
 END $$;
 
--- True if another step should follow.
-CREATE OR REPLACE FUNCTION reorg_guard.mirror_step(mirror_id bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
+-- True if another step should follow. Where the target's keys tie one batch to another, the mirror
+-- waits until the cut has all unchecked heights again, and rewrites them all at once.
+CREATE OR REPLACE FUNCTION reorg_guard.mirror_step(mirror_id bigint,
+    all_at_once boolean DEFAULT false)
+RETURNS boolean LANGUAGE plpgsql SET session_replication_role = origin AS $$
 DECLARE
     m reorg_guard.mirror := o FROM reorg_guard.mirror o WHERE o.id = mirror_id;
     k reorg_guard.cut;
@@ -161,17 +168,23 @@ BEGIN
 
     -- If the cut falls meanwhile, the source may seem to lack rows, or have another branch's.
     BEGIN
-        has_moved := reorg_guard.move_family(reorg_guard.route_of(m), k);
+        has_moved := reorg_guard.move_family(reorg_guard.route_of(m), k, all_at_once);
         IF has_moved AND (reorg_guard.cut_now(k.id)).falls <> k.falls THEN
             RAISE object_not_in_prerequisite_state;
         END IF;
-    EXCEPTION WHEN object_not_in_prerequisite_state THEN
-        IF (reorg_guard.cut_now(k.id)).falls = k.falls THEN
-            RAISE;
-        END IF;
-        RETURN true;
+    EXCEPTION
+        WHEN object_not_in_prerequisite_state THEN
+            IF (reorg_guard.cut_now(k.id)).falls = k.falls THEN
+                RAISE;
+            END IF;
+            RETURN true;
+        WHEN unique_violation OR foreign_key_violation OR restrict_violation THEN
+            IF all_at_once THEN
+                RAISE;
+            END IF;
+            RETURN reorg_guard.mirror_step(mirror_id, all_at_once => true);
     END;
-    PERFORM reorg_guard.commit_remote();
+    PERFORM reorg_guard.commit_remote(is_last => false);
     RETURN has_moved AND EXISTS (SELECT FROM reorg_guard.mirror_state
                                  WHERE cut_id = k.id AND has_work);
 END $$;

@@ -6,7 +6,7 @@
 CREATE OR REPLACE FUNCTION reorg_guard.hold_target(r reorg_guard.route) RETURNS void
 LANGUAGE sql AS $$
     SELECT reorg_guard.ask_target(r, format(
-        'SET LOCAL lock_timeout = %1$L; SET LOCAL idle_in_transaction_session_timeout = %1$L;'
+        'SET LOCAL idle_in_transaction_session_timeout = %1$L;'
         'SELECT set_config(''synchronous_commit'', ''local'', true)'
         ' WHERE current_setting(''synchronous_commit'') = ''off'';'
         'SELECT pg_advisory_xact_lock(hashtext(''reorg_guard''), %2$L::regclass::oid::int)',
@@ -14,9 +14,11 @@ LANGUAGE sql AS $$
     WHERE r.is_direct
 $$;
 
--- "types" are those of the mirrored columns. "key" is their first set that a foreign key refers to.
+-- "types" are those of the mirrored columns. If a foreign key refers to the target, "key" is a
+-- unique set of them, best the one that it refers to. "fixed" are those that no UPDATE can set.
 CREATE OR REPLACE FUNCTION reorg_guard.describe_target(r reorg_guard.route, OUT types text[],
-    OUT key text[], OUT takes_copy boolean, OUT misses_updates boolean)
+    OUT is_referred_to boolean, OUT key text[], OUT fixed text[], OUT takes_copy boolean,
+    OUT misses_updates boolean)
 LANGUAGE sql AS $$
     SELECT * FROM json_to_record(reorg_guard.ask_target(r, format($query$
         SELECT pg_catalog.row_to_json(about)::pg_catalog.text FROM (
@@ -24,21 +26,29 @@ LANGUAGE sql AS $$
                          FROM pg_catalog.unnest(names) WITH ORDINALITY n (name, place)
                          JOIN pg_catalog.pg_attribute ON attrelid = c.oid AND attname = name
                          ORDER BY place) AS types,
+                   referred <> '{}' AS is_referred_to,
                    (SELECT pg_catalog.array_agg(attname)
-                    FROM pg_catalog.pg_constraint k JOIN pg_catalog.pg_attribute
-                      ON attrelid = c.oid AND attnum = ANY (confkey)
-                    WHERE confrelid = c.oid GROUP BY k.oid
-                    HAVING pg_catalog.bool_and(attname = ANY (names))
-                    ORDER BY k.oid LIMIT 1) AS key,
+                    FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute
+                      ON attrelid = c.oid AND attnum = ANY (indkey)
+                    WHERE indrelid = c.oid AND indisunique AND indpred IS NULL
+                      AND indexprs IS NULL AND referred <> '{}'
+                    GROUP BY indexrelid HAVING pg_catalog.bool_and(attname = ANY (names))
+                    ORDER BY indexrelid <> ALL (referred), indexrelid LIMIT 1) AS key,
+                   ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid
+                         AND attidentity = 'a' AND attname = ANY (names)) AS fixed,
                    relkind IN ('r', 'p') AND NOT relhasrules
                        AND NOT pg_catalog.row_security_active(c.oid) AS takes_copy,
                    -- Triggers for DELETE, and none for UPDATE.
-                   (SELECT pg_catalog.bit_or(tgtype) & 24 = 8 FROM pg_catalog.pg_trigger
+                   (SELECT pg_catalog.bit_or(tgtype::pg_catalog.int4) & 24 = 8
+                    FROM pg_catalog.pg_trigger
                     WHERE tgrelid = c.oid AND NOT tgisinternal) AS misses_updates
-            FROM pg_catalog.pg_class c, (SELECT %L::pg_catalog.name[]) given (names)
+            FROM pg_catalog.pg_class c, (SELECT %L::pg_catalog.name[]) given (names),
+            LATERAL (SELECT ARRAY(SELECT conindid FROM pg_catalog.pg_constraint
+                                  WHERE confrelid = c.oid)) indexes (referred)
             WHERE c.oid = %L::pg_catalog.regclass::pg_catalog.oid) about$query$,
         r.columns, r.relation))::json)
-        AS (types text[], key text[], takes_copy boolean, misses_updates boolean)
+        AS (types text[], is_referred_to boolean, key text[], fixed text[], takes_copy boolean,
+            misses_updates boolean)
 $$;
 
 -- The mirrors of this one's cut whose targets are tied to its own by foreign keys, itself included

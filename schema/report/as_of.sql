@@ -36,6 +36,12 @@ BEGIN
         PERFORM reorg_guard.refuse_bookmark(
             format('%s was altered in a way that its archived rows did not follow', g.tbl),
             'reorg_retracted() shows them as they were saved.');
+    ELSIF EXISTS (SELECT FROM reorg_guard.archive a JOIN reorg_guard.header h USING (reorg_id)
+                  WHERE a.guard_id = g.id AND a.cause = 'u' AND h.chain_id = g.chain_id
+                    AND h.key = ANY (branch.keys)) THEN
+        PERFORM reorg_guard.refuse_bookmark(
+            format('a foreign key changed rows of %s when its branch was replaced', g.tbl),
+            'reorg_retracted() shows them as they were.');
     ELSIF chunks.purged THEN
         PERFORM reorg_guard.refuse_bookmark('rows of its branch were purged from the archive',
                                             'Only a backup from before reorg_purge() has them.');

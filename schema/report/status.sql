@@ -32,6 +32,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_status AS
     CROSS JOIN LATERAL (SELECT reorg_guard.health(c.id) AS health,
                                reorg_guard.released_height(c.id) AS released,
                                reorg_guard.heard(f.chain_id) AS heard,
-                               reorg_guard.worker_state(0) AS worker OFFSET 0) derived;
+                               reorg_guard.worker_state(0) AS worker OFFSET 0) derived
+    WHERE reorg_guard.library_is_loaded();
 COMMENT ON VIEW @extschema@.reorg_status IS
     'each chain''s state, what to do about it, and its settings';

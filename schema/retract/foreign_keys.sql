@@ -38,9 +38,11 @@ LANGUAGE sql STABLE AS $$
     WHERE k.confdeltype <> 'c' AND g.kind <> 's'
       AND NOT EXISTS (SELECT FROM reorg_guard.key_pairs(k)
                       WHERE child = ANY (reorg_guard.place_columns(g) || g.chain_column))
-      AND NOT EXISTS (SELECT FROM pg_constraint onward
-                      WHERE confrelid = k.conrelid AND confkey && k.conkey
-                        AND confupdtype IN ('c', 'n', 'd'))
+      AND NOT EXISTS (
+          SELECT FROM pg_constraint onward
+          JOIN pg_attribute ON attrelid = confrelid AND attnum = ANY (confkey)
+          WHERE confrelid IN (SELECT reorg_guard.members(g.tbl)) AND confupdtype IN ('c', 'n', 'd')
+            AND (attgenerated <> '' OR attname IN (SELECT child FROM reorg_guard.key_pairs(k))))
     ORDER BY g.chain_id <> $2, g.id LIMIT 1
 $$;
 

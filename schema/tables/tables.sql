@@ -47,6 +47,8 @@ CREATE TABLE reorg_guard.chain (
     low_key            bytea,                       -- head of a growing branch that it kept out
     low_under          bigint NOT NULL DEFAULT -1,  -- our tip at that time
     break_height       bigint NOT NULL DEFAULT -1,  -- the last whose header contradicted its child
+    dropped_from       bigint NOT NULL DEFAULT -1,  -- the tip before shorter branches lowered it
+    dropped_to         bigint NOT NULL DEFAULT -1,  -- and where they left it
     CONSTRAINT chain_halt CHECK (halted_cause IN ('a', 'f', 'd', 'u'))
 );
 
@@ -248,11 +250,12 @@ ALTER TABLE reorg_guard.misfit REPLICA IDENTITY FULL;
 -- The grants on our views that follow their tables'. See guard/grants.sql.
 CREATE TABLE reorg_guard.copied_grant (
     view       regclass NOT NULL,
+    view_id    oid NOT NULL,            -- differs from view after a restore
     role_name  text NOT NULL,
     role_id    oid NOT NULL,
     on_columns boolean NOT NULL,
     suspended  boolean NOT NULL DEFAULT false,
-    PRIMARY KEY (view, role_name, on_columns)
+    PRIMARY KEY (view, view_id, role_id, on_columns)
 );
 
 -- The columns that a run of row images was written with.
@@ -398,6 +401,7 @@ CREATE TABLE reorg_guard.mirror (
     bookmark      bytea,                        -- a header whose branch its rows are of
     wrong_above   bigint,                       -- replaced, where the bookmark cannot tell
     bottom        bigint,                       -- the lowest row that the target has had
+    gap           int8range,                    -- it lacks these, and retention had taken them
     CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
     CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL))
 );
@@ -445,7 +449,7 @@ CREATE TABLE reorg_guard.local_value (
     value text GENERATED ALWAYS AS (NULL) STORED
 );
 CREATE INDEX local_value_by_id ON reorg_guard.local_value (id, kind, part);
-ALTER TABLE reorg_guard.local_value ENABLE ROW LEVEL SECURITY, REPLICA IDENTITY FULL,
+ALTER TABLE reorg_guard.local_value ENABLE ROW LEVEL SECURITY, REPLICA IDENTITY NOTHING,
     ALTER value SET STORAGE PLAIN, ALTER value SET STATISTICS 0;
 
 CREATE TABLE reorg_guard.follower (

@@ -3,7 +3,8 @@
 
 ALTER TABLE reorg_guard.chain ADD after_1_1 boolean NOT NULL DEFAULT true,
     ADD max_drop int NOT NULL DEFAULT 128, ADD low_key bytea,
-    ADD low_under bigint NOT NULL DEFAULT -1, ADD break_height bigint NOT NULL DEFAULT -1;
+    ADD low_under bigint NOT NULL DEFAULT -1, ADD break_height bigint NOT NULL DEFAULT -1,
+    ADD dropped_from bigint NOT NULL DEFAULT -1, ADD dropped_to bigint NOT NULL DEFAULT -1;
 UPDATE reorg_guard.chain c SET break_height = coalesce((
     SELECT max(below.height) FROM reorg_guard.header h JOIN reorg_guard.header below
       ON (below.chain_id, below.height, below.status) = (c.id, h.height - 1, 'c')
@@ -187,7 +188,7 @@ CREATE TABLE reorg_guard.local_value (
     value text GENERATED ALWAYS AS (NULL) STORED
 );
 CREATE INDEX local_value_by_id ON reorg_guard.local_value (id, kind, part);
-ALTER TABLE reorg_guard.local_value ENABLE ROW LEVEL SECURITY, REPLICA IDENTITY FULL,
+ALTER TABLE reorg_guard.local_value ENABLE ROW LEVEL SECURITY, REPLICA IDENTITY NOTHING,
     ALTER value SET STORAGE PLAIN, ALTER value SET STATISTICS 0;
 CREATE FUNCTION reorg_guard.add_local(kind text, id bigint, value text) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_add_local';
@@ -219,7 +220,7 @@ WHERE datname = current_database() AND EXISTS (SELECT FROM reorg_guard.chain) AN
   AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = 'reorg_guard.chain'::regclass);
 
 ALTER TABLE reorg_guard.mirror ADD unchecked int8multirange NOT NULL DEFAULT '{}',
-    ADD bookmark bytea, ADD wrong_above bigint, ADD bottom bigint;
+    ADD bookmark bytea, ADD wrong_above bigint, ADD bottom bigint, ADD gap int8range;
 UPDATE reorg_guard.mirror m
 SET bookmark = (SELECT key FROM reorg_guard.header h JOIN reorg_guard.cut k USING (chain_id)
                 WHERE k.id = m.cut_id AND status = 'c' AND h.height >= m.height
@@ -256,11 +257,12 @@ INSERT INTO reorg_guard.misfit (guard_id) SELECT id FROM reorg_guard.guard WHERE
 -- A grant that a view shares with its table, or with the table's first view, was copied from it.
 CREATE TABLE reorg_guard.copied_grant (
     view       regclass NOT NULL,
+    view_id    oid NOT NULL,            -- differs from view after a restore
     role_name  text NOT NULL,
     role_id    oid NOT NULL,
     on_columns boolean NOT NULL,
     suspended  boolean NOT NULL DEFAULT false,
-    PRIMARY KEY (view, role_name, on_columns)
+    PRIMARY KEY (view, view_id, role_id, on_columns)
 );
 WITH views (view, source) AS (
     SELECT view, tbl FROM reorg_guard.guard
@@ -275,6 +277,6 @@ grants AS (
          aclexplode(acl)
     WHERE privilege_type = 'SELECT' AND grantee <> grantor)
 INSERT INTO reorg_guard.copied_grant
-SELECT DISTINCT view, grantee::regrole::text, grantee, on_columns
+SELECT DISTINCT view, view, grantee::regrole::text, grantee, on_columns
 FROM views, grants copy JOIN grants original USING (grantee, on_columns)
 WHERE (copy.relation, original.relation) = (view, source);

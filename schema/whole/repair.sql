@@ -28,7 +28,9 @@ BEGIN
     dismissed := multirange(reorg_guard.span(from_height, to_height));
 
     -- A reorg may hold the chain's lock, and wait for the rows that this transaction has deleted.
-    own := reorg_guard.take_back_removals(g.id, dismissed, '{lacking}');
+    own := reorg_guard.take_back_removals(g.id, dismissed, '{lacking}', '{moved}');
+    PERFORM reorg_guard.append_removal(g.id, 'emptied', NULL, own);
+    own := own + reorg_guard.take_back_removals(g.id, dismissed, '{lacking}');
     PERFORM reorg_guard.append_write(g.id, 'u', own);
     IF NOT isempty(own)
        AND NOT EXISTS (SELECT FROM reorg_guard.holes(g) h WHERE h.heights && dismissed) THEN
@@ -81,6 +83,8 @@ BEGIN
                  WHEN reason = 'reloading' AND h.from_height <= $3 AND h.to_height >= $2
                  THEN reorg_guard.was_misloaded(h) END), '{}')
     INTO cleared FROM reorg_guard.hole h WHERE h.guard_id = g.id;
+    PERFORM reorg_guard.note_vacated(g.id, range_agg(reorg_guard.heights_of(h)) * cleared, true)
+    FROM reorg_guard.hole h WHERE h.guard_id = g.id AND reason = 'reloading';
     PERFORM reorg_guard.remove_holes(g.id, cleared);
     RETURN coalesce(sum(upper(r) - lower(r)), 0) FROM unnest(cleared) r;
 END $$;

@@ -155,9 +155,12 @@ hash_of_row(const HeaderReader *reader, Datum id)
 	return lookup.hash;
 }
 
-/* The canonical block there, or else any. None makes the child a checkpoint. */
+/*
+ * The canonical block there, or else any. If there is none yet, the height stands in for
+ * its hash, so that the child waits. Only the chain's oldest block has nothing to wait for.
+ */
 static BlockHash
-hash_at_height(const Chain *chain, int64 height)
+hash_at_height(const Chain *chain, int64 height, int64 child_height)
 {
 	Header *header = canonical_at(chain, height);
 	StoreScan scan;
@@ -168,7 +171,23 @@ hash_at_height(const Chain *chain, int64 height)
 		header = lineage_next(&scan, ForwardScanDirection);
 		scan_end(&scan);
 	}
-	return header ? header->hash : (BlockHash){NULL, NULL};
+	if (header != NULL)
+		return header->hash;
+	return canonical_at_or_below(chain, child_height - 1) ? name_of_height(height)
+														  : (BlockHash){NULL, NULL};
+}
+
+/* Give this block to the headers that know their parent only by its height. */
+static void
+become_parent(const Chain *chain, int64 height, BlockHash hash)
+{
+	if (newest_waiting(chain) != NULL)
+		private_run(
+			"UPDATE reorg_guard.header SET parent_key = reorg_guard.hash_key($3),"
+			" parent_hash = $3 WHERE chain_id = $1 AND status = 'w' AND parent_hash = $2",
+			SQL_ARGS(int64_arg(chain->id), string_arg(name_of_height(height).text),
+					 string_arg(hash.text)),
+			NULL, NULL);
 }
 
 static BlockHash
@@ -186,6 +205,9 @@ read_parent(const HeaderReader *reader, TupleTableSlot *row, int64 height, Block
 	if (reader->parent_hash_sql != NULL)
 		return hash_of_row(reader, value);
 
+	if (reader->hash.name != NULL)
+		become_parent(chain, height, hash);
+
 	/* The first block names itself, or a negative height. */
 	parent_height = row_height(value, false, reader->parent.type);
 	if (parent_height == height || parent_height == UNUSABLE_HEIGHT)
@@ -194,7 +216,7 @@ read_parent(const HeaderReader *reader, TupleTableSlot *row, int64 height, Block
 		return name_of_height(parent_height);
 	recorded = header_by_key(chain, hash.key);
 	return recorded && recorded->parent.key ? recorded->parent
-											: hash_at_height(chain, parent_height);
+											: hash_at_height(chain, parent_height, height);
 }
 
 static Numeric
@@ -246,7 +268,9 @@ header_in_row(const HeaderReader *reader, TupleTableSlot *row)
 										   : ERRCODE_NULL_VALUE_NOT_ALLOWED),
 						errmsg("block %s has no valid height in column \"%s\"", hash.text,
 							   reader->height.name),
-						errhint("Heights are whole numbers from 0 to 2^62.")));
+						errhint("Heights are whole numbers from 0 to 2^62. Leave out a "
+								"block that has none, such as a boundary block of Cardano, "
+								"and give its parent to the block after it.")));
 
 	header = header_make(height, hash, read_parent(reader, row, height, hash));
 	if (read_column(row, reader->work, &value))

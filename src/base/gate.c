@@ -17,6 +17,7 @@
 
 #include "base/gate.h"
 #include "base/identity.h"
+#include "base/query.h"
 #include "base/values.h"
 
 static void
@@ -52,7 +53,8 @@ require_reader(Oid relid, Oid or_view)
 
 /*
  * Whether the session's role may read all of a table, whoever we are acting as. With
- * InvalidOid, of every table.
+ * InvalidOid, of every table. A table owner's code, which we run restricted, gets no part
+ * of that right.
  */
 bool
 session_may_read(Oid relid)
@@ -60,6 +62,8 @@ session_may_read(Oid relid)
 	Oid role = GetOuterUserId();
 	bool is_missing = false;
 
+	if (InSecurityRestrictedOperation())
+		return false;
 	if (!OidIsValid(relid))
 		return has_privs_of_role(role, ROLE_PG_READ_ALL_DATA);
 	return pg_class_aclcheck_ext(relid, role, ACL_SELECT, &is_missing) == ACLCHECK_OK &&
@@ -74,11 +78,21 @@ reorg_guard_session_may_read(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(session_may_read(PG_GETARG_OID(0)));
 }
 
-/* An error may quote a row. */
+/* An error may quote a row of the table, or of one that a retraction reaches from it. */
+static bool
+may_see_errors(Oid relid)
+{
+	return session_may_read(relid) &&
+		   (!OidIsValid(relid) ||
+			private_int64("SELECT count(*) FROM reorg_guard.referring_tables($1) t"
+						  " WHERE NOT reorg_guard.session_may_read(t)",
+						  SQL_ARGS(oid_arg(relid))) == 0);
+}
+
 const char *
 error_for_reader(const char *error, Oid relid)
 {
-	return session_may_read(relid)
+	return may_see_errors(relid)
 			   ? error
 			   : "an error whose text is only for those who may read the table";
 }
@@ -93,7 +107,7 @@ reorg_guard_error_for_reader(PG_FUNCTION_ARGS)
 
 	if (PG_ARGISNULL(0))
 		PG_RETURN_NULL();
-	if (!PG_ARGISNULL(2) && session_may_read(PG_GETARG_OID(2)))
+	if (!PG_ARGISNULL(2) && may_see_errors(PG_GETARG_OID(2)))
 		relid = PG_GETARG_OID(2);
 	PG_RETURN_TEXT_P(
 		cstring_to_text(error_for_reader(text_to_cstring(PG_GETARG_TEXT_PP(0)), relid)));

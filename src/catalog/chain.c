@@ -49,7 +49,9 @@ enum
 	COL_MAX_DROP,
 	COL_LOW_KEY,
 	COL_LOW_UNDER,
-	COL_BREAK_HEIGHT
+	COL_BREAK_HEIGHT,
+	COL_DROPPED_FROM,
+	COL_DROPPED_TO
 };
 
 /*
@@ -125,7 +127,11 @@ chain_from_row(const StoreScan *scan, Snapshot snapshot)
 	if (!column_is_null(scan, COL_HALTED_CAUSE))
 		chain->halt.cause = DatumGetChar(column_datum(scan, COL_HALTED_CAUSE));
 	if (!column_is_null(scan, COL_MAX_DROP))
+	{
 		chain->max_drop = DatumGetInt32(column_datum(scan, COL_MAX_DROP));
+		chain->dropped_from = column_int64(scan, COL_DROPPED_FROM);
+		chain->dropped_to = column_int64(scan, COL_DROPPED_TO);
+	}
 	chain->sparse_below = column_int64(scan, COL_SPARSE_BELOW);
 	chain->backfilled_below = column_int64(scan, COL_BACKFILLED_BELOW);
 	return chain;
@@ -283,12 +289,13 @@ chain_save(Chain *chain)
 	row_set_int64(&row, COL_FINALIZED_RECORDED, chain->finalized_recorded);
 	row_set_int64(&row, COL_SPARSE_BELOW, chain->sparse_below);
 	row_set_int64(&row, COL_BACKFILLED_BELOW, chain->backfilled_below);
+	row_set_int64(&row, COL_DROPPED_FROM, chain->dropped_from);
+	row_set_int64(&row, COL_DROPPED_TO, chain->dropped_to);
 	chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
 	chain->held->tid = chain->tid;
 }
 
-/* A branch that max_drop keeps out has grown to this head. Cuts wait until our tip moves.
- */
+/* A branch that max_drop keeps out has grown to this head, while ours stood still. */
 void
 chain_note_low_rival(Chain *chain, const bytea *key, int64 tip_height)
 {
@@ -299,8 +306,7 @@ chain_note_low_rival(Chain *chain, const bytea *key, int64 tip_height)
 	chain->held->tid = chain->tid = store_update(CHAIN_TABLE, &chain->tid, &row);
 }
 
-/* The header above this height names another parent than the block that is recorded there.
- */
+/* The header above this height names another parent than the one recorded there. */
 void
 chain_note_break(Chain *chain, int64 height)
 {

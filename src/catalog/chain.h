@@ -59,6 +59,8 @@ typedef struct Chain
 	bool heaviest;
 	int max_depth;
 	int max_drop;
+	int64 dropped_from; /* the tip before shorter branches lowered it */
+	int64 dropped_to;	/* and where they left it */
 	ReleaseOn release_on;
 	int64 keep_blocks;
 

@@ -406,7 +406,7 @@ reorg_guard_worker_state(PG_FUNCTION_ARGS)
 		row_set(&row, COL_PID, Int32GetDatum(worker.pid));
 	if (worker.last_pass != 0)
 		row_set(&row, COL_LAST_PASS, TimestampTzGetDatum(worker.last_pass));
-	/* It may be of any table. Until an update, it only asks for that. */
+	/* It may quote any table, unless it is the request to update the extension. */
 	if (worker.last_error[0] != '\0')
 		row_set_string(&row, COL_LAST_ERROR,
 					   schema_is_current() ? error_for_reader(worker.last_error, InvalidOid)

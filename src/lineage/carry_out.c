@@ -152,8 +152,7 @@ lowest_replaced(const Decision *decision)
 	return decision->exact ? decision->lowest_removed : decision->fork_height + 1;
 }
 
-/* With no lag, readers of the plain views expect every reorg to reach them. A cut's never
- * do. */
+/* With no lag, readers of the plain views expect reorgs. Those of a cut never do. */
 static bool
 is_breach(const Chain *chain, const Decision *decision, const Reorg *reorg)
 {
@@ -208,6 +207,11 @@ carry_out_reorg(Chain *chain, Decision *decision, Intent intent, const Header *o
 		lower_release(chain, decision, &reorg);
 		chain->backfilled_below = Min(chain->backfilled_below, reorg.fork_height + 1);
 		chain->waiting = false;
+		chain->dropped_from =
+			intent == INTENT_OFFER || intent == INTENT_FOLLOW
+				? Max(undropped_height(chain, reorg.old_height), reorg.new_height)
+				: reorg.new_height;
+		chain->dropped_to = reorg.new_height;
 	}
 	clear_halt_if_taken(chain);
 	chain_save(chain);
@@ -304,13 +308,19 @@ halt(Chain *chain, const Decision *decision)
 	chain_save(chain);
 }
 
-/* A lone header is an uncle, and one that was recorded before is no growth. */
+/*
+ * A lone header is an uncle, unless little but a gap parts it from the tip, which may then
+ * be the stray. One that was recorded before is no growth.
+ */
 static bool
-has_grown_too_low(const Decision *decision)
+has_grown_too_low(const Chain *chain, const Decision *decision)
 {
 	HeaderStatus status = decision->head->status;
 
-	return decision->too_low && (decision->repeated || decision->below_head.count > 0) &&
+	return decision->too_low &&
+		   (decision->repeated || decision->below_head.count > 0 ||
+			(decision->linked && !decision->exact &&
+			 decision->removed <= chain->max_drop)) &&
 		   (status == STATUS_UNRECORDED || status == STATUS_WAITING);
 }
 
@@ -341,7 +351,7 @@ carry_out(Chain *chain, Decision *decision, Intent intent, const Header *offered
 			halt(chain, decision);
 			break;
 		case OUTCOME_SIDE:
-			if (has_grown_too_low(decision))
+			if (has_grown_too_low(chain, decision))
 				chain_note_low_rival(chain, head->hash.key, decision->old_tip->height);
 			break;
 		case OUTCOME_REORG:

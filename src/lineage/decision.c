@@ -40,12 +40,20 @@ check_parent_height(const Header *child, const Header *parent)
 						errhint("Check the order of the hash and parent_hash arguments.")));
 }
 
-/* One stray header, or one stuck node, must not take a long chain with it. */
+/* Drops add up until the chain grows again. */
+int64
+undropped_height(const Chain *chain, int64 tip)
+{
+	return tip == chain->dropped_to ? chain->dropped_from : tip;
+}
+
+/* Stray headers, or a stuck node, must not take a long chain with them. */
 bool
 drops_too_far(const Chain *chain, const Decision *decision)
 {
 	return chain->max_drop >= 0 && decision->rejoin == NULL && !decision->in_backfill &&
-		   decision->old_tip->height - decision->head->height > chain->max_drop;
+		   undropped_height(chain, decision->old_tip->height) - decision->head->height >
+			   chain->max_drop;
 }
 
 /* Over a gap, the true fork may be anywhere below the first header removed. */

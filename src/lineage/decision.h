@@ -54,6 +54,7 @@ typedef struct Decision
 	int depth;
 	bool exact;
 	bool lacks_work;  /* some header of either branch has none */
+	int64 removed;	  /* how many of them are recorded */
 	bool in_backfill; /* they end at a gap: old_tip is their top, and all above stays */
 
 	Halt halt;
@@ -64,6 +65,7 @@ typedef struct Decision
 
 extern void tids_append(TidList *list, const ItemPointerData *tid);
 extern void check_parent_height(const Header *child, const Header *parent);
+extern int64 undropped_height(const Chain *chain, int64 tip);
 extern bool drops_too_far(const Chain *chain, const Decision *decision);
 extern bool crosses_mark(const Decision *decision, int64 mark);
 

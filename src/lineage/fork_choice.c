@@ -159,6 +159,7 @@ measure_removal(const Chain *chain, Decision *decision, Intent intent)
 	scan_end(&scan);
 
 	decision->highest_removed = previous;
+	decision->removed = count;
 	if (!decision->exact)
 		count = previous - decision->fork_height;
 	decision->depth = (int) Min(count, PG_INT32_MAX);

@@ -3,8 +3,8 @@
  *	  Connections to the servers of foreign tables.
  *
  * We connect as postgres_fdw would for the table's owner: with the options of its server
- *and of the owner's user mapping, and under the same rule on passwords. Every wait can be
- * cancelled.
+ * and of the owner's user mapping, and under the same rule on passwords. Every wait can
+ * be cancelled.
  */
 #include "postgres.h"
 
@@ -27,6 +27,7 @@ typedef struct Connection
 {
 	Oid mapping;
 	char *options;
+	bool may_stay; /* between transactions */
 	PGconn *libpq;
 } Connection;
 
@@ -49,6 +50,17 @@ connection_close(PGconn *connection)
 		pfree(open->options);
 		pfree(open);
 	}
+}
+
+bool
+connection_may_stay(const PGconn *connection)
+{
+	ListCell *cell;
+
+	foreach (cell, connections)
+		if (((Connection *) lfirst(cell))->libpq == connection)
+			return ((Connection *) lfirst(cell))->may_stay;
+	return false;
 }
 
 /* Until the socket is ready for one of these events. */
@@ -174,13 +186,21 @@ static PGconn *
 open_connection(const ForeignServer *server, Oid mapping, List *options,
 				TimestampTz deadline)
 {
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	Connection *open = palloc0(sizeof(Connection));
+	DefElem *keep = find_option(server->options, "keep_connections");
+	MemoryContext caller;
+	Connection *open;
 
+	if (!AcquireExternalFD())
+		ereport(ERROR, (errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+						errmsg("too many files are open to connect to server \"%s\"",
+							   server->servername),
+						errhint("Raise max_files_per_process.")));
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	open = palloc0(sizeof(Connection));
+	open->may_stay = keep == NULL || defGetBoolean(keep);
 	connections = lappend(connections, open);
 	open->options = nodeToString(options);
 	MemoryContextSwitchTo(caller);
-	ReserveExternalFD();
 	PG_TRY();
 	{
 		open->libpq = start_connecting(options);

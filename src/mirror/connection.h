@@ -11,6 +11,7 @@
 #define NO_DEADLINE DT_NOEND
 
 extern PGconn *connection_for(Oid foreign_table, TimestampTz deadline);
+extern bool connection_may_stay(const PGconn *connection);
 extern void connection_close(PGconn *connection);
 extern void connection_wait(PGconn *connection, int events, TimestampTz deadline);
 

@@ -26,7 +26,8 @@ int mirror_timeout;
 /* Under these, each value has one spelling, which any server reads back exactly. */
 static const char *const plain_forms[][2] = {
 	{"TimeZone", "UTC"},		 {"DateStyle", "ISO"},	  {"IntervalStyle", "postgres"},
-	{"extra_float_digits", "3"}, {"bytea_output", "hex"},
+	{"extra_float_digits", "3"}, {"bytea_output", "hex"}, {"xmloption", "content"},
+	{"array_nulls", "on"},
 };
 
 /* Of the open transaction. The result is kept here so that an error cannot leak it. */
@@ -139,11 +140,19 @@ require_results(bool was_sent)
 		report_error();
 }
 
-/* Each statement must see what was committed while it waited for a lock. */
+/*
+ * Each statement must see what was committed while it waited for a lock, and must not go on
+ * after we have given it up. The path is for the target's triggers.
+ */
 static char *
 begin_sql(void)
 {
-	char *sql = "BEGIN ISOLATION LEVEL read committed; SET LOCAL search_path = pg_catalog";
+	char *sql = psprintf("BEGIN ISOLATION LEVEL read committed;"
+						 "SET LOCAL search_path = pg_catalog, public, pg_temp;"
+						 "SELECT set_config('statement_timeout', '%1$d', true)"
+						 " WHERE current_setting('statement_timeout')::interval"
+						 " NOT BETWEEN '1 ms' AND '%1$d ms'",
+						 mirror_timeout);
 
 	for (size_t i = 0; i < lengthof(plain_forms); i++)
 		sql =
@@ -237,12 +246,14 @@ remote_read(Oid target, const char *query)
 
 SQL_FUNCTION(reorg_guard_commit_remote);
 
-/* reorg_guard.commit_remote() does nothing if no transaction is open there. */
+/* reorg_guard.commit_remote(is_last) does nothing if no transaction is open there. */
 Datum
 reorg_guard_commit_remote(PG_FUNCTION_ARGS)
 {
 	if (connection != NULL)
 		require_results(PQsendQuery(connection, "COMMIT"));
+	if (PG_GETARG_BOOL(0) || !connection_may_stay(connection))
+		hang_up();
 	keep_result(NULL);
 	connection = NULL;
 	PG_RETURN_VOID();

@@ -163,6 +163,9 @@ typedef struct CascadeCheck
 {
 	const Statement *statement;
 	const Part *parent;
+	MemoryContext context;
+	List *archived_tables; /* a row that two keys change is archived once */
+	List *archived_rows;
 } CascadeCheck;
 
 static void
@@ -179,12 +182,21 @@ archive_children(const CascadeCheck *check, const Datum *columns, const char *ch
 	(void) archiver_finish(archiver);
 }
 
-/* Children have been through their own retraction, so all but this statement's must stay.
- */
+static void
+note_archived(CascadeCheck *check, Oid child, const char *rows)
+{
+	MemoryContext caller = MemoryContextSwitchTo(check->context);
+
+	check->archived_tables = lappend_oid(check->archived_tables, child);
+	check->archived_rows = lappend(check->archived_rows, pstrdup(rows));
+	MemoryContextSwitchTo(caller);
+}
+
+/* Children have had their own retraction, so all but this statement's must stay. */
 static void
 check_cascade(TupleTableSlot *cascade, void *arg)
 {
-	const CascadeCheck *check = arg;
+	CascadeCheck *check = arg;
 	const SqlArg *args = check->statement->params.args;
 	const Datum *columns = cascade->tts_values;
 	Oid child = DatumGetObjectId(columns[CASCADE_CHILD]);
@@ -192,8 +204,10 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 		string_as_owner(table_of(check->parent),
 						TextDatumGetCString(columns[CASCADE_KEYS_SQL]), args, QUERY_WRITE);
 	char *going = "false";
+	char *reached;
 	char *children;
 	ListCell *cell;
+	ListCell *rows;
 
 	if (keys == NULL)
 		return;
@@ -201,12 +215,19 @@ check_cascade(TupleTableSlot *cascade, void *arg)
 		if (table_of(lfirst(cell)) == DatumGetObjectId(columns[CASCADE_GUARDED]))
 			going = psprintf("%s OR %s", going, ((Part *) lfirst(cell))->condition);
 
-	children = psprintf("(SELECT * FROM %s WHERE (%s) IS NOT TRUE) t WHERE EXISTS "
-						"(SELECT FROM jsonb_array_elements(%s) x (v) WHERE %s)",
-						qualified_name(child), going, quote_literal_cstr(keys),
-						TextDatumGetCString(columns[CASCADE_JOIN_SQL]));
+	reached =
+		psprintf("EXISTS (SELECT FROM jsonb_array_elements(%s) x (v) WHERE %s)",
+				 quote_literal_cstr(keys), TextDatumGetCString(columns[CASCADE_JOIN_SQL]));
+	children = psprintf("(SELECT * FROM %s WHERE (%s) IS NOT TRUE) t WHERE %s",
+						qualified_name(child), going, reached);
 	if (DatumGetInt64(columns[CASCADE_ARCHIVE]) != NO_GUARD)
+	{
+		forboth (cell, check->archived_tables, rows, check->archived_rows)
+			if (lfirst_oid(cell) == child)
+				children = psprintf("%s AND NOT %s", children, (char *) lfirst(rows));
 		archive_children(check, columns, children);
+		note_archived(check, child, reached);
+	}
 	else if (string_as_owner(child, psprintf("SELECT 'found' FROM %s LIMIT 1", children),
 							 args, QUERY_READ_LATEST) != NULL)
 		ereport(
@@ -231,7 +252,7 @@ visit_cascades(const Statement *statement, RowCallback visit)
 
 	foreach (cell, statement->parts)
 	{
-		CascadeCheck check = {statement, lfirst(cell)};
+		CascadeCheck check = {statement, lfirst(cell), CurrentMemoryContext};
 		Identity caller;
 
 		if (!may_have_constraint_triggers(table_of(check.parent)))

@@ -140,7 +140,8 @@ apply_discreetly(RetractionPlan *plan, const Reorg *reorg)
 	}
 	if ((error = attempt(apply, &(Application){plan, reorg})) == NULL)
 		return;
-	if (plan->working == NULL || session_may_read(plan->working->guard->relid))
+	if (plan->working == NULL ||
+		error_for_reader(error->message, plan->working->guard->relid) == error->message)
 		ReThrowError(error);
 	ereport(
 		ERROR,

@@ -360,6 +360,13 @@ sweep_chain(Chain *chain, bool thorough, bool first)
 				SQL_ARGS(int64_arg(chain->id)), NULL, NULL);
 	if (first)
 		release_what_is_free(chain);
+
+	/* A branch that grows far below the tip may yet win, however deep its rows are. */
+	if (private_int64(
+			"SELECT count((reorg_guard.low_rival(c)).key) FROM reorg_guard.chain c"
+			" WHERE id = $1 AND low_key IS NOT NULL",
+			SQL_ARGS(int64_arg(chain->id))) > 0)
+		return false;
 	sweep.guards = guards_in_delete_order(chain);
 	sweep.deep = sweep_horizon(tip_height(chain));
 	if (first && sweep.guards != NIL)

@@ -4,11 +4,12 @@
  *
  * An undo fires no trigger and no foreign key. So these may change other state tables, and
  * add rows that a reorg retracts, and nothing else. We keep a stack of the statements that
- * are writing. One that ends within a trigger tells the statement below it what it wrote,
- * and that one is judged at its own end, if it has changed a state table.
+ * are writing. One that ends within a trigger tells the statement that fired the trigger
+ * what it wrote. That one is judged at its own end, if it has changed a state table.
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "commands/trigger.h"
@@ -23,11 +24,11 @@
 
 typedef struct Writer
 {
-	const void *statement;
+	const void *statement; /* NULL if it began before the library was loaded */
 	int trigger_depth;
 	int nest_level;
 	int64 guard_id; /* of a state table that it has changed, or NO_GUARD */
-	Oid stray;		/* a table that its triggers have written, or InvalidOid */
+	List *strays;	/* the tables that its triggers have written */
 } Writer;
 
 /* In TopTransactionContext, innermost last. */
@@ -44,7 +45,7 @@ begin_writer(const void *statement)
 	Writer *writer = palloc(sizeof(Writer));
 
 	*writer = (Writer){statement, trigger_depth(), GetCurrentTransactionNestLevel(),
-					   NO_GUARD, InvalidOid};
+					   NO_GUARD, NIL};
 	writers = lappend(writers, writer);
 	MemoryContextSwitchTo(caller);
 }
@@ -59,23 +60,47 @@ pop_writer(void)
 	return writer;
 }
 
-/* False if it is no statement that writes. */
-static bool
-end_writer(const void *statement)
+/* Tell the statement whose trigger is running, if there is one. */
+static void
+report_stray(Oid table)
 {
+	for (int i = list_length(writers) - 1; i >= 0; i--)
+	{
+		Writer *writer = list_nth(writers, i);
+		MemoryContext caller;
+
+		if (writer->trigger_depth >= trigger_depth())
+			continue;
+		caller = MemoryContextSwitchTo(TopTransactionContext);
+		writer->strays = list_append_unique_oid(writer->strays, table);
+		MemoryContextSwitchTo(caller);
+		return;
+	}
+}
+
+/* A retraction fires triggers, so what those of an append-only table write is no stray. */
+static void
+end_writer(const void *statement, bool is_retracted)
+{
+	const Writer *last = writers ? llast(writers) : NULL;
 	Writer writer;
+	ListCell *cell;
 
-	if (writers == NIL || ((Writer *) llast(writers))->statement != statement)
-		return false;
+	if (last == NULL || (last->statement ? last->statement != statement
+										 : last->trigger_depth != trigger_depth()))
+		return;
 	writer = pop_writer();
+	foreach (cell, writer.strays)
+		if (writer.guard_id == NO_GUARD && !is_retracted)
+			report_stray(lfirst_oid(cell));
 
-	/* Under that role, as in an undo, only triggers fire that would fire in an undo too. */
-	if (writer.guard_id != NO_GUARD && OidIsValid(writer.stray) &&
-		SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA)
-		private_run("SELECT reorg_guard.judge_stray($1, $2)",
-					SQL_ARGS(int64_arg(writer.guard_id), oid_arg(writer.stray)), NULL,
-					NULL);
-	return true;
+		/* An undo runs as a replica, so a trigger that fires for one is undone too. */
+		else if (writer.guard_id != NO_GUARD &&
+				 SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA)
+			private_run("SELECT reorg_guard.judge_stray($1, $2)",
+						SQL_ARGS(int64_arg(writer.guard_id), oid_arg(lfirst_oid(cell))),
+						NULL, NULL);
+	list_free(writer.strays);
 }
 
 void
@@ -103,48 +128,65 @@ only_inserts(const PlannedStmt *plan)
 }
 
 static bool
-is_stray(Relation table, const PlannedStmt *plan)
+is_stray(Relation table)
 {
-	return !has_trigger(table, "reorg_guard_capture_") &&
-		   !(only_inserts(plan) && has_trigger(table, "reorg_guard_insert_")) &&
+	return table->rd_rel->relkind != RELKIND_VIEW &&
+		   !has_trigger(table, "reorg_guard_capture_") &&
 		   table->rd_rel->relpersistence != RELPERSISTENCE_TEMP &&
 		   RelationGetNamespace(table) != get_namespace_oid(PRIVATE_SCHEMA, true);
 }
 
-static void
-tell_writer_below(const QueryDesc *query)
+static bool
+is_writer(const QueryDesc *query)
 {
-	Writer *below = writers ? llast(writers) : NULL;
-	ListCell *cell;
-
-	if (below == NULL || OidIsValid(below->stray) ||
-		trigger_depth() <= below->trigger_depth ||
-		(query->estate->es_processed == 0 && !query->plannedstmt->hasModifyingCTE))
-		return;
-	foreach (cell, query->estate->es_opened_result_relations)
-	{
-		Relation table = ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc;
-
-		if (table->rd_rel->relkind != RELKIND_VIEW && is_stray(table, query->plannedstmt))
-			below->stray = RelationGetRelid(table);
-	}
+	return (query->operation != CMD_SELECT || query->plannedstmt->hasModifyingCTE) &&
+		   (query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY) == 0;
 }
 
 static void
 start_executor(QueryDesc *query, int flags)
 {
 	(next_executor_start ? next_executor_start : standard_ExecutorStart)(query, flags);
-	if ((query->operation != CMD_SELECT || query->plannedstmt->hasModifyingCTE) &&
-		(flags & EXEC_FLAG_EXPLAIN_ONLY) == 0)
+	if (is_writer(query))
 		begin_writer(query);
 }
 
 static void
 finish_executor(QueryDesc *query)
 {
+	bool is_retracted = false;
+	ListCell *cell;
+
 	(next_executor_finish ? next_executor_finish : standard_ExecutorFinish)(query);
-	if (end_writer(query))
-		tell_writer_below(query);
+	if (!is_writer(query))
+		return;
+	foreach (cell, trigger_depth() > 0 ? query->estate->es_opened_result_relations : NIL)
+	{
+		Relation table = ((ResultRelInfo *) lfirst(cell))->ri_RelationDesc;
+
+		if (only_inserts(query->plannedstmt) && has_trigger(table, "reorg_guard_insert_"))
+			is_retracted = true;
+		else if ((query->estate->es_processed > 0 || query->plannedstmt->hasModifyingCTE) &&
+				 is_stray(table))
+			report_stray(RelationGetRelid(table));
+	}
+	end_writer(query, is_retracted);
+}
+
+/* The statement has locked them. */
+static void
+report_named(List *names)
+{
+	ListCell *cell;
+
+	foreach (cell, trigger_depth() > 0 ? names : NIL)
+	{
+		Relation table = table_openrv(lfirst(cell), NoLock);
+
+		if (is_stray(table))
+			report_stray(RelationGetRelid(table));
+		table_close(table, NoLock);
+	}
 }
 
 static void
@@ -153,14 +195,21 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				QueryEnvironment *environment, DestReceiver *receiver,
 				QueryCompletion *done)
 {
-	bool is_copy = IsA(plan->utilityStmt, CopyStmt);
+	Node *statement = plan->utilityStmt;
+	bool is_copy = IsA(statement, CopyStmt) && ((CopyStmt *) statement)->is_from;
+	bool is_truncate = IsA(statement, TruncateStmt);
 
 	if (is_copy)
 		begin_writer(plan);
 	(next_process_utility ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, receiver, done);
+	if (is_truncate)
+		report_named(((TruncateStmt *) statement)->relations);
 	if (is_copy)
-		(void) end_writer(plan);
+	{
+		report_named(list_make1(((CopyStmt *) statement)->relation));
+		end_writer(plan, false);
+	}
 }
 
 static void
@@ -189,4 +238,6 @@ strays_init(void)
 	ProcessUtility_hook = process_utility;
 	RegisterXactCallback(at_transaction_end, NULL);
 	RegisterSubXactCallback(at_subtransaction_end, NULL);
+	if (IsTransactionState())
+		begin_writer(NULL);
 }

@@ -1,6 +1,6 @@
 /*
  * grants.c
- *	  The event trigger that tells schema/guard/grants.sql of a GRANT or REVOKE of SELECT.
+ *	  The event trigger that tells schema/guard/grants.sql of a GRANT or a REVOKE.
  *
  * In SQL, an event trigger cannot learn which tables and roles a statement names.
  */
@@ -94,9 +94,17 @@ reorg_guard_watch_grants(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
 		elog(ERROR, "not fired by an event trigger");
 	statement = (GrantStmt *) trigger->parsetree;
+	if (IsA(statement, DropOwnedStmt))
+		private_run("SELECT reorg_guard.follow_revoke(c) FROM reorg_guard.copied_grant c",
+					NO_SQL_ARGS, NULL, NULL);
 	if (!IsA(statement, GrantStmt) || statement->objtype != OBJECT_TABLE)
 		PG_RETURN_VOID();
 
+	if (!statement->is_grant)
+		private_run(
+			"SELECT reorg_guard.follow_revoked_writes($1, $2)",
+			SQL_ARGS(objects_arg(statement, ACL_TARGET_OBJECT), roles_arg(statement)), NULL,
+			NULL);
 	if (strcmp(trigger->event, "ddl_command_start") == 0)
 	{
 		before_grant(statement, false);

@@ -36,8 +36,10 @@
 #define RESTART_SECONDS 2
 #define CHECK_INTERVAL_MS 5
 #define CHECKS_BETWEEN_SIGNALS 20
+#define CHECKS_IF_UNASKED 200
 
 static bool start_at_commit = false;
+static ProcessUtility_hook_type next_process_utility = NULL;
 
 static void
 pause_briefly(void)
@@ -50,7 +52,8 @@ pause_briefly(void)
 
 /*
  * Start a database's worker, and wait for it to reach a phase. Returns its pid, 0 if it
- * exited, or -1 if the server has no room for it.
+ * exited, or -1 if the server has no room for it. A session that did not ask for it waits
+ * only briefly, since the worker may need one of that session's locks.
  */
 static int
 start_worker(Oid database, WorkerStart start, WorkerPhase wanted)
@@ -65,7 +68,7 @@ start_worker(Oid database, WorkerStart start, WorkerPhase wanted)
 	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
 		return -1;
 
-	for (;;)
+	for (int checks = 0;; checks++)
 	{
 		pid_t started;
 		bool stopped = GetBackgroundWorkerPid(handle, &started) == BGWH_STOPPED;
@@ -74,7 +77,8 @@ start_worker(Oid database, WorkerStart start, WorkerPhase wanted)
 
 		if (pid != 0 && phase >= wanted)
 			return pid;
-		if (stopped && pid == 0)
+		if ((stopped && pid == 0) ||
+			(!start.was_asked && MyBackendType == B_BACKEND && checks == CHECKS_IF_UNASKED))
 			return 0;
 		pause_briefly();
 	}
@@ -151,18 +155,13 @@ worker_revive(void)
 	start_unasked(true);
 }
 
-/* At a commit, since the library may be loaded in the middle of anything. */
+/* As a transaction ends, since the library may be loaded in the middle of anything. */
 static void
-start_before_commit(XactEvent event, void *arg)
+start_if_wanted(bool is_needed)
 {
 	static bool has_looked = false;
-	bool is_needed = start_at_commit;
 
-	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_ABORT)
-		return;
-	start_at_commit = false;
-	if (event == XACT_EVENT_ABORT || (has_looked && !is_needed) ||
-		MyBackendType != B_BACKEND || RecoveryInProgress())
+	if ((has_looked && !is_needed) || MyBackendType != B_BACKEND || RecoveryInProgress())
 		return;
 
 	/* Until the schema is updated, nothing says whether a worker is wanted. */
@@ -171,6 +170,30 @@ start_before_commit(XactEvent event, void *arg)
 	has_looked = true;
 	if (schema_is_installed() && worker_state_is_available())
 		start_unasked(!is_needed);
+}
+
+static void
+start_before_commit(XactEvent event, void *arg)
+{
+	bool is_needed = start_at_commit;
+
+	start_at_commit = false;
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		start_if_wanted(is_needed);
+}
+
+/* Some drivers end every read with a ROLLBACK. */
+static void
+start_before_rollback(PlannedStmt *plan, const char *text, bool read_only_tree,
+					  ProcessUtilityContext context, ParamListInfo params,
+					  QueryEnvironment *environment, DestReceiver *receiver,
+					  QueryCompletion *done)
+{
+	if (IsA(plan->utilityStmt, TransactionStmt) && IsTransactionState() &&
+		((TransactionStmt *) plan->utilityStmt)->kind == TRANS_STMT_ROLLBACK)
+		start_if_wanted(false);
+	(next_process_utility ? next_process_utility : standard_ProcessUtility)(
+		plan, text, read_only_tree, context, params, environment, receiver, done);
 }
 
 static void
@@ -198,9 +221,22 @@ worker_control_init(void)
 	if (IsBinaryUpgrade)
 		return;
 	if (process_shared_preload_libraries_in_progress)
+	{
 		launcher_register();
-	else
-		look_at_commits();
+		return;
+	}
+	look_at_commits();
+	next_process_utility = ProcessUtility_hook;
+	ProcessUtility_hook = start_before_rollback;
+}
+
+SQL_FUNCTION(reorg_guard_library_is_loaded);
+
+/* For views that would call no other C function, and so would not bring the worker back. */
+Datum
+reorg_guard_library_is_loaded(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(true);
 }
 
 SQL_FUNCTION(reorg_guard_start_worker_at_commit);

@@ -70,13 +70,15 @@ def test_a_bare_address_is_dumped(own, node):
 def test_no_reader_of_all_data_and_no_publication_gets_them(own, node):
     own("CREATE PUBLICATION everything FOR ALL TABLES;"
         "CREATE ROLE auditor LOGIN IN ROLE pg_read_all_data, pg_monitor")
-    own("SELECT pg_create_logical_replication_slot('tap', 'pgoutput')")
+    own("SELECT pg_create_logical_replication_slot('tap', 'pgoutput') AS tap,"
+        " pg_create_logical_replication_slot('all', 'test_decoding')")
     for _ in range(3):
         own("SELECT reorg_drop_chain(chain) FROM reorg_status")
         follow_with_keys(own, node)
     own("ANALYZE")
     sent = own.column("SELECT data FROM pg_logical_slot_get_binary_changes('tap', NULL, NULL,"
                       " 'proto_version', '1', 'publication_names', 'everything')")
+    sent += own.column("SELECT data FROM pg_logical_slot_get_binary_changes('all', NULL, NULL)")
     assert b"main" in b"".join(sent) and b"k3y" not in b"".join(sent)
 
     auditor = own.another("auditor")
@@ -109,6 +111,15 @@ def test_the_worker_returns_after_a_restart_unless_it_was_stopped(own, node, sto
     own.status()
     own("SELECT reorg_follow('c')" if stopped else "SELECT")
     assert (own.status().worker_pid is None) == stopped
+
+
+def test_a_narrow_read_that_is_rolled_back_brings_the_worker_back(own, node):
+    follow_with_keys(own, node)
+    wait_until(lambda: own.status().last_pass)
+    own.cluster.restart()
+    own.reconnect()
+    own("BEGIN; SELECT tip_height FROM reorg_status; ROLLBACK")
+    node.wait_for_polls()
 
 
 def test_a_clone_starts_no_worker(own, node):

@@ -26,12 +26,15 @@ class Cut:
         simulation.sql("SELECT reorg_add_mirror('c', %s, %s, %s, height_column => %s)",
                        name, self.mirrored.name, target, self.added_column)
 
-    def check_mirror(self):
-        """After upkeep."""
+    def check_mirror(self, branch):
+        """After upkeep. Above a cut that has fallen, it may keep rows of canonical blocks."""
         rows = self.mirrored.read(f"_{self.name}")
+        copied = self.mirrored.read(f"_{self.name}_copy")
         if self.added_column:
-            rows = [(*row, row[0]) for row in rows]
-        assert self.mirrored.read(f"_{self.name}_copy") == rows
+            assert all(row[0] == row[-1] for row in copied)
+            copied = [row[:-1] for row in copied]
+        assert [row for row in copied if row[0] <= self.height] == rows
+        assert set(copied) <= set(self.mirrored.rows_of(branch))
 
     def doubt(self, height):
         """What it shows above this height is in question, so the next check lets it fall."""
@@ -146,7 +149,7 @@ class Watcher:
         self.unnoticed.clear()
         self.check_cuts()
         for cut in self.cuts:
-            cut.check_mirror()
+            cut.check_mirror(self.simulation.recorded_branch(self.db.status()))
         if wrong := self.wrong_tables():
             assert self.state() != "ok", wrong
 

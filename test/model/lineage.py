@@ -25,6 +25,7 @@ class Lineage:
         self.released_when_replaced = set()
         self.histogram = Counter()
         self.halted_head = None
+        self.dropped = -1, -1
         self._release()
 
     def having(self, *statuses):
@@ -72,8 +73,11 @@ class Lineage:
             self.halted_head = head
             return Outcome("halted")
         old_tip = self.head.height
-        if offered and 0 <= self.max_drop < old_tip - head.height:
+        undropped = self.dropped[0] if old_tip == self.dropped[1] else old_tip
+        if removed and offered and 0 <= self.max_drop < undropped - head.height:
             return Outcome("side")
+        if removed:
+            self.dropped = max(undropped, head.height) if offered else head.height, head.height
         self._replace(removed, added)
         self.head = head
         if removed:

@@ -52,6 +52,7 @@ def run_with_reports(simulation, tables):
 
     simulation.run(STEPS, check)
     simulation.settle(check)
+    simulation.sql("SELECT reorg_confirm(tbl, from_height, to_height, ticket) FROM reorg_missing()")
     for reports in all_reports:
         reports.check()
     return sum(len(reports.saved) for reports in all_reports)

@@ -332,7 +332,8 @@ def test_a_loss_that_upkeep_had_yet_to_note(old, change, missing):
 
 @releases()
 def test_a_crash_that_empties_an_old_unlogged_table_is_seen(old):
-    old("SELECT reorg_add_chain('c', lag => 0); CREATE UNLOGGED TABLE t (height int, block_hash text);"
+    old("SELECT reorg_add_chain('c', lag => 0);"
+        "CREATE UNLOGGED TABLE t (height int, block_hash text);"
         "SELECT reorg_guard_table('t', 'c');"
         "INSERT INTO t SELECT h, 'a' || h FROM generate_series(1, 9) h")
     old.grow("a", 1, 9)
@@ -346,7 +347,8 @@ def test_a_crash_that_empties_an_old_unlogged_table_is_seen(old):
 @pytest.mark.slow
 @pytest.mark.parametrize("release", ["1.0"])
 def test_wrong_rows_that_1_0_kept_are_still_known(old):
-    old("""SELECT reorg_add_chain('kept', lag => 0, retraction => 'off'); SELECT reorg_add_chain('stuck', lag => 0);
+    old("""SELECT reorg_add_chain('kept', lag => 0, retraction => 'off');
+           SELECT reorg_add_chain('stuck', lag => 0);
            CREATE TABLE kept (height int, block_hash text); CREATE TABLE stuck (LIKE kept);
            SELECT reorg_guard_table('kept', 'kept'), reorg_guard_table('stuck', 'stuck');
            INSERT INTO kept VALUES (3, 'a3'), (20, 'ff'), (21, 'ff');
@@ -549,7 +551,7 @@ def test_an_old_guard_that_would_be_refused_goes_on_and_is_reported(old):
         "INSERT INTO t VALUES (1), (2); SELECT reorg_guard_table('t', 'c', if_not_exists => true)")
     assert (new.status().lag, len(new("TABLE t_final")), len(new("TABLE log"))) == (0, 2, 1)
     found = new("SELECT * FROM reorg_health() ORDER BY subject")
-    assert [row[1:3] for row in found] == [("s", "guard_unsafe"), ("t", "guard_unsafe")]
+    assert [row[1:3] for row in found] == [(f"public.{name}", "guard_unsafe") for name in "st"]
     for row in found:
         new(row.fix)
     assert new.status().state == "ok"

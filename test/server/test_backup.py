@@ -63,7 +63,7 @@ def copy(source, target, format="custom", restore_options=(), dump_options=()):
 
 def test_the_sample_leaves_no_feature_empty(original):
     assert {name for name, rows in sample.internals(original).items() if not rows} == {
-        f"reorg_guard.{name}" for name in "survivor upkeep follower feed contract endpoint".split()}
+        f"reorg_guard.{name}" for name in "survivor follower feed contract endpoint".split()}
     assert dict(original("SELECT chain, state FROM reorg_status")) == {
         "c": "missing", "lazy": "retracting", "kept": "missing", "stuck": "halted"}
 
@@ -152,7 +152,8 @@ def test_tables_restored_without_data_can_be_guarded_again(source, target):
 
 def test_a_restore_keeps_a_followed_node(source, target):
     """No worker runs, so nothing is fetched."""
-    source("SELECT reorg_stop_worker(), reorg_follow('c', %s)", f"http://127.0.0.1:{source.cluster.port}")
+    source("SELECT reorg_stop_worker(), reorg_follow('c', %s)",
+           f"http://127.0.0.1:{source.cluster.port}")
     copy(source, target)
     assert sample.internals(target) == sample.internals(source)
     assert (target.status().followed_by, target.status().worker_pid) == ("evm", None)

@@ -15,7 +15,8 @@ ROWS_PER_BLOCK = 500
 TABLE = f"""
 CREATE TABLE t (height int, block_hash text, n int, payload text,
                 PRIMARY KEY (height, block_hash, n));
-SELECT reorg_add_chain('c', lag => 0, retraction => '{{retraction}}'), reorg_add_loader('c', 'main', 1);
+SELECT reorg_add_chain('c', lag => 0, retraction => '{{retraction}}');
+SELECT reorg_add_loader('c', 'main', 1);
 SELECT reorg_guard_table('t', 'c', loader => {{loader}});
 SELECT reorg_record_block('c', h, 'a' || h, 'a' || h - 1) FROM generate_series(1, 10) h;
 SELECT reorg_advance('c', 'main', 1, 10, 'a10');

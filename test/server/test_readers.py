@@ -52,10 +52,49 @@ def test_a_grant_on_the_view_itself_stays(db, reader, first):
     assert "t_k" in views_of(reader) and not reader("TABLE t_k")
 
 
+@pytest.mark.parametrize("revoke", ["SET ROLE {grantor}; REVOKE ALL ON t FROM {reader}",
+                                    "DROP OWNED BY {grantor}"])
+def test_a_grant_on_the_schema_by_another_role_is_followed(db, reader, revoke):
+    grantor = new_role(db)
+    db(f"REVOKE ALL ON t FROM {reader.user};"
+       f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {grantor.user} WITH GRANT OPTION")
+    grantor(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {reader.user}")
+    assert views_of(reader) == ["t_final", "t_k"]
+    db(revoke.format(reader=reader.user, grantor=grantor.user))
+    assert views_of(reader) == []
+
+
+def test_nobody_writes_through_a_view_after_a_revoke(db, reader):
+    db(f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {reader.user};"
+       f"REVOKE DELETE ON t FROM {reader.user}")
+    with fails_with("42501"):
+        reader("DELETE FROM t_final")
+
+
+def test_a_role_is_not_taken_for_a_new_one_with_its_old_name(db, reader):
+    db(f"ALTER ROLE {reader.user} RENAME TO {reader.user}_2; CREATE ROLE {reader.user};"
+       f"REVOKE SELECT ON t FROM {reader.user}_2")
+    assert views_of(reader) == []
+
+
+def test_a_table_owners_trigger_gets_none_of_the_sessions_rights(db, reader):
+    load(db, "a", 1, 5)
+    db(f"""CREATE TABLE private AS SELECT 1 AS block_number, 'hush' AS network;
+           CREATE FUNCTION pry() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               RAISE NOTICE '%', ARRAY(SELECT problem FROM reorg_check_table('private', 'c'));
+               RETURN NULL;
+           END $$;
+           CREATE TRIGGER pry AFTER DELETE ON t EXECUTE FUNCTION pry();
+           ALTER TABLE t OWNER TO {reader.user}""")
+    db.record(5, "b5", "a4")
+    assert "network" in db.notices[-1] and "hush" not in db.notices[-1]
+
+
 def test_a_renamed_role_and_a_restored_one_are_followed(db, reader):
     db(f"ALTER ROLE {reader.user} RENAME TO {reader.user}_2")
     script = db.cluster.run("pg_dump", db.name).stdout
     copy = db.cluster.create_database(f"{db.name}_copy", extension=False)
+    copy(f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader.user}_2")
     db.cluster.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", copy.name, input=script)
     for each in db, copy:
         with each.another(f"{reader.user}_2") as renamed:
@@ -70,6 +109,8 @@ def test_an_error_that_quotes_a_row_is_for_readers_only(db, reader):
     add_table(db, "private")
     load(db, "a", 1, 5, "private")
     db("""UPDATE private SET tx = 'hush';
+          ALTER TABLE t ADD UNIQUE (height); INSERT INTO t SELECT height, block_hash FROM private;
+          ALTER TABLE private ADD FOREIGN KEY (height) REFERENCES t (height);
           CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql
               AS 'BEGIN RAISE ''%'', OLD; END';
           CREATE TRIGGER tell BEFORE DELETE ON private FOR EACH ROW EXECUTE FUNCTION tell()""")

@@ -63,7 +63,7 @@ def test_a_standby_refuses_changes(source, standby):
     catch_up(standby, source)
     for statement in ["SELECT reorg_record_block('c', 6, 'b6', 'b5')", "SELECT reorg_retract()",
                       "SELECT reorg_set_head('c', 'a5')", "SELECT reorg_accept('c')",
-                      "SELECT reorg_set_finality('c', 1, 1)", "SELECT reorg_add_chain('d', lag => 0)",
+                      "SELECT reorg_set_finality('c', 1, 1)", "SELECT reorg_add_chain('d')",
                       "SELECT reorg_advance('c', 'main', 1, 1, 'a1')", "CALL reorg_maintain()",
                       "SELECT reorg_rewind('c', 'main', 1)", "SELECT reorg_start_worker()",
                       "SELECT reorg_unguard_table('t')", "SELECT reorg_restore('t', 'a3')",

@@ -68,10 +68,14 @@ def check_counts(db, chain):
     steps = chain.history.steps
     reorgs = [(before, step) for before, step in zip(steps, steps[1:]) if step.removed]
     events = db("SELECT * FROM reorg_events WHERE chain = %s ORDER BY reorg_id", chain.name)
-    expect(enumerate((e.fork_height, e.depth, e.old_head, e.breached) for e in events),
-           enumerate((step.fork, len(step.removed), before.head.hash,
-                      step.removed[0].height <= before.released) for before, step in reorgs),
+    expect(enumerate((e.fork_height, e.depth, e.old_head) for e in events),
+           enumerate((step.fork, len(step.removed), before.head.hash) for before, step in reorgs),
            "events")
+    falls = db("SELECT * FROM reorg_setbacks WHERE chain = %s AND fell", chain.name)
+    for event, (before, step) in zip(events, reorgs):
+        was_released = step.removed[0].height <= before.released
+        cut_fell = any(fall.to_height <= step.fork < fall.from_height for fall in falls)
+        assert was_released <= event.breached <= (was_released or cut_fell), event
     expect(db.histogram(chain.name), (len(step.removed) for _, step in reorgs), "depths")
 
     for table in HASH_COLUMNS:

@@ -55,9 +55,13 @@ def check_against_mirror(db, table, retraction, hash_type, linked):
                    " WHERE tbl = '{}'::regclass",
                    "SELECT * FROM reorg_audit('{}')",
                    "SELECT reorg_dismiss(tbl, from_height, to_height) FROM reorg_missing('c')"
-                   " WHERE tbl = '{}'::regclass",
-                   f"SELECT * FROM reorg_as_of(NULL::{{}}, '{history.head.hash}')"):
+                   " WHERE tbl = '{}'::regclass"):
         expect(db(report.format(table)), db(report.format("mirror")), report)
+    first_hole = db.value("SELECT min(from_height) FROM reorg_missing('c')")
+    bookmark = db.value("SELECT hash FROM reorg_blocks WHERE status = 'canonical' AND"
+                        " (height >= %s) IS NOT TRUE ORDER BY height DESC LIMIT 1", first_hole)
+    expect(*(db(f"SELECT * FROM reorg_as_of(NULL::{name}, %s::text)", bookmark)
+             for name in (table, "mirror")), "reorg_as_of")
     assert db.status().last_error is None, db.status().last_error
     assert db.histogram() and db.value("SELECT count(*) FROM mirror_final") > 0
 

@@ -33,7 +33,7 @@ class TargetReader(Actor):
         super().__init__(soak, "target reader")
         self.there, self.last_seen = there, {}
         self.blocks = {block.hash: block for chain in soak.chains for step in chain.history.steps
-                       for block in step.head.branch(step.head.height - DEEPEST)}
+                       for block in step.headers}
 
     def act(self):
         chain = self.random.choice(self.soak.chains)

@@ -41,7 +41,8 @@ def test_unswept_rows_in_random_order_read_each_header_once(db, stride, linked):
 @pytest.fixture
 def chains(db):
     """Chain c has 300 canonical headers and as many that were replaced. d is higher."""
-    db("SELECT reorg_add_chain('c', lag => 0, max_depth => 1000); SELECT reorg_add_chain('d', lag => 0)")
+    db("SELECT reorg_add_chain('c', lag => 0, max_depth => 1000);"
+       "SELECT reorg_add_chain('d', lag => 0)")
     db.record(0, "0x00", None)
     db.record(1, "a1", None)
     db.grow("x", 2, 300, "a1")

@@ -108,7 +108,8 @@ def test_cycle_through_another_table_leaves_the_order_alone(db):
 
 def guard_cycle(db, retraction, key="", loaders=(None, None, None)):
     """Rows 1 and 2 of each of three tables refer to those of the next."""
-    db(f"SELECT reorg_add_chain('c', lag => 0, retraction => '{retraction}'), reorg_add_loader('c', 'l', 3)")
+    db(f"SELECT reorg_add_chain('c', lag => 0, retraction => '{retraction}'),"
+       " reorg_add_loader('c', 'l', 3)")
     for table in "xyz":
         db(f"""CREATE TABLE {table} ({COLUMNS}, gone int, refers int);
                ALTER TABLE {table} DROP gone;

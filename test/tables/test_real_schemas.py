@@ -289,7 +289,8 @@ def test_the_child_of_a_shared_state_table_is_led_to_a_guard_on_each_chain(db):
           CREATE TABLE approval (chain int, token int, PRIMARY KEY (chain, token),
                                  FOREIGN KEY (chain, token) REFERENCES owner ON DELETE CASCADE)""")
     for chain, net in ("c", 1), ("d", 2):
-        db(f"""SELECT reorg_add_chain('{chain}', lag => 0), reorg_add_loader('{chain}', 'l{net}', 1);
+        db(f"""SELECT reorg_add_chain('{chain}', lag => 0),
+                      reorg_add_loader('{chain}', 'l{net}', 1);
                SELECT reorg_guard_state_table('owner', '{chain}', 'l{net}', chain_column => 'net',
                                               chain_value => '{net}')""")
         db(db.value("SELECT fix FROM reorg_check_table('owner', %s)", chain))
@@ -307,10 +308,12 @@ def test_the_advice_does_not_give_a_chain_the_rows_of_another(db, kind):
     db(f"""CREATE TABLE parent (net int, id int {height}, PRIMARY KEY (net, id));
            CREATE TABLE child (net int, id int {height}, PRIMARY KEY (net, id),
                                FOREIGN KEY (net, id) REFERENCES parent);
-           SELECT reorg_add_chain(c, lag => 0), reorg_add_loader(c, 'l', 1) FROM unnest('{{c, d}}'::text[]) c;
+           SELECT reorg_add_chain(c, lag => 0), reorg_add_loader(c, 'l', 1)
+           FROM unnest('{{c, d}}'::text[]) c;
            SELECT reorg_guard_{'table' if height else 'state_table'}(
                'parent', 'c', loader => 'l', chain_column => 'net', chain_value => '1')""")
-    db(db.value("SELECT fix FROM reorg_check_table(%s, 'd') WHERE code = 'unguarded_child'",
+    db(db.value("SELECT fix FROM reorg_check_table(%s, 'd')"
+                " WHERE code IN ('unguarded_child', 'no_height')",
                 "parent" if height else "child"))
     assert db("SELECT 1 FROM reorg_tables WHERE chain = 'd'") == []
 

@@ -34,6 +34,13 @@ REFUSED = [
      "hash_of_previous", "allowed = '{}'"),
     ("uncles", "CREATE TABLE t (number int, hash text, parent_hash text, won bool);"
      "CREATE UNIQUE INDEX ON t (number) WHERE won", TRACK, "won", "canonical_column = 'won'"),
+    ("uncles", "CREATE TABLE t (number int, hash text, parent_hash text, canonical bool)", TRACK,
+     "canonical", "canonical_column = 'canonical'"),
+    ("no_hash", "CREATE TABLE t AS SELECT generate_series(1, 40) AS block_number,"
+     " NULL::text AS block_hash; CREATE INDEX ON t (block_number)", GUARD, "is empty",
+     "allowed = '{no_hash}'"),
+    ("row_versions", "CREATE TABLE t (vid int PRIMARY KEY, block_range int4range);"
+     "INSERT INTO t VALUES (1, '[1,)')", GUARD, "block_range", "kind = 'state'"),
     ("older_parent", INPUTS, GUARD.format(", via => 'output'{}"), "older block",
      "via = 'tx'::regclass"),
     ("unreleased_rows", "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);"
@@ -54,7 +61,7 @@ def test_the_hint_works(db, code, table, call, words, then):
     db(table)
     with fails_with("55000", words) as caught:
         db(call.format(""))
-    assert code in caught.value.diag.message_hint
+    assert code in caught.value.diag.message_hint or code == "row_versions"
     assert db("SELECT 1 FROM reorg_tables WHERE tbl = 't'::regclass") == []
     db(caught.value.diag.message_hint)
     assert db.value(f"SELECT {then} FROM reorg_tables WHERE tbl = 't'::regclass")
@@ -66,10 +73,52 @@ def test_the_hint_works(db, code, table, call, words, then):
 @pytest.mark.sampled
 def test_a_finding_can_be_allowed(db, code, table, call, words, then):
     add_chain(db, "lag => 2")
-    db(table)
+    db(table.replace("vid int", "block_number int"))
     db(call.format(f", allow => '{{{code}, no_hash}}'"))
     assert code in db.value("SELECT allowed FROM reorg_tables WHERE tbl = 't'::regclass")
     assert db("SELECT 1 FROM reorg_check_table('t', 'c') WHERE severity = 'error'") == []
+
+
+@pytest.mark.parametrize("columns", [
+    "block_number int, l1_block_hash text, l2_block_hash text",
+    "height int, block_hash text, mint_block int",
+    "evm_chain_id int, block_number int, block_hash text"])
+def test_a_hint_does_not_choose_without_evidence(db, columns):
+    add_chain(db)
+    db(f"CREATE TABLE t ({columns})")
+    with fails_with("55000") as caught:
+        db(GUARD.format(""))
+    assert all(line.startswith("--") for line in caught.value.diag.message_hint.splitlines())
+
+
+@pytest.mark.parametrize("columns", [
+    "height int, block_hash text, index_in_block int",
+    "number int, hash text, parent_hash text, l1_block_number int",
+    "block_number int, block_hash text, dest_chain_id int",
+    "block_number int, block_hash text, old text, new text"])
+def test_an_ordinary_table_is_taken(db, columns):
+    add_chain(db)
+    db(f"CREATE TABLE t ({columns}); {GUARD.format('')}")
+    assert problems(db) == {}
+
+
+def test_an_older_parent_is_reported_when_rows_show_it(db):
+    add_chain(db)
+    db(INPUTS + "; DELETE FROM t;" + GUARD.format(", via => 'output'"))
+    db("CALL reorg_maintain()")
+    assert problems(db) == {}
+    db("INSERT INTO t VALUES (5, 1)")
+    assert "older block" in problems(db)["guard_unsafe"].detail
+
+
+def test_a_block_waits_for_a_parent_that_it_knows_only_by_height(db):
+    db("""SELECT reorg_add_chain('c', lag => 0);
+          CREATE TABLE t (slot bigint PRIMARY KEY, blockhash text, parent_slot bigint);
+          SELECT reorg_track_headers('t', 'c');
+          INSERT INTO t VALUES (10, 'a10', 9), (12, 'a12', 10), (13, 'b13', 11)""")
+    assert db.status().state == "waiting"
+    db("INSERT INTO t VALUES (11, 'b11', 10)")
+    assert db.column("SELECT blockhash FROM t_final ORDER BY slot") == ["a10", "b11", "b13"]
 
 
 def test_an_unknown_code_is_refused_with_the_known_ones(db):

@@ -46,6 +46,16 @@ def test_a_right_row_that_is_set_to_null_is_archived_as_it_was(tables):
     assert heights(db, "reorg_as_of(NULL::far, 'a4')") == upto(4)
 
 
+def test_a_row_that_two_keys_change_is_archived_once(tables):
+    db = tables
+    db("ALTER TABLE far ADD again text DEFAULT 'a5' REFERENCES t (tx) ON DELETE SET NULL;"
+       + KEY.format("far", "t (tx)", "SET NULL"))
+    db.record(5, "b5", "a4")
+    assert heights(db, "reorg_retracted(NULL::far)") == upto(5)
+    with fails_with("55000", "a foreign key changed"):
+        db("SELECT * FROM reorg_as_of(NULL::far, 'a5')")
+
+
 def test_a_key_from_a_table_that_is_guarded_next_is_no_obstacle(db):
     add_chain(db)
     db("""CREATE TABLE t (id int PRIMARY KEY, block_number int, block_hash text);
@@ -83,6 +93,54 @@ def test_a_state_tables_trigger_may_write_only_state_tables(summed):
     pay(summed, 2, 500)
     summed.record(2, "b2", "a1")
     assert summed.value("SELECT amount FROM total") == 10
+
+
+def add_trigger(db, table, when, body):
+    db(f"""CREATE FUNCTION on_{table}() RETURNS trigger LANGUAGE plpgsql
+               AS $$ BEGIN {body}; RETURN NULL; END $$;
+           CREATE TRIGGER also {when} ON {table} FOR EACH ROW EXECUTE FUNCTION on_{table}()""")
+
+
+@pytest.mark.parametrize("write", ["INSERT INTO front VALUES (1)", "TRUNCATE total",
+                                   "INSERT INTO other VALUES (bump())"])
+def test_a_write_is_seen_however_it_gets_there(summed, write):
+    summed("""DROP TRIGGER keep ON balances; CREATE VIEW front AS SELECT 1 AS id;
+              CREATE TABLE other (id int PRIMARY KEY);
+              SELECT reorg_guard_state_table('other', 'c', 'l');
+              CREATE FUNCTION bump() RETURNS int LANGUAGE sql
+                  AS 'UPDATE total SET amount = 1 RETURNING 1'""")
+    add_trigger(summed, "front", "INSTEAD OF INSERT", "PERFORM bump()")
+    add_trigger(summed, "balances", "AFTER INSERT", write)
+    with fails_with("55000", "public.total"):
+        pay(summed, 1, 10)
+
+
+def test_a_write_is_seen_in_a_sessions_first_statement(summed):
+    summed.reconnect()
+    with fails_with("55000", "public.total"):
+        summed("WITH batch AS MATERIALIZED (SELECT reorg_advance('c', 'l', 1, 1, 'a1'))"
+               " INSERT INTO balances SELECT 1, 10 FROM batch")
+
+
+@pytest.mark.parametrize("addition", [
+    "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON balances INITIALLY DEFERRED"
+    " FOR EACH ROW EXECUTE FUNCTION keep()",
+    "CREATE RULE late AS ON INSERT TO balances DO ALSO UPDATE total SET amount = 1"])
+def test_writes_that_cannot_be_seen_are_a_problem(summed, addition):
+    summed("CALL reorg_maintain()")
+    summed(addition)
+    assert "late" in problems(summed)["guard_unsafe"].detail
+
+
+def test_nothing_allows_a_cascade_to_guarded_rows(summed):
+    summed("""SELECT reorg_allow('balances', '{unguarded_writes}');
+              CREATE TABLE t (block_number int, id int REFERENCES balances ON DELETE CASCADE);
+              SELECT reorg_guard_table('t', 'c', loader => 'l');
+              SELECT reorg_advance('c', 'l', 1, 1, 'a1');
+              INSERT INTO balances VALUES (1, 10); INSERT INTO t VALUES (1, 1)""")
+    add_trigger(summed, "balances", "AFTER DELETE", "UPDATE total SET amount = 0")
+    with fails_with("23503", "append-only"):
+        summed("SELECT reorg_advance('c', 'l', 2, 2, 'a2'); DELETE FROM balances")
 
 
 def test_a_write_that_need_not_be_undone_can_be_allowed(summed):

@@ -41,7 +41,8 @@ def guard_rows(db, layout=""):
     """Blocks a1 to a5 have 100 rows each."""
     db(f"""CREATE TABLE t (height int, block_hash text, chain text DEFAULT 'c') {layout};
            CREATE INDEX ON t (height); SET enable_seqscan = off; SET enable_bitmapscan = off;
-           SELECT reorg_add_chain('c', lag => 0), reorg_guard_table('t', 'c', chain_column => 'chain');
+           SELECT reorg_add_chain('c', lag => 0);
+           SELECT reorg_guard_table('t', 'c', chain_column => 'chain');
            INSERT INTO t SELECT h, 'a' || h
            FROM generate_series(1, 5) h, generate_series(1, 100)""")
     db.grow("a", 1, 5)

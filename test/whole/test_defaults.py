@@ -61,6 +61,26 @@ def test_the_tip_drops_by_at_most_128(long, height, outcome, parent):
     assert len(heights(long)) == (2000 if outcome == "side" else height - 1)
 
 
+def test_drops_add_up_until_the_chain_grows(long):
+    outcomes = [long.record(h, f"b{h}", f"a{h - 1}").outcome for h in range(1950, 0, -50)]
+    assert (outcomes.count("reorg"), len(heights(long))) == (2, 1899)
+
+
+def test_a_stray_checkpoint_far_above_hides_no_reorg(long):
+    long.record(9_000_000, "ff", None)
+    assert long.record(2000, "b2000", "a1999").outcome == "side"
+    long(problems(long)["branch_below_tip"].fix)
+    assert (long.status().tip_hash, heights(long)) == ("b2000", upto(1999))
+
+
+def test_the_sweep_spares_a_low_branch_that_grows(long):
+    long.grow("b", 1001, 1010, parent="a1000")
+    load(long, "b", 1001, 1010)
+    long("CALL reorg_maintain()")
+    long(problems(long)["branch_below_tip"].fix)
+    assert heights(long, "t_final") == upto(1010)
+
+
 def test_a_low_branch_wins_once_it_is_high_enough(long):
     long.grow("b", 1001, 1871, parent="a1000")
     assert (len(heights(long)), list(problems(long))) == (2000, ["branch_below_tip"])

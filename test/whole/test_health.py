@@ -88,7 +88,8 @@ CASES = [
 ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", "worker_stopped",
              "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
              "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone",
-             "mirror_failing", "table_locked", "two_hashes", "mirror_paused", "secrets_missing"}
+             "mirror_failing", "table_locked", "two_hashes", "mirror_paused", "mirror_gap",
+             "secrets_missing"}
 NO_PROBLEMS = {"broken_link", "other_branch", "other_network", "height_guessed",
                "unguarded_writes", "no_parent", "check_parents"}
 

@@ -64,7 +64,8 @@ def test_rows_of_a_newer_block_do_not_vouch_for_a_reload(db, replaced):
 
 def test_bad_input_changes_nothing(db, replaced):
     given = ticket(db)
-    db("SELECT reorg_add_chain('d', lag => 0), reorg_add_loader('c', 'l', 1); CREATE TABLE u (LIKE t);"
+    db("SELECT reorg_add_chain('d', lag => 0), reorg_add_loader('c', 'l', 1);"
+       "CREATE TABLE u (LIKE t);"
        "SELECT reorg_guard_table('u', 'd')")
     add_table(db, "owned", loader="l")
     for wrong in 0, 1, -1, given + 1, given + 1000, given + (1 << 37), 2 ** 63 - 1, -2 ** 63:

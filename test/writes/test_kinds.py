@@ -141,7 +141,8 @@ def add_blocks(db, settings=""):
     db(f"""SELECT reorg_add_chain('c', lag => 0), reorg_add_loader('c', 'l', 1);
            CREATE TABLE t (height int, hash text PRIMARY KEY, parent_hash text,
                            canonical boolean DEFAULT true);
-           CREATE INDEX ON t (height); SELECT reorg_track_headers('t', 'c' {settings})""")
+           CREATE INDEX ON t (height);
+           SELECT reorg_track_headers('t', 'c', allow => '{{uncles}}' {settings})""")
     add_cut(db)
 
 
