@@ -7,7 +7,8 @@ setup
     CREATE TABLE transfers (block_number bigint, block_hash text);
     DO $$ BEGIN
         SET LOCAL client_min_messages = error;
-        PERFORM reorg_add_chain('c', lag => 0), reorg_guard_table('fees', 'c'),
+        PERFORM reorg_add_chain('c', lag => 0),
+                reorg_guard_table('fees', 'c', allow => ARRAY['no_hash']),
                 reorg_guard_table('transfers', 'c');
         PERFORM reorg_record_block('c', h, 'a' || h, 'a' || h - 1) FROM generate_series(1, 300) h;
     END $$;
