@@ -17,7 +17,7 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks) \
-	$(addprefix mirror/,columns routes target rewrite append steps mirrors) \
+	$(addprefix mirror/,columns routes target rows rewrite append steps mirrors) \
 	$(addprefix events/,placing contracts feeds progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,locks following events mirrors sources upkeep lineage) \

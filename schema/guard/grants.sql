@@ -199,7 +199,7 @@ BEGIN
                                reorg_guard.role_sql(a.grantee))
         FROM reorg_guard.generated_view v JOIN pg_class c ON c.oid = v.view, aclexplode(c.relacl) a
         WHERE v.tbl = ANY (tables) AND a.grantee = ANY (roles) AND a.grantee <> c.relowner
-          AND a.privilege_type IN ('INSERT', 'UPDATE', 'DELETE') AND NOT EXISTS (
+          AND a.privilege_type <> 'SELECT' AND NOT EXISTS (
               SELECT FROM pg_class t, aclexplode(t.relacl) b
               WHERE (t.oid, b.grantee, b.privilege_type) = (v.tbl, a.grantee, a.privilege_type))
     LOOP

@@ -10,6 +10,12 @@ DECLARE
     is_allowed boolean := 'unguarded_writes' = ANY (g.allowed);
     k pg_constraint;
 BEGIN
+    -- The statement may have written other tables too, whose triggers did it.
+    IF NOT EXISTS (SELECT FROM reorg_guard.members(g.tbl) m JOIN pg_trigger ON tgrelid = m
+                   JOIN pg_proc p ON p.oid = tgfoid
+                   WHERE pronamespace <> 'reorg_guard'::regnamespace) THEN
+        RETURN;
+    END IF;
     k := o FROM pg_constraint o
          WHERE conrelid = ANY (reorg_guard.containers(written)) AND contype = 'f'
            AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))

@@ -21,11 +21,10 @@ BEGIN
             SELECT m.target::text, 'mirror_gap', NULL::timestamptz,
                    format('%s lacks heights %s to %s, and retention has taken them from %s. Lower '
                           'its floor and load them again, or put them into the target yourself.',
-                          m.target, lower(m.gap), upper(m.gap) - 1, g.tbl),
+                          m.target, lower(gap), upper(gap) - 1, g.tbl),
                    format(E'-- Only if they are back, or not wanted:\n'
                           'SELECT reorg_resume_mirror(%L);', m.target)
-            FROM reorg_guard.guard g
-            WHERE g.id = m.guard_id AND lower(m.gap) < reorg_guard.floor_of(g);
+            FROM reorg_guard.guard g, unnest(m.gaps) gap WHERE g.id = m.guard_id AND NOT m.paused;
         IF m.paused THEN
             RETURN QUERY
                 SELECT m.target::text, 'mirror_paused', NULL::timestamptz,

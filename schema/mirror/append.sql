@@ -12,9 +12,11 @@ BEGIN
     -- COPY refuses a view or a table under row security, and passes over rules.
     IF r.is_direct AND NOT (reorg_guard.describe_target(r)).takes_copy THEN
         heights := reorg_guard.first_batch(r, heights, reorg_guard.rows_in_one_value(r.m));
-        rows := reorg_guard.write_lacking(
-            r, reorg_guard.heights_sql(r.columns[1], heights),
-            reorg_guard.source_json(r, reorg_guard.source_rows_sql(r, heights)));
+        SELECT reorg_guard.heights_sql(r.columns[1], heights) AS here,
+               reorg_guard.source_json(r, reorg_guard.source_rows_sql(r, heights)) AS rows
+        INTO batch;
+        rows := inserted FROM reorg_guard.write_lacking(r, batch.here, batch.rows);
+        PERFORM reorg_guard.require_all(r, batch.here, batch.rows);
         seconds := reorg_guard.seconds_since(began);
         RETURN;
     END IF;
@@ -38,13 +40,14 @@ BEGIN
     seconds := batch.write_seconds;
 END $$;
 
--- The heights above the mirror that retention has taken. An empty target just begins later.
-CREATE OR REPLACE FUNCTION reorg_guard.gap_ahead(r reorg_guard.route) RETURNS int8range
-LANGUAGE sql AS $$
-    SELECT gap FROM reorg_guard.span((r.m).height + 1, reorg_guard.floor_of(r.g) - 1) gap
-    WHERE CASE WHEN r.top >= 0 AND NOT isempty(gap) THEN reorg_guard.ask_source(r, format(
-        'SELECT ''found'' %s LIMIT 1',
-        reorg_guard.source_rows_sql(r, reorg_guard.span(0, lower(gap))))) IS NULL END
+-- The rows that retention took from these heights never reach the target. An empty one just begins
+-- later.
+CREATE OR REPLACE FUNCTION reorg_guard.gaps_in(r reorg_guard.route, heights int8range)
+RETURNS int8multirange LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(reorg_guard.span(from_height, to_height) * heights), '{}')
+    FROM reorg_guard.coverage
+    WHERE guard_id = (r.g).id AND state = 'retired' AND r.top >= 0
+      AND reason = ANY (reorg_guard.removal_reasons())
 $$;
 
 -- A child goes no further than the parents before it.
@@ -59,8 +62,8 @@ BEGIN
         r := family[i];
         m := r.m;
         IF m.height < up_to THEN
-            m.gap := coalesce(m.gap, reorg_guard.gap_ahead(r));
             batch := reorg_guard.copy_batch(r, reorg_guard.span(m.height + 1, up_to));
+            m.gaps := m.gaps + reorg_guard.gaps_in(r, batch.heights);
             m.height := upper(batch.heights) - 1;
             m.bookmark := reorg_guard.key_over((r.g).chain_id, m.height);
             m.copied_rows := m.copied_rows + batch.rows;

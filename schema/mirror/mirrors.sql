@@ -174,7 +174,7 @@ DECLARE
     r reorg_guard.route;
 BEGIN
     IF reorg_guard.is_claimed('mirror', m.id) THEN
-        UPDATE reorg_guard.mirror SET gap = NULL WHERE id = m.id;
+        UPDATE reorg_guard.mirror SET gaps = '{}' WHERE id = m.id;
         RETURN;
     END IF;
     r := f.r FROM reorg_guard.find_ends(reorg_guard.route_of(m)) f;

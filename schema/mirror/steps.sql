@@ -5,6 +5,10 @@
 --   take back  lineage has replaced the blocks above some height. The mirror's bookmark shows it
 --   rewrite    a setback has put heights in question, and the cut is back above them
 --   append     the cut is above the mirror
+--
+-- If the target's keys refuse a batch of a rewrite, it is deferred. All such batches are tried
+-- together at the end, once the cut is back above every unchecked height.
+--
 -- So a fall of the cut deletes nothing. It leaves heights unchecked, until the cut has them again.
 --
 -- The other server commits before ours does, and either commit can be lost. So a step begins by
@@ -20,7 +24,8 @@ CREATE OR REPLACE VIEW reorg_guard.mirror_state AS
                NOT reorg_guard.is_claimed('mirror', m.id) AS paused
         FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id)
     SELECT *, NOT paused AND (fork IS NOT NULL OR setbacks < cut_setbacks OR NOT waits
-                              AND least(height, lower(unchecked) - 1) < cut_height) AS has_work
+                              AND (least(height, lower(unchecked - deferred) - 1) < cut_height
+                                   OR upper(unchecked) - 1 <= cut_height) IS TRUE) AS has_work
     FROM (SELECT *, bool_or(fork < top AND NOT paused) OVER (PARTITION BY cut_id, server) IS TRUE
                     AS waits FROM forks) f;
 
@@ -85,9 +90,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.save_mirror(m reorg_guard.mirror, cut_hei
 RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.mirror
     SET (height, top, bottom, setbacks, unchecked, bookmark, wrong_above, copied_rows, batch_rows,
-         columns, gap)
+         columns, gaps, deferred)
       = (m.height, m.top, m.bottom, m.setbacks, m.unchecked, m.bookmark, m.wrong_above,
-         m.copied_rows, m.batch_rows, m.columns, m.gap),
+         m.copied_rows, m.batch_rows, m.columns, m.gaps, m.deferred),
         caught_up_at = CASE WHEN least(m.height, lower(m.unchecked) - 1) >= cut_height
                             THEN clock_timestamp() ELSE caught_up_at END,
         failing_since = NULL, last_error = NULL
@@ -96,7 +101,7 @@ $$;
 
 -- False if there was nothing to do, or another process has one of the family.
 CREATE OR REPLACE FUNCTION reorg_guard.move_family(first reorg_guard.route, k reorg_guard.cut,
-    all_at_once boolean)
+    is_second_try boolean)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     ids bigint[] := reorg_guard.family_of(first);
@@ -111,6 +116,7 @@ DECLARE
     is_news boolean := false;
     is_behind boolean := false;
     unchecked int8multirange := '{}';
+    deferred int8multirange := '{}';
 BEGIN
     FOREACH m IN ARRAY stored LOOP
         r := CASE WHEN m = first.m THEN first ELSE reorg_guard.route_of(m) END;
@@ -122,12 +128,14 @@ BEGIN
         is_news := is_news OR r.m <> m OR stock.fork IS NOT NULL;
         is_behind := is_behind OR (r.m).height < k.height;
         unchecked := unchecked + (r.m).unchecked;
+        deferred := deferred + (r.m).deferred * (r.m).unchecked;
     END LOOP;
-    IF (SELECT waits FROM reorg_guard.mirror_state WHERE id = (first.m).id)
-       OR all_at_once AND upper(unchecked) - 1 > k.height THEN
-        SELECT false, '{}' INTO is_behind, unchecked;
+    IF (SELECT waits FROM reorg_guard.mirror_state WHERE id = (first.m).id) THEN
+        SELECT false, '{}', '{}' INTO is_behind, unchecked, deferred;
+    ELSIF upper(unchecked) - 1 > k.height THEN
+        SELECT unchecked - deferred - reorg_guard.upwards(k.height + 1), '{}'
+        INTO unchecked, deferred;
     END IF;
-    unchecked := unchecked - reorg_guard.upwards(k.height + 1);
 
     -- Locking a row is a write, and an idle mirror should make none.
     IF NOT (is_news OR is_behind OR NOT isempty(unchecked) OR (first.m).last_error IS NOT NULL) THEN
@@ -142,8 +150,14 @@ BEGIN
         family := reorg_guard.take_back(family, forks);
     ELSIF is_news THEN
         NULL;
-    ELSIF NOT isempty(unchecked) THEN
-        family := reorg_guard.rewrite(family, range_merge(unchecked), all_at_once);
+    ELSIF NOT isempty(unchecked - deferred) THEN
+        unchecked := reorg_guard.batch_to_rewrite(family, unchecked - deferred);
+        family := CASE WHEN is_second_try THEN reorg_guard.defer(family, unchecked)
+                       ELSE reorg_guard.rewrite(family, unchecked, at_last => false,
+                                                deletes_first => true) END;
+    ELSIF NOT isempty(deferred) THEN
+        family := reorg_guard.rewrite(family, deferred, at_last => true,
+                                      deletes_first => is_second_try);
     ELSIF is_behind THEN
         family := reorg_guard.append(family, k.height);
     END IF;
@@ -151,10 +165,9 @@ BEGIN
     RETURN true;
 END $$;
 
--- True if another step should follow. Where the target's keys tie one batch to another, the mirror
--- waits until the cut has all unchecked heights again, and rewrites them all at once.
+-- True if another step should follow.
 CREATE OR REPLACE FUNCTION reorg_guard.mirror_step(mirror_id bigint,
-    all_at_once boolean DEFAULT false)
+    is_second_try boolean DEFAULT false)
 RETURNS boolean LANGUAGE plpgsql SET session_replication_role = origin AS $$
 DECLARE
     m reorg_guard.mirror := o FROM reorg_guard.mirror o WHERE o.id = mirror_id;
@@ -168,7 +181,7 @@ BEGIN
 
     -- If the cut falls meanwhile, the source may seem to lack rows, or have another branch's.
     BEGIN
-        has_moved := reorg_guard.move_family(reorg_guard.route_of(m), k, all_at_once);
+        has_moved := reorg_guard.move_family(reorg_guard.route_of(m), k, is_second_try);
         IF has_moved AND (reorg_guard.cut_now(k.id)).falls <> k.falls THEN
             RAISE object_not_in_prerequisite_state;
         END IF;
@@ -179,10 +192,10 @@ BEGIN
             END IF;
             RETURN true;
         WHEN unique_violation OR foreign_key_violation OR restrict_violation THEN
-            IF all_at_once THEN
+            IF is_second_try THEN
                 RAISE;
             END IF;
-            RETURN reorg_guard.mirror_step(mirror_id, all_at_once => true);
+            RETURN reorg_guard.mirror_step(mirror_id, is_second_try => true);
     END;
     PERFORM reorg_guard.commit_remote(is_last => false);
     RETURN has_moved AND EXISTS (SELECT FROM reorg_guard.mirror_state

@@ -29,7 +29,7 @@ LANGUAGE sql AS $$
                    referred <> '{}' AS is_referred_to,
                    (SELECT pg_catalog.array_agg(attname)
                     FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute
-                      ON attrelid = c.oid AND attnum = ANY (indkey)
+                      ON attrelid = c.oid AND attnum = ANY (indkey[:indnkeyatts - 1])
                     WHERE indrelid = c.oid AND indisunique AND indpred IS NULL
                       AND indexprs IS NULL AND referred <> '{}'
                     GROUP BY indexrelid HAVING pg_catalog.bool_and(attname = ANY (names))
@@ -49,6 +49,17 @@ LANGUAGE sql AS $$
         r.columns, r.relation))::json)
         AS (types text[], is_referred_to boolean, key text[], fixed text[], takes_copy boolean,
             misses_updates boolean)
+$$;
+
+-- How many rows this transaction has deleted or changed in the tables that refer to the target.
+CREATE OR REPLACE FUNCTION reorg_guard.referrers_changed(r reorg_guard.route) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT coalesce(reorg_guard.ask_target(r, format(
+        'SELECT pg_catalog.sum(pg_catalog.pg_stat_get_xact_tuples_deleted(conrelid) '
+        '+ pg_catalog.pg_stat_get_xact_tuples_updated(conrelid))::pg_catalog.text '
+        'FROM pg_catalog.pg_constraint '
+        'WHERE confrelid = %L::pg_catalog.regclass::pg_catalog.oid AND conrelid <> confrelid',
+        r.relation))::bigint, 0)
 $$;
 
 -- The mirrors of this one's cut whose targets are tied to its own by foreign keys, itself included

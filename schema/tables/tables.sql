@@ -401,7 +401,8 @@ CREATE TABLE reorg_guard.mirror (
     bookmark      bytea,                        -- a header whose branch its rows are of
     wrong_above   bigint,                       -- replaced, where the bookmark cannot tell
     bottom        bigint,                       -- the lowest row that the target has had
-    gap           int8range,                    -- it lacks these, and retention had taken them
+    gaps          int8multirange NOT NULL DEFAULT '{}',  -- it lacks these, as the source does
+    deferred      int8multirange NOT NULL DEFAULT '{}',  -- unchecked, and tied together by keys
     CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
     CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL))
 );

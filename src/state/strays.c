@@ -27,8 +27,8 @@ typedef struct Writer
 	const void *statement; /* NULL if it began before the library was loaded */
 	int trigger_depth;
 	int nest_level;
-	int64 guard_id; /* of a state table that it has changed, or NO_GUARD */
-	List *strays;	/* the tables that its triggers have written */
+	Int64List guard_ids; /* of the state tables that it has changed */
+	List *strays;		 /* the tables that its triggers have written */
 } Writer;
 
 /* In TopTransactionContext, innermost last. */
@@ -44,8 +44,7 @@ begin_writer(const void *statement)
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Writer *writer = palloc(sizeof(Writer));
 
-	*writer = (Writer){statement, trigger_depth(), GetCurrentTransactionNestLevel(),
-					   NO_GUARD, NIL};
+	*writer = (Writer){statement, trigger_depth(), GetCurrentTransactionNestLevel()};
 	writers = lappend(writers, writer);
 	MemoryContextSwitchTo(caller);
 }
@@ -91,23 +90,35 @@ end_writer(const void *statement, bool is_retracted)
 		return;
 	writer = pop_writer();
 	foreach (cell, writer.strays)
-		if (writer.guard_id == NO_GUARD && !is_retracted)
+	{
+		if (writer.guard_ids.count == 0 && !is_retracted)
 			report_stray(lfirst_oid(cell));
 
 		/* An undo runs as a replica, so a trigger that fires for one is undone too. */
-		else if (writer.guard_id != NO_GUARD &&
-				 SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA)
-			private_run("SELECT reorg_guard.judge_stray($1, $2)",
-						SQL_ARGS(int64_arg(writer.guard_id), oid_arg(lfirst_oid(cell))),
-						NULL, NULL);
+		if (SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
+			continue;
+		for (int i = 0; i < writer.guard_ids.count; i++)
+			private_run(
+				"SELECT reorg_guard.judge_stray($1, $2)",
+				SQL_ARGS(int64_arg(writer.guard_ids.items[i]), oid_arg(lfirst_oid(cell))),
+				NULL, NULL);
+	}
+	if (writer.guard_ids.items != NULL)
+		pfree(writer.guard_ids.items);
 	list_free(writer.strays);
 }
 
 void
 strays_note_capture(int64 guard_id)
 {
-	if (writers != NIL)
-		((Writer *) llast(writers))->guard_id = guard_id;
+	Writer *writer = writers ? llast(writers) : NULL;
+	MemoryContext caller;
+
+	if (writer == NULL || int64s_contain(writer->guard_ids, guard_id))
+		return;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	int64s_append(&writer->guard_ids, guard_id);
+	MemoryContextSwitchTo(caller);
 }
 
 static bool

@@ -66,6 +66,26 @@ def test_a_row_that_moves_down_does_not_collide_with_itself(db, there):
     assert_level(db, there)
 
 
+def test_a_row_that_must_be_replaced_does_not_cascade(db, there):
+    there("CREATE TABLE notes (id int REFERENCES copy ON DELETE CASCADE);"
+          "INSERT INTO notes SELECT id FROM copy WHERE height = 3")
+    db("UPDATE t SET tx = 'renamed' WHERE height = 3")
+    maintain(db)
+    assert "foreign key" in problems(db)["mirror_failing"].detail and there("TABLE notes")
+    there("DELETE FROM notes")
+    assert_level(db, there)
+
+
+def test_a_deferred_delete_waits_quietly_for_the_cut(db, there):
+    there("CREATE TABLE notes (id int REFERENCES copy)")
+    db("DELETE FROM t WHERE height = 5; SELECT reorg_dismiss('t', 5, 5)")
+    db("DELETE FROM t WHERE height = 9")
+    maintain(db)
+    assert not db.value("SELECT has_work FROM reorg_guard.mirror_state")
+    db("INSERT INTO t VALUES (9, 'a9', 'x9', 9)")
+    assert_level(db, there)
+
+
 def test_a_repair_that_is_given_up_leaves_the_targets_rows(db, there):
     db("DELETE FROM t WHERE height BETWEEN 4 AND 6")
     db("SELECT reorg_clear('{t}', 4, 6)")

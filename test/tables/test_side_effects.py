@@ -156,6 +156,15 @@ def test_the_loader_itself_may_write_any_table(summed):
     assert summed.value("SELECT amount FROM total") == 10
 
 
+def test_a_state_table_is_not_blamed_for_another_tables_trigger(summed):
+    summed("DROP TRIGGER keep ON balances")
+    add_table(summed, loader="l")
+    add_trigger(summed, "t", "AFTER INSERT OR DELETE", "UPDATE total SET amount = 1")
+    summed("SELECT reorg_advance('c', 'l', 1, 1, 'a1');"
+           "WITH paid AS (INSERT INTO t VALUES (1, 'a1')) INSERT INTO balances VALUES (1, 10)")
+    assert summed.value("SELECT amount FROM total") == 1
+
+
 @pytest.mark.parametrize("action", ["CASCADE", "SET NULL"])
 def test_a_state_table_does_not_cascade_to_an_unguarded_one(summed, action):
     summed("DROP TRIGGER keep ON balances")
