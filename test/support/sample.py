@@ -93,7 +93,8 @@ CUT_REPORTS = ["reorg_cuts", "reorg_setbacks", "reorg_mirrors"]
 CUT_VIEWS = ["transfers_paid", "balances_paid", "logs_paid", "traces_paid",
              '"Odd Schema"."Shared_odd one"']
 
-OF_ONE_DATABASE = ["reorg_guard.local_value", "reorg_guard.upkeep", "reorg_guard.misfit"]
+OF_ONE_DATABASE = [f"reorg_guard.{name}"
+                   for name in "local_value upkeep misfit copied_grant".split()]
 
 # These describe the running server, not the data.
 WORKER_COLUMNS = ["worker_pid", "last_pass"]
