@@ -83,12 +83,16 @@ BEGIN
         RAISE null_value_not_allowed USING MESSAGE = 'url must not be NULL',
             HINT = 'Pass the node''s URL, or a file that holds it as url_file.';
     END IF;
+    PERFORM reorg_guard.check_value(e.max_rate, 'max_rate', e.max_rate BETWEEN 0.01 AND 1e6,
+                                    'from 0.01 to a million calls a second')
+    WHERE e.max_rate IS NOT NULL;
     PERFORM reorg_guard.forget_endpoint(id) FROM reorg_guard.endpoint
     WHERE (chain_id, name) = (e.chain_id, e.name);
     INSERT INTO reorg_guard.endpoint (chain_id, name, url, url_file, has_headers, cookie_file,
-                                      ca_file, timeout, batch_size)
+                                      ca_file, timeout, batch_size, max_rate)
     VALUES (e.chain_id, e.name, CASE WHEN reorg_guard.is_bare($2) THEN $2 END, e.url_file,
-            http_headers IS DISTINCT FROM '{}', e.cookie_file, e.ca_file, e.timeout, e.batch_size)
+            http_headers IS DISTINCT FROM '{}', e.cookie_file, e.ca_file, e.timeout, e.batch_size,
+            e.max_rate)
     RETURNING * INTO e;
     PERFORM reorg_guard.set_local('url', e.id, CASE WHEN e.url IS NULL THEN url END),
             reorg_guard.set_local('headers', e.id, array_to_string(http_headers, E'\n'));
@@ -105,7 +109,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.add_endpoint(chain text, endpoint text, url text,
     http_headers text[], cookie_file text, ca_file text, timeout interval, batch_size int,
-    if_not_exists boolean, url_file text)
+    if_not_exists boolean, max_rate float8, url_file text)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -131,14 +135,16 @@ BEGIN
                                               'http_headers', reorg_guard.headers_of(e)),
             jsonb_build_object('url', url, 'url_file', url_file, 'http_headers', http_headers,
                                'cookie_file', cookie_file, 'ca_file', ca_file, 'timeout', timeout,
-                               'batch_size', batch_size),
+                               'batch_size', batch_size, 'max_rate', max_rate),
             'Drop it first with reorg_drop_endpoint().');
         RETURN;
     END IF;
 
     SELECT followed, endpoint, url_file, cookie_file, coalesce(ca_file, e.ca_file),
-           coalesce(timeout, e.timeout), coalesce(batch_size, e.batch_size)
-    INTO e.chain_id, e.name, e.url_file, e.cookie_file, e.ca_file, e.timeout, e.batch_size;
+           coalesce(timeout, e.timeout), coalesce(batch_size, e.batch_size),
+           coalesce(max_rate, e.max_rate)
+    INTO e.chain_id, e.name, e.url_file, e.cookie_file, e.ca_file, e.timeout, e.batch_size,
+         e.max_rate;
     PERFORM reorg_guard.store_endpoint(e, url, coalesce(http_headers, '{}'));
     IF count(*) > reorg_guard.max_endpoints() FROM reorg_guard.endpoint WHERE chain_id = followed
     THEN
@@ -157,7 +163,7 @@ END $$;
 CREATE OR REPLACE FUNCTION @extschema@.reorg_add_endpoint(chain text, endpoint text,
     url text DEFAULT NULL, http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL,
     ca_file text DEFAULT NULL, timeout interval DEFAULT NULL, batch_size int DEFAULT NULL,
-    if_not_exists boolean DEFAULT false, url_file text DEFAULT NULL)
+    if_not_exists boolean DEFAULT false, max_rate float8 DEFAULT NULL, url_file text DEFAULT NULL)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_add_endpoint IS
     'give a followed chain another node, with its own credentials';
@@ -203,10 +209,14 @@ RETURNS void LANGUAGE sql AS $$
       AND (e.last_error IS DISTINCT FROM $5 OR e.trouble_height <> $4)
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.endpoint_calls(endpoint_id bigint) RETURNS bigint
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_endpoint_calls';
+
 -- In order of preference, with what the worker last heard.
 CREATE OR REPLACE VIEW reorg_guard.endpoint_state AS
     SELECT e.chain_id, e.name, e.trouble, e.trouble_height, e.trouble_since, e.last_error,
-           w.node_height, w.last_poll, CASE e.name WHEN 'main' THEN 0 ELSE e.id END AS preference
+           w.node_height, w.last_poll, CASE e.name WHEN 'main' THEN 0 ELSE e.id END AS preference,
+           e.id
     FROM reorg_guard.endpoint e, reorg_guard.worker_state(e.id) w;
 
 -- The highest head that a quorum has reached, and when the chain's nodes last answered.
@@ -226,7 +236,7 @@ CREATE OR REPLACE VIEW @extschema@.reorg_endpoints AS
     SELECT c.name AS chain, e.name AS endpoint, e.node_height,
            CASE WHEN e.trouble IS NOT NULL THEN e.trouble IN ('behind', 'history')
                 WHEN e.last_poll IS NOT NULL THEN true END AS agrees,
-           e.last_poll, e.last_error, f.quorum
+           e.last_poll, e.last_error, f.quorum, reorg_guard.endpoint_calls(e.id) AS calls
     FROM reorg_guard.endpoint_state e JOIN reorg_guard.chain c ON c.id = e.chain_id
     JOIN reorg_guard.follower f ON f.chain_id = c.id
     ORDER BY c.name, e.preference;

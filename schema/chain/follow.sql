@@ -6,14 +6,15 @@ RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM reorg_guard.checked_height(coalesce(f.start_height, 0), 'start_height'),
         reorg_guard.check_requests(f.timeout, f.batch_size),
-        reorg_guard.check_value(f.poll, 'poll', f.poll BETWEEN '1 ms' AND '1 day',
-                                'from 1 ms to 1 day'),
         reorg_guard.check_value(f.patience, 'patience',
                                 f.patience > '0' AND f.patience <= '100 years',
                                 'a positive interval, of at most 100 years'),
         reorg_guard.check_value(f.quorum, 'quorum',
                                 f.quorum BETWEEN 1 AND reorg_guard.max_endpoints(),
                                 'from 1 to ' || reorg_guard.max_endpoints());
+    PERFORM reorg_guard.check_value(f.poll, 'poll', f.poll BETWEEN '1 ms' AND '1 day',
+                                    'from 1 ms to 1 day')
+    WHERE f.poll IS NOT NULL;
 END $$;
 
 -- A NULL in "given" leaves that setting alone.
@@ -38,7 +39,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.origin_of(url text) RETURNS text LANGUAGE
 
 -- What is left out stays as it was. But one host is never sent another's credentials.
 CREATE OR REPLACE FUNCTION reorg_guard.change_main_endpoint(chain_id bigint, url text,
-    url_file text, http_headers text[], cookie_file text, ca_file text)
+    url_file text, http_headers text[], cookie_file text, ca_file text, max_rate float8)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     e reorg_guard.endpoint := o FROM reorg_guard.endpoint o WHERE (o.chain_id, name) = ($1, 'main');
@@ -52,8 +53,9 @@ BEGIN
     http_headers := coalesce(http_headers,
                              CASE WHEN same_host THEN reorg_guard.headers_of(e) ELSE '{}' END);
     SELECT chain_id, 'main', url_file, coalesce(ca_file, e.ca_file),
-           coalesce(cookie_file, CASE WHEN same_host THEN e.cookie_file END)
-    INTO e.chain_id, e.name, e.url_file, e.ca_file, e.cookie_file;
+           coalesce(cookie_file, CASE WHEN same_host THEN e.cookie_file END),
+           coalesce(max_rate, e.max_rate)
+    INTO e.chain_id, e.name, e.url_file, e.ca_file, e.cookie_file, e.max_rate;
     PERFORM reorg_guard.store_endpoint(e, url, http_headers);
 END $$;
 
@@ -75,7 +77,7 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.follow(chain text, url text, protocol text,
     start_height bigint, poll interval, http_headers text[], cookie_file text, ca_file text,
     timeout interval, batch_size int, use_finality boolean, patience interval, quorum int,
-    check_parents boolean, url_file text)
+    check_parents boolean, max_rate float8, url_file text)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -91,7 +93,7 @@ BEGIN
         'patience', patience, 'batch_size', batch_size, 'quorum', quorum,
         'use_finality', use_finality, 'check_parents', check_parents));
     PERFORM reorg_guard.change_main_endpoint(followed, url, url_file, http_headers, cookie_file,
-                                             ca_file);
+                                             ca_file, max_rate);
     PERFORM reorg_guard.need_worker('followed');
 END $$;
 
@@ -100,17 +102,20 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_follow(chain text, url text DEFAULT
     http_headers text[] DEFAULT NULL, cookie_file text DEFAULT NULL, ca_file text DEFAULT NULL,
     timeout interval DEFAULT NULL, batch_size int DEFAULT NULL, use_finality boolean DEFAULT NULL,
     patience interval DEFAULT NULL, quorum int DEFAULT NULL, check_parents boolean DEFAULT NULL,
-    url_file text DEFAULT NULL)
+    max_rate float8 DEFAULT NULL, url_file text DEFAULT NULL)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION @extschema@.reorg_follow IS
     'have the worker record a chain''s headers from a node''s JSON-RPC endpoint';
 
 CREATE OR REPLACE FUNCTION reorg_guard.reset_following(chain_id bigint, setting text)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    is_mains boolean := setting IN ('cookie_file', 'ca_file', 'max_rate');
 BEGIN
     PERFORM reorg_guard.check_choice(
         setting, 'reset', 'start_height', 'poll', 'timeout', 'batch_size', 'use_finality',
-        'patience', 'quorum', 'check_parents', 'http_headers', 'cookie_file', 'ca_file');
+        'patience', 'quorum', 'check_parents', 'http_headers', 'cookie_file', 'ca_file',
+        'max_rate');
     IF setting = 'http_headers' THEN
         UPDATE reorg_guard.endpoint e SET has_headers = false
         WHERE (e.chain_id, name) = ($1, 'main');
@@ -118,8 +123,8 @@ BEGIN
         WHERE (e.chain_id, name) = ($1, 'main');
     ELSE
         EXECUTE format('UPDATE reorg_guard.%s SET %I = DEFAULT WHERE chain_id = $1 %s',
-                       CASE WHEN setting LIKE '%file' THEN 'endpoint' ELSE 'follower' END, setting,
-                       CASE WHEN setting LIKE '%file' THEN 'AND name = ''main''' END)
+                       CASE WHEN is_mains THEN 'endpoint' ELSE 'follower' END, setting,
+                       CASE WHEN is_mains THEN 'AND name = ''main''' END)
         USING chain_id;
     END IF;
 END $$;

@@ -75,7 +75,7 @@ DECLARE
         cut_shows, cut_checked_heights, cut_hashes, follower_error, heard, blocks_per_second,
         undecoded_rows, report_events, height_names, inserted, deleted, updated, watch,
         unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
-        error_for_reader, session_may_read, library_is_loaded}';
+        error_for_reader, session_may_read, library_is_loaded, endpoint_calls}';
     statement text;
     member pg_class;
 BEGIN

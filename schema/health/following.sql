@@ -117,7 +117,10 @@ BEGIN
     END IF;
 
     beat_at := (reorg_guard.pulse(c.id)).beat_at;
-    IF clock_timestamp() - beat_at - f.poll > f.patience THEN
+    IF clock_timestamp() - beat_at - f.patience > greatest(
+        coalesce(f.poll, '5 s'), -- which is longer than any pause that the chain's pace gives
+        (SELECT interval '4 s' / min(max_rate) FROM reorg_guard.endpoint WHERE chain_id = c.id))
+    THEN
         RETURN QUERY
             SELECT c.name, 'node_not_followed', beat_at,
                    format('The head of its node could not be recorded for more than %s. %s',

@@ -459,7 +459,7 @@ CREATE TABLE reorg_guard.follower (
     first_revision bigserial,                   -- new with each reorg_follow()
     protocol       text NOT NULL DEFAULT 'evm',
     start_height   bigint,
-    poll           interval NOT NULL DEFAULT '1 s',
+    poll           interval,                    -- NULL: by the chain's pace
     timeout        interval NOT NULL DEFAULT '10 s',
     patience       interval NOT NULL DEFAULT '1 min',
     batch_size     int NOT NULL DEFAULT 100,
@@ -519,6 +519,7 @@ CREATE TABLE reorg_guard.endpoint (
     trouble_since  timestamptz,
     last_error     text,
     url_file       text,
+    max_rate       float8,
     PRIMARY KEY (chain_id, id),
     UNIQUE (chain_id, name)
 );

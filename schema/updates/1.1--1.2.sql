@@ -174,10 +174,11 @@ ALTER TABLE reorg_guard.contract
 ALTER TABLE reorg_guard.guard ADD held_from bigint, ADD error_code text;
 ALTER TABLE reorg_guard.loader ADD held_from bigint;
 
-ALTER TABLE reorg_guard.follower ALTER protocol SET DEFAULT 'evm', ALTER poll SET DEFAULT '1 s',
+ALTER TABLE reorg_guard.follower ALTER protocol SET DEFAULT 'evm', ALTER poll DROP NOT NULL,
     ALTER timeout SET DEFAULT '10 s', ALTER patience SET DEFAULT '1 min',
     ALTER batch_size SET DEFAULT 100, ALTER quorum SET DEFAULT 1,
     ALTER use_finality SET DEFAULT true, ALTER check_parents SET DEFAULT true;
+UPDATE reorg_guard.follower SET poll = NULL WHERE poll = '1 s';
 DROP FUNCTION IF EXISTS @extschema@.reorg_follow, @extschema@.reorg_alter_follow,
     @extschema@.reorg_add_endpoint, @extschema@.reorg_load_events;
 
@@ -194,7 +195,7 @@ CREATE FUNCTION reorg_guard.add_local(kind text, id bigint, value text) RETURNS 
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_add_local';
 
 -- Changing a type rewrites the table and drops the column's statistics, so no copy of a key stays.
-ALTER TABLE reorg_guard.endpoint ALTER url DROP NOT NULL, ADD url_file text;
+ALTER TABLE reorg_guard.endpoint ALTER url DROP NOT NULL, ADD url_file text, ADD max_rate float8;
 WITH keyed AS (
     SELECT id, url FROM reorg_guard.endpoint
     WHERE url !~* '^https?://([0-9.]+|\[[0-9a-f:.]+\]|[a-z0-9_-]+)(:[0-9]+)?/?$'),

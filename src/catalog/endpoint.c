@@ -44,7 +44,8 @@ enum
 	ENDPOINT_TROUBLE_HEIGHT,
 	ENDPOINT_TROUBLE_SINCE,
 	ENDPOINT_LAST_ERROR,
-	ENDPOINT_URL_FILE
+	ENDPOINT_URL_FILE,
+	ENDPOINT_MAX_RATE
 };
 
 static int64
@@ -87,6 +88,9 @@ endpoint_from_row(const StoreScan *scan, const StoreScan *follower)
 		.batch_size = DatumGetInt32(column_is_null(scan, ENDPOINT_BATCH_SIZE)
 										? column_datum(follower, COL_BATCH_SIZE)
 										: column_datum(scan, ENDPOINT_BATCH_SIZE)),
+		.max_rate = column_is_null(scan, ENDPOINT_MAX_RATE)
+						? 0
+						: DatumGetFloat8(column_datum(scan, ENDPOINT_MAX_RATE)),
 	};
 	read_secrets(endpoint, column_bool(scan, ENDPOINT_HAS_HEADERS), scan->snapshot);
 	return endpoint;
@@ -155,7 +159,9 @@ settings_from_row(const StoreScan *scan)
 		.first_revision = column_int64(scan, COL_FIRST_REVISION),
 		.protocol = column_string(scan, COL_PROTOCOL),
 		.start_height = column_int64(scan, COL_START_HEIGHT),
-		.poll_ms = column_milliseconds(scan, COL_POLL),
+		.polls_by_pace = column_is_null(scan, COL_POLL),
+		.poll_ms = column_is_null(scan, COL_POLL) ? RESTING_POLL_MS
+												  : column_milliseconds(scan, COL_POLL),
 		.patience_ms = column_milliseconds(scan, COL_PATIENCE),
 		.quorum = DatumGetInt32(column_datum(scan, COL_QUORUM)),
 		.use_finality = column_bool(scan, COL_USE_FINALITY),

@@ -10,6 +10,9 @@
 #include "base/int64_list.h"
 #include "base/store.h"
 
+/* With the rare polls that ask for more than the head, this is a call in two seconds. */
+#define RESTING_POLL_MS 2100
+
 typedef struct Endpoint
 {
 	int64 id;
@@ -22,6 +25,7 @@ typedef struct Endpoint
 	char *ca_file;
 	long timeout_ms;
 	int batch_size;
+	double max_rate; /* calls a second; 0 for any */
 } Endpoint;
 
 typedef struct FollowSettings
@@ -31,7 +35,8 @@ typedef struct FollowSettings
 	int64 first_revision; /* new with each reorg_follow() */
 	char *protocol;
 	int64 start_height;
-	int64 poll_ms;
+	bool polls_by_pace;
+	int64 poll_ms; /* by the pace, it is that of a chain at rest */
 	int64 patience_ms;
 	int quorum;
 	bool use_finality;

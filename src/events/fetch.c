@@ -210,7 +210,7 @@ fail_piece(Lane *lane, Piece *piece, const char *why, bool was_answered)
 	/* The range shrinks before the batch does, which would part logs from the node's
 	 * height. */
 	if (!was_answered && piece_blocks(piece) > 1)
-		piece->client->limit = piece->client->limit_before;
+		piece->client->node->limit = piece->client->limit_before;
 
 	/* One refusal of a size that has been served may be chance, so that takes a second. */
 	piece->is_retried = !piece->is_retried && piece_blocks(piece) <= lane->span.served;

@@ -308,7 +308,7 @@ piece_go_on(Piece *piece, const Chain *chain, const Fetch *fetch)
 		piece->source = fetch->source;
 		piece->client = source_lend_client(fetch->source);
 		piece->client->most_bytes = piece_blocks(piece) > 1 ? MOST_BYTES_OF_RANGE : 0;
-		rpc_send(piece->client, calls);
+		rpc_send(piece->client, calls, NULL);
 	}
 	else
 	{

@@ -87,9 +87,8 @@ source_lend_client(Source *source)
 		return client;
 	}
 	caller = MemoryContextSwitchTo(source->context);
-	client = palloc0(sizeof(RpcClient));
-	client->limit = client->max_limit = source->endpoint->batch_size;
-	client->http = http_open(source->endpoint, (HttpDialect){0});
+	client = palloc(sizeof(RpcClient));
+	*client = rpc_open(rpc_endpoint(source->endpoint, (HttpDialect){0}, true));
 	MemoryContextSwitchTo(caller);
 	return client;
 }

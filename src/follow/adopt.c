@@ -103,8 +103,9 @@ adopt_extension(Step *step)
 
 /* It parts from our chain below the tip, or does not reach it and may be taken as it is. */
 StepResult
-adopt_rival(Step *step, bool is_linked)
+adopt_rival(Step *step, Root root)
 {
+	bool is_linked = root == ROOT_LINKED;
 	bool is_above = ((Header *) linitial(step->scout->branch))->height > step->tip->height;
 	List *run = agreed_run(step->follower, step->scout->branch,
 						   (is_above && !is_linked ? 0 : AGREE_AGAINST_TIP) |
@@ -116,8 +117,12 @@ adopt_rival(Step *step, bool is_linked)
 	result = prepare_to_replace(step, llast(run));
 	if (result != STEP_LEVEL || step->trouble.kind != TROUBLE_NONE)
 		return result;
-	return take_outcome(step, is_linked ? record_downwards(step, run)
-										: record_across_gap(step, run));
+
+	/* As a checkpoint, it forks from the header below it, and waits for no parent. */
+	if (root == ROOT_IN_GAP)
+		((Header *) linitial(run))->parent = (BlockHash){NULL, NULL};
+	return take_outcome(step, root == ROOT_PASSED ? record_across_gap(step, run)
+												  : record_downwards(step, run));
 }
 
 /* The scout's head is canonical, and it has dropped all above. */

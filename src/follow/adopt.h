@@ -7,8 +7,16 @@
 
 #include "follow/step.h"
 
+/* How a rival branch begins. */
+typedef enum Root
+{
+	ROOT_LINKED, /* on a recorded header */
+	ROOT_IN_GAP, /* above a recorded header that its endpoint has too */
+	ROOT_PASSED	 /* where an admin has let lineage break */
+} Root;
+
 extern StepResult adopt_extension(Step *step);
-extern StepResult adopt_rival(Step *step, bool is_linked);
+extern StepResult adopt_rival(Step *step, Root root);
 extern StepResult adopt_withdrawal(Step *step);
 
 #endif

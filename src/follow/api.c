@@ -15,9 +15,9 @@
 /* The arguments that are checked here. Each function has ca_file after cookie_file. */
 #define FOLLOW_PROTOCOL 2
 #define FOLLOW_COOKIE_FILE 6
-#define FOLLOW_URL_FILE 14
+#define FOLLOW_URL_FILE 15
 #define ENDPOINT_COOKIE_FILE 4
-#define ENDPOINT_URL_FILE 9
+#define ENDPOINT_URL_FILE 10
 
 static void
 check_files(FunctionCallInfo fcinfo, int cookie_file, int url_file)

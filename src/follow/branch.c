@@ -20,11 +20,15 @@
 /* Of a longer branch the lowest are kept, since they are recorded first. */
 #define MOST_HEADERS 10000
 
+/* A walk down goes through a gap between recorded headers only if it is shorter. */
+#define LONG_GAP 1000
+
 void
 forget_branch(Scout *scout)
 {
 	run_clear(&scout->branch);
 	scout->branch_has_slid = scout->ancestry_checked = false;
+	scout->denied_height = NO_HEIGHT;
 }
 
 /* Drop the headers that have become canonical, whichever scout recorded them. */
@@ -117,14 +121,14 @@ ask_ahead(Step *step, int64 from, int64 head)
 		(void) ask_heights(step, STEP_UP, from, head);
 
 	/* A node that has had to refuse anything gets one request at a time. */
-	if (scout->node.inquiry.to_height < head && scout->failures == 0 &&
-		answered.rpc.limit == answered.rpc.max_limit)
+	if (scout->node.inquiry.to_height < head && scout->back_off.failures == 0 &&
+		answered.rpc.node->limit == answered.rpc.node->max_limit)
 		node_ask_heights(&scout->ahead, scout->node.inquiry.to_height + 1, head);
 }
 
 /* The branch is as complete as it will be: offer it, and ask for more if there is more. */
 static StepResult
-settle(Step *step, bool is_linked)
+settle(Step *step, Root root)
 {
 	Scout *scout = step->scout;
 	int64 head = scout->status.head->height;
@@ -135,13 +139,19 @@ settle(Step *step, bool is_linked)
 					  top == scout->node.inquiry.to_height;
 	StepResult result;
 
+	/* The endpoint may have been given another node since it last said its network. */
+	if (!extends && scout->full_status_at.poll != scout->polls)
+	{
+		scout->wants_full_status = true;
+		return STEP_POLL_NOW;
+	}
 	if (asks_ahead)
 		ask_ahead(step, top + 1, head);
 
 	if (extends)
 		result = adopt_extension(step);
 	else
-		result = is_convincing(step) ? adopt_rival(step, is_linked) : doubt_branch(step);
+		result = is_convincing(step) ? adopt_rival(step, root) : doubt_branch(step);
 	trim_branch(step);
 	slide_if_full(step);
 
@@ -188,6 +198,7 @@ link_branch(Step *step)
 	Scout *scout = step->scout;
 	Header *root;
 	Header *oldest;
+	Header *below;
 	int64 from;
 
 	trim_branch(step);
@@ -195,11 +206,17 @@ link_branch(Step *step)
 		return STEP_POLL_NOW;
 	root = linitial(scout->branch);
 	if (step->tip == NULL || scout->branch_has_slid || is_rooted(step, root))
-		return settle(step, true);
+		return settle(step, ROOT_LINKED);
 
 	oldest = canonical_at_or_above(step->chain, 0);
 	if (root->height <= oldest->height && !keys_equal(root->parent.key, oldest->parent.key))
 		return refuse_stranger(step);
+
+	/* No header in a gap can end the walk, so ask if the fork is above the gap's bottom. */
+	below = canonical_at_or_below(step->chain, root->height - 1);
+	if (below != NULL && root->height <= step->tip->height &&
+		root->height - below->height > LONG_GAP && below->height != scout->denied_height)
+		return ask_heights(step, STEP_UNDER_GAP, below->height, below->height);
 
 	/* Before a long walk, see that it would end. */
 	if (!scout->ancestry_checked && root->height <= step->tip->height - FIRST_STRIDE + 1)
@@ -324,7 +341,7 @@ take_obstacle(Step *step)
 	Scout *scout = step->scout;
 
 	if (is_passed(step, step->tip->height + 1, step->tip->height + 1))
-		return settle(step, false);
+		return settle(step, ROOT_PASSED);
 
 	/* A walk over what is pruned was long, and is kept. Any other may be out of date. */
 	if (scout->walk_failure.kind != TROUBLE_UNSERVED ||
@@ -396,4 +413,19 @@ take_ancestry(Step *step)
 	}
 	step->scout->ancestry_checked = true;
 	return shares ? link_branch(step) : refuse_stranger(step);
+}
+
+/* If the node has our header under the gap, its branch forks somewhere in the gap. */
+StepResult
+take_header_under_gap(Step *step)
+{
+	Scout *scout = step->scout;
+	const Header *header = answered_header(scout);
+
+	if (header != NULL && header_is_canonical(step->chain, header))
+		return settle(step, ROOT_IN_GAP);
+	if (header == NULL && !scout->node.inquiry.no_such_block)
+		return step_fail(step, TROUBLE_FAILING, answer_failure(scout));
+	scout->denied_height = scout->node.inquiry.from_height;
+	return link_branch(step);
 }

@@ -17,5 +17,6 @@ extern StepResult branch_upwards(Step *step);
 extern StepResult take_higher_headers(Step *step);
 extern StepResult take_lower_headers(Step *step);
 extern StepResult take_ancestry(Step *step);
+extern StepResult take_header_under_gap(Step *step);
 
 #endif

@@ -5,6 +5,8 @@
 #ifndef REORG_FOLLOW_FOLLOWER_H
 #define REORG_FOLLOW_FOLLOWER_H
 
+#include "follow/pace.h"
+#include "node/back_off.h"
 #include "node/client.h"
 
 /* What an endpoint says must hold this long to count: it may be several nodes behind a
@@ -13,7 +15,7 @@
 #define STEADY_MS 2000
 
 #define NO_VERSION (-1)
-#define TROUBLE_BYTES 320
+#define TROUBLE_BYTES 600
 
 /* What the question that is out was asked for. */
 typedef enum FollowStep
@@ -23,6 +25,7 @@ typedef enum FollowStep
 	STEP_UP,
 	STEP_DOWN,
 	STEP_ANCESTRY,
+	STEP_UNDER_GAP,
 	STEP_GAP_GENESIS,
 	STEP_AT_OUR_TIP,
 	STEP_OUR_TIP,
@@ -76,6 +79,13 @@ typedef struct Spell
 	TimestampTz since;
 } Spell;
 
+typedef struct PollMoment
+{
+	int64 poll;
+	TimestampTz time;
+	int64 height; /* of the endpoint's head */
+} PollMoment;
+
 typedef struct Follower Follower;
 
 /* A scout finds out what one endpoint has. Its runs of headers are linked, and ascend. */
@@ -91,8 +101,9 @@ typedef struct Scout
 	TimestampTz next_poll;
 	TimestampTz poll_began;
 	int64 poll_version; /* of our tip, then */
-	int failures;
-	bool is_retry; /* the last poll was cut short with nothing done */
+	BackOff back_off;
+	bool was_held_up; /* since it was last level, so loaders leave it the endpoint */
+	bool is_retry;	  /* the last poll was cut short with nothing done */
 	bool was_tried;
 
 	/* Its last status. The head is NULL if that failed, or was of another network. */
@@ -100,11 +111,17 @@ typedef struct Scout
 	NodeStatus status;
 	TimestampTz heard_at;
 	int64 heard_height;
+	Pace pace;
+	int64 polls;
+	PollMoment full_status_at;
+	PollMoment marks_at;
+	bool wants_full_status;
 
 	/* What it has and lineage lacks, from where the two part. */
 	List *branch;
 	bool branch_has_slid; /* its start is recorded off the chain, and was dropped */
 	bool ancestry_checked;
+	int64 denied_height;  /* of a recorded header under a gap, which it does not have */
 	Trouble walk_failure; /* by height, while the same header is asked for by hash */
 
 	/* Whether to believe it against our tip. */

@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "catalog/worker_state.h"
 #include "follow/backfill.h"
 #include "follow/branch.h"
@@ -16,6 +14,7 @@
 #include "follow/level.h"
 #include "follow/poll.h"
 #include "follow/quorum.h"
+#include "follow/status.h"
 
 /* Endpoints must start at the same height, or they might show no header in common. */
 static StepResult
@@ -32,7 +31,11 @@ begin_lineage(Step *step)
 		return step_fail(step, TROUBLE_BEHIND, "the node has not reached start_height");
 	if (start != NO_HEIGHT)
 		return ask_heights(step, STEP_UP, start, head);
-	if (scout->status.syncing == SYNCING_YES)
+
+	/* Some nodes always know of one more block. */
+	if (scout->status.syncing == SYNCING_YES &&
+		(scout->status.blocks_to_come == 0 ||
+		 scout->status.blocks_to_come > STARTING_DEPTH))
 		return step_fail(step, TROUBLE_BEHIND, "the node is syncing");
 
 	foreach (cell, step->follower->scouts)
@@ -41,33 +44,6 @@ begin_lineage(Step *step)
 	if (start == NO_HEIGHT)
 		return STEP_LEVEL;
 	return ask_heights(step, STEP_UP, Max(start - STARTING_DEPTH, 0), head);
-}
-
-static void
-keep_status(Scout *scout, const Header *tip)
-{
-	const NodeStatus *said = &scout->node.inquiry.status;
-	Syncing syncing = said->syncing;
-	MemoryContext caller;
-
-	/* One that has stopped saying is taken to be as it was, until it has passed us. */
-	if (syncing == SYNCING_UNSAID)
-		syncing =
-			tip && said->head->height > tip->height ? SYNCING_NO : scout->status.syncing;
-
-	MemoryContextReset(scout->status_context);
-	caller = MemoryContextSwitchTo(scout->status_context);
-	scout->status =
-		(NodeStatus){header_copy(said->head), said->network ? pstrdup(said->network) : NULL,
-					 syncing, header_copy(said->safe), header_copy(said->finalized)};
-	MemoryContextSwitchTo(caller);
-
-	scout->was_tried = true;
-	scout->heard_at = GetCurrentTimestamp();
-	scout->heard_height = said->head->height;
-	scout->is_sure = false;
-	scout->judged_version = NO_VERSION;
-	worker_note_poll(scout->endpoint->id, said->head->height);
 }
 
 /* Whether the first endpoint to answer would otherwise choose the network for all. */
@@ -107,23 +83,6 @@ take_status(Step *step)
 	return branch_upwards(step);
 }
 
-/* Its evidence no longer counts. */
-void
-forget_status(Scout *scout)
-{
-	scout->was_tried = true;
-	scout->status.head = NULL;
-	worker_note_agreement(scout->endpoint->id, false);
-}
-
-void
-follow_begin_poll(Scout *scout)
-{
-	scout->step = STEP_STATUS;
-	scout->poll_version = scout->follower->tip_version;
-	node_ask_status(&scout->node, scout->follower->settings->use_finality);
-}
-
 static StepResult
 dispatch(Step *step)
 {
@@ -132,6 +91,7 @@ dispatch(Step *step)
 		[STEP_UP] = take_higher_headers,
 		[STEP_DOWN] = take_lower_headers,
 		[STEP_ANCESTRY] = take_ancestry,
+		[STEP_UNDER_GAP] = take_header_under_gap,
 		[STEP_GAP_GENESIS] = take_genesis_at_obstacle,
 		[STEP_AT_OUR_TIP] = take_block_at_our_tip,
 		[STEP_OUR_TIP] = take_our_tip,
@@ -214,6 +174,11 @@ follow_take_answer(Step *step)
 	StepResult result;
 	Header *tip;
 
+	if (scout->step == STEP_STATUS && !status_is_enough(scout))
+	{
+		ask_status(scout);
+		return STEP_ASKED;
+	}
 	step->tip = canonical_tip(step->chain);
 	(void) notice_tip(step->follower, step->chain, step->tip);
 	if (is_first_look)

@@ -7,8 +7,6 @@
 
 #include "follow/step.h"
 
-extern void forget_status(Scout *scout);
-extern void follow_begin_poll(Scout *scout);
 extern StepResult follow_take_answer(Step *step);
 
 #endif

@@ -17,12 +17,15 @@
 #include "follow/backfill.h"
 #include "follow/poll.h"
 #include "follow/schedule.h"
+#include "follow/status.h"
+#include "node/pool.h"
 
-#define SHORTEST_BACK_OFF_MS 100
-#define LONGEST_BACK_OFF_MS 10000
-#define LONGEST_RETRY_AFTER_SECONDS 3600
+#define LONGEST_WAIT_MS 10000
 #define LONGEST_PAUSE_SECONDS 60
-#define MAX_DOUBLINGS 10
+
+/* Loaders make way for headers this long after a pause, and for so many pauses in a row. */
+#define HEADERS_FIRST_MS 1000
+#define HEADERS_FIRST_FAILURES 8
 
 /* A proxy may send each call to another node. Many polls in a row rule that chance out. */
 #define DOUBTFUL_POLL_MS 100
@@ -44,16 +47,15 @@ make_scout(Follower *follower, const Endpoint *endpoint)
 {
 	Scout *scout = palloc0(sizeof(Scout));
 	const Protocol *protocol = protocol_by_name(follower->settings->protocol);
+	RpcEndpoint *rpc = rpc_endpoint(endpoint, protocol->http, !protocol->refuses_batches);
 
 	scout->follower = follower;
 	scout->endpoint = endpoint;
-	scout->status_context = AllocSetContextCreate(follower->context, "reorg_guard status",
-												  ALLOCSET_SMALL_SIZES);
 	scout->heard_height = scout->held_height = scout->safe_height =
-		scout->finalized_height = NO_HEIGHT;
+		scout->finalized_height = scout->denied_height = NO_HEIGHT;
 	scout->judged_version = scout->held_version = NO_VERSION;
-	node_open(&scout->node, protocol, endpoint, follower->settings->check_parents);
-	node_open(&scout->ahead, protocol, endpoint, follower->settings->check_parents);
+	node_open(&scout->node, protocol, rpc, follower->settings->check_parents);
+	node_open(&scout->ahead, protocol, rpc, follower->settings->check_parents);
 	return scout;
 }
 
@@ -204,14 +206,35 @@ rest(Scout *scout, TimestampTz since, int64 milliseconds)
 static void
 back_off(Scout *scout, Trouble trouble)
 {
-	int64 poll_ms = scout->follower->settings->poll_ms;
-	int64 delay = Max(poll_ms, SHORTEST_BACK_OFF_MS) << Min(scout->failures, MAX_DOUBLINGS);
-	int64 asked = Min(scout->node.rpc.retry_after, LONGEST_RETRY_AFTER_SECONDS) * 1000;
+	const FollowSettings *settings = scout->follower->settings;
 
-	scout->failures = Min(scout->failures + 1, MAX_DOUBLINGS);
-	delay = Max(Min(delay, LONGEST_BACK_OFF_MS), poll_ms);
+	back_off_after_failure(&scout->back_off, scout->node.rpc.retry_after);
+	if (!settings->polls_by_pace)
+		back_off_at_least(&scout->back_off, settings->poll_ms);
 	set_trouble(scout, trouble);
-	rest(scout, GetCurrentTimestamp(), Max(delay, asked));
+	rest(scout, scout->back_off.until, 0);
+}
+
+/* The node may be failing us because loaders use up its quota. */
+static void
+put_headers_first(Scout *scout)
+{
+	TimestampTz next = Max(scout->next_poll, GetCurrentTimestamp());
+
+	pool_put_headers_first(scout->endpoint,
+						   scout->was_held_up &&
+								   scout->back_off.failures <= HEADERS_FIRST_FAILURES
+							   ? TimestampTzPlusMilliseconds(next, HEADERS_FIRST_MS)
+							   : 0);
+}
+
+static void
+back_off_from_node(Scout *scout, Trouble trouble)
+{
+	scout->was_held_up =
+		trouble.kind == TROUBLE_FAILING && !step_is_about_history(scout->step);
+	back_off(scout, trouble);
+	put_headers_first(scout);
 }
 
 /* Under a rate limit, a poll that began again each time might never get to its end. */
@@ -221,9 +244,10 @@ pause_step(Scout *scout)
 	FollowStep step = scout->step;
 
 	/* A request that got through shows that the last pause was long enough. */
-	if (scout->node.rpc.sent_from > 0 || step != STEP_STATUS)
-		scout->failures = Min(scout->failures, scout->node.rpc.resumes - 1);
-	back_off(scout, trouble_of(TROUBLE_FAILING, scout->node.rpc.failure));
+	if (scout->node.rpc.answered > 0)
+		scout->back_off.failures =
+			Min(scout->back_off.failures, scout->node.rpc.resumes - 1);
+	back_off_from_node(scout, trouble_of(TROUBLE_FAILING, scout->node.rpc.failure));
 	if (scout->node.rpc.retry_after <= LONGEST_PAUSE_SECONDS)
 		scout->paused = step;
 }
@@ -235,7 +259,7 @@ take_failure(Scout *scout)
 		forget_status(scout);
 	else if (scout->step >= STEP_HISTORY)
 		note_history_failure(scout, answer_failure(scout));
-	back_off(scout, trouble_of(TROUBLE_FAILING, answer_failure(scout)));
+	back_off_from_node(scout, trouble_of(TROUBLE_FAILING, answer_failure(scout)));
 }
 
 static void
@@ -244,7 +268,7 @@ begin_or_resume(Scout *scout)
 	scout->poll_began = GetCurrentTimestamp();
 	scout->step = scout->paused;
 	if (scout->step == STEP_IDLE)
-		follow_begin_poll(scout);
+		ask_status(scout);
 	else
 		node_resume(&scout->node);
 }
@@ -259,7 +283,7 @@ wake_other_scouts(const Scout *mover)
 	{
 		Scout *scout = lfirst(cell);
 
-		if (scout != mover && scout->failures == 0 &&
+		if (scout != mover && scout->back_off.failures == 0 &&
 			(scout->history != NIL ||
 			 (scout->branch != NIL &&
 			  scout->heard_height > ((Header *) llast(scout->branch))->height)))
@@ -278,9 +302,11 @@ poll_interval(const Scout *scout)
 		follower->tip_key == NULL &&
 		!TimestampDifferenceExceeds(follower->loaded_at, scout->poll_began, STEADY_MS) &&
 		list_length(follower->scouts) > 1;
+	int64 usual = follower->settings->polls_by_pace ? pace_poll_ms(&scout->pace)
+													: follower->settings->poll_ms;
 
-	return is_in_doubt || awaits_others ? Min(follower->settings->poll_ms, DOUBTFUL_POLL_MS)
-										: follower->settings->poll_ms;
+	return Max(is_in_doubt || awaits_others ? Min(usual, DOUBTFUL_POLL_MS) : usual,
+			   pool_shortest_poll_ms(scout->endpoint));
 }
 
 /* True if it recorded anything. */
@@ -296,11 +322,11 @@ take_answer(Scout *scout)
 		result = follow_take_answer(&step);
 
 	if (result == STEP_FAILED)
-		back_off(scout, step.trouble);
+		back_off_from_node(scout, step.trouble);
 	else if (result == STEP_LEVEL || step.made_progress ||
 			 step_is_about_history(scout->step))
 	{
-		scout->failures = 0;
+		scout->back_off.failures = 0;
 		set_trouble(scout, step.trouble);
 	}
 	if (step.made_progress)
@@ -316,6 +342,11 @@ take_answer(Scout *scout)
 	{
 		scout->is_retry = false;
 		rest(scout, scout->poll_began, poll_interval(scout));
+	}
+	if (scout->was_held_up && result != STEP_FAILED)
+	{
+		scout->was_held_up = result != STEP_LEVEL && !step_is_about_history(scout->step);
+		put_headers_first(scout);
 	}
 	transaction_commit();
 	return step.made_progress;
@@ -362,8 +393,7 @@ TimestampTz
 followers_work(void (*on_progress)(int64 chain_id))
 {
 	MemoryContext caller = CurrentMemoryContext;
-	TimestampTz next =
-		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LONGEST_BACK_OFF_MS);
+	TimestampTz next = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), LONGEST_WAIT_MS);
 	ListCell *outer;
 	ListCell *inner;
 
@@ -395,6 +425,6 @@ followers_abandon_step(const ErrorData *error)
 	back_off(scout, trouble_of(TROUBLE_FAILING,
 							   psprintf("could not record headers: %s", error->message)));
 	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
-		scout->failures = 0;
+		scout->back_off.failures = 0;
 	return true;
 }

@@ -17,20 +17,18 @@
 #define FEWEST_HEIGHTS 2
 
 void
-node_open(NodeClient *node, const Protocol *protocol, const Endpoint *endpoint,
+node_open(NodeClient *node, const Protocol *protocol, RpcEndpoint *endpoint,
 		  bool check_parents)
 {
 	node->protocol = protocol;
 	node->check_parents = check_parents;
-	node->most_heights = Max(endpoint->batch_size, FEWEST_HEIGHTS);
+	node->most_heights = Max(endpoint->endpoint->batch_size, FEWEST_HEIGHTS);
 	if (protocol->most_heights > 0)
 		node->most_heights = Min(node->most_heights, protocol->most_heights);
-	node->rpc.limit = node->rpc.max_limit =
-		protocol->refuses_batches ? 1 : endpoint->batch_size;
 	for (size_t i = 0; i < lengthof(node->contexts); i++)
 		node->contexts[i] = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard reply",
 												  ALLOCSET_DEFAULT_SIZES);
-	node->rpc.http = http_open(endpoint, protocol->http);
+	node->rpc = rpc_open(endpoint);
 }
 
 /* False if the inquiry is at its end. */
@@ -43,7 +41,7 @@ send_next_round(NodeClient *node)
 		return false;
 	node->inquiry.round++;
 	node->inquiry.calls = calls;
-	rpc_send(&node->rpc, calls);
+	rpc_send(&node->rpc, calls, NULL);
 	return true;
 }
 
@@ -64,11 +62,15 @@ ask(NodeClient *node, InquiryRound round, Inquiry inquiry)
 	MemoryContextSwitchTo(caller);
 }
 
+/* "known_head" may be NULL. It must last until the answer has come. */
 void
-node_ask_status(NodeClient *node, bool with_marks)
+node_ask_status(NodeClient *node, bool in_full, bool with_marks, Header *known_head)
 {
 	ask(node, node->protocol->status,
-		(Inquiry){.from_height = NO_HEIGHT, .with_marks = with_marks});
+		(Inquiry){.from_height = NO_HEIGHT,
+				  .in_full = in_full,
+				  .with_marks = with_marks,
+				  .known_head = known_head});
 }
 
 /* Upwards or downwards. A long range is cut to one batch. */

@@ -23,9 +23,10 @@ typedef struct NodeClient
 	Inquiry first_read; /* while heights are read again; else its headers are NIL */
 } NodeClient;
 
-extern void node_open(NodeClient *node, const Protocol *protocol, const Endpoint *endpoint,
+extern void node_open(NodeClient *node, const Protocol *protocol, RpcEndpoint *endpoint,
 					  bool check_parents);
-extern void node_ask_status(NodeClient *node, bool with_marks);
+extern void node_ask_status(NodeClient *node, bool in_full, bool with_marks,
+							Header *known_head);
 extern void node_ask_heights(NodeClient *node, int64 from, int64 to);
 extern void node_ask_header(NodeClient *node, const char *hash);
 extern void node_resume(NodeClient *node);

@@ -11,10 +11,14 @@
 #include <curl/curl.h>
 #include <signal.h>
 
+#include "lib/ilist.h"
 #include "libpq/pqsignal.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/latch.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "node/http.h"
 
@@ -29,8 +33,12 @@ struct HttpClient
 {
 	const Endpoint *endpoint;
 	const char *default_path;
+	char *url_line; /* as last read from their files */
+	char *cookie_line;
 	CURL *handle;
 	struct curl_slist *headers;
+	TimestampTz starts_at; /* 0 unless its request waits in "delayed" */
+	dlist_node place;
 	bool in_flight;
 	bool answered;
 	size_t capacity;
@@ -40,6 +48,7 @@ struct HttpClient
 };
 
 static CURLM *transfers = NULL;
+static dlist_head delayed = DLIST_STATIC_INIT(delayed);
 static int requests_in_flight = 0;
 static bool reply_is_unread = false;
 
@@ -176,6 +185,9 @@ http_cancel(HttpClient *client)
 		curl_multi_remove_handle(transfers, client->handle);
 		requests_in_flight--;
 	}
+	if (client->starts_at != 0)
+		dlist_delete(&client->place);
+	client->starts_at = 0;
 	client->in_flight = client->answered = false;
 }
 
@@ -228,6 +240,14 @@ read_line(HttpClient *client, const char *path, const char *what, char *line)
 	return line;
 }
 
+static void
+keep_line(HttpClient *client, char **kept, const char *line)
+{
+	if (*kept != NULL)
+		pfree(*kept);
+	*kept = MemoryContextStrdup(GetMemoryChunkContext(client), line);
+}
+
 /* For each request, since a node writes a new cookie at each start and keys are changed. */
 static bool
 use_files(HttpClient *client)
@@ -247,18 +267,74 @@ use_files(HttpClient *client)
 			return false;
 		}
 		set_url(client->handle, line, client->default_path);
+		keep_line(client, &client->url_line, line);
 	}
 	if (endpoint->cookie_file != NULL)
 	{
 		if ((line = read_line(client, endpoint->cookie_file, "cookie", buffer)) == NULL)
 			return false;
 		curl_easy_setopt(client->handle, CURLOPT_USERPWD, line);
+		keep_line(client, &client->cookie_line, line);
 	}
 	return true;
 }
 
+/* Append its user and password as they are sent, which is in base64. */
+static void
+append_login(StringInfo secrets, const char *login)
+{
+	Datum bytes = PointerGetDatum(cstring_to_text(login));
+
+	appendStringInfo(secrets, " %s %s", login,
+					 TextDatumGetCString(DirectFunctionCall2(
+						 binary_encode, bytes, CStringGetTextDatum("base64"))));
+}
+
+static void
+append_url(StringInfo secrets, const char *url)
+{
+	static const CURLUPart places[] = {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_PATH,
+									   CURLUPART_QUERY};
+	CURLU *parts = curl_url();
+	char *texts[lengthof(places)];
+
+	check_allocation(parts);
+	(void) curl_url_set(parts, CURLUPART_URL, url, 0);
+	appendStringInfo(secrets, " %s", url);
+	for (size_t i = 0; i < lengthof(places); i++)
+	{
+		char *decoded = NULL;
+
+		(void) curl_url_get(parts, places[i], &decoded, CURLU_URLDECODE);
+		texts[i] = pstrdup(decoded ? decoded : "");
+		curl_free(decoded);
+		appendStringInfo(secrets, " %s", texts[i]);
+	}
+	curl_url_cleanup(parts);
+	append_login(secrets, psprintf("%s:%s", texts[0], texts[1]));
+}
+
+/* All that the last request told the node, but for its body. */
+char *
+http_secrets(const HttpClient *client)
+{
+	const char *url = client->endpoint->url ? client->endpoint->url : client->url_line;
+	StringInfoData secrets;
+	ListCell *cell;
+
+	initStringInfo(&secrets);
+	if (url != NULL)
+		append_url(&secrets, url);
+	if (client->cookie_line != NULL)
+		append_login(&secrets, client->cookie_line);
+	foreach (cell, client->endpoint->headers)
+		appendStringInfoString(&secrets, strchr(lfirst(cell), ':'));
+	return secrets.data;
+}
+
+/* It is sent at "starts_at", which may have passed. */
 void
-http_post(HttpClient *client, const char *body, size_t most_bytes)
+http_post(HttpClient *client, const char *body, size_t most_bytes, TimestampTz starts_at)
 {
 	http_cancel(client);
 	client->most_bytes = most_bytes;
@@ -274,12 +350,37 @@ http_post(HttpClient *client, const char *body, size_t most_bytes)
 	if (client->endpoint->lacks_secrets || !use_files(client))
 		return;
 
-	if (curl_easy_setopt(client->handle, CURLOPT_COPYPOSTFIELDS, body) != CURLE_OK ||
-		curl_multi_add_handle(transfers, client->handle) != CURLM_OK)
+	if (curl_easy_setopt(client->handle, CURLOPT_COPYPOSTFIELDS, body) != CURLE_OK)
 		check_allocation(NULL);
-	client->in_flight = true;
-	requests_in_flight++;
+	client->starts_at = starts_at;
+	dlist_push_tail(&delayed, &client->place);
 	http_progress();
+}
+
+/* Returns when the next of the others is due, or DT_NOEND. */
+static TimestampTz
+start_due_requests(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz next = DT_NOEND;
+	dlist_mutable_iter iterator;
+
+	dlist_foreach_modify(iterator, &delayed)
+	{
+		HttpClient *client = dlist_container(HttpClient, place, iterator.cur);
+
+		if (client->starts_at > now)
+		{
+			next = Min(next, client->starts_at);
+			continue;
+		}
+		http_cancel(client);
+		if (curl_multi_add_handle(transfers, client->handle) != CURLM_OK)
+			check_allocation(NULL);
+		client->in_flight = true;
+		requests_in_flight++;
+	}
+	return next;
 }
 
 static const char *
@@ -323,6 +424,7 @@ http_progress(void)
 	CURLMsg *message;
 	int count;
 
+	(void) start_due_requests();
 	if (requests_in_flight == 0)
 		return;
 
@@ -355,7 +457,7 @@ http_reply(HttpClient *client)
 bool
 http_is_used(const HttpClient *client)
 {
-	return client->in_flight || client->answered;
+	return client->starts_at != 0 || client->in_flight || client->answered;
 }
 
 /* A reply that was left for later is wanted now, so the next wait must not sleep. */
@@ -373,8 +475,13 @@ bool
 http_wait(long milliseconds)
 {
 	bool has_reply = reply_is_unread;
+	TimestampTz next_start = start_due_requests();
 	int events;
 
+	if (next_start != DT_NOEND)
+		milliseconds =
+			Min(milliseconds,
+				TimestampDifferenceMilliseconds(GetCurrentTimestamp(), next_start));
 	if (has_reply)
 		milliseconds = 0;
 	else if (requests_in_flight > 0)

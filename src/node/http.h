@@ -5,6 +5,8 @@
 #ifndef REORG_NODE_HTTP_H
 #define REORG_NODE_HTTP_H
 
+#include "datatype/timestamp.h"
+
 #include "catalog/endpoint.h"
 
 #define MEGABYTE ((size_t) 1024 * 1024)
@@ -31,7 +33,9 @@ typedef struct HttpClient HttpClient;
 
 extern HttpClient *http_open(const Endpoint *endpoint, HttpDialect dialect);
 extern void http_close(HttpClient *client);
-extern void http_post(HttpClient *client, const char *body, size_t most_bytes);
+extern void http_post(HttpClient *client, const char *body, size_t most_bytes,
+					  TimestampTz starts_at);
+extern char *http_secrets(const HttpClient *client);
 extern void http_cancel(HttpClient *client);
 extern HttpReply *http_reply(HttpClient *client);
 extern bool http_is_used(const HttpClient *client);

@@ -24,7 +24,8 @@ typedef struct NodeStatus
 	Header *head;
 	char *network; /* NULL if the node does not say */
 	Syncing syncing;
-	Header *safe; /* NULL if the node has no such mark */
+	int64 blocks_to_come; /* while it syncs; 0 if it does not say */
+	Header *safe;		  /* NULL if the node has no such mark */
 	Header *finalized;
 } NodeStatus;
 
@@ -35,8 +36,10 @@ typedef struct Inquiry
 	List *calls; /* of the last one */
 
 	bool check_parents;
+	bool in_full; /* a status is to have the network and the syncing too */
 	bool with_marks;
-	int64 from_height; /* upwards or downwards; NO_HEIGHT unless it asks by height */
+	Header *known_head; /* which need not be fetched again; may be NULL */
+	int64 from_height;	/* upwards or downwards; NO_HEIGHT unless it asks by height */
 	int64 to_height;
 	const char *hash; /* as lineage spells it */
 

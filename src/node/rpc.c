@@ -6,12 +6,18 @@
  * too large in several ways and seldom say what would fit, so any of those halves
  * the request, down to one call sent bare. It grows again more slowly each time.
  * A request that is throttled can be sent again, with the earlier answers kept.
+ *
+ * A batch may have a witness: a call that any healthy node answers. It is sent last in
+ * each request, and alone where there is no room for it. An error that hits the witness
+ * too is about the moment, and not about what was asked. So no error's words are read.
  */
 #include "postgres.h"
 
 #include "lib/stringinfo.h"
 #include "utils/memutils.h"
 
+#include "node/censor.h"
+#include "node/pool.h"
 #include "node/rpc.h"
 
 #define HTTP_OK 200
@@ -25,6 +31,7 @@
 
 #define MAX_PATIENCE 256
 #define MAX_RESUMES 3
+#define LONGEST_COMPLAINT 65536
 
 typedef enum ReplyKind
 {
@@ -34,6 +41,24 @@ typedef enum ReplyKind
 	REPLY_NOT_JSON,
 	REPLY_TOO_LARGE
 } ReplyKind;
+
+RpcEndpoint *
+rpc_endpoint(const Endpoint *endpoint, HttpDialect dialect, bool takes_batches)
+{
+	RpcEndpoint *node = palloc(sizeof(RpcEndpoint));
+	int limit = takes_batches ? Min(endpoint->batch_size, pool_most_calls(endpoint)) : 1;
+
+	pool_attach();
+	*node = (RpcEndpoint){endpoint, dialect, .limit = limit, .max_limit = limit};
+	return node;
+}
+
+/* It has one batch under way at a time. http_close() ends it. */
+RpcClient
+rpc_open(RpcEndpoint *node)
+{
+	return (RpcClient){node, http_open(node->endpoint, node->dialect)};
+}
 
 List *
 rpc_add(List *calls, const char *method, const char *params)
@@ -61,43 +86,85 @@ rpc_add_for_arrays(List *calls, const char *method, const char *params)
 	return calls;
 }
 
-/* An error's message may quote the API key, so only its code is shown. */
+static const char *
+with_words(const char *failure, const char *words)
+{
+	return words ? psprintf("%s (%s)", failure, words) : failure;
+}
+
 const char *
 rpc_call_failure(const RpcCall *call)
 {
 	if (call->failed)
-		return psprintf("%s failed with JSON-RPC error %d", call->method, call->error_code);
+		return with_words(
+			psprintf("%s failed with JSON-RPC error %d", call->method, call->error_code),
+			call->error_words);
 	return psprintf("%s returned %s", call->method,
 					call->result ? "a malformed result" : "null");
+}
+
+static void
+forget_answer(RpcCall *call)
+{
+	*call = (RpcCall){call->method, call->params, call->optional, call->reads_arrays};
+}
+
+static bool
+is_witness_alone(const RpcClient *client)
+{
+	return linitial(client->sent) == client->witness;
+}
+
+/* The copy of the witness in the request under way, or NULL. */
+static RpcCall *
+sent_witness(const RpcClient *client)
+{
+	return client->witness != NULL && list_length(client->sent) > 1 ? llast(client->sent)
+																	: NULL;
+}
+
+/* The witness goes alone when no call is left. */
+static List *
+next_request(const RpcClient *client)
+{
+	int room = client->one_by_one ? 1 : client->node->limit;
+	bool has_witness = client->witness != NULL && room > 1;
+	int end = Min(client->answered + room - has_witness, list_length(client->calls));
+	List *request = NIL;
+
+	for (int i = client->answered; i < end; i++)
+		request = lappend(request, list_nth(client->calls, i));
+	if (request == NIL)
+		return list_make1(client->witness);
+	return has_witness ? rpc_add(request, client->witness->method, client->witness->params)
+					   : request;
 }
 
 static void
 post_next_calls(RpcClient *client)
 {
 	StringInfoData body;
-	bool bare;
+	ListCell *cell;
 
-	client->sent_count = Min(client->limit, list_length(client->calls) - client->sent_from);
-	if (client->one_by_one)
-		client->sent_count = 1;
-	bare = client->sent_count == 1;
-
+	client->sent = next_request(client);
 	initStringInfo(&body);
-	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
+	foreach (cell, client->sent)
 	{
-		RpcCall *call = list_nth(client->calls, i);
+		RpcCall *call = lfirst(cell);
 
-		call->answered = call->failed = false;
-		if (!bare)
-			appendStringInfoChar(&body, i == client->sent_from ? '[' : ',');
-		appendStringInfo(&body,
-						 "{\"jsonrpc\":\"2.0\",\"id\":%d,\"method\":\"%s\",\"params\":%s}",
-						 i + 1, call->method, call->params);
+		forget_answer(call);
+		if (list_length(client->sent) > 1)
+			appendStringInfoChar(&body, body.len == 0 ? '[' : ',');
+		appendStringInfo(
+			&body, "{\"jsonrpc\":\"2.0\",\"id\":%d,\"method\":\"%s\",\"params\":%s}",
+			client->answered + foreach_current_index(cell) + 1, call->method, call->params);
 	}
-	if (!bare)
+	if (list_length(client->sent) > 1)
 		appendStringInfoChar(&body, ']');
 	http_post(client->http, body.data,
-			  client->most_bytes ? client->most_bytes - client->bytes : MAX_REPLY_BYTES);
+			  client->most_bytes ? client->most_bytes - client->bytes : MAX_REPLY_BYTES,
+			  pool_take_turn(client->node->endpoint, list_length(client->sent)));
+	pfree(body.data);
 }
 
 static bool
@@ -111,18 +178,22 @@ has_optional_call(List *calls)
 	return false;
 }
 
+/* "witness" may be NULL. It is itself answered only if it had to go alone. */
 void
-rpc_send(RpcClient *client, List *calls)
+rpc_send(RpcClient *client, List *calls, RpcCall *witness)
 {
-	client->calls = calls;
-	client->limit_before = client->limit;
-	client->one_by_one = client->refuses_methods && has_optional_call(calls);
+	RpcEndpoint *node = client->node;
+
+	*client = (RpcClient){node,
+						  client->http,
+						  calls,
+						  witness,
+						  client->most_bytes,
+						  .limit_before = node->limit,
+						  .one_by_one = node->refuses_methods && has_optional_call(calls)};
 	if (client->one_by_one)
-		client->refuses_methods = false;
-	client->sent_from = 0;
-	client->resumes = 0;
-	client->bytes = 0;
-	rpc_resume(client);
+		node->refuses_methods = false;
+	post_next_calls(client);
 }
 
 /* Send the next request: after RPC_THROTTLED, the one that was refused. */
@@ -134,30 +205,45 @@ rpc_resume(RpcClient *client)
 	post_next_calls(client);
 }
 
+/* What an answer, or a gateway's complaint, says in words. NULL if nothing. */
+static const char *
+words_of(const RpcClient *client, const Json *answer)
+{
+	const Json *error = json_field(answer, "error");
+	const Json *words = json_is(error, JSON_TOKEN_STRING)
+							? error
+							: json_field(error ? error : answer, "message");
+
+	return words ? censored(words, http_secrets(client->http)) : NULL;
+}
+
 /* True if this answers a call that had no answer yet. */
 static bool
 take_answer(RpcClient *client, const Json *answer)
 {
 	const Json *error = json_field(answer, "error");
-	int64 index = json_count(json_field(answer, "id")) - 1;
+	int64 id = json_count(json_field(answer, "id"));
+	int64 index = id - client->answered - 1;
 	RpcCall *call;
 
 	/* An error about a request as a whole has a null id. */
 	if (error != NULL &&
-		(client->sent_count == 1 ||
-		 (index < 0 && json_int(json_field(error, "code")) == HTTP_TOO_MANY_REQUESTS)))
-		index = client->sent_from;
-	if (index < client->sent_from || index >= client->sent_from + client->sent_count)
+		(list_length(client->sent) == 1 ||
+		 (id < 0 && json_int(json_field(error, "code")) == HTTP_TOO_MANY_REQUESTS)))
+		index = 0;
+	if (index < 0 || index >= list_length(client->sent))
 		return false;
 
-	call = list_nth(client->calls, (int) index);
+	call = list_nth(client->sent, (int) index);
 	if (call->answered)
 		return false;
 	call->answered = true;
 	call->answer = answer;
 	call->failed = error != NULL;
 	call->error_code = json_int(json_field(error, "code"));
+	call->error_words = error ? words_of(client, answer) : NULL;
 	call->result = error ? NULL : json_field(answer, "result");
+	call->witness = sent_witness(client);
 	return true;
 }
 
@@ -180,6 +266,20 @@ fail(RpcClient *client, const char *failure)
 	return RPC_FAILED;
 }
 
+static RpcProgress
+fail_with_reply(RpcClient *client, const HttpReply *reply, const char *failure)
+{
+	bool too_large;
+	const Json *json =
+		reply->length > LONGEST_COMPLAINT
+			? NULL
+			: json_parse(reply->body, (int) reply->length, false, &too_large);
+
+	return fail(
+		client,
+		with_words(failure, words_of(client, json_first(json) ? json_first(json) : json)));
+}
+
 static const char *
 advice_for(const HttpReply *reply)
 {
@@ -194,35 +294,51 @@ advice_for(const HttpReply *reply)
 static RpcProgress
 fail_with_status(RpcClient *client, const HttpReply *reply)
 {
-	return fail(client, psprintf("the node answered with HTTP status %ld%s", reply->status,
-								 advice_for(reply)));
+	return fail_with_reply(client, reply,
+						   psprintf("the node answered with HTTP status %ld%s",
+									reply->status, advice_for(reply)));
 }
 
+/* To no fewer calls than "fewest". False if it cannot be. */
 static bool
-halve_request(RpcClient *client)
+halve_request(RpcClient *client, int fewest)
 {
-	if (client->sent_count == 1)
+	RpcEndpoint *node = client->node;
+	int count = list_length(client->sent);
+
+	if (count <= fewest)
 		return false;
-	client->successes = 0;
-	client->last_refused = client->sent_count;
-	client->limit = client->sent_count / 2;
-	client->patience = Min(2 * client->patience + 1, MAX_PATIENCE);
+	node->successes = 0;
+	node->last_refused = count;
+	node->limit = Max(count / 2, fewest);
+	node->most_served = Min(node->most_served, node->limit);
+	node->patience = Min(2 * node->patience + 1, MAX_PATIENCE);
 	return true;
+}
+
+/* A witness is parted from its calls only if the node takes no batch at all. */
+static int
+fewest_together(const RpcClient *client)
+{
+	return client->witness != NULL ? 2 : 1;
 }
 
 static void
 note_served(RpcClient *client)
 {
-	client->last_served = client->sent_count;
-	client->resumes = 0;
+	RpcEndpoint *node = client->node;
+	int count = list_length(client->sent);
 
-	/* Then that refusal was not for the size. */
-	if (client->sent_count >= client->last_refused)
-		client->patience = 0;
-	if (client->sent_count == client->limit && ++client->successes > client->patience)
+	node->last_served = count;
+	node->most_served = Max(node->most_served, count);
+
+	/* This size succeeded, so the earlier refusal was no size limit. */
+	if (count >= node->last_refused)
+		node->patience = 0;
+	if (count == node->limit && ++node->successes > node->patience)
 	{
-		client->successes = 0;
-		client->limit = Min(2 * client->limit, client->max_limit);
+		node->successes = 0;
+		node->limit = Min(2 * node->limit, node->max_limit);
 	}
 }
 
@@ -247,92 +363,115 @@ static bool
 every_call_failed(const RpcClient *client)
 {
 	bool any_needed = false;
+	ListCell *cell;
 
-	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
+	foreach (cell, client->sent)
 	{
-		const RpcCall *call = list_nth(client->calls, i);
+		const RpcCall *call = lfirst(cell);
 
 		if (!call->failed)
 			return false;
 		any_needed |= !call->optional;
 	}
-	return any_needed && client->sent_count > 1;
+	return any_needed && list_length(client->sent) > 1;
 }
 
 /* Sent alone and refused, with or without an error: by a gateway that lists its methods. */
 static bool
 pass_over_refused_call(RpcClient *client, const HttpReply *reply)
 {
-	RpcCall *call = list_nth(client->calls, client->sent_from);
+	RpcCall *call = linitial(client->sent);
 
-	if (client->sent_count > 1 || !call->optional || reply->status < HTTP_BAD_REQUEST)
+	if (list_length(client->sent) > 1 || !call->optional ||
+		reply->status < HTTP_BAD_REQUEST)
 		return false;
-	if (!call->answered)
-		call->error_code = 0;
 	call->answered = call->failed = true;
 
 	/* So it was not the size of a batch that it refused. */
 	if (!client->one_by_one)
-		client->limit = client->max_limit;
-	client->one_by_one = client->refuses_methods = true;
+		client->node->limit = client->node->max_limit;
+	client->one_by_one = client->node->refuses_methods = true;
 	return true;
 }
 
 static RpcProgress
 move_on(RpcClient *client)
 {
-	/* A first call that fails even alone was not refused for the batch's size. */
-	if (client->sent_from == 0 && client->sent_count == 1 &&
-		((RpcCall *) linitial(client->calls))->failed)
-	{
-		client->limit = client->limit_before;
+	const RpcCall *first = linitial(client->sent);
+	const RpcCall *last;
+
+	if (is_witness_alone(client))
 		return RPC_DONE;
+	if (client->answered == 0 && list_length(client->sent) == 1 && first->failed)
+	{
+		/* A first call that fails even alone was not refused for the batch's size. */
+		client->node->limit = client->limit_before;
+		client->answered = list_length(client->calls);
 	}
-	note_served(client);
-	client->sent_from += client->sent_count;
-	return client->sent_from == list_length(client->calls) ? RPC_DONE : RPC_WAITING;
+	else
+	{
+		note_served(client);
+		client->resumes = 0;
+		client->answered += list_length(client->sent) - (sent_witness(client) != NULL);
+	}
+	if (client->answered < list_length(client->calls))
+		return RPC_WAITING;
+
+	last = llast(client->calls);
+	return client->witness != NULL &&
+				   (last->witness == NULL ||
+					((RpcCall *) linitial(client->calls))->witness == NULL)
+			   ? RPC_WAITING
+			   : RPC_DONE;
 }
 
-static void
-forget_answers(RpcClient *client, int from)
+/* The first call of the reply that was put off, rather than refused. NULL if none was. */
+static const RpcCall *
+throttled_call(RpcClient *client)
 {
-	for (int i = from; i < client->sent_from + client->sent_count; i++)
-	{
-		RpcCall *call = list_nth(client->calls, i);
+	const RpcCall *witness =
+		is_witness_alone(client) ? client->witness : sent_witness(client);
+	ListCell *cell;
 
-		call->answered = call->failed = false;
-		call->answer = call->result = NULL;
-	}
-}
-
-/* A provider may put its 429 in the calls. The next request starts at the first of them. */
-static bool
-stop_at_throttled_call(RpcClient *client)
-{
-	int served = client->sent_from;
-
-	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
-	{
-		const RpcCall *call = list_nth(client->calls, i);
-
-		if (call->failed && call->error_code == HTTP_TOO_MANY_REQUESTS)
+	foreach (cell, client->sent)
+		if (((RpcCall *) lfirst(cell))->error_code == HTTP_TOO_MANY_REQUESTS)
 		{
-			forget_answers(client, served);
-			if (served > client->sent_from)
-				client->resumes = 0;
-			client->sent_from = served;
-			return true;
+			client->over_rate = true;
+			return lfirst(cell);
 		}
-		served += call->answered && served == i;
+	if (every_call_failed(client))
+		return list_length(client->sent) <= client->node->most_served
+				   ? linitial(client->sent)
+				   : NULL;
+	return witness != NULL && witness->failed ? witness : NULL;
+}
+
+/* The next request starts at that call. But answers are worth nothing without a witness. */
+static void
+keep_answers_before(RpcClient *client, const RpcCall *throttled)
+{
+	ListCell *cell;
+
+	if (is_witness_alone(client))
+		client->answered = 0;
+	if (client->witness != NULL)
+		return;
+	foreach (cell, client->sent)
+	{
+		if (lfirst(cell) == throttled || !((RpcCall *) lfirst(cell))->answered)
+			break;
+		client->answered++;
+		client->resumes = 0;
 	}
-	return false;
 }
 
 static bool
 reads_arrays(const RpcClient *client)
 {
-	for (int i = client->sent_from; i < client->sent_from + client->sent_count; i++)
-		if (((RpcCall *) list_nth(client->calls, i))->reads_arrays)
+	ListCell *cell;
+
+	foreach (cell, client->sent)
+		if (((RpcCall *) lfirst(cell))->reads_arrays)
 			return true;
 	return false;
 }
@@ -344,20 +483,30 @@ read_reply(RpcClient *client, const HttpReply *reply)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard JSON",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	bool too_large = false;
-	const Json *json =
-		json_parse(reply->body, (int) reply->length, reads_arrays(client), &too_large);
+	const Json *json = json_parse(reply->body, (int) reply->length, reads_arrays(client),
+								  &client->too_large);
 	int answers = json ? take_answers(client, json) : 0;
+	const RpcCall *throttled = throttled_call(client);
+	ListCell *cell;
 
 	MemoryContextSwitchTo(caller);
-	if (stop_at_throttled_call(client))
+	if (throttled != NULL)
+	{
+		client->failure =
+			client->over_rate
+				? with_words("the node is throttling calls, with JSON-RPC error 429",
+							 throttled->error_words)
+				: rpc_call_failure(throttled);
+		keep_answers_before(client, throttled);
 		return REPLY_THROTTLED;
-	if (answers == client->sent_count && !every_call_failed(client))
+	}
+	if (answers == list_length(client->sent) && !every_call_failed(client))
 		return REPLY_ANSWERS;
 
-	forget_answers(client, client->sent_from);
+	foreach (cell, client->sent)
+		forget_answer(lfirst(cell));
 	MemoryContextDelete(context);
-	return too_large ? REPLY_TOO_LARGE : json ? REPLY_OTHER_JSON : REPLY_NOT_JSON;
+	return client->too_large ? REPLY_TOO_LARGE : json ? REPLY_OTHER_JSON : REPLY_NOT_JSON;
 }
 
 static RpcProgress
@@ -367,6 +516,7 @@ take_reply(RpcClient *client, const HttpReply *reply)
 
 	client->retry_after = reply->retry_after;
 	client->over_rate = reply->status == HTTP_TOO_MANY_REQUESTS;
+	client->too_large = reply->oversized;
 	if (reply->failure != NULL)
 		return fail(client, pstrdup(reply->failure));
 	if (is_turned_away(reply))
@@ -375,11 +525,7 @@ take_reply(RpcClient *client, const HttpReply *reply)
 	/* Bitcoin Core sends its errors with status 404 or 500. */
 	kind = read_reply(client, reply);
 	if (kind == REPLY_THROTTLED)
-	{
-		client->failure = "the node is throttling calls, with JSON-RPC error 429";
-		client->over_rate = true;
 		return RPC_THROTTLED;
-	}
 	if (pass_over_refused_call(client, reply) || kind == REPLY_ANSWERS)
 	{
 		client->bytes += reply->length;
@@ -390,25 +536,28 @@ take_reply(RpcClient *client, const HttpReply *reply)
 
 	if ((kind == REPLY_OTHER_JSON || reply->status == HTTP_TOO_LARGE ||
 		 reply->status == HTTP_BAD_REQUEST) &&
-		reply->retry_after == 0 && halve_request(client))
+		reply->retry_after == 0 &&
+		halve_request(client, client->node->most_served > 1 ? fewest_together(client) : 1))
 		return RPC_WAITING;
 	if (reply->status != HTTP_OK)
 		return fail_with_status(client, reply);
-	return fail(client, kind == REPLY_OTHER_JSON
-							? "the node's reply does not answer the request"
-							: "the node's reply is not valid JSON");
+	return fail_with_reply(client, reply,
+						   kind == REPLY_OTHER_JSON
+							   ? "the node's reply does not answer the request"
+							   : "the node's reply is not valid JSON");
 }
 
 /* Whatever the node called its refusal, it may have been for the request's size. */
 static RpcProgress
 take_failure(RpcClient *client, const HttpReply *reply)
 {
-	bool again = client->last_served == 0;
+	RpcEndpoint *node = client->node;
+	bool again = node->last_served == 0;
 
 	if (again || reply->oversized ||
-		(client->sent_count > client->last_served && !is_throttled(reply)))
-		halve_request(client);
-	client->last_served = 0;
+		(list_length(client->sent) > node->last_served && !is_throttled(reply)))
+		halve_request(client, node->most_served > 1 ? fewest_together(client) : 1);
+	node->last_served = 0;
 	return is_throttled(reply) ? RPC_THROTTLED : RPC_FAILED;
 }
 
@@ -426,6 +575,10 @@ rpc_poll(RpcClient *client)
 		post_next_calls(client);
 	else if (progress == RPC_FAILED)
 		progress = take_failure(client, reply);
+
+	/* A request with more calls than the node allows in its period would never pass. */
+	else if (progress == RPC_THROTTLED && client->resumes > 0)
+		halve_request(client, fewest_together(client));
 	return progress == RPC_THROTTLED && client->resumes++ >= MAX_RESUMES ? RPC_FAILED
 																		 : progress;
 }

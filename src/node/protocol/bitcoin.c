@@ -178,6 +178,12 @@ status(Inquiry *inquiry)
 	head = json_hex(json_field(call->result, "bestblockhash"));
 	inquiry->status.network = plain_word(json_field(call->result, "chain"));
 	inquiry->status.syncing = read_syncing(call->result);
+	if (head != NULL && !inquiry->in_full && inquiry->known_head != NULL &&
+		strcmp(inquiry->known_head->hash.text, head) == 0)
+	{
+		inquiry->status.head = header_copy(inquiry->known_head);
+		return NIL;
+	}
 	return head ? ask_by_hash(NIL, head) : note_lack(inquiry, call, false);
 }
 

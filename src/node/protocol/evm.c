@@ -6,16 +6,6 @@
 
 #include "node/protocol/common.h"
 
-/* The order of the calls in a status batch. */
-enum
-{
-	CALL_LATEST,
-	CALL_CHAIN_ID,
-	CALL_SYNCING,
-	CALL_SAFE,
-	CALL_FINALIZED
-};
-
 #define BY_NUMBER "eth_getBlockByNumber"
 
 static Header *
@@ -68,16 +58,17 @@ by_hash(Inquiry *inquiry)
 }
 
 static List *
-ask_status(bool with_marks)
+ask_status(const Inquiry *inquiry)
 {
 	List *calls = rpc_add(NIL, BY_NUMBER, "[\"latest\",false]");
 
-	calls = rpc_add_optional(calls, "eth_chainId", "[]");
-	calls = rpc_add_optional(calls, "eth_syncing", "[]");
-	if (!with_marks)
-		return calls;
-	calls = rpc_add_optional(calls, BY_NUMBER, "[\"safe\",false]");
-	return rpc_add_optional(calls, BY_NUMBER, "[\"finalized\",false]");
+	if (inquiry->in_full)
+		calls = rpc_add_optional(rpc_add_optional(calls, "eth_chainId", "[]"),
+								 "eth_syncing", "[]");
+	if (inquiry->with_marks)
+		calls = rpc_add_optional(rpc_add_optional(calls, BY_NUMBER, "[\"safe\",false]"),
+								 BY_NUMBER, "[\"finalized\",false]");
+	return calls;
 }
 
 /*
@@ -85,11 +76,12 @@ ask_status(bool with_marks)
  * a peer. But reth gives one with no higher block while it does sync.
  */
 static Syncing
-read_syncing(const RpcCall *call)
+read_syncing(const RpcCall *call, int64 *blocks_to_come)
 {
 	int64 current = json_count(json_field(call->result, "currentBlock"));
 	int64 highest = json_count(json_field(call->result, "highestBlock"));
 
+	*blocks_to_come = current >= 0 ? Max(highest - current, 0) : 0;
 	if (call->result == NULL)
 		return call->error_code == RPC_METHOD_NOT_FOUND ? SYNCING_NO : SYNCING_UNSAID;
 	if (json_is(call->result, JSON_TOKEN_OBJECT_START))
@@ -101,23 +93,26 @@ static List *
 status(Inquiry *inquiry)
 {
 	NodeStatus *status = &inquiry->status;
-	int64 chain_id;
+	int next = 0;
 
 	if (inquiry->round == 0)
-		return ask_status(inquiry->with_marks);
+		return ask_status(inquiry);
 
-	status->head = read_header(inquiry, answered_call(inquiry, CALL_LATEST)->result);
+	status->head = read_header(inquiry, answered_call(inquiry, next++)->result);
 	if (status->head == NULL)
-		return note_lack(inquiry, answered_call(inquiry, CALL_LATEST), false);
+		return note_lack(inquiry, answered_call(inquiry, 0), false);
+	if (inquiry->in_full)
+	{
+		int64 id = json_count(answered_call(inquiry, next++)->result);
 
-	chain_id = json_count(answered_call(inquiry, CALL_CHAIN_ID)->result);
-	status->network = chain_id >= 0 ? psprintf("chain id " INT64_FORMAT, chain_id) : NULL;
-	status->syncing = read_syncing(answered_call(inquiry, CALL_SYNCING));
+		status->network = id >= 0 ? psprintf("chain id " INT64_FORMAT, id) : NULL;
+		status->syncing =
+			read_syncing(answered_call(inquiry, next++), &status->blocks_to_come);
+	}
 	if (inquiry->with_marks)
 	{
-		status->safe = read_header(inquiry, answered_call(inquiry, CALL_SAFE)->result);
-		status->finalized =
-			read_header(inquiry, answered_call(inquiry, CALL_FINALIZED)->result);
+		status->safe = read_header(inquiry, answered_call(inquiry, next++)->result);
+		status->finalized = read_header(inquiry, answered_call(inquiry, next)->result);
 	}
 	return NIL;
 }

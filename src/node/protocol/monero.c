@@ -97,13 +97,19 @@ status(Inquiry *inquiry)
 	const Json *info;
 
 	if (inquiry->round == 0)
-		return rpc_add(rpc_add(NIL, "get_last_block_header", "{}"), "get_info", "{}");
+	{
+		List *calls = rpc_add(NIL, "get_last_block_header", "{}");
+
+		return inquiry->in_full ? rpc_add(calls, "get_info", "{}") : calls;
+	}
 
 	last = answered_call(inquiry, CALL_LAST_HEADER);
 	status->head =
 		read_header(inquiry, json_field(result_of(inquiry, last), "block_header"));
 	if (status->head == NULL)
 		return note_lack(inquiry, last, false);
+	if (!inquiry->in_full)
+		return NIL;
 
 	info = result_of(inquiry, answered_call(inquiry, CALL_INFO));
 	status->network = plain_word(json_field(info, "nettype"));

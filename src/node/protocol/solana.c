@@ -19,14 +19,6 @@
 /* The newest slot's block is often not readable yet, and then an older one is the head. */
 #define SLOTS_TO_LOOK_BACK 64
 
-/* The order of the calls in a status inquiry's first round. */
-enum
-{
-	CALL_CONFIRMED,
-	CALL_GENESIS,
-	CALL_FINALIZED
-};
-
 enum
 {
 	ROUND_BEGIN,
@@ -133,12 +125,13 @@ by_height(Inquiry *inquiry)
 }
 
 static List *
-ask_newest_slots(bool with_marks)
+ask_newest_slots(const Inquiry *inquiry)
 {
 	List *calls = rpc_add(NIL, "getSlot", "[{" CONFIRMED "}]");
 
-	calls = rpc_add_optional(calls, "getGenesisHash", "[]");
-	return with_marks
+	if (inquiry->in_full)
+		calls = rpc_add_optional(calls, "getGenesisHash", "[]");
+	return inquiry->with_marks
 			   ? rpc_add_optional(calls, "getSlot", "[{\"commitment\":\"finalized\"}]")
 			   : calls;
 }
@@ -146,16 +139,23 @@ ask_newest_slots(bool with_marks)
 static List *
 take_newest_slots(Inquiry *inquiry)
 {
-	int64 head = json_count(answered_call(inquiry, CALL_CONFIRMED)->result);
-	char *genesis = base58_hash(answered_call(inquiry, CALL_GENESIS)->result);
+	int64 head = json_count(answered_call(inquiry, 0)->result);
+	char *genesis =
+		inquiry->in_full ? base58_hash(answered_call(inquiry, 1)->result) : NULL;
 	int64 finalized = inquiry->with_marks
-						  ? json_count(answered_call(inquiry, CALL_FINALIZED)->result)
+						  ? json_count(((RpcCall *) llast(inquiry->calls))->result)
 						  : NO_HEIGHT;
 	List *calls;
 
 	if (head < 0)
-		return note_lack(inquiry, answered_call(inquiry, CALL_CONFIRMED), false);
+		return note_lack(inquiry, answered_call(inquiry, 0), false);
 	inquiry->status.network = genesis ? psprintf("genesis %s", genesis) : NULL;
+	if (!inquiry->in_full && finalized < 0 && inquiry->known_head != NULL &&
+		inquiry->known_head->height == head)
+	{
+		inquiry->status.head = header_copy(inquiry->known_head);
+		return NIL;
+	}
 	inquiry->to_height = head;
 	calls = ask_block(NIL, head);
 	if (finalized < 0)
@@ -186,7 +186,7 @@ status(Inquiry *inquiry)
 	switch (inquiry->round)
 	{
 		case ROUND_BEGIN:
-			return ask_newest_slots(inquiry->with_marks);
+			return ask_newest_slots(inquiry);
 		case ROUND_SLOTS:
 			return take_newest_slots(inquiry);
 		case ROUND_BLOCKS:
