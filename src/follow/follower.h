@@ -116,6 +116,7 @@ typedef struct Scout
 	PollMoment full_status_at;
 	PollMoment marks_at;
 	bool wants_full_status;
+	bool says_syncing; /* or that it is not; it has, at some time */
 
 	/* What it has and lineage lacks, from where the two part. */
 	List *branch;

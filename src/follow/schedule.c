@@ -244,7 +244,7 @@ pause_step(Scout *scout)
 	FollowStep step = scout->step;
 
 	/* A request that got through shows that the last pause was long enough. */
-	if (scout->node.rpc.answered > 0)
+	if (scout->node.rpc.answered > 0 || step != STEP_STATUS)
 		scout->back_off.failures =
 			Min(scout->back_off.failures, scout->node.rpc.resumes - 1);
 	back_off_from_node(scout, trouble_of(TROUBLE_FAILING, scout->node.rpc.failure));

@@ -79,9 +79,13 @@ keep_status(Scout *scout, const Header *tip)
 	MemoryContext caller;
 	PollMoment now = {++scout->polls, GetCurrentTimestamp(), answer->status.head->height};
 
-	/* One that has stopped saying is taken to be as it was, until it has passed us. */
+	/* One that has stopped saying may be syncing, until it has passed us. */
 	if (said.syncing == SYNCING_UNSAID)
-		said.syncing = tip && now.height > tip->height ? SYNCING_NO : scout->status.syncing;
+		said.syncing = scout->says_syncing && !(tip && now.height > tip->height)
+						   ? SYNCING_YES
+						   : SYNCING_NO;
+	else if (answer->in_full)
+		scout->says_syncing = true;
 
 	scout->status_context = AllocSetContextCreate(
 		scout->follower->context, "reorg_guard status", ALLOCSET_SMALL_SIZES);

@@ -439,7 +439,7 @@ throttled_call(RpcClient *client)
 			client->over_rate = true;
 			return lfirst(cell);
 		}
-	if (every_call_failed(client))
+	if (witness != NULL && every_call_failed(client))
 		return list_length(client->sent) <= client->node->most_served
 				   ? linitial(client->sent)
 				   : NULL;
@@ -577,7 +577,8 @@ rpc_poll(RpcClient *client)
 		progress = take_failure(client, reply);
 
 	/* A request with more calls than the node allows in its period would never pass. */
-	else if (progress == RPC_THROTTLED && client->resumes > 0)
+	else if (progress == RPC_THROTTLED &&
+			 client->resumes >= (client->witness ? 1 : MAX_RESUMES))
 		halve_request(client, fewest_together(client));
 	return progress == RPC_THROTTLED && client->resumes++ >= MAX_RESUMES ? RPC_FAILED
 																		 : progress;
