@@ -37,8 +37,10 @@ BEGIN
         RETURN wanted;
     END IF;
 
-    SELECT coalesce(min(b.from_height), (SELECT position FROM reorg_guard.loader_position
-                                         WHERE id = state.loader_id)) - 1
+    SELECT coalesce(min(CASE WHEN b.is_empty THEN greatest(b.from_height, wanted + 1)
+                             ELSE b.from_height END),
+                    (SELECT position FROM reorg_guard.loader_position
+                     WHERE id = state.loader_id)) - 1
     INTO reached FROM reorg_guard.batch b
     WHERE b.loader_id = state.loader_id AND NOT b.undone AND b.to_height > wanted
     HAVING bool_and(b.logged) IS NOT FALSE;

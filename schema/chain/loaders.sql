@@ -53,6 +53,7 @@ BEGIN
             HINT = format('Call reorg_unguard_table(%L, %L) first.', owned, chain);
     END IF;
     DELETE FROM reorg_guard.batch WHERE loader_id = dropped;
+    DELETE FROM reorg_guard.load_status WHERE loader_id = dropped;
     DELETE FROM reorg_guard.loader WHERE id = dropped;
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_drop_loader IS 'forget a loader that owns no table';

@@ -19,21 +19,20 @@ $$;
 -- One of a loader's tables that is stopped, and so holds it where it is. NULL if none is.
 CREATE OR REPLACE FUNCTION reorg_guard.stopped_table(loader_id bigint) RETURNS regclass
 LANGUAGE sql STABLE AS $$
-    SELECT g.tbl FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id
+    SELECT g.tbl FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     WHERE g.loader_id = $1 AND f.stopped ORDER BY g.id LIMIT 1
 $$;
 
 -- Whether its triggers may write other tables of the loader that it asked for, such as state
 -- tables. Those would be wrong if that loader went on, or back, without it.
-CREATE OR REPLACE FUNCTION reorg_guard.is_tied(f reorg_guard.feed) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.is_tied(f reorg_guard.event_table) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM reorg_guard.guard g JOIN pg_trigger t ON t.tgrelid = g.tbl
-                   WHERE g.id = f.guard_id AND NOT t.tgisinternal
-                     AND t.tgfoid <> 'reorg_guard.watch'::regproc)
+    SELECT EXISTS (SELECT FROM reorg_guard.guard g, reorg_guard.users_triggers(g.tbl)
+                   WHERE g.id = f.guard_id)
        AND EXISTS (SELECT FROM reorg_guard.loader l JOIN reorg_guard.guard g ON g.loader_id = l.id
                    WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND l.loads_events
                      AND g.active AND g.via_id IS NULL
-                     AND g.id NOT IN (SELECT guard_id FROM reorg_guard.feed))
+                     AND g.id NOT IN (SELECT guard_id FROM reorg_guard.event_table))
 $$;
 
 -- When a leader goes back, so does its follower: a table with the loader that it asked for, and
@@ -41,7 +40,7 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.loader_ties(chain_id bigint, in_reorg boolean)
 RETURNS TABLE (leader_id bigint, follower_id bigint) LANGUAGE sql STABLE AS $$
     SELECT leader.id, g.loader_id
-    FROM reorg_guard.feed f JOIN reorg_guard.guard g ON g.id = f.guard_id,
+    FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id,
     LATERAL (SELECT id FROM reorg_guard.loader l
              WHERE (l.chain_id, l.name) = (f.chain_id, f.loader) AND l.loads_events
              UNION
@@ -52,7 +51,7 @@ RETURNS TABLE (leader_id bigint, follower_id bigint) LANGUAGE sql STABLE AS $$
 $$;
 
 -- The table has all its rows from the one height up to, and not including, the other.
-CREATE OR REPLACE FUNCTION reorg_guard.give_own_loader(f reorg_guard.feed, first_height bigint,
+CREATE OR REPLACE FUNCTION reorg_guard.give_own_loader(f reorg_guard.event_table, first_height bigint,
     next_height bigint)
 RETURNS void LANGUAGE sql AS $$
     WITH own AS (
@@ -73,9 +72,9 @@ DECLARE
 BEGIN
     FOREACH those_stopped IN ARRAY ARRAY[true, false] LOOP
         PERFORM reorg_guard.give_own_loader(f, l.first_height, l.position)
-        FROM reorg_guard.feed f, reorg_guard.loader_of(f.guard_id) l
+        FROM reorg_guard.event_table f, reorg_guard.loader_of(f.guard_id) l
         WHERE l.id = $1 AND f.stopped = those_stopped AND NOT reorg_guard.is_tied(f) AND EXISTS (
-            SELECT FROM reorg_guard.feed o JOIN reorg_guard.guard g ON g.id = o.guard_id
+            SELECT FROM reorg_guard.event_table o JOIN reorg_guard.guard g ON g.id = o.guard_id
             WHERE g.loader_id = $1 AND o.stopped <> those_stopped);
     END LOOP;
 END $$;
@@ -84,7 +83,7 @@ END $$;
 CREATE OR REPLACE FUNCTION reorg_guard.move_start(loader_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    lowest bigint := min(f.start_height) FROM reorg_guard.feed f
+    lowest bigint := min(f.start_height) FROM reorg_guard.event_table f
                      JOIN reorg_guard.guard g ON g.id = f.guard_id WHERE g.loader_id = $1;
 BEGIN
     UPDATE reorg_guard.loader
@@ -97,14 +96,14 @@ BEGIN
 END $$;
 
 -- The empty table, which is with the loader that it asked for, begins at this height.
-CREATE OR REPLACE FUNCTION reorg_guard.start_feed(chain_id bigint, guard_id bigint, height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.start_event_table(chain_id bigint, guard_id bigint, height bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    f reorg_guard.feed;
+    f reorg_guard.event_table;
     l reorg_guard.loader_position;
 BEGIN
     PERFORM reorg_guard.lock_loader(reorg_guard.chain_name($1), (reorg_guard.loader_of($2)).name);
-    UPDATE reorg_guard.feed o SET start_height = height
+    UPDATE reorg_guard.event_table o SET start_height = height
     WHERE (o.chain_id, o.guard_id) = ($1, $2) AND o.start_height IS NULL RETURNING * INTO f;
     l := reorg_guard.loader_of(f.guard_id);
 
@@ -135,16 +134,16 @@ BEGIN
     FROM (SELECT name FROM reorg_guard.loader o
           WHERE o.chain_id = $1 AND name IN (
               (reorg_guard.loader_of($2)).name,
-              (SELECT loader FROM reorg_guard.feed f WHERE (f.chain_id, f.guard_id) = ($1, $2)))
+              (SELECT loader FROM reorg_guard.event_table f WHERE (f.chain_id, f.guard_id) = ($1, $2)))
           ORDER BY name) l;
     own := reorg_guard.loader_of(guard_id);
     INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
                                     stale_after, loads_events)
     SELECT $1, f.loader, own.start_height, own.first_height, own.position, own.stale_after, true
-    FROM reorg_guard.feed f
+    FROM reorg_guard.event_table f
     WHERE (f.chain_id, f.guard_id) = ($1, $2) AND NOT f.stopped AND NOT EXISTS (
         SELECT FROM reorg_guard.loader l WHERE (l.chain_id, l.name) = ($1, f.loader));
-    wanted := l FROM reorg_guard.feed f
+    wanted := l FROM reorg_guard.event_table f
               JOIN reorg_guard.loader_position l ON (l.chain_id, l.name) = (f.chain_id, f.loader)
               WHERE (f.chain_id, f.guard_id) = ($1, $2) AND NOT f.stopped;
     IF own.id <> wanted.id AND own.position = wanted.position AND wanted.loads_events
@@ -167,3 +166,15 @@ BEGIN
     WHERE l.chain_id = $1 AND l.loads_events
       AND NOT EXISTS (SELECT FROM reorg_guard.guard g WHERE g.loader_id = l.id AND g.active);
 END $$;
+
+-- The highest height that the views of a loader's state tables, and their cuts, all release.
+CREATE OR REPLACE FUNCTION reorg_guard.released_by_all(loader_id bigint) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT least(reorg_guard.released_height(c.id), (
+        SELECT min(least(bound.height, CASE WHEN k.delay IS NOT NULL
+                                            THEN reorg_guard.delay_bound(k, bound.height) END))
+        FROM reorg_guard.cut k, reorg_guard.release_bound(k, c) bound
+        WHERE k.chain_id = c.id AND EXISTS (SELECT FROM reorg_guard.cut_guards(k.id) g
+                                            WHERE g.loader_id = $1 AND g.kind = 's')))
+    FROM reorg_guard.loader l JOIN reorg_guard.chain c ON c.id = l.chain_id WHERE l.id = $1
+$$;

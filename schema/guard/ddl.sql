@@ -174,10 +174,10 @@ BEGIN
                 PERFORM reorg_guard.follow_rename(g, attname) FROM pg_attribute
                 WHERE (attrelid, attnum) = (command.objid, command.objsubid);
             END IF;
-            PERFORM reorg_guard.follow_in_feeds(g, (
+            PERFORM reorg_guard.follow_in_event_tables(g, (
                 SELECT attname FROM pg_attribute
                 WHERE (attrelid, attnum) = (command.objid, command.objsubid)))
-            FROM reorg_guard.feed WHERE guard_id = g.id;
+            FROM reorg_guard.event_table WHERE guard_id = g.id;
             PERFORM reorg_guard.note_added_columns(g);
             PERFORM reorg_guard.secure_view(g.tbl, view) FROM reorg_guard.generated_view
             WHERE guard_id = g.id AND view IS NOT NULL;
@@ -257,7 +257,7 @@ BEGIN
                 HINT = format('Call reorg_unguard_table(%L) first.', g.tbl);
         ELSE
             PERFORM reorg_guard.replace_in_layouts(g.id, dropped.address_names[3], NULL);
-            PERFORM reorg_guard.drop_from_feeds(g, dropped.address_names[3]);
+            PERFORM reorg_guard.drop_from_event_tables(g, dropped.address_names[3]);
         END IF;
     END LOOP;
 

@@ -413,8 +413,13 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.misfit WHERE guard_id = $1;
-    DELETE FROM reorg_guard.feed WHERE guard_id = $1;
+    DELETE FROM reorg_guard.event_table WHERE guard_id = $1;
     DELETE FROM reorg_guard.contract WHERE guard_id = $1;
+    DELETE FROM reorg_guard.load_status
+    WHERE guard_id = $1 OR reload_id IN (SELECT id FROM reorg_guard.reload WHERE guard_id = $1);
+    DELETE FROM reorg_guard.reload WHERE guard_id = $1;
+    DELETE FROM reorg_guard.counted WHERE guard_id = $1;
+    DELETE FROM reorg_guard.skipped WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL, held_from = NULL
     WHERE id = $1;
     SELECT reorg_guard.expect_crash(g) FROM reorg_guard.guard g WHERE id = $1;

@@ -101,39 +101,41 @@ LANGUAGE sql AS $$
                   WHERE tgname = 'reorg_guard_insert_' || g.id AND tgqual IS NULL)
 $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.undecoded_column(f reorg_guard.feed)
+CREATE OR REPLACE FUNCTION reorg_guard.undecoded_column(f reorg_guard.event_table)
     RETURNS text LANGUAGE sql IMMUTABLE
     RETURN f.column_names[cardinality(f.column_names)];
 
 -- An event table's loader leaves out a column that was dropped.
-CREATE OR REPLACE FUNCTION reorg_guard.drop_from_feeds(g reorg_guard.guard, column_name text)
+CREATE OR REPLACE FUNCTION reorg_guard.drop_from_event_tables(g reorg_guard.guard, column_name text)
 RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.fail(
         '2BP01', format('cannot drop column "%s" of %s, because reorg_guard reads it', $2, g.tbl),
         format('Call reorg_unguard_table(%L) first.', reader.tbl))
-    FROM reorg_guard.feed f JOIN reorg_guard.guard reader ON reader.id = f.guard_id
-    JOIN reorg_guard.feed own ON own.guard_id = g.id
+    FROM reorg_guard.event_table f JOIN reorg_guard.guard reader ON reader.id = f.guard_id
+    JOIN reorg_guard.event_table own ON own.guard_id = g.id
     WHERE f.factory_id = g.id AND $2 = own.column_names[f.factory_place]
        OR f.guard_id = g.id AND $2 = reorg_guard.undecoded_column(own);
-    UPDATE reorg_guard.feed SET dropped_columns = array_remove(dropped_columns, $2) || $2
+    UPDATE reorg_guard.event_table
+    SET dropped_columns = array_remove(dropped_columns, $2) || $2, revision = revision + 1
     WHERE guard_id = g.id;
 $$;
 
 -- It follows a column that is renamed, and writes one that takes the name of a dropped one.
 -- "new_name" is NULL if the command renamed nothing.
-CREATE OR REPLACE FUNCTION reorg_guard.follow_in_feeds(g reorg_guard.guard, new_name text)
+CREATE OR REPLACE FUNCTION reorg_guard.follow_in_event_tables(g reorg_guard.guard, new_name text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     present text[] := ARRAY(SELECT name FROM reorg_guard.columns(g.tbl));
-    old_name text := name FROM reorg_guard.feed, unnest(column_names) name
+    old_name text := name FROM reorg_guard.event_table, unnest(column_names) name
                      WHERE guard_id = g.id AND name <> ALL (present || dropped_columns) LIMIT 1;
 BEGIN
-    UPDATE reorg_guard.feed
+    UPDATE reorg_guard.event_table
     SET column_names = array_replace(array_replace(column_names, new_name, NULL),
-                                     old_name, new_name)
+                                     old_name, new_name), revision = revision + 1
     WHERE guard_id = g.id AND old_name <> new_name;
-    UPDATE reorg_guard.feed
-    SET dropped_columns = ARRAY(SELECT unnest(dropped_columns) EXCEPT SELECT unnest(present))
+    UPDATE reorg_guard.event_table
+    SET dropped_columns = ARRAY(SELECT unnest(dropped_columns) EXCEPT SELECT unnest(present)),
+        revision = revision + 1
     WHERE guard_id = g.id AND dropped_columns && present;
 END $$;
 

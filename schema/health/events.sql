@@ -4,46 +4,88 @@
 CREATE OR REPLACE FUNCTION reorg_guard.more_slots_sql() RETURNS text LANGUAGE sql STABLE
 RETURN format(E'-- Then restart the server.\nALTER SYSTEM SET max_worker_processes = %s;',
               current_setting('max_worker_processes')::int
-              + (SELECT count(DISTINCT chain_id) FROM reorg_guard.running_feed)
+              + (SELECT count(DISTINCT chain_id) FROM reorg_guard.event_table WHERE NOT stopped)
               + (SELECT count(DISTINCT reorg_guard.server_of(target)) FROM reorg_guard.mirror));
 
+-- How to have a loader's state tables take in the blocks from a height up, which they have passed.
+CREATE OR REPLACE FUNCTION reorg_guard.replay_advice(c reorg_guard.chain, l reorg_guard.loader,
+    height bigint, OUT words text, OUT fix text)
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN can_undo
+                THEN format('Send the loader back, which loads all later blocks again: %s', rewind)
+                ELSE 'Their undo logs do not reach that far. The fix empties them, and loads every '
+                     'block again, so it needs all their rows to come from triggers.' END,
+           CASE WHEN can_undo THEN rewind ELSE concat(
+               E'-- Only if triggers alone have filled these tables:\n',
+               string_agg(format(E'SELECT reorg_unguard_table(%L);\nTRUNCATE %1$s;\n', tbl), ''),
+               format(E'SELECT reorg_rewind(%L, %L, %s);', c.name, l.name,
+                      least(l.first_height, height)),
+               string_agg(format(E'\nSELECT reorg_guard_state_table(%L, %L, %L, %s);', tbl, c.name,
+                                 l.name, undo_blocks), '')) END
+    FROM reorg_guard.guard,
+         format('SELECT reorg_rewind(%L, %L, %s);', c.name, l.name, height) rewind,
+         LATERAL (SELECT height >= max(undo_height) AND NOT EXISTS (
+                      SELECT FROM reorg_guard.batch
+                      WHERE loader_id = l.id AND NOT undone AND to_height >= height AND NOT logged)
+                  FROM reorg_guard.guard WHERE loader_id = l.id AND active AND kind = 's')
+                 reach (can_undo)
+    WHERE loader_id = l.id AND active AND kind = 's' GROUP BY can_undo, rewind
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.load_advice(c reorg_guard.chain,
+    t reorg_guard.table_trouble, OUT words text, OUT fix text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    height bigint := coalesce((SELECT next_height FROM reorg_guard.reload WHERE id = t.reload_id),
+                              (reorg_guard.loader_of(t.guard_id)).position);
+BEGIN
+    IF t.cause = 'out_of_order' THEN
+        SELECT format('The state tables of loader %s are past that block, and cannot take it out '
+                      'of order. %s', l.name, advice.words), advice.fix
+        INTO words, fix
+        FROM reorg_guard.loader l, reorg_guard.replay_advice(c, l, height) advice
+        WHERE (l.chain_id, l.name) = (c.id, t.loader) AND advice.fix IS NOT NULL;
+    ELSIF t.cause = 'no_slot' THEN
+        fix := reorg_guard.more_slots_sql();
+    END IF;
+    words := coalesce(words, CASE t.cause
+        WHEN 'losing_ground' THEN 'Make its triggers quicker, raise max_rate, or add an endpoint.'
+        WHEN 'slow_write' THEN 'Other loaders go on. It is tried again, with more time.'
+        ELSE 'Loading goes on when the cause is gone.' END);
+END $$;
+
+-- One row for each cause, however many tables and loaders it stops.
 CREATE OR REPLACE FUNCTION reorg_guard.event_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    stopped record;
+    same record;
+    t reorg_guard.table_trouble;
 BEGIN
-    FOR stopped IN SELECT loader_id, nullif(min(problem_at), '-infinity') AS since
-                   FROM reorg_guard.running_feed
-                   WHERE chain_id = c.id AND problem_at <= clock_timestamp()
-                   GROUP BY loader_id ORDER BY min(guard_id)
+    FOR same IN
+        SELECT (array_agg(o ORDER BY guard_id IS DISTINCT FROM culprit_id, guard_id))[1] AS t,
+               count(*) - 1 AS others, nullif(min(problem_at), '-infinity') AS since
+        FROM reorg_guard.table_trouble o
+        WHERE chain_id = c.id AND problem_at <= clock_timestamp()
+          AND NOT reorg_guard.is_behind_reorg(loader_id)
+        GROUP BY cause, error, reload_id,
+                 CASE WHEN cause NOT IN ('node', 'no_slot', 'not_followed') THEN loader_id END
+        ORDER BY min(guard_id)
     LOOP
-        CONTINUE WHEN reorg_guard.is_behind_reorg(stopped.loader_id);
+        t := same.t;
+        RETURN QUERY SELECT * FROM reorg_guard.loader_lock_problems(t.loader_id, same.since)
+                     WHERE t.cause IN ('error', 'slow_write');
+        CONTINUE WHEN FOUND;
         RETURN QUERY
-            SELECT * FROM reorg_guard.loader_lock_problems(stopped.loader_id, stopped.since);
-        IF NOT FOUND THEN
-            RETURN QUERY SELECT * FROM reorg_guard.feed_problems(c, stopped.loader_id);
-        END IF;
+            SELECT t.tbl::text, CASE t.cause WHEN 'no_slot' THEN 'no_worker_slot'
+                                             WHEN 'losing_ground' THEN 'events_behind'
+                                             ELSE 'events_failing' END, same.since,
+                   format('%s%s %s: %s%s. %s', t.tbl,
+                          ', like ' || nullif(same.others, 0) || ' more,',
+                          CASE WHEN t.cause = 'losing_ground' THEN 'keeps falling behind'
+                               WHEN t.reload_id <> 0 THEN 'is not being reloaded'
+                               ELSE 'is not being loaded' END,
+                          'in trigger ' || quote_ident(t.trigger_name) || ', ', rtrim(t.error, '.'),
+                          advice.words), advice.fix
+            FROM reorg_guard.load_advice(c, t) advice;
     END LOOP;
-END $$;
-
-CREATE OR REPLACE FUNCTION reorg_guard.feed_problems(c reorg_guard.chain, loader_id bigint)
-RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY
-        SELECT f.tbl::text, CASE WHEN no_slot THEN 'no_worker_slot' ELSE 'events_failing' END,
-               nullif(f.problem_at, '-infinity'),
-               format('%s is not being loaded: %s. %s', f.tbl, rtrim(f.shown_error, '.'), CASE
-                   WHEN is_apart THEN format(
-                       'It has yet to catch up with loader %s, so its triggers cannot write that '
-                       'loader''s state tables. Send the loader back to it: %s', f.loader, rewind)
-                   ELSE 'Loading goes on when the cause is gone.' END),
-               CASE WHEN no_slot THEN reorg_guard.more_slots_sql() WHEN is_apart THEN rewind END
-        FROM reorg_guard.running_feed f,
-             format('SELECT reorg_rewind(%L, %L, %s);', c.name, f.loader, f.position) rewind,
-             LATERAL (SELECT f.last_error = reorg_guard.no_slot_error() AS no_slot,
-                             f.last_error LIKE '% outside a batch' AND f.position < (
-                                 SELECT l.position FROM reorg_guard.loader_position l
-                                 WHERE (l.chain_id, l.name) = (c.id, f.loader)) AS is_apart) cause
-        WHERE f.chain_id = c.id AND f.problem_at <= clock_timestamp() AND f.loader_id = $2
-        ORDER BY f.guard_id;
 END $$;

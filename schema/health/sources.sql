@@ -39,8 +39,8 @@ BEGIN
         ORDER BY o.name
     LOOP
         -- The worker has said why.
-        CONTINUE WHEN EXISTS (SELECT FROM reorg_guard.running_feed
-                              WHERE (chain_id, loader_id) = (c.id, l.id)
+        CONTINUE WHEN EXISTS (SELECT FROM reorg_guard.table_trouble
+                              WHERE (chain_id, loader_id, reload_id) = (c.id, l.id, 0)
                                 AND problem_at <= clock_timestamp());
         RETURN QUERY SELECT * FROM reorg_guard.loader_lock_problems(l.id, l.since);
         CONTINUE WHEN FOUND;

@@ -139,7 +139,8 @@ RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE SET lock_timeout = '10
 DECLARE
     l reorg_guard.loader_position := o FROM reorg_guard.loader_position o WHERE o.id = g.loader_id;
     rewind constant text := 'SELECT reorg_rewind(%L, %L, %s);';
-    height bigint := min(lower(heights)) FROM reorg_guard.missing_heights(g);
+    missing int8range := range_merge(range_agg(heights)) FROM reorg_guard.missing_heights(g);
+    height bigint := lower(missing);
     wrong bigint;
 BEGIN
     BEGIN
@@ -156,7 +157,11 @@ BEGIN
                       coalesce('Have it load them again: ' || fix,
                                'Its state tables cannot be undone that far, so put the rows back '
                                'by hand.'), l.position, c.name), fix
-        FROM (SELECT CASE WHEN greatest(height, l.first_height) >= ALL (
+        FROM (SELECT CASE WHEN EXISTS (SELECT FROM reorg_guard.event_table
+                                       WHERE guard_id = g.id AND NOT stopped)
+                          THEN format('SELECT reorg_reload(%L, %s, %s);', g.tbl, height,
+                                      upper(missing) - 1)
+                          WHEN greatest(height, l.first_height) >= ALL (
                               SELECT undo_height FROM reorg_guard.guard
                               WHERE loader_id = l.id AND kind = 's' AND active)
                           THEN format(rewind, c.name, l.name, greatest(height, l.first_height))

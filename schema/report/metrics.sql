@@ -94,6 +94,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
             ('reorg_events_blocks_per_second', blocks_per_second::numeric),
             ('reorg_events_eta_seconds', extract(epoch FROM eta)),
             ('reorg_events_undecoded_rows', undecoded)) m (name, value)
+        WHERE NOT stopped
         UNION ALL
         SELECT m.name, jsonb_build_object('chain', chain, 'cut', cut, 'target', target::text),
                m.value

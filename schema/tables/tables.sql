@@ -328,6 +328,7 @@ CREATE TABLE reorg_guard.batch (
     logged      boolean NOT NULL,       -- false below finality, where no undo is kept
     undone      boolean NOT NULL,
     to_key      bytea,
+    is_empty    boolean NOT NULL DEFAULT false,     -- the worker wrote nothing in it
     PRIMARY KEY (loader_id, id)
 );
 CREATE INDEX batch_live ON reorg_guard.batch (loader_id, to_height) WHERE NOT undone;
@@ -473,28 +474,67 @@ CREATE TABLE reorg_guard.follower (
 );
 
 -- What the worker loads into each event table. A stopped one is kept, so that it can go on.
-CREATE TABLE reorg_guard.feed (
-    chain_id       bigint NOT NULL,
-    guard_id       bigint NOT NULL,
-    start_height   bigint,                      -- NULL until the node's head is known
-    factory_id     bigint,                      -- a guard
-    stopped        boolean NOT NULL DEFAULT false,
-    binary_hashes  boolean NOT NULL,
-    loader         text COLLATE "C" NOT NULL,   -- its guard has another while it catches up
-    event          text NOT NULL,
-    addresses      text[] NOT NULL,             -- empty: any, or the factory's
-    matching       jsonb,
-    factory_place  bigint,                      -- of the children, in the factory's column_names
-    last_error     text,
-    problem_at     timestamptz,                 -- when that error makes the chain stale
-    dropped_columns text[],                     -- of the table, so not to be written
-    column_names   text[] NOT NULL,             -- what the columns that it made are now called
+CREATE TABLE reorg_guard.event_table (
+    chain_id        bigint NOT NULL,
+    guard_id        bigint NOT NULL,
+    revision        bigint NOT NULL DEFAULT 0,  -- rises when the worker must read it again
+    start_height    bigint,                     -- NULL until the node's head is known
+    factory_id      bigint,                     -- a guard
+    factory_place   bigint,                     -- of the children, in the factory's column_names
     contracts_below bigint NOT NULL DEFAULT 0,  -- the table "contract" has all of its lower ones
+    stopped         boolean NOT NULL DEFAULT false,
+    binary_hashes   boolean NOT NULL,
+    loader          text COLLATE "C" NOT NULL,  -- its guard has another while it catches up
+    kind            text NOT NULL,
+    spec            jsonb NOT NULL,             -- see its kind's file in src/dataset
+    dropped_columns text[],                     -- of the table, so not to be written
+    column_names    text[] NOT NULL,            -- what the columns that it made are now called
     PRIMARY KEY (chain_id, guard_id),
-    CONSTRAINT feed_heights CHECK (start_height >= 0 AND contracts_below >= 0)
+    CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );
 
--- The contracts that a feed's factory has created, kept whatever leaves the factory's table.
+-- The heights of an event table that the worker is to make equal the chain again.
+CREATE TABLE reorg_guard.reload (
+    id          bigserial PRIMARY KEY,
+    chain_id    bigint NOT NULL,
+    guard_id    bigint NOT NULL,
+    from_height bigint NOT NULL,
+    next_height bigint NOT NULL,
+    to_height   bigint NOT NULL,
+    generation  bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
+    CONSTRAINT reload_heights CHECK (from_height BETWEEN 0 AND least(next_height, to_height))
+);
+
+-- Rows that have left an event table after its triggers had seen them. See chain/counted.sql.
+CREATE TABLE reorg_guard.counted (
+    guard_id bigint NOT NULL,
+    id       bigserial,
+    left_by  int NOT NULL,              -- DELETE or TRUNCATE, as in pg_trigger.tgtype; or 0
+    heights  int8multirange NOT NULL,
+    PRIMARY KEY (guard_id, id)
+);
+
+-- How many logs of a block had an event table's signature, and were of another event.
+CREATE TABLE reorg_guard.skipped (
+    guard_id bigint NOT NULL,
+    height   bigint NOT NULL,
+    logs     bigint NOT NULL,
+    PRIMARY KEY (guard_id, height)
+);
+
+-- Why a loader's event tables do not get on, or one reload does not.
+CREATE TABLE reorg_guard.load_status (
+    loader_id    bigint NOT NULL,
+    reload_id    bigint NOT NULL,       -- or 0
+    cause        text NOT NULL,         -- see Cause in src/load/status.h; or 'no_slot'
+    error        text NOT NULL,
+    guard_id     bigint,                -- of the table that was being written
+    trigger_name text,
+    problem_at   timestamptz NOT NULL,  -- when it makes the chain stale
+    PRIMARY KEY (loader_id, reload_id)
+);
+
+-- The contracts that a table's factory has created, kept whatever leaves the factory's table.
 CREATE TABLE reorg_guard.contract (
     guard_id bigint NOT NULL,
     height   bigint NOT NULL,

@@ -129,8 +129,6 @@ ALTER TABLE reorg_guard.setback ALTER changed_to SET NOT NULL;
 
 ALTER TABLE reorg_guard.guard ADD guarded_at timestamptz NOT NULL DEFAULT now();
 
-ALTER TABLE reorg_guard.feed ADD contracts_below bigint NOT NULL DEFAULT 0;
-
 CREATE TABLE reorg_guard.contract (
     guard_id bigint NOT NULL,
     height   bigint NOT NULL,
@@ -166,8 +164,6 @@ ALTER TABLE reorg_guard.mirror
     ADD CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL));
 ALTER TABLE reorg_guard.upkeep
     ADD CONSTRAINT upkeep_kind CHECK (kind IN ('worker', 'job', 'stopped'));
-ALTER TABLE reorg_guard.feed
-    ADD CONSTRAINT feed_heights CHECK (start_height >= 0 AND contracts_below >= 0);
 ALTER TABLE reorg_guard.contract
     ADD CONSTRAINT contract_height CHECK (height >= 0);
 
@@ -283,3 +279,81 @@ INSERT INTO reorg_guard.copied_grant
 SELECT DISTINCT view, view, grantee::regrole::text, grantee, on_columns
 FROM views, grants copy JOIN grants original USING (grantee, on_columns)
 WHERE (copy.relation, original.relation) = (view, source);
+
+ALTER TABLE reorg_guard.batch ADD is_empty boolean NOT NULL DEFAULT false;
+
+CREATE TABLE reorg_guard.event_table (
+    chain_id        bigint NOT NULL,
+    guard_id        bigint NOT NULL,
+    revision        bigint NOT NULL DEFAULT 0,
+    start_height    bigint,
+    factory_id      bigint,
+    factory_place   bigint,
+    contracts_below bigint NOT NULL DEFAULT 0,
+    stopped         boolean NOT NULL DEFAULT false,
+    binary_hashes   boolean NOT NULL,
+    loader          text COLLATE "C" NOT NULL,
+    kind            text NOT NULL,
+    spec            jsonb NOT NULL,
+    dropped_columns text[],
+    column_names    text[] NOT NULL,
+    PRIMARY KEY (chain_id, guard_id),
+    CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
+);
+
+CREATE TABLE reorg_guard.reload (
+    id          bigserial PRIMARY KEY,
+    chain_id    bigint NOT NULL,
+    guard_id    bigint NOT NULL,
+    from_height bigint NOT NULL,
+    next_height bigint NOT NULL,
+    to_height   bigint NOT NULL,
+    generation  bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
+    CONSTRAINT reload_heights CHECK (from_height BETWEEN 0 AND least(next_height, to_height))
+);
+
+CREATE TABLE reorg_guard.counted (
+    guard_id bigint NOT NULL,
+    id       bigserial,
+    left_by  int NOT NULL,
+    heights  int8multirange NOT NULL,
+    PRIMARY KEY (guard_id, id)
+);
+
+CREATE TABLE reorg_guard.skipped (
+    guard_id bigint NOT NULL,
+    height   bigint NOT NULL,
+    logs     bigint NOT NULL,
+    PRIMARY KEY (guard_id, height)
+);
+
+CREATE TABLE reorg_guard.load_status (
+    loader_id    bigint NOT NULL,
+    reload_id    bigint NOT NULL,
+    cause        text NOT NULL,
+    error        text NOT NULL,
+    guard_id     bigint,
+    trigger_name text,
+    problem_at   timestamptz NOT NULL,
+    PRIMARY KEY (loader_id, reload_id)
+);
+
+INSERT INTO reorg_guard.event_table
+SELECT chain_id, guard_id, 0, start_height, factory_id, factory_place, 0, stopped, binary_hashes,
+       loader, 'events',
+       jsonb_strip_nulls(jsonb_build_object('event', event, 'addresses', nullif(addresses, '{}'),
+                                            'matching', matching)),
+       dropped_columns, column_names
+FROM reorg_guard.feed;
+ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.feed;
+DROP TABLE reorg_guard.feed;
+
+-- Triggers have seen the rows of a hole, and any that retention has taken.
+INSERT INTO reorg_guard.counted (guard_id, left_by, heights)
+SELECT guard_id, 0, range_agg(r)
+FROM (SELECT guard_id, CASE state WHEN 'lacking' THEN int8range(from_height, to_height, '[]')
+                                  ELSE int8range(0, from_height) END
+      FROM reorg_guard.coverage WHERE state = 'loaded' OR reason IN ('lost', 'thinned')
+      UNION ALL
+      SELECT guard_id, unnest(heights) FROM reorg_guard.removal) gone (guard_id, r)
+WHERE guard_id IN (SELECT guard_id FROM reorg_guard.event_table) GROUP BY guard_id;

@@ -146,6 +146,10 @@ BEGIN
         WHERE guard_id = g.id AND state = 'ambiguous' LIMIT 1;
     END LOOP;
 
+    PERFORM reorg_guard.merge_counted(o) FROM reorg_guard.guard o
+    WHERE o.chain_id = c.id AND o.id IN (SELECT guard_id FROM reorg_guard.counted
+                                         GROUP BY guard_id HAVING count(*) > 1);
+
     -- If most of a sample was filled, there are likely to be more.
     RETURN reorg_guard.prune_headers(c, tip) + (settled > hole_sample / 2)::int;
 END $$;

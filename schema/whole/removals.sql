@@ -78,7 +78,7 @@ END $$;
 
 -- If the statement has inserted rows too, "staying" are the heights that have older ones.
 CREATE OR REPLACE FUNCTION reorg_guard.note_removal(guard_id bigint, heights int8multirange,
-    retired_below bigint, staying bigint[])
+    retired_below bigint, staying bigint[], by_delete boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.written_guard(guard_id);
@@ -88,6 +88,8 @@ DECLARE
     emptied int8multirange := heights - thinned;
     kept int8multirange := reorg_guard.upwards(greatest(retired_below, reorg_guard.floor_of(g)));
 BEGIN
+    PERFORM reorg_guard.note_counted(g, heights,
+                                     CASE WHEN by_delete THEN 'DELETE' ELSE 'TRUNCATE' END);
     PERFORM reorg_guard.take_back_removals(g.id, emptied, '{lacking, retired}', '{thinned}');
     PERFORM reorg_guard.note_retention(g, emptied - kept, thinned - kept, lower(kept));
     PERFORM reorg_guard.append_removal(g.id, 'emptied', NULL, emptied * kept);
@@ -214,6 +216,7 @@ BEGIN
             RETURN false;
         END IF;
     END IF;
-    PERFORM reorg_guard.note_retention(g, gone - shared, gone * shared, greatest(newer, floor));
+    PERFORM reorg_guard.note_retention(g, gone - shared, gone * shared, greatest(newer, floor)),
+            reorg_guard.note_counted(g, gone, 'DROP');
     RETURN true;
 END $$;

@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 #include "utils/snapmgr.h"
 
 #include "api/lineage.h"
@@ -84,16 +85,33 @@ has_state_in_a_cut(Chain *chain, const Loader *loader)
 	return false;
 }
 
-static void
-take_batch(Chain *chain, const Loader *loader, Batch batch, BlockHash hash)
+/* Claim the heights from its position up, which have been checked, and move it past them.
+ */
+void
+take_batch(Chain *chain, Loader *loader, int64 to, const bytea *to_key, bool may_have_state)
 {
-	Assert(batch.from_height == loader->position && batch.to_height < loader->held_from);
-	batch.logged = batch.to_height > chain->finalized_recorded ||
-				   batch.to_height > chain_released(chain, tip_height(chain)) ||
-				   has_state_in_a_cut(chain, loader);
-	capture_open_batch(loader->id, batch_insert(loader, batch, hash.key, false),
+	Batch batch = {.from_height = loader->position, .to_height = to};
+
+	Assert(loader->position <= to && to < loader->held_from);
+	batch.logged = to > chain->finalized_recorded ||
+				   to > chain_released(chain, tip_height(chain)) ||
+				   (may_have_state && has_state_in_a_cut(chain, loader));
+	capture_open_batch(loader->id, batch_insert(loader, batch, to_key, false),
 					   batch.logged);
-	claim_heights(loader->id, batch.from_height, batch.to_height);
+	claim_heights(loader->id, batch.from_height, to);
+	loader->position = to + 1;
+}
+
+/* The same for heights at which nothing is to be written. */
+void
+take_empty_batch(Loader *loader, int64 to, const bytea *to_key, bool may_extend)
+{
+	Batch batch = {0, loader->position, to, .logged = true, .is_empty = true};
+
+	Assert(loader->position <= to && to < loader->held_from);
+	if (!may_extend || !batch_extend_empty(loader, to, to_key))
+		(void) batch_insert(loader, batch, to_key, false);
+	loader->position = to + 1;
 }
 
 /* Refuses an event loader, whose worker would take the caller's blocks for loaded. */
@@ -104,7 +122,7 @@ lock_users_loader(Loader *peeked, int64 from)
 	char *table = NULL;
 
 	if (loader->loads_events)
-		table = private_string("SELECT min(g.tbl::text) FROM reorg_guard.feed f"
+		table = private_string("SELECT min(g.tbl::text) FROM reorg_guard.event_table f"
 							   " JOIN reorg_guard.guard g ON g.id = f.guard_id"
 							   " WHERE g.loader_id = $1",
 							   SQL_ARGS(int64_arg(loader->id)));
@@ -194,9 +212,10 @@ peek_and_release(Chain *chain, const char *name, Batch batch)
 	pg_unreachable();
 }
 
-/* What reorg_advance() does once it has the loader's lock. */
-void
-advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHash hash)
+/* What reorg_advance() checks once it has the loader's lock. Returns the chain as it is
+ * now. */
+Chain *
+check_batch(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHash hash)
 {
 	Batch batch = {.from_height = from, .to_height = to};
 	const char *fault;
@@ -208,7 +227,7 @@ advance_loader(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHa
 		refuse_batch(loader, batch, fault,
 					 psprintf("Roll back, and resume from height %lld.",
 							  (long long) resume_height(loader)));
-	take_batch(chain, loader, batch, hash);
+	return chain;
 }
 
 SQL_FUNCTION(reorg_advance);
@@ -228,7 +247,8 @@ reorg_advance(PG_FUNCTION_ARGS)
 	prevent_reentry();
 	chain = chain_by_name(chain_name, LATEST);
 	loader = peek_and_release(chain, name, (Batch){.from_height = from, .to_height = to});
-	advance_loader(chain, lock_users_loader(loader, from), from, to, hash);
+	loader = lock_users_loader(loader, from);
+	take_batch(check_batch(chain, loader, from, to, hash), loader, to, hash.key, true);
 	PG_RETURN_INT64(to + 1);
 }
 
@@ -270,7 +290,7 @@ reorg_record_and_advance(PG_FUNCTION_ARGS)
 			loader, batch, fault,
 			"Roll back, record the header with reorg_record_block() and act on its "
 			"outcome. Then go on from reorg_resume().");
-	take_batch(chain, loader, batch, hash);
+	take_batch(chain, loader, to, hash.key, true);
 	PG_RETURN_INT64(to + 1);
 }
 
@@ -316,5 +336,9 @@ reorg_guard_lock_loader(PG_FUNCTION_ARGS)
 
 	if (loader->held_from != NOT_HELD)
 		release_loader(chain, loader->id);
-	PG_RETURN_INT64(loader_lock(loader, 0)->id);
+	loader = loader_lock(loader, 0);
+
+	/* Whatever changes its tables comes here first. This has the worker read them again. */
+	CacheInvalidateRelcacheByRelid(store_oid(EVENT_TABLE_TABLE));
+	PG_RETURN_INT64(loader->id);
 }

@@ -48,8 +48,9 @@ typedef struct Stall
 	bool fails_looks; /* it is not merely slow at long work */
 } Stall;
 
+int table_timeout = DEFAULT_TIMEOUT_MS;
+
 static int patience = PATIENCE_UNLIMITED;
-static int table_timeout = DEFAULT_TIMEOUT_MS;
 static HTAB *stalls = NULL;
 
 /* Shared with the timer's signal handler. */

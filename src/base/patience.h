@@ -13,6 +13,8 @@ typedef enum Patience
 	PATIENCE_FIXED		/* a look that can be done without */
 } Patience;
 
+extern int table_timeout;
+
 extern void patience_init(void);
 extern bool is_impatient(void);
 extern void run_within_patience(Oid relid, void (*statement)(void *arg), void *arg);

@@ -100,8 +100,8 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[FOLLOWER_BY_CHAIN] = {"follower_by_chain", FOLLOWER_TABLE, "follower_pkey"},
 	[ENDPOINT_TABLE] = {"endpoint"},
 	[ENDPOINT_BY_CHAIN] = {"endpoint_pkey", ENDPOINT_TABLE},
-	[FEED_TABLE] = {"feed"},
-	[FEED_BY_CHAIN] = {"feed_pkey", FEED_TABLE},
+	[EVENT_TABLE_TABLE] = {"event_table"},
+	[EVENT_TABLE_BY_CHAIN] = {"event_table_pkey", EVENT_TABLE_TABLE},
 	[LOCAL_TABLE] = {"local_value"},
 	[LOCAL_BY_ID] = {"local_value_by_id", LOCAL_TABLE},
 };

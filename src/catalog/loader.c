@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "utils/timestamp.h"
 
 #include "catalog/loader.h"
@@ -31,7 +32,8 @@ enum
 	BATCH_ADVANCED_AT,
 	BATCH_LOGGED,
 	BATCH_UNDONE,
-	BATCH_TO_KEY
+	BATCH_TO_KEY,
+	BATCH_IS_EMPTY
 };
 
 /* The live batches that end at or above a height. */
@@ -41,6 +43,12 @@ scan_batches(StoreScan *scan, const Loader *loader, int64 height)
 	scan_begin(scan, BATCH_LIVE, loader->chain->snapshot);
 	scan_where(scan, 1, BTEqualStrategyNumber, loader->id);
 	scan_where(scan, 2, BTGreaterEqualStrategyNumber, height);
+}
+
+static bool
+is_empty_batch(const StoreScan *scan)
+{
+	return !column_is_null(scan, BATCH_IS_EMPTY) && column_bool(scan, BATCH_IS_EMPTY);
 }
 
 static Batch *
@@ -55,7 +63,8 @@ first_batch(const Loader *loader, int64 height, ScanDirection direction)
 		batch = palloc(sizeof(Batch));
 		*batch =
 			(Batch){column_int64(&scan, BATCH_ID), column_int64(&scan, BATCH_FROM_HEIGHT),
-					column_int64(&scan, BATCH_TO_HEIGHT), column_bool(&scan, BATCH_LOGGED)};
+					column_int64(&scan, BATCH_TO_HEIGHT), column_bool(&scan, BATCH_LOGGED),
+					is_empty_batch(&scan)};
 	}
 	scan_end(&scan);
 	return batch;
@@ -73,9 +82,12 @@ static Loader *
 loader_from_row(const StoreScan *scan, const Chain *chain)
 {
 	Loader *loader = palloc0(sizeof(Loader));
+	bool isnull;
 
 	loader->chain = chain;
 	loader->tid = scan->slot->tts_tid;
+	loader->version = DatumGetTransactionId(
+		slot_getsysattr(scan->slot, MinTransactionIdAttributeNumber, &isnull));
 	loader->id = column_int64(scan, COL_ID);
 	loader->name = column_string(scan, COL_NAME);
 	loader->first_height = column_int64(scan, COL_FIRST_HEIGHT);
@@ -181,6 +193,21 @@ loader_by_name(const Chain *chain, const char *name)
 	return loader_find_position(read_loader(chain, name, NULL), 0);
 }
 
+/* NULL if there is none. */
+Loader *
+loader_find(const Chain *chain, const char *name)
+{
+	StoreScan scan;
+	Loader *loader = NULL;
+
+	scan_loaders(&scan, chain);
+	scan_where_name(&scan, 2, name);
+	if (scan_next(&scan, ForwardScanDirection))
+		loader = loader_from_row(&scan, chain);
+	scan_end(&scan);
+	return loader ? loader_find_position(loader, 0) : NULL;
+}
+
 /* With no lock, and without its position. */
 Loader *
 loader_peek(const Chain *chain, const char *name)
@@ -244,8 +271,30 @@ batch_insert(const Loader *loader, Batch batch, const bytea *to_key, bool undone
 	row_set(&row, BATCH_LOGGED, BoolGetDatum(batch.logged));
 	row_set(&row, BATCH_UNDONE, BoolGetDatum(undone));
 	row_set_pointer(&row, BATCH_TO_KEY, to_key);
+	row_set(&row, BATCH_IS_EMPTY, BoolGetDatum(batch.is_empty));
 	store_insert(BATCH_TABLE, &row);
 	return batch.id;
+}
+
+/* So that a run of empty blocks takes one row. False unless the last batch is empty too. */
+bool
+batch_extend_empty(const Loader *loader, int64 to, const bytea *to_key)
+{
+	StoreScan scan;
+	StoreRow row = {0};
+	bool is_empty;
+
+	scan_batches(&scan, loader, loader->position - 1);
+	is_empty = scan_next(&scan, ForwardScanDirection) && is_empty_batch(&scan);
+	if (is_empty)
+	{
+		row_set_int64(&row, BATCH_TO_HEIGHT, to);
+		row_set(&row, BATCH_ADVANCED_AT, TimestampTzGetDatum(GetCurrentTimestamp()));
+		row_set_pointer(&row, BATCH_TO_KEY, to_key);
+		(void) store_update(BATCH_TABLE, &scan.slot->tts_tid, &row);
+	}
+	scan_end(&scan);
+	return is_empty;
 }
 
 /*

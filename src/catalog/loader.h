@@ -20,6 +20,7 @@ typedef struct Loader
 {
 	const Chain *chain;
 	ItemPointerData tid;
+	TransactionId version; /* of its row, which whatever sends it back or holds it writes */
 	int64 id;
 	char *name;
 	bool loads_events;
@@ -37,9 +38,11 @@ typedef struct Batch
 	int64 from_height;
 	int64 to_height;
 	bool logged;
+	bool is_empty; /* the worker wrote nothing in it, so it can be split anywhere */
 } Batch;
 
 extern Loader *loader_by_name(const Chain *chain, const char *name);
+extern Loader *loader_find(const Chain *chain, const char *name);
 extern Loader *loader_peek(const Chain *chain, const char *name);
 extern Loader *loader_peek_again(Loader *before);
 extern List *loaders_peek(const Chain *chain);
@@ -53,6 +56,7 @@ extern Batch *batch_reaching(const Loader *loader, int64 height);
 extern bool batches_above_target(const Loader *loader, Int64List *ids);
 extern int64 batch_insert(const Loader *loader, Batch batch, const bytea *to_key,
 						  bool undone);
+extern bool batch_extend_empty(const Loader *loader, int64 to, const bytea *to_key);
 extern int64 batch_for_undo(const Loader *loader);
 extern void loader_move_back(Loader *loader);
 

@@ -18,7 +18,7 @@
 #include "base/store.h"
 #include "node/json.h"
 
-#define MAX_VALUES 1000000
+#define MAX_VALUES 2000000
 #define MAX_STRING_BYTES 256
 #define MAX_HEX_DIGITS 128
 #define MAX_EXACT_DOUBLE 9007199254740992.0
@@ -162,9 +162,8 @@ json_is(const Json *value, JsonTokenType type)
 	return value != NULL && value->type == type;
 }
 
-/* NULL if it is absent or null. */
-const Json *
-json_field(const Json *object, const char *name)
+static inline const Json *
+find_field(const Json *object, const char *name)
 {
 	int length = (int) strlen(name);
 
@@ -172,8 +171,24 @@ json_field(const Json *object, const char *name)
 		return NULL;
 	for (const Json *field = object->first; field != NULL; field = field->next)
 		if (field->name_length == length && memcmp(field->name, name, length) == 0)
-			return field->type == JSON_TOKEN_NULL ? NULL : field;
+			return field;
 	return NULL;
+}
+
+/* NULL if it is absent or null. */
+const Json *
+json_field(const Json *object, const char *name)
+{
+	const Json *field = find_field(object, name);
+
+	return json_is(field, JSON_TOKEN_NULL) ? NULL : field;
+}
+
+/* Even if it is null. */
+bool
+json_has_field(const Json *object, const char *name)
+{
+	return find_field(object, name) != NULL;
 }
 
 /* NULL unless it is an array with elements. */

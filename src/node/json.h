@@ -26,6 +26,7 @@ extern Json *json_parse(const char *text, int length, bool keep_arrays,
 
 /* These take NULL for a value that is absent. */
 extern const Json *json_field(const Json *object, const char *name);
+extern bool json_has_field(const Json *object, const char *name);
 extern bool json_is(const Json *value, JsonTokenType type);
 extern const Json *json_first(const Json *array);
 extern char *json_string(const Json *value);

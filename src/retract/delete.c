@@ -134,6 +134,9 @@ add_part(Statement *statement, Selection *selection, List *blocks)
 		selection->whole
 			? height_condition(&part->sql, selection->heights, &statement->params)
 			: blocks_condition(&part->sql, blocks, &statement->params);
+	if (selection->only != NULL)
+		part->condition = part->joined =
+			psprintf("%s AND %s", part->joined, selection->only);
 	if (part->sql.ancestors != NULL)
 		part->condition =
 			psprintf("EXISTS (SELECT FROM %s WHERE %s)", part->sql.ancestors, part->joined);

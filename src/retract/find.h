@@ -23,8 +23,9 @@ typedef struct Selection
 {
 	Guard *guard;
 	Occasion occasion;
-	Heights heights; /* that have any of the rows */
-	bool whole;		 /* every row at those heights; then nothing below is filled in */
+	Heights heights;  /* that have any of the rows */
+	bool whole;		  /* every row at those heights; then nothing below is filled in */
+	const char *only; /* a condition that they must meet too, or NULL */
 
 	List *blocks;			/* FoundBlock, ascending */
 	Int64List found;		/* their heights, each once */

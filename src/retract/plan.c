@@ -107,7 +107,7 @@ rewound_to(List *guards, const Loader *loader, int64 height, bool may_split)
 {
 	const Batch *batch = batch_reaching(loader, height);
 
-	if (batch != NULL && batch->from_height < height &&
+	if (batch != NULL && batch->from_height < height && !batch->is_empty &&
 		(!may_split || wrote_state(guards, loader, batch)))
 		return batch->from_height;
 	return height;

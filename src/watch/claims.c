@@ -127,9 +127,10 @@ refuse_unclaimed(int64 guard_id, int64 height)
 				   "height, and the row is not of a canonical block that is missing.",
 				   name),
 		 loader && loader->loads_events
-			 ? errhint("Only the worker loads it. reorg_rewind(%s, %s, height) has it load "
-					   "again.",
-					   quote_literal_cstr(guard->chain->name), quote_literal_cstr(name))
+			 ? errhint(
+				   "Only the worker loads it. reorg_reload(%s, from_height, to_height) has "
+				   "it load them again.",
+				   quote_literal_cstr(guard_table_name(guard)))
 			 : errhint(
 				   "Call reorg_advance(%s, %s, ...) first, in the same transaction, and "
 				   "not in autocommit mode. To load a height again, call reorg_rewind().",

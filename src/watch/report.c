@@ -183,10 +183,11 @@ record_removal(Report *report, const Portion *portion)
 			private_int64("SELECT reorg_guard.retention_bound($1, $2)",
 						  SQL_ARGS(guard, int64_arg(portion->right.items[0])));
 	if (portion->right.count > 0 && deleted)
-		private_run("SELECT reorg_guard.note_removal($1, $2, $3, $4)",
+		private_run("SELECT reorg_guard.note_removal($1, $2, $3, $4, $5)",
 					SQL_ARGS(guard, heights_arg(portion->right),
 							 int64_arg(report->retired_below),
-							 heights_with_older_rows(report, portion->right)),
+							 heights_with_older_rows(report, portion->right),
+							 bool_arg(report->writes->event == ON_DELETE)),
 					NULL, NULL);
 	else if (portion->right.count > 0)
 		private_run("SELECT reorg_guard.note_departure($1, $2, $3)",

@@ -5,6 +5,7 @@
  * It is apart from the main worker, so that neither a long backfill nor a slow trigger
  * delays a header. It ends with that worker, or when there is nothing left to load. A
  * twin that overlaps with it for a moment is harmless: reorg_advance() lets one through.
+ * A process that has one slow loader to itself runs the same loop.
  */
 #include "postgres.h"
 
@@ -16,8 +17,9 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "events/loading.h"
+#include "load/loading.h"
 #include "node/http.h"
+#include "worker/apart.h"
 #include "worker/process.h"
 #include "worker/side_workers.h"
 
@@ -36,15 +38,19 @@ wait_until(TimestampTz due)
 }
 
 static void
-work(const SideTask *task)
+work(const SideTask *task, Share *share)
 {
 	TimestampTz due;
+	int64 slow;
 
 	handle_signals();
-	due = loading_work(task->subject);
-	if (due == DT_NOEND)
+	due = loading_work(task->subject, share);
+	if (due == DT_NOEND || (share->only != NO_LOADER && loading_is_quick()))
 		proc_exit(0);
-	wait_until(due);
+	while (share->only == NO_LOADER && (slow = loading_take_slow_loader()) != NO_LOADER)
+		set_apart(share, task, slow);
+	look_after_those_apart(share);
+	wait_until(jobs_are_outdated() ? 0 : due);
 }
 
 void
@@ -52,7 +58,10 @@ reorg_guard_events_main(Datum database)
 {
 	MemoryContext context;
 	SideTask task = connect_side_worker(database);
+	static Share share;
 
+	share.only = task.loader_id;
+	loading_init();
 	SetConfigOption("reorg_guard.patience", "growing", PGC_SUSET, PGC_S_OVERRIDE);
 	context = AllocSetContextCreate(TopMemoryContext, "reorg_guard worker",
 									ALLOCSET_DEFAULT_SIZES);
@@ -61,7 +70,7 @@ reorg_guard_events_main(Datum database)
 		MemoryContextSwitchTo(context);
 		PG_TRY();
 		{
-			work(&task);
+			work(&task, &share);
 		}
 		PG_CATCH();
 		{

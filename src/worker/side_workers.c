@@ -17,7 +17,7 @@
 #include "base/query.h"
 #include "catalog/endpoint.h"
 #include "catalog/worker_state.h"
-#include "events/feed.h"
+#include "dataset/table.h"
 #include "mirror/rounds.h"
 #include "worker/process.h"
 #include "worker/side_workers.h"
@@ -32,7 +32,7 @@ typedef struct SideKind
 	const char *note_no_slot; /* a statement about the subject */
 } SideKind;
 
-static const SideKind events = {"reorg_guard events", "reorg_guard_events_main",
+static const SideKind events = {EVENTS_WORKER, EVENTS_FUNCTION,
 								"SELECT reorg_guard.note_no_slot($1)"};
 static const SideKind mirrors = {
 	"reorg_guard mirrors", "reorg_guard_mirrors_main",
@@ -96,14 +96,38 @@ worker_of(const SideKind *kind, int64 subject)
 }
 
 void
-wake_event_worker(int64 chain_id)
+wake_side_worker(BackgroundWorkerHandle *handle)
 {
-	SideWorker *worker = worker_of(&events, chain_id);
-	pid_t pid = worker ? pid_of(worker) : -1;
-	PGPROC *process = pid > 0 ? BackendPidGetProc(pid) : NULL;
+	pid_t pid;
+	PGPROC *process = GetBackgroundWorkerPid(handle, &pid) == BGWH_STARTED
+						  ? BackendPidGetProc(pid)
+						  : NULL;
 
 	if (process != NULL)
 		SetLatch(&process->procLatch);
+}
+
+void
+wake_event_worker(int64 chain_id)
+{
+	SideWorker *worker = worker_of(&events, chain_id);
+
+	if (worker != NULL && worker->handle != NULL)
+		wake_side_worker(worker->handle);
+}
+
+/* NULL if no slot is free. */
+BackgroundWorkerHandle *
+register_side_worker(const char *name, const char *function, SideTask task)
+{
+	BackgroundWorker description = describe_worker(name, function, BGW_NEVER_RESTART);
+	BackgroundWorkerHandle *handle = NULL;
+
+	description.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
+	description.bgw_notify_pid = MyProcPid;
+	memcpy(description.bgw_extra, &task, sizeof(task));
+	(void) RegisterDynamicBackgroundWorker(&description, &handle);
+	return handle;
 }
 
 static void
@@ -120,9 +144,7 @@ static void
 start_side_worker(const SideKind *kind, int64 subject)
 {
 	static bool is_registered = false;
-	BackgroundWorker description =
-		describe_worker(kind->name, kind->function, BGW_NEVER_RESTART);
-	SideTask task = {subject, MyProcPid};
+	SideTask task = {subject, MyProcPid, NO_LOADER};
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 	SideWorker *worker = palloc0(sizeof(SideWorker));
 
@@ -130,11 +152,9 @@ start_side_worker(const SideKind *kind, int64 subject)
 		before_shmem_exit(stop_side_workers, 0);
 	is_registered = true;
 
-	description.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId);
-	description.bgw_notify_pid = MyProcPid;
-	memcpy(description.bgw_extra, &task, sizeof(task));
-	*worker = (SideWorker){kind, subject, NULL, GetCurrentTimestamp()};
-	(void) RegisterDynamicBackgroundWorker(&description, &worker->handle);
+	*worker =
+		(SideWorker){kind, subject, register_side_worker(kind->name, kind->function, task),
+					 GetCurrentTimestamp()};
 	workers = lappend(workers, worker);
 	MemoryContextSwitchTo(caller);
 
@@ -167,7 +187,7 @@ start_side_workers(void)
 		if (worker_of(&events, chain_ids.items[i]) != NULL)
 			wake_event_worker(chain_ids.items[i]);
 		else if (chain_can_load_events(follow_settings(chain_ids.items[i])) &&
-				 feeds_read(chain_ids.items[i], false) != NIL)
+				 listings_read(chain_ids.items[i]) != NIL)
 			start_side_worker(&events, chain_ids.items[i]);
 	for (int i = 0; i < servers.count; i++)
 		if (worker_of(&mirrors, servers.items[i]) == NULL)

@@ -120,8 +120,6 @@ def test_silent_cap_inside_one_block(db, node, height):
         lambda logs: {"result": logs[:1000]})(node, call)
     follow(db, node)
     load(db)
-    assert f"block {height}" in wait_for_error(db, "receipts").last_error
-    node.heal()
     assert_equals_node(db, node)
 
 
@@ -262,7 +260,7 @@ def test_long_history_with_few_logs(db, limit, most_requests):
         assert_equals_node(db, node)
         node.wait_for_polls(40)
         assert sum(map(is_range, node.calls("eth_getLogs"))) < most_requests
-        assert len(node.calls("eth_getBlockByHash")) == 20
+        assert db.value("SELECT count(block_time) FROM transfers") == 20
         assert db.value("SELECT count(*) FROM reorg_blocks") < 129 + 20 + 10
         assert problems(db) == {}
 

@@ -167,7 +167,7 @@ def test_stopping_and_going_on(db, node, shared):
     loaded = rows(db)
     node.mine_with(transfer(1))
     wait_until_level(db, node, "other")
-    assert db.column("SELECT tbl::text FROM reorg_event_tables") == ["other"]
+    assert progress(db).stopped and "is stopped" in progress(db).waiting_on
     assert (rows(db), db.value("SELECT height FROM reorg_settle()")) == (loaded, 1000)
 
     node.reorg(10, 11)

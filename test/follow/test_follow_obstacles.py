@@ -311,3 +311,25 @@ def test_statements_need_a_followed_chain(db):
                  "reorg_drop_endpoint('c', 'e')"):
         with fails_with("55000", "not followed"):
             db(f"SELECT {call}")
+
+
+def test_reorg_into_a_long_gap_is_not_walked(db):
+    """Case 115."""
+    with MockEvm(height=6000) as node:
+        followed = Followed(db, node, settings="keep_blocks => 200")
+        followed.wait_for_tip()
+        db("SELECT reorg_record_block('c', 58, %s::text, NULL)", node.block_hash(58))
+        before = len(node.requests)
+        node.reorg(150, 151)
+        followed.wait_for_tip()
+        assert followed.lineage().items() <= followed.node_chain().items()
+        assert sum(len(calls_of(request.body)) for request in node.requests[before:]) < 1000
+        assert db("SELECT fork_height, exact FROM reorg_events") == [(58, False)]
+
+
+def test_node_that_always_has_one_more_block_to_come(db):
+    """Case 116."""
+    with MockEvm() as node:
+        node.eth_syncing = lambda: {"currentBlock": hex(node.height()),
+                                    "highestBlock": hex(node.height() + 1)}
+        Followed(db, node).wait_for_tip()

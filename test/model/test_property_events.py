@@ -194,7 +194,7 @@ class World:
         def is_level():
             self.check_cuts()
             return self.db("SELECT 1 FROM reorg_status WHERE tip_hash = %s AND tip_height < ALL"
-                           " (SELECT position FROM reorg_event_tables)",
+                           " (SELECT position FROM reorg_event_tables WHERE NOT stopped)",
                            self.node.block_hash(self.node.height()))
 
         wait_until(is_level, "every table to be level")

@@ -1,0 +1,144 @@
+
+-- Reloading: making heights that a loader has passed equal the chain again.
+--
+-- src/dataset/compare.c mends the rows, a range at a time. Each range's holes are forgotten in the
+-- next transaction, so a crash between the two only has that range compared again.
+
+-- Only as far as the table has been loaded. False if that leaves nothing.
+CREATE OR REPLACE FUNCTION reorg_guard.add_reload(g reorg_guard.guard, low bigint, high bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM reorg_guard.lock_loader(reorg_guard.chain_name(g.chain_id), name)
+    FROM reorg_guard.loader WHERE id = g.loader_id;
+    SELECT greatest(low, f.start_height), least(high, l.position - 1) INTO low, high
+    FROM reorg_guard.event_table f, reorg_guard.loader_of(g.id) l WHERE f.guard_id = g.id;
+    IF low > high THEN
+        RETURN false;
+    END IF;
+    INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height)
+    SELECT g.chain_id, g.id, low, low, high
+    WHERE NOT EXISTS (SELECT FROM reorg_guard.reload
+                      WHERE guard_id = g.id AND next_height <= low AND to_height >= high);
+    PERFORM reorg_guard.wake_worker();
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.reload(tbl regclass, from_height bigint, to_height bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    chain text := reorg_guard.chain_name((reorg_guard.event_table_of(tbl)).chain_id);
+    g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);
+BEGIN
+    PERFORM reorg_guard.require(from_height, 'from_height'),
+            reorg_guard.require(to_height, 'to_height'),
+            reorg_guard.checked_range(from_height, to_height);
+    IF (reorg_guard.event_table_of(tbl)).stopped THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s is stopped', tbl),
+            HINT = 'Repeat the call that made it to go on loading, and then reload it.';
+    END IF;
+    PERFORM reorg_guard.fold_writes(g.chain_id);
+    IF NOT reorg_guard.add_reload(g, from_height, to_height) THEN
+        RAISE NOTICE USING MESSAGE = format('%s has loaded none of those heights', tbl),
+            HINT = 'reorg_event_tables has its start_height and its position.';
+    END IF;
+    PERFORM reorg_guard.need_worker('loaded');
+END $$;
+
+CREATE OR REPLACE FUNCTION @extschema@.reorg_reload(tbl regclass, from_height bigint,
+    to_height bigint)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
+COMMENT ON FUNCTION @extschema@.reorg_reload IS
+    'have the worker make these heights of an event table equal the chain again';
+
+-- Whether a trigger may store other values than it is given.
+CREATE OR REPLACE FUNCTION reorg_guard.shapes_its_rows(tbl regclass) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN EXISTS (SELECT FROM reorg_guard.users_triggers(tbl)
+                   WHERE tgtype & 7 = 7 AND tgenabled <> 'D');   -- ROW, BEFORE and INSERT
+
+-- A wrong row may have gone into a state table, which cannot be told to take it out.
+CREATE OR REPLACE FUNCTION reorg_guard.require_untied(guard_id bigint, height bigint)
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail('55000', format('%s has a wrong row at height %s, which its triggers '
+                                            'may have counted', g.tbl, $2),
+                            'Send its loader back with reorg_rewind().')
+    FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
+    WHERE f.guard_id = $1 AND reorg_guard.is_tied(f)
+      AND EXISTS (SELECT FROM reorg_guard.guard state JOIN reorg_guard.loader l
+                    ON l.id = state.loader_id AND (l.chain_id, l.name) = (f.chain_id, f.loader)
+                  WHERE state.active AND state.kind = 's')
+$$;
+
+-- Rows that the chain does not have were taken from these heights. That is no hole.
+CREATE OR REPLACE FUNCTION reorg_guard.note_surplus(guard_id bigint, heights int8multirange)
+RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.append_write($1, 'u', $2),
+           reorg_guard.append_removal($1, 'emptied', NULL,
+                                      $2 - reorg_guard.heights_with_rows($1, $2))
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.note_skipped(guard_id bigint, from_height bigint,
+    to_height bigint, heights bigint[], counts bigint[])
+RETURNS void LANGUAGE sql AS $$
+    DELETE FROM reorg_guard.skipped WHERE guard_id = $1 AND height BETWEEN $2 AND $3;
+    INSERT INTO reorg_guard.skipped SELECT $1, * FROM unnest($4, $5);
+$$;
+
+-- These heights equalled the chain when the ticket was read. The caller holds the chain's lock.
+CREATE OR REPLACE FUNCTION reorg_guard.note_reloaded(reload_id bigint, low bigint, high bigint,
+    ticket bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.reload r
+                           JOIN reorg_guard.guard o ON o.id = r.guard_id WHERE r.id = reload_id;
+    given bigint;
+    whole int8multirange := multirange(reorg_guard.span(low, high));
+BEGIN
+    IF g.id IS NULL THEN
+        RETURN;
+    END IF;
+    given := (reorg_guard.read_ticket(g.chain_id, ticket)).generation;
+    PERFORM reorg_guard.fold_writes(g.chain_id);
+    whole := whole - coalesce(range_agg(reorg_guard.heights_of(h)), '{}') FROM reorg_guard.hole h
+             WHERE h.guard_id = g.id AND generation > given;
+    PERFORM reorg_guard.note_vacated(g.id, range_agg(reorg_guard.heights_of(h)) * whole, true)
+    FROM reorg_guard.hole h WHERE h.guard_id = g.id;
+    PERFORM reorg_guard.remove_holes(g.id, whole), reorg_guard.outdate_plans(g.id),
+            reorg_guard.forget_counted(g.id, whole * reorg_guard.upwards(reorg_guard.floor_of(g)));
+    UPDATE reorg_guard.reload SET next_height = high + 1 WHERE id = reload_id AND next_height = low;
+END $$;
+
+-- Its rows are back, so the floor comes down to them. But retention since then has the last word.
+CREATE OR REPLACE FUNCTION reorg_guard.lower_floor_to(r reorg_guard.reload) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    g reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = r.guard_id;
+    reloaded int8multirange := multirange(reorg_guard.span(r.from_height, r.next_height - 1));
+BEGIN
+    IF reorg_guard.floor_of(g) <= r.from_height OR isempty(reloaded) OR EXISTS (
+        SELECT FROM reorg_guard.coverage
+        WHERE guard_id = g.id AND state = 'retired' AND id > r.generation) THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.add_holes(g, heights - reloaded, reason)
+    FROM reorg_guard.move_floor(g.id, r.from_height);
+    PERFORM reorg_guard.forget_counted(g.id, reloaded), reorg_guard.outdate_plans(g.id);
+END $$;
+
+-- True if it is over: it has reached its end, or its loader will load the rest in any case.
+CREATE OR REPLACE FUNCTION reorg_guard.end_reload(reload_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    r reorg_guard.reload := o FROM reorg_guard.reload o WHERE id = reload_id;
+BEGIN
+    IF r.next_height <= least(r.to_height, (reorg_guard.loader_of(r.guard_id)).position - 1) THEN
+        RETURN false;
+    ELSIF r.id IS NOT NULL THEN
+        PERFORM reorg_guard.lock_chain(reorg_guard.chain_name(r.chain_id));
+        PERFORM reorg_guard.fold_writes(r.chain_id);
+        PERFORM reorg_guard.lower_floor_to(r), reorg_guard.wake_worker();
+        DELETE FROM reorg_guard.load_status s WHERE s.reload_id = r.id;
+        DELETE FROM reorg_guard.reload WHERE id = r.id;
+    END IF;
+    RETURN true;
+END $$;

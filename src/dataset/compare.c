@@ -1,0 +1,293 @@
+/*
+ * compare.c
+ *	  Make a range of a table's heights equal the chain.
+ *
+ * Rows are matched by their key and their block's hash. One that the chain does not have is
+ * archived and deleted. One with other values is archived and updated, so that columns of
+ *the user's own stay. One that is lacking is inserted. Right rows are not touched.
+ */
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/as_owner.h"
+#include "base/identity.h"
+#include "catalog/triggers.h"
+#include "dataset/compare.h"
+#include "dataset/insert.h"
+#include "dataset/triggers.h"
+#include "retract/archive.h"
+#include "retract/delete.h"
+#include "watch/claims.h"
+
+/* Of a stretch of heights. In its SQL, "t" is the table and "w" the rows that are wanted.
+ */
+typedef struct Comparison
+{
+	MemoryContext context;
+	EventTable *table;
+	Guard *guard;
+	Row *rows;
+	int64 from;
+	int64 to;
+	SqlParams params;
+
+	const char *name;
+	char *wanted;
+	char *in_range;
+	char *same_key;
+	char *differs;
+	char *assignments;
+
+	Int64List found;
+} Comparison;
+
+static const Occasion reloading = {OCCASION_REWIND, NULL, NO_HEIGHT};
+
+static char *
+joined(char *list, const char *separator, char *item)
+{
+	return list ? psprintf("%s%s%s", list, separator, item) : item;
+}
+
+/* The user may have changed a column's type, and then the value is as it would be stored.
+ */
+static void
+compare_column(Comparison *self, int place, const char *name)
+{
+	Oid relid = self->guard->relid;
+	const char *column = quote_identifier(name);
+	Oid type;
+	int32 typmod;
+	Oid collation;
+	char *value;
+
+	get_atttypetypmodcoll(relid, get_attnum(relid, name), &type, &typmod, &collation);
+	value =
+		psprintf("w.c%d::%s", place,
+				 format_type_extended(
+					 type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+	if (place == COLUMN_BLOCK_HASH || list_member_int(self->table->columns.key, place))
+	{
+		self->same_key = joined(self->same_key, " AND ",
+								psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value));
+		return;
+	}
+	self->differs =
+		joined(self->differs, " OR ",
+			   psprintf("t.%s::pg_catalog.text IS DISTINCT FROM %s::pg_catalog.text",
+						column, value));
+	self->assignments = joined(self->assignments, ", ", psprintf("%s = %s", column, value));
+}
+
+static void
+describe_sql(Comparison *self, const Datum *arrays)
+{
+	const EventTable *table = self->table;
+	char *sources = NULL;
+	char *names = NULL;
+
+	for (int i = 0; i < list_length(table->columns.names); i++)
+	{
+		Oid type = get_array_type(list_nth_oid(table->columns.types, i));
+
+		sources = joined(sources, ", ",
+						 psprintf("pg_catalog.unnest(%s)",
+								  sql_param(&self->params, (SqlArg){type, arrays[i]})));
+		names = joined(names, ", ", psprintf("c%d", i));
+		if (list_nth(table->written, i) != NULL)
+			compare_column(self, i, list_nth(table->written, i));
+		else if (list_member_int(table->columns.key, i))
+			ereport(ERROR,
+					(errcode(ERRCODE_UNDEFINED_COLUMN),
+					 errmsg("%s has dropped its column \"%s\", which tells its rows apart",
+							self->name, (char *) list_nth(table->columns.names, i))));
+	}
+	self->wanted = psprintf("ROWS FROM (%s) WITH ORDINALITY w (%s, place)", sources, names);
+	self->in_range = psprintf(
+		"t.%1$s OPERATOR(pg_catalog.>=) %2$s AND t.%1$s OPERATOR(pg_catalog.<=) %3$s",
+		quote_identifier(self->guard->height_column),
+		sql_param(&self->params, int64_arg(self->from)),
+		sql_param(&self->params, int64_arg(self->to)));
+}
+
+static void
+read_as_owner(const Comparison *self, const char *sql, RowCallback callback, void *arg)
+{
+	Identity caller = become_table_owner(self->guard->relid);
+
+	query_run(sql, self->params.args, QUERY_WRITE, callback, arg);
+	resume_identity(caller);
+}
+
+static void
+take_number(TupleTableSlot *row, void *arg)
+{
+	Comparison *self = arg;
+	MemoryContext caller = MemoryContextSwitchTo(self->context);
+
+	int64s_append(&self->found, DatumGetInt64(row->tts_values[0]));
+	MemoryContextSwitchTo(caller);
+}
+
+static Int64List
+numbers_found(Comparison *self, const char *sql)
+{
+	self->found = (Int64List){0};
+	read_as_owner(self, sql, take_number, self);
+	return self->found;
+}
+
+/* The heights of the rows that meet a condition, which are about to be changed. */
+static Int64List
+heights_to_correct(Comparison *self, const char *condition)
+{
+	Int64List heights = numbers_found(
+		self,
+		psprintf(
+			"SELECT DISTINCT t.%s::pg_catalog.int8 FROM %s t WHERE %s AND %s ORDER BY 1",
+			quote_identifier(self->guard->height_column), self->name, self->in_range,
+			condition));
+
+	if (heights.count > 0)
+		private_run("SELECT reorg_guard.require_untied($1, $2)",
+					SQL_ARGS(int64_arg(self->guard->id), int64_arg(heights.items[0])), NULL,
+					NULL);
+	return heights;
+}
+
+static void
+remove_surplus(Comparison *self)
+{
+	char *is_surplus =
+		psprintf("NOT EXISTS (SELECT FROM %s WHERE %s)", self->wanted, self->same_key);
+	Int64List heights = heights_to_correct(self, is_surplus);
+	Selection *selection;
+
+	if (heights.count == 0)
+		return;
+	selection = all_rows(self->guard, height_list(heights), reloading);
+	selection->only = psprintf(
+		"pg_catalog.concat(tableoid, ctid) OPERATOR(pg_catalog.=) ANY "
+		"(%s::pg_catalog.text[])",
+		quote_literal_cstr(string_as_owner(
+			self->guard->relid,
+			psprintf("SELECT ARRAY(SELECT pg_catalog.concat(t.tableoid, t.ctid) FROM %s t"
+					 " WHERE %s AND %s FOR UPDATE OF t)::pg_catalog.text",
+					 self->name, self->in_range, is_surplus),
+			self->params.args, QUERY_WRITE)));
+	delete_rows(list_make1(selection));
+	private_run("SELECT reorg_guard.note_surplus($1, $2)",
+				SQL_ARGS(int64_arg(self->guard->id), heights_arg(heights)), NULL, NULL);
+}
+
+/* A BEFORE trigger may have given a row its other values, so those are then left alone. */
+static void
+correct_values(Comparison *self)
+{
+	char *is_wrong = psprintf("%s AND (%s)", self->same_key, self->differs);
+	char *has_wrong = psprintf("EXISTS (SELECT FROM %s WHERE %s)", self->wanted, is_wrong);
+	Archiver *archiver;
+
+	if (self->differs == NULL ||
+		private_int64("SELECT reorg_guard.shapes_its_rows($1)::int::bigint",
+					  SQL_ARGS(oid_arg(self->guard->relid))) > 0 ||
+		heights_to_correct(self, has_wrong).count == 0)
+		return;
+	archiver = archiver_create(self->guard, reloading, NULL);
+	read_as_owner(self,
+				  psprintf("SELECT t.* FROM %s t WHERE %s AND %s FOR UPDATE OF t",
+						   self->name, self->in_range, has_wrong),
+				  archive_updated_row, archiver);
+	(void) archiver_finish(archiver);
+	write_as_owner(list_make1_oid(self->guard->relid),
+				   psprintf("UPDATE %s t SET %s FROM %s WHERE %s AND %s", self->name,
+							self->assignments, self->wanted, self->in_range, is_wrong),
+				   self->params.args, NULL, NULL);
+}
+
+/* Each run of rows that left the table in one way, or were never in it, is inserted apart.
+ */
+static void
+add_lacking(Comparison *self)
+{
+	Int64List places = numbers_found(
+		self,
+		psprintf("SELECT place FROM %s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s AND %s)"
+				 " ORDER BY 1",
+				 self->wanted, self->name, self->in_range, self->same_key));
+	Int64List heights = {0};
+	Int64List left_by;
+	Rows lacking = {0};
+
+	if (places.count == 0)
+		return;
+	for (int i = 0; i < places.count; i++)
+	{
+		rows_add(&lacking, self->rows[places.items[i] - 1]);
+		int64s_append(&heights, lacking.rows[i].block->height);
+	}
+	left_by = private_int64s("SELECT unnest(reorg_guard.how_rows_left($1, $2))",
+							 SQL_ARGS(int64_arg(self->guard->id), int64s_arg(heights)));
+	for (int first = 0, end = 0; first < lacking.count; first = end)
+	{
+		while (end < lacking.count && left_by.items[end] == left_by.items[first])
+			end++;
+		triggers_have_counted(left_by.items[first]);
+		insert_rows(lacking.rows + first, end - first,
+					may_have_triggers(self->guard->relid));
+		triggers_have_counted(NOT_COUNTED);
+	}
+}
+
+/* Compare as many heights as one statement can take, and move "rows" and "from" past them.
+ */
+static void
+mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
+{
+	const Columns *columns = &start.table->columns;
+	Datum *arrays = palloc(list_length(columns->names) * sizeof(Datum));
+	Comparison *self = &start;
+
+	self->rows = *rows;
+	self->from = *from;
+	if (*rows < end)
+		*rows += rows_as_arrays(*rows, (int) (end - *rows), true, arrays);
+	else
+		for (int i = 0; i < list_length(columns->names); i++)
+			arrays[i] =
+				PointerGetDatum(construct_empty_array(list_nth_oid(columns->types, i)));
+	if (*rows < end)
+		self->to = (*rows)->block->height - 1;
+	*from = self->to + 1;
+
+	describe_sql(self, arrays);
+	triggers_note_table(self->guard->id);
+	remove_surplus(self);
+	correct_values(self);
+	add_lacking(self);
+	triggers_note_table(NO_GUARD);
+}
+
+/* "rows" are all that the chain has there. The caller holds the lock of the table's loader.
+ */
+void
+mend_heights(EventTable *table, Rows rows, int64 from, int64 to)
+{
+	Guard *guard = guard_by_id(table->listing.table.guard_id, LATEST);
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "reorg_guard comparison", ALLOCSET_DEFAULT_SIZES);
+	Comparison start = {context, table, guard, .to = to, .name = guard_table_name(guard)};
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Row *next = rows.rows;
+
+	/* It is no batch, so a trigger that writes a state table is refused. */
+	claim_heights(guard->loader_id, from, to);
+	while (from <= to)
+	{
+		mend_some(start, &next, rows.count > 0 ? rows.rows + rows.count : next, &from);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+}

@@ -1,0 +1,141 @@
+/*
+ * triggers.c
+ *	  Know which of a user's triggers is running, and keep one from counting a row again.
+ *
+ * An error names no trigger, and session_replication_role turns off all or none, foreign
+ * keys among them. So the process that loads events has the function manager call each of
+ * users' trigger functions through run_trigger().
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_trigger.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "base/query.h"
+#include "catalog/guard.h"
+#include "dataset/triggers.h"
+
+typedef struct Handler
+{
+	Oid function;
+	PGFunction address;
+} Handler;
+
+static needs_fmgr_hook_type next_needs_hook = NULL;
+static fmgr_hook_type next_hook = NULL;
+static HTAB *handlers = NULL;
+
+static Culprit culprit = {NO_GUARD};
+
+/* How the rows that are being inserted had left: a TRIGGER_TYPE event, or 0 for none. */
+static int64 rows_left_by = NOT_COUNTED;
+
+/* It did if it fires on that event too, or another trigger fires on that and not on INSERT.
+ */
+static bool
+saw_them_leave(const TriggerData *data)
+{
+	const TriggerDesc *all = data->tg_relation->trigdesc;
+	Oid private = get_namespace_oid(PRIVATE_SCHEMA, false);
+
+	if (data->tg_trigger->tgtype & rows_left_by)
+		return true;
+	for (int i = 0; i < all->numtriggers; i++)
+	{
+		const Trigger *other = &all->triggers[i];
+
+		if (other->tgtype & rows_left_by && !TRIGGER_FOR_INSERT(other->tgtype) &&
+			!other->tgisinternal && other->tgenabled != TRIGGER_DISABLED &&
+			get_func_namespace(other->tgfoid) != private)
+			return true;
+	}
+	return false;
+}
+
+/* A BEFORE trigger shapes its row, and so always runs. */
+static Datum
+run_trigger(PG_FUNCTION_ARGS)
+{
+	const Handler *handler =
+		hash_search(handlers, &fcinfo->flinfo->fn_oid, HASH_FIND, NULL);
+	const TriggerData *data = (TriggerData *) fcinfo->context;
+	Datum result;
+
+	if (!CALLED_AS_TRIGGER(fcinfo) || trigger_depth() > 1)
+		return handler->address(fcinfo);
+	if (rows_left_by != NOT_COUNTED && TRIGGER_FIRED_AFTER(data->tg_event) &&
+		!saw_them_leave(data))
+		return PointerGetDatum(NULL);
+	strlcpy(culprit.trigger, data->tg_trigger->tgname, sizeof(culprit.trigger));
+	result = handler->address(fcinfo);
+	culprit.trigger[0] = '\0';
+	return result;
+}
+
+static bool
+is_users_trigger(Oid function)
+{
+	return get_func_rettype(function) == TRIGGEROID &&
+		   get_func_namespace(function) != get_namespace_oid(PRIVATE_SCHEMA, true);
+}
+
+static bool
+needs_hook(Oid function)
+{
+	return is_users_trigger(function) || (next_needs_hook && next_needs_hook(function));
+}
+
+static void
+before_call(FmgrHookEventType event, FmgrInfo *info, Datum *arg)
+{
+	if (event == FHET_START && info->fn_addr != run_trigger &&
+		is_users_trigger(info->fn_oid))
+	{
+		((Handler *) hash_search(handlers, &info->fn_oid, HASH_ENTER, NULL))->address =
+			info->fn_addr;
+		info->fn_addr = run_trigger;
+	}
+	if (next_hook != NULL)
+		next_hook(event, info, arg);
+}
+
+/* For the rest of this process's life. */
+void
+triggers_watch(void)
+{
+	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Handler)};
+
+	handlers = hash_create("reorg_guard triggers", 16, &control, HASH_ELEM | HASH_BLOBS);
+	next_needs_hook = needs_fmgr_hook;
+	next_hook = fmgr_hook;
+	needs_fmgr_hook = needs_hook;
+	fmgr_hook = before_call;
+}
+
+/* The table that is about to be written, and then NO_GUARD. */
+void
+triggers_note_table(int64 guard_id)
+{
+	culprit.guard_id = guard_id;
+}
+
+/* The rows to come were in their table before, until this is called with NOT_COUNTED. */
+void
+triggers_have_counted(int64 left_by)
+{
+	rows_left_by = left_by;
+}
+
+/* After an error. */
+Culprit
+triggers_take_culprit(void)
+{
+	Culprit taken = culprit;
+
+	culprit = (Culprit){NO_GUARD};
+	rows_left_by = NOT_COUNTED;
+	return taken;
+}

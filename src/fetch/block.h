@@ -1,0 +1,49 @@
+/*
+ * block.h
+ *	  What has been fetched of a block.
+ */
+#ifndef REORG_FETCH_BLOCK_H
+#define REORG_FETCH_BLOCK_H
+
+#include "abi/abi.h"
+#include "catalog/header.h"
+#include "node/json.h"
+
+typedef struct Log
+{
+	int64 transaction_index;
+	int64 index; /* as the node gave it, which need not be unique */
+	int answer;	 /* which of a fetch's answers had it */
+	int arrival; /* its place among its block's logs as they came */
+	int length;	 /* of its data */
+	uint8 topic_count;
+	uint8 transaction_hash[ABI_WORD];
+	uint8 address[ABI_ADDRESS_BYTES];
+	uint8 topics[ABI_MAX_TOPICS][ABI_WORD];
+	uint8 data[FLEXIBLE_ARRAY_MEMBER];
+} Log;
+
+typedef struct Block
+{
+	int64 height;
+	uint8 hash[ABI_WORD];
+	TimestampTz time;
+	bool has_time;
+	bool needs_time; /* its header has yet to be looked at */
+
+	List *logs;		   /* each once and in the chain's order, when its fetch is done */
+	bool is_in_order;  /* already */
+	bool is_doubted;   /* its logs may be cut short or doubled, which receipts would tell */
+	bool has_receipts; /* so it has every log, wanted or not */
+} Block;
+
+extern Log *log_from_json(const Json *json);
+extern Block *block_of_log(List **blocks, const Json *json);
+extern Block *block_of_header(List **blocks, const Header *header);
+extern BlockHash block_hash(const Block *block);
+extern bool block_is_of(const Block *block, const Header *header);
+extern void block_add_log(Block *block, Log *log, int answer);
+extern void block_put_in_order(Block *block);
+extern void block_take_all_logs(Block *block, List *logs);
+
+#endif

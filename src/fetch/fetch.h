@@ -1,0 +1,89 @@
+/*
+ * fetch.h
+ *	  One range of blocks, and the rounds of calls that get what is needed of it.
+ */
+#ifndef REORG_FETCH_FETCH_H
+#define REORG_FETCH_FETCH_H
+
+#include "fetch/needs.h"
+#include "fetch/source.h"
+
+typedef enum FetchFailure
+{
+	FETCH_SOUND,
+	FETCH_UNANSWERED, /* the request failed, or every call in it */
+	FETCH_THROTTLED,  /* the same, and surely not for what it asked */
+	FETCH_REFUSED,	  /* a call for logs failed, and its witness did not */
+	FETCH_TOO_LARGE,  /* for us */
+	FETCH_WRONG		  /* an answer cannot be believed */
+} FetchFailure;
+
+/* How a range is asked for. */
+typedef struct Shape
+{
+	Merging merging;
+	int64 blocks;
+	int most_addresses; /* that one call may name */
+	int addresses;		/* that one does */
+	int64 logs;			/* expected in one answer */
+	size_t bytes;		/* expected in all */
+	bool is_growing;	/* the next may be larger, once this one is answered */
+	bool is_probe;
+} Shape;
+
+typedef struct Fetch
+{
+	MemoryContext context;
+	int64 from;
+	int64 to; /* it is lowered if an answer may have been cut short */
+	List *needs;
+	Source *source;
+	Shape shape;
+	size_t most_bytes; /* in a round's replies; 0 for the most that we can take */
+
+	/*
+	 * The lowest recorded header at or above its end. A node that has this block is on the
+	 * recorded chain up to there. Every request asks for it, as its witness.
+	 */
+	Header *anchor;
+	List *headers;		/* if its blocks are asked for by their hashes */
+	Header *old_header; /* one that even a node that lags would know; may be NULL */
+	bool wants_end;		/* even if it has no log */
+
+	List *blocks; /* ascending; one that has nothing may be left out */
+	Header *end;  /* no log that is needed lies above it. It may be unrecorded, or NULL */
+	bool is_done;
+	FetchFailure failure;
+	const char *why;
+
+	/* What its answers were like. */
+	int answers;
+	int most_logs; /* in one */
+	size_t bytes;
+	bool has_asked_end;
+
+	/* The round under way, if it has a client. */
+	MemoryContext round_context;
+	RpcClient *client;
+	List *purposes;
+	TimestampTz asked_at;
+	bool is_paused;
+
+	/* Answers that mean something only once the node's habit is known. */
+	bool has_null_answer;
+	const char *refusal_by_hash;
+} Fetch;
+
+extern Fetch *fetch_create(MemoryContext parent, int64 from, int64 to);
+extern void fetch_begin(Fetch *fetch, const Chain *chain);
+extern void fetch_go_on(Fetch *fetch, const Chain *chain);
+extern void fetch_forget_needs(Fetch *fetch, const void *owner);
+extern void fetch_free(Fetch *fetch);
+
+static inline int64
+fetch_blocks(const Fetch *fetch)
+{
+	return fetch->to - fetch->from + 1;
+}
+
+#endif

@@ -1,0 +1,65 @@
+/*
+ * needs.h
+ *	  The logs that tables want, and the fewest calls that ask for them.
+ */
+#ifndef REORG_FETCH_NEEDS_H
+#define REORG_FETCH_NEEDS_H
+
+#include "lib/stringinfo.h"
+
+#include "fetch/addresses.h"
+#include "fetch/block.h"
+
+/* geth's limit for addresses, and for the values of one topic. */
+#define MOST_IN_A_CALL 1000
+
+/* The values that one topic may have, in order. Any will do if there are none. */
+typedef struct Topics
+{
+	uint8 (*values)[ABI_WORD];
+	int count;
+} Topics;
+
+typedef struct LogFilter
+{
+	AddressSet *addresses; /* NULL for any contract */
+	bool grows;			   /* by addresses that the very logs which are fetched reveal */
+	int64 from_height;
+	Topics topics[ABI_MAX_TOPICS];
+	uint32 topics_digest;
+} LogFilter;
+
+/* One table's filter, in one fetch. */
+typedef struct Need
+{
+	const LogFilter *filter;
+	const void *owner;
+	int asked; /* how many of its addresses; INT_MAX once nothing is left to ask */
+} Need;
+
+/* From the most calls to the fewest, and so from the fewest needless logs to the most. */
+typedef enum Merging
+{
+	MERGE_ADDRESSES, /* of filters with the same topics */
+	MERGE_TOPICS,	 /* and the topics of filters that have the same parts */
+	MERGE_ALL		 /* into one that names no address */
+} Merging;
+
+#define MERGINGS (MERGE_ALL + 1)
+
+typedef struct CallCount
+{
+	int calls;
+	int most_addresses; /* in one */
+} CallCount;
+
+extern int compare_words(const void *one, const void *other);
+extern void append_hex_string(StringInfo json, const uint8 *bytes, size_t count);
+extern void filter_set_topics(LogFilter *filter, int place, Topics topics);
+extern bool filter_matches(const LogFilter *filter, const Log *log, int64 height);
+extern List *needs_add(List *needs, const LogFilter *filter, const void *owner);
+extern bool needs_match(List *needs, const Log *log, int64 height);
+extern CallCount needs_count_calls(List *needs, Merging merging, int most_addresses);
+extern List *needs_as_filters(List *needs, Merging merging, int most_addresses, int64 to);
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * range.h
+ *	  A fetch, and the jobs that it is for.
+ */
+#ifndef REORG_LOAD_RANGE_H
+#define REORG_LOAD_RANGE_H
+
+#include "load/job.h"
+
+/* A failure shows once it has lasted, since a backend often lags for a moment. */
+#define QUIET_FAILURES 2
+
+typedef struct Range
+{
+	Fetch *fetch;
+	List *jobs;
+	bool is_recent;
+	bool has_answer; /* its jobs have learned from it */
+	bool is_ready;	 /* to be written */
+} Range;
+
+extern Range *range_create(Fetch *fetch, List *jobs, bool is_recent);
+extern void range_leave(Range *range, Job *job);
+extern void range_drop(Range *range);
+extern void range_fail(Range *range);
+extern void ranges_poll(Loading *loading, const Chain *chain);
+
+#endif

@@ -1,0 +1,162 @@
+"""reorg_reload makes a range equal the chain, and no trigger counts a row twice or never."""
+
+import pytest
+
+from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
+                            problems, progress, rows, wait_until_level)
+from support.database import fails_with, wait_until
+from support.mock_logs import CREATED, FACTORY, TOKEN, Log, address, created, transfer, word
+
+COUNTER = """
+    CREATE TABLE counter AS SELECT 0 AS n;
+    CREATE FUNCTION count_it() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        UPDATE counter SET n = n + CASE TG_OP WHEN 'INSERT' THEN 1 ELSE -1 END;
+        RETURN NULL; END $$;"""
+
+
+def reload(db, low=0, high=2**40, table="transfers"):
+    db("SELECT reorg_reload(%s, %s, %s)", table, low, high)
+    wait_until(lambda: not db("TABLE reorg_guard.reload"), "the reload")
+
+
+def loaded(db, node, then="SELECT", **options):
+    follow(db, node)
+    with db.transaction():
+        load(db, **options)
+        db(then)
+    wait_until_level(db, node)
+
+
+def versions(db):
+    return set(db("SELECT ctid::text, xmin::text FROM transfers"))
+
+
+def test_range_is_made_equal_to_the_chain(db, node):
+    loaded(db, node, "ALTER TABLE transfers ADD note text;"
+           "SELECT reorg_add_cut('c', 'k', '{transfers}')")
+    wait_until(lambda: db.value("SELECT height FROM reorg_cuts") == 1000)
+    db("UPDATE transfers SET value = 0, note = 'mine' WHERE block_number = 17 AND log_index = 0")
+    before = versions(db)
+    node.emit(500, transfer(5))
+    node.emit(999, transfer(6))
+    node.logs[node.blocks[10].hash].pop()
+    node.logs[node.blocks[24].hash].clear()
+
+    reload(db)
+    assert_equals_node(db, node)
+    assert len(before - versions(db)) == 4
+    assert db("SELECT value, note FROM transfers WHERE note IS NOT NULL") == [(17, "mine")]
+    assert sorted(db.column("SELECT block_number FROM reorg_retracted(NULL::transfers)")) == [
+        10, 17, 24, 24]
+    assert db.value("SELECT height FROM reorg_settle()") == 1000
+    assert db.value("SELECT min(to_height) FROM reorg_setbacks") == 9
+    assert problems(db) == {} and progress(db).waiting_on is None
+
+
+@pytest.mark.parametrize("loss", [
+    "DELETE FROM transfers WHERE block_number BETWEEN 300 AND 320 OR block_number = 997",
+    "DELETE FROM transfers WHERE block_number = 304 AND log_index = 1", "TRUNCATE transfers"])
+def test_healths_fix_for_a_hole_leaves_state_alone(db, node, loss):
+    loaded(db, node, BALANCES + "; SELECT reorg_add_cut('c', 'k', '{transfers, balances}')")
+    db(loss)
+    fix = problems(db)["rows_lost"].fix
+    assert "reorg_reload" in fix
+    db(fix)
+    wait_until(lambda: problems(db) == {} and db.value("SELECT height FROM reorg_cuts") == 1000)
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
+
+
+@pytest.mark.parametrize("triggers, loss", [
+    (["INSERT"], "DELETE"), (["INSERT OR DELETE"], "DELETE"), (["INSERT", "DELETE"], "DELETE"),
+    (["INSERT OR DELETE"], "TRUNCATE"), (["INSERT"], "dismissed"), (["INSERT"], "retention")],
+    ids=str)
+def test_trigger_counts_each_row_once(db, node, triggers, loss):
+    loaded(db, node, COUNTER + "".join(
+        f"CREATE TRIGGER t{number} AFTER {events} ON transfers FOR EACH ROW"
+        " EXECUTE FUNCTION count_it();" for number, events in enumerate(triggers)))
+    db({"TRUNCATE": "TRUNCATE transfers",
+        "retention": "DELETE FROM transfers WHERE block_number < 400"}.get(
+        loss, "DELETE FROM transfers WHERE block_number BETWEEN 300 AND 400"))
+    if loss == "dismissed":
+        db("SELECT reorg_dismiss('transfers', 300, 400)")
+    node.emit(305, transfer(1))
+    reload(db)
+    assert_equals_node(db, node)
+    assert db.value("TABLE counter") == len(rows(db))
+    assert problems(db) == {} and not db.value("SELECT floor FROM reorg_tables")
+
+
+@pytest.mark.parametrize("undo_blocks", [10, 5000])
+@pytest.mark.parametrize("fault", ["lacking", "surplus"])
+def test_state_cannot_take_a_row_out_of_order(db, node, fault, undo_blocks):
+    loaded(db, node, BALANCES.replace("'c', 'transfers'", f"'c', 'transfers', {undo_blocks}"))
+    wait_until(lambda: db.value("SELECT max(undo_height) > 500 FROM reorg_guard.guard")
+               == (undo_blocks == 10))
+    if fault == "lacking":
+        node.emit(305, transfer(1))
+    else:
+        node.logs[node.blocks[304].hash].pop()
+    db("SELECT reorg_reload('transfers', 300, 310)")
+    problem = wait_until(lambda: problems(db).get("events_failing"))
+    assert "out of order" in problem.detail and ("TRUNCATE" in problem.fix) == (undo_blocks == 10)
+    node.mine_with(transfer(2))
+    wait_until(lambda: progress(db).position == 1002)
+
+    db(problem.fix)
+    wait_until(lambda: not db("TABLE reorg_guard.reload"))
+    assert_equals_node(db, node)
+    assert_balances_add_up(db)
+    assert problems(db) == {}
+
+
+def test_values_that_a_trigger_gave_are_right(db, node):
+    loaded(db, node, """
+        CREATE FUNCTION shape() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            NEW.address := upper(NEW.address); RETURN NEW; END $$;
+        CREATE TRIGGER shape BEFORE INSERT ON transfers FOR EACH ROW EXECUTE FUNCTION shape()""")
+    db("DELETE FROM transfers WHERE block_number = 500")
+    before = versions(db)
+    reload(db)
+    assert before < versions(db)
+    assert db.column("SELECT DISTINCT address FROM transfers") == [TOKEN.upper()]
+
+
+def test_child_that_a_reload_of_its_factory_reveals(db, node):
+    node.emit(100, created(1))
+    node.emit(600, transfer(1, contract=address(1)), transfer(2, contract=address(2)))
+    follow(db, node)
+    with db.transaction():
+        load(db, "pairs", CREATED, addresses=[FACTORY])
+        load(db, factory="pairs", factory_column="pair")
+    wait_until_level(db, node)
+    node.emit(200, created(2))
+    reload(db, 150, 250, "pairs")
+    node.mine_with(transfer(3, contract=address(2)))
+    assert_equals_node(db, node, keep=lambda height, log: log.address != TOKEN)
+
+
+def test_refusals(db, node):
+    loaded(db, node, "CREATE TABLE plain ()", start_height=900)
+    for sqlstate, call in [("42704", "'plain', 1, 2"), ("22023", "'transfers', 2, 1"),
+                           ("22004", "'transfers', NULL, 1")]:
+        with fails_with(sqlstate):
+            db(f"SELECT reorg_reload({call})")
+    db("SELECT reorg_reload('transfers', 1, 2), reorg_stop_events('transfers')")
+    assert "none of those heights" in db.notices[-1]
+    with fails_with("55000", "stopped"):
+        db("SELECT reorg_reload('transfers', 900, 910)")
+
+
+def test_what_the_view_says_of_a_table(db, node):
+    node.emit(500, Log(TOKEN, transfer(1).topics + [word(3)], "0x"))
+    loaded(db, node, addresses=[TOKEN])
+    load(db, "later", start_height=5000)
+    row = progress(db)
+    assert (row.kind, row.stopped, row.skipped, row.waiting_on) == ("events", False, 1, None)
+    assert row.definition == {"event": row.event, "addresses": [TOKEN], "start_height": 0,
+                              "loader": "transfers", "binary_hashes": False}
+    assert "start_height 5000" in progress(db, "later").waiting_on
+    db("SELECT reorg_rewind('c', 'transfers', 0)")
+    wait_until_level(db, node)
+    assert progress(db).skipped == 1
