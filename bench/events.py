@@ -104,9 +104,9 @@ def beside_the_floor(token: Token, rounds: int) -> float:
     ratio = statistics.median(ours.wall / (fetched.wall + copied.wall)
                               for ours, fetched, copied in zip(*costs.values()))
     memory = max(cost.megabytes for cost in costs["reorg_guard"])
-    print_target("backfill, over the floor", f"{ratio:.2f}", "2", ratio <= 2)
-    print_target("the same", f"{ratio:.2f}", "1.2 as an aim", ratio <= 1.2)
-    print_target("private memory", f"{memory:.1f} MB", "under 128 MB", memory < 128)
+    print_target("backfill, over the floor", f"{ratio:.2f}", "1.3", ratio <= 1.3)
+    print_target("the same", f"{ratio:.2f}", "1.1 as an aim", ratio <= 1.1)
+    print_target("private memory", f"{memory:.1f} MB", "under 64 MB", memory < 64)
     print_load()
     return memory
 

@@ -7,6 +7,7 @@ import reads
 import writes
 from dataset import Dataset
 from events import events
+from fetching import fetching
 from following import following
 from growth import growth, idle_worker
 from harness import sql
@@ -15,7 +16,8 @@ from mirrors import mirrors
 from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
-PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "mirrors"]
+PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "fetching",
+         "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -68,6 +70,8 @@ def main() -> None:
         following(headers // 5)
     if "events" in options.only:
         events(headers // 5, options.rounds)
+    if "fetching" in options.only:
+        fetching(max(round(500 * options.scale), 20))
     if "mirrors" in options.only:
         mirrors(20 * headers)
 

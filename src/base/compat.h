@@ -28,8 +28,8 @@
 #define serialize_range(type, lower, upper) range_serialize(type, lower, upper, false, NULL)
 #define next_sorted_datum(sort, value, isnull) \
 	tuplesort_getdatum(sort, true, true, value, isnull, NULL)
-#define JsonActionResult JsonParseErrorType
-#define JSON_ACTION_DONE JSON_SUCCESS
+#define insert_index_entries(target, slot, estate) \
+	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL, false)
 #else
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
@@ -38,8 +38,8 @@
 #define serialize_range(type, lower, upper) range_serialize(type, lower, upper, false)
 #define next_sorted_datum(sort, value, isnull) \
 	tuplesort_getdatum(sort, true, value, isnull, NULL)
-#define JsonActionResult void
-#define JSON_ACTION_DONE
+#define insert_index_entries(target, slot, estate) \
+	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL)
 #endif
 
 #if PG_VERSION_NUM >= 170000

@@ -256,7 +256,7 @@ discover_in_block(EventTable *table, const Block *block)
 	(void) factory->dataset->emit(factory, block, &rows);
 	for (int i = 0; i < rows.count; i++)
 	{
-		row_fill(&rows.rows[i], true, values, isnull);
+		row_fill(&rows.rows[i], NULL, true, values, isnull);
 		if (!isnull[table->factory_column])
 			add_child(table, values[table->factory_column], block->height);
 	}

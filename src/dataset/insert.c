@@ -11,12 +11,11 @@
 #include "base/identity.h"
 #include "base/query.h"
 #include "catalog/triggers.h"
+#include "dataset/bulk.h"
 #include "dataset/insert.h"
 #include "dataset/triggers.h"
 
-/* One statement takes at most this much, so that its arrays stay small. */
 #define MOST_ROWS 1000
-#define MOST_BYTES ((Size) 4 * 1024 * 1024)
 
 static int
 compare_numbers(int64 one, int64 other)
@@ -173,7 +172,8 @@ rows_as_arrays(const Row *rows, int count, bool whole_blocks, Datum *arrays)
 
 	do
 	{
-		row_fill(&rows[taken], table->binary_hashes, row_values, row_nulls);
+		row_fill(&rows[taken], taken > 0 ? &rows[taken - 1] : NULL, table->binary_hashes,
+				 row_values, row_nulls);
 		for (int i = 0; i < width; i++)
 		{
 			values[i * most + taken] = row_values[i];
@@ -181,7 +181,7 @@ rows_as_arrays(const Row *rows, int count, bool whole_blocks, Datum *arrays)
 		}
 	} while ((size_t) ++taken < most &&
 			 ((whole_blocks && rows[taken].block == rows[taken - 1].block) ||
-			  MemoryContextMemAllocated(CurrentMemoryContext, true) < MOST_BYTES));
+			  statement_has_room()));
 
 	for (int i = 0; i < width; i++)
 		arrays[i] = column_array(list_nth_oid(table->columns.types, i), values + i * most,
@@ -234,21 +234,33 @@ prepare_insert(EventTable *table)
 	table->insert_plan = plan;
 }
 
-/* Returns how many of the rows it took. */
 static int
-insert_run(const Row *rows, int count)
+insert_by_statement(const Row *rows, int count)
 {
 	EventTable *table = rows->table;
 	Datum *arrays = palloc(list_length(table->columns.names) * sizeof(Datum));
 	int taken = rows_as_arrays(rows, count, false, arrays);
-	Identity caller = become_table_owner(table->listing.table.relid);
 	int status;
 
-	triggers_note_table(table->listing.table.guard_id);
 	prepare_insert(table);
 	status = SPI_execute_plan(table->insert_plan, arrays, NULL, false, 0);
 	if (status < 0)
 		elog(ERROR, "could not insert events: %s", SPI_result_code_string(status));
+	return taken;
+}
+
+/* Returns how many of the rows it took. */
+static int
+insert_run(const Row *rows, int count)
+{
+	Placement table = rows->table->listing.table;
+	Identity caller = become_table_owner(table.relid);
+	int taken;
+
+	triggers_note_table(table.guard_id);
+	taken = insert_in_bulk(rows, run_length(rows, count, false));
+	if (taken == 0)
+		taken = insert_by_statement(rows, count);
 	triggers_note_table(NO_GUARD);
 	resume_identity(caller);
 	return taken;

@@ -4,11 +4,14 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "dataset/table.h"
+#include "node/http.h"
 
 #define FIRST_CAPACITY 16
+#define MOST_STATEMENT_BYTES (4 * MEGABYTE)
 
 enum
 {
@@ -172,16 +175,26 @@ rows_add(Rows *rows, Row row)
 	rows->rows[rows->count++] = row;
 }
 
-/* A value for each of its table's columns. */
+/* A value for each of its table's columns. "previous" is the row that they have, or NULL.
+ */
 void
-row_fill(const Row *row, bool binary_hashes, Datum *values, bool *isnull)
+row_fill(const Row *row, const Row *previous, bool binary_hashes, Datum *values,
+		 bool *isnull)
 {
 	const Block *block = row->block;
 
 	memset(isnull, false, list_length(row->table->columns.names));
 	values[COLUMN_BLOCK_NUMBER] = Int64GetDatum(block->height);
-	values[COLUMN_BLOCK_HASH] = abi_bytes_datum(block->hash, ABI_WORD, binary_hashes);
+	if (previous == NULL || previous->block != block)
+		values[COLUMN_BLOCK_HASH] = abi_bytes_datum(block->hash, ABI_WORD, binary_hashes);
 	values[COLUMN_BLOCK_TIME] = TimestampTzGetDatum(block->time);
 	isnull[COLUMN_BLOCK_TIME] = !block->has_time;
 	row->table->dataset->fill(row, binary_hashes, values, isnull);
+}
+
+/* The current memory context holds the values of one statement, and a value may be vast. */
+bool
+statement_has_room(void)
+{
+	return MemoryContextMemAllocated(CurrentMemoryContext, false) < MOST_STATEMENT_BYTES;
 }

@@ -97,6 +97,8 @@ extern bool listings_equal(const Listing *one, const Listing *other);
 extern EventTable *table_read(int64 chain_id, const Listing *listing, List *older_tables);
 extern void table_close_plan(EventTable *table);
 extern void rows_add(Rows *rows, Row row);
-extern void row_fill(const Row *row, bool binary_hashes, Datum *values, bool *isnull);
+extern void row_fill(const Row *row, const Row *previous, bool binary_hashes, Datum *values,
+					 bool *isnull);
+extern bool statement_has_room(void);
 
 #endif

@@ -230,9 +230,19 @@ transactions_share_an_index(List *logs)
 	return false;
 }
 
+static bool
+is_ascending(List *logs)
+{
+	for (int i = 1; i < list_length(logs); i++)
+		if (compare_indexes(list_nth(logs, i - 1), list_nth(logs, i)) >= 0)
+			return false;
+	return true;
+}
+
 void
 block_put_in_order(Block *block)
 {
+	block->is_in_order = block->is_in_order || is_ascending(block->logs);
 	if (block->is_in_order)
 		return;
 	drop_repetitions(block);

@@ -26,8 +26,9 @@
 #define BUSY_LOOK_MS 50
 #define LOADERS_LOOK_MS 200
 
-/* New jobs wait for this pause between statements that add tables, but not for long. */
-#define ADDING_PAUSE_MS 15
+/* New jobs wait to see if more tables are being added, and longer once some are. */
+#define ADDING_LOOK_MS 15
+#define ADDING_PAUSE_MS 150
 #define LONGEST_ADDING_MS 2000
 
 /* In a row, before a loader that has a process of its own gives it up. */
@@ -174,7 +175,9 @@ look_at_job(Job *job, const Chain *chain)
 static void
 wait_for_more_tables(void)
 {
+	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz newest = 0;
+	TimestampTz until;
 	int adders = 0;
 	LOCKTAG tag;
 	ListCell *cell;
@@ -186,10 +189,9 @@ wait_for_more_tables(void)
 		return;
 	SET_LOCKTAG_RELATION(tag, MyDatabaseId, store_oid(EVENT_TABLE_TABLE));
 	(void) GetLockConflicts(&tag, ShareLock, &adders);
-	loading->new_jobs_wait =
-		Max(loading->new_jobs_wait,
-			TimestampTzPlusMilliseconds(adders > 0 ? GetCurrentTimestamp() : newest,
-										ADDING_PAUSE_MS));
+	until = adders > 0 ? TimestampTzPlusMilliseconds(now, ADDING_PAUSE_MS)
+					   : TimestampTzPlusMilliseconds(newest, ADDING_LOOK_MS);
+	loading->new_jobs_wait = Max(loading->new_jobs_wait, until);
 }
 
 /* True if a definition has changed, so that the turn must begin again. */
@@ -228,7 +230,8 @@ take_turn(Job *job, TimestampTz now)
 					  ((Range *) linitial(job->ranges))->fetch->from == job->cursor))
 		return now;
 	if (job->set_out_at == 0 && loading->new_jobs_wait > now)
-		return loading->new_jobs_wait;
+		return Min(loading->new_jobs_wait,
+				   TimestampTzPlusMilliseconds(now, ADDING_LOOK_MS));
 	if (job->back_off.until > now && job->cursor == job->position)
 		return job->back_off.until;
 	return job->position <= job_limit(job) || job->ceiling == NO_HEIGHT

@@ -22,7 +22,8 @@
 
 #include "node/http.h"
 
-#define KEPT_BUFFER_BYTES (4 * MEGABYTE)
+#define KEPT_BUFFER_BYTES (8 * MEGABYTE)
+#define READ_BYTES (256L * 1024)
 #define MAX_LINE_BYTES 8192
 #define FAILURE_BYTES 200
 
@@ -140,6 +141,7 @@ configure(HttpClient *client, HttpDialect dialect)
 	curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, endpoint->timeout_ms);
 	curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, endpoint->timeout_ms);
 	curl_easy_setopt(handle, CURLOPT_ACCEPT_ENCODING, "");
+	curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, READ_BYTES);
 	curl_easy_setopt(handle, CURLOPT_USERAGENT, "reorg_guard");
 	curl_easy_setopt(handle, CURLOPT_HTTPHEADER, client->headers);
 	curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, receive_body);

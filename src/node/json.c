@@ -2,11 +2,11 @@
  * json.c
  *	  The values in a node's reply.
  *
- * PostgreSQL's parser checks the text, and we keep a tree of places in it: making
- * a jsonb would take longer than the node took to write it. Escapes are left as
- * they are, since no encoder uses one for the letters and digits that we read. An
- * array inside the outermost value is left empty unless it is asked for: a block's
- * transactions would take most of the time.
+ * A reply is read into a tree of places in its text. PostgreSQL's parser looks at every
+ *byte of a string, and that took a quarter of a backfill's time. Escapes are left as they
+ *are, since no encoder uses one for the letters and digits that we read. An array inside
+ *the outermost value is left empty unless it is asked for, as a block's transactions seldom
+ *are.
  */
 #include "postgres.h"
 
@@ -19,140 +19,191 @@
 #include "node/json.h"
 
 #define MAX_VALUES 2000000
+#define MAX_DEPTH 2100 /* a trace of calls has two levels for each of 1,024 frames */
+#define FIRST_VALUES 32
+#define MOST_VALUES_AT_ONCE 2048
 #define MAX_STRING_BYTES 256
 #define MAX_HEX_DIGITS 128
 #define MAX_EXACT_DOUBLE 9007199254740992.0
 
-typedef struct Builder
+typedef struct Parser
 {
-	JsonLexContext *lexer;
-	Json **place;		   /* for the next value */
-	const char *separator; /* the brace or comma before the next field */
-	List *open;			   /* the values that we are inside */
-	int dropping;		   /* how deep we are in an array that is left empty */
+	const char *at;
+	const char *end; /* there is a NUL here, and none before */
 	bool keeps_arrays;
 	int count;
-} Builder;
+	Json *spare; /* values that are allocated and unused */
+	int spares;
+} Parser;
 
-/* The lexer is at the value's first token. */
-static Json *
-begin_value(Builder *self)
+static bool read_value(Parser *self, Json *value, int depth, bool keeps);
+
+static inline char
+next_character(Parser *self)
 {
-	const JsonLexContext *lexer = self->lexer;
-	Json *value = palloc(sizeof(Json));
-
-	/* Before PostgreSQL 16 an error is the only way to stop the parser. */
-	if (++self->count > MAX_VALUES)
-		elog(ERROR, "too many JSON values");
-	*value = (Json){.type = lexer->token_type,
-					.token = lexer->token_start,
-					.token_end = lexer->token_terminator};
-	*self->place = value;
-	self->place = &value->first;
-	self->separator = lexer->token_start;
-	self->open = lappend(self->open, value);
-	return value;
+	while (*self->at == ' ' || *self->at == '\n' || *self->at == '\r' || *self->at == '\t')
+		self->at++;
+	return *self->at;
 }
 
-static JsonActionResult
-on_element_end(void *builder, bool isnull)
+static inline bool
+take(Parser *self, char character)
 {
-	Builder *self = builder;
+	bool is_next = next_character(self) == character;
 
-	CHECK_FOR_INTERRUPTS();
-	if (self->dropping > 0)
-		self->dropping--;
-	else
+	self->at += is_next;
+	return is_next;
+}
+
+/* It is at the opening quote. */
+static inline bool
+skip_string(Parser *self)
+{
+	const char *quote = self->at;
+
+	while ((quote = memchr(quote + 1, '"', self->end - quote - 1)) != NULL)
 	{
-		self->place = &((Json *) llast(self->open))->next;
-		self->separator = self->lexer->token_start;
-		self->open = list_delete_last(self->open);
+		const char *unescaped = quote;
+
+		while (unescaped[-1] == '\\')
+			unescaped--;
+		self->at = quote + 1;
+		if ((quote - unescaped) % 2 == 0)
+			return true;
 	}
-	return JSON_ACTION_DONE;
+	return false;
 }
 
-static JsonActionResult
-on_field_end(void *builder, char *name, bool isnull)
-{
-	(void) on_element_end(builder, isnull);
-	return JSON_ACTION_DONE;
-}
-
-static JsonActionResult
-on_element(void *builder, bool isnull)
-{
-	Builder *self = builder;
-
-	if (self->lexer->lex_level > 1 && !self->keeps_arrays)
-		self->dropping++;
-	else
-		begin_value(self);
-	return JSON_ACTION_DONE;
-}
-
-/* The parser passes no name unless it resolves escapes, which doubles its time. */
-static JsonActionResult
-on_field(void *builder, char *no_name, bool isnull)
-{
-	Builder *self = builder;
-
-	if (self->dropping > 0)
-		self->dropping++;
-	else
-	{
-		const char *name = strchr(self->separator, '"') + 1;
-		Json *field = begin_value(self);
-
-		field->name = name;
-		field->name_length = (int) (strchr(name, '"') - name);
-	}
-	return JSON_ACTION_DONE;
-}
-
-/* An error, as for a text that nests too deeply, must not end the worker's step. */
 static bool
-run_parser(JsonLexContext *lexer, JsonSemAction *actions)
+skip_word(Parser *self, const char *word)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	volatile bool valid = false;
+	bool is_there = strncmp(self->at, word, strlen(word)) == 0;
 
-	PG_TRY();
-	{
-		valid = pg_parse_json(lexer, actions) == JSON_SUCCESS;
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		if (geterrcode() == ERRCODE_QUERY_CANCELED)
-			PG_RE_THROW();
-		FlushErrorState();
-	}
-	PG_END_TRY();
-	return valid;
+	self->at += is_there ? strlen(word) : 0;
+	return is_there;
 }
 
-/* NULL if it is not JSON. */
+static bool
+skip_number(Parser *self)
+{
+	const char *start = self->at;
+
+	self->at += strspn(start, "+-.0123456789eE");
+	return self->at > start && IsValidJsonNumber(start, (int) (self->at - start));
+}
+
+/* NULL if there are too many. */
+static inline Json *
+new_value(Parser *self)
+{
+	if (unlikely(self->spares == 0))
+	{
+		CHECK_FOR_INTERRUPTS();
+		self->spares = Min(self->count + FIRST_VALUES, MOST_VALUES_AT_ONCE);
+		self->spare = palloc(self->spares * sizeof(Json));
+	}
+	self->spares--;
+	return ++self->count <= MAX_VALUES ? self->spare++ : NULL;
+}
+
+static inline bool
+read_name(Parser *self, Json *field)
+{
+	if (next_character(self) != '"')
+		return false;
+	field->name = self->at + 1;
+	if (!skip_string(self))
+		return false;
+	field->name_length = (int) (self->at - field->name - 1);
+	return take(self, ':');
+}
+
+/* The fields or elements up to the closing bracket. Those that are not kept are only
+ * checked. */
+static bool
+read_members(Parser *self, Json *parent, char closing, int depth, bool keeps)
+{
+	Json **place = &parent->first;
+	Json dropped;
+
+	self->at++;
+	if (depth >= MAX_DEPTH || stack_is_too_deep())
+		return false;
+	if (take(self, closing))
+		return true;
+	do
+	{
+		Json *member = keeps ? new_value(self) : &dropped;
+
+		if (member == NULL)
+			return false;
+		*member = (Json){0};
+		if ((closing == '}' && !read_name(self, member)) ||
+			!read_value(self, member, depth + 1, keeps))
+			return false;
+		if (keeps)
+		{
+			*place = member;
+			place = &member->next;
+		}
+	} while (take(self, ','));
+	return take(self, closing);
+}
+
+static bool
+read_token(Parser *self, Json *value, int depth, bool keeps)
+{
+	switch (*self->at)
+	{
+		case '"':
+			value->type = JSON_TOKEN_STRING;
+			return skip_string(self);
+		case '{':
+			value->type = JSON_TOKEN_OBJECT_START;
+			return read_members(self, value, '}', depth, keeps);
+		case '[':
+			value->type = JSON_TOKEN_ARRAY_START;
+			return read_members(self, value, ']', depth,
+								keeps && (depth == 0 || self->keeps_arrays));
+		case 't':
+			value->type = JSON_TOKEN_TRUE;
+			return skip_word(self, "true");
+		case 'f':
+			value->type = JSON_TOKEN_FALSE;
+			return skip_word(self, "false");
+		case 'n':
+			value->type = JSON_TOKEN_NULL;
+			return skip_word(self, "null");
+		default:
+			value->type = JSON_TOKEN_NUMBER;
+			return skip_number(self);
+	}
+}
+
+static bool
+read_value(Parser *self, Json *value, int depth, bool keeps)
+{
+	bool is_valid;
+
+	(void) next_character(self);
+	value->token = self->at;
+	is_valid = read_token(self, value, depth, keeps);
+	value->token_end = self->at;
+	return is_valid;
+}
+
+/* NULL if it is not JSON. The text ends in a NUL, and must last as long as its values. */
 Json *
 json_parse(const char *text, int length, bool keep_arrays, bool *too_many_values)
 {
+	Parser parser = {text, text + length, keep_arrays};
 	Json *root = palloc0(sizeof(Json));
-	Builder builder = {.place = &root->first, .keeps_arrays = keep_arrays};
-	JsonSemAction actions = {
-		&builder, .object_field_start = on_field, .object_field_end = on_field_end,
-		.array_element_start = on_element, .array_element_end = on_element_end};
-	char *copy;
 
 	if (length == 0 || !pg_verify_mbstr(PG_UTF8, text, length, true))
 		return NULL;
-	copy = pnstrdup(text, length);
-	builder.lexer = make_json_lexer(copy, length, PG_UTF8);
-	builder.separator = copy += strspn(copy, " \t\r\n");
-	root->type = *copy == '{'	? JSON_TOKEN_OBJECT_START
-				 : *copy == '[' ? JSON_TOKEN_ARRAY_START
-								: JSON_TOKEN_NULL;
-	if (run_parser(builder.lexer, &actions))
+	if (read_value(&parser, root, 0, true) && next_character(&parser) == '\0')
 		return root;
-	*too_many_values = builder.count > MAX_VALUES;
+	*too_many_values = parser.count > MAX_VALUES;
 	return NULL;
 }
 
@@ -170,7 +221,8 @@ find_field(const Json *object, const char *name)
 	if (!json_is(object, JSON_TOKEN_OBJECT_START))
 		return NULL;
 	for (const Json *field = object->first; field != NULL; field = field->next)
-		if (field->name_length == length && memcmp(field->name, name, length) == 0)
+		if (field->name_length == length && field->name[0] == name[0] &&
+			memcmp(field->name, name, length) == 0)
 			return field;
 	return NULL;
 }

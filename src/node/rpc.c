@@ -476,6 +476,24 @@ reads_arrays(const RpcClient *client)
 	return false;
 }
 
+static char *
+copy_of_body(const HttpReply *reply)
+{
+	return reply->length > 0
+			   ? memcpy(palloc(reply->length + 1), reply->body, reply->length + 1)
+			   : NULL;
+}
+
+/* If so, no other will take the place of its reply before the answers are read. */
+static bool
+is_last_request(const RpcClient *client)
+{
+	return sent_witness(client) != NULL &&
+		   client->answered + list_length(client->sent) > list_length(client->calls) &&
+		   (client->answered == 0 ||
+			((RpcCall *) linitial(client->calls))->witness != NULL);
+}
+
 /* Take the answers in a reply, and keep its memory only if they will do. */
 static ReplyKind
 read_reply(RpcClient *client, const HttpReply *reply)
@@ -483,8 +501,9 @@ read_reply(RpcClient *client, const HttpReply *reply)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard JSON",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	const Json *json = json_parse(reply->body, (int) reply->length, reads_arrays(client),
-								  &client->too_large);
+	const char *text = is_last_request(client) ? reply->body : copy_of_body(reply);
+	const Json *json =
+		json_parse(text, (int) reply->length, reads_arrays(client), &client->too_large);
 	int answers = json ? take_answers(client, json) : 0;
 	const RpcCall *throttled = throttled_call(client);
 	ListCell *cell;

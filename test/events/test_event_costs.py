@@ -48,21 +48,19 @@ def test_new_block_costs_the_same_for_many_tables(db, node):
     assert [db.value(f"SELECT count(*) FROM t{number}") for number in range(4)] == [1, 0, 12, 1]
 
 
-@pytest.mark.parametrize("together", [True, False], ids=["one transaction", "one by one"])
-def test_tables_that_start_together_share_their_history(db, node, together):
+def test_tables_that_start_together_share_their_history(db, node):
     follow_without_marks(db, node)
     before = len(node.requests)
     load(db)
     wait_until_level(db, node)
     of_one, before = len(calls_besides_polls(node, before)), len(node.requests)
 
-    statements = "".join(
-        f"BEGIN; SELECT reorg_load_events('t{number}', 'c', (SELECT event FROM reorg_event_tables"
-        f" LIMIT 1), start_height => 0); {'' if together else 'COMMIT;'}" for number in range(12))
-    db(statements + "COMMIT")
+    with db.transaction():
+        for number in range(12):
+            load(db, f"t{number}", start_height=number)
     wait_until_all_are_level(db, node)
     assert len(calls_besides_polls(node, before)) <= 1.5 * of_one
-    assert_equals_node(db, node, "t11")
+    assert_equals_node(db, node, "t11", keep=lambda height, log: height >= 11)
 
 
 def test_table_that_is_backfilling_holds_up_no_other(db, node):

@@ -1,5 +1,6 @@
 """The worker follows a simulated Solana node. In a run of slots, "." is a skipped one."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from follow.mock_solana import BASE58, NOT_AVAILABLE, MockSolana, base58_hash
 from support.database import wait_until
 from support.following import Followed
-from support.mock_node import error
+from support.mock_node import Reply, calls_of, error
 
 LONG_SKIP = "." * 37
 
@@ -302,3 +303,21 @@ def test_another_genesis_hash_is_refused(db, node):
     node.mine()
     followed.follow()
     assert_follows(followed)
+
+
+def test_endpoint_that_allows_few_calls_in_a_period(db):
+    """Case 116, ten times as fast. A request that would pass the allowance is refused whole."""
+    spent = {}
+
+    def allowance(body):
+        period = int(time.monotonic())
+        if spent.get(period, 0) + len(calls_of(body)) > 40:
+            return Reply(error(None, 429), 429)
+        spent[period] = spent.get(period, 0) + len(calls_of(body))
+
+    with MockSolana("#" * 200) as node:
+        node.fault = allowance
+        followed = Followed(db, node, poll=None)
+        followed.wait_for_tip()
+        node.mine(30)
+        followed.wait_for_tip()
