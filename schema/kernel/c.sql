@@ -25,6 +25,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.lock_chain(chain text) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_chain';
 CREATE OR REPLACE FUNCTION reorg_guard.lock_loader(chain text, loader text) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_lock_loader';
+CREATE OR REPLACE FUNCTION reorg_guard.wait_for_loader(loader_id bigint) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_wait_for_loader';
 CREATE OR REPLACE FUNCTION reorg_guard.released_height(chain_id bigint) RETURNS bigint
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_released_height';
 CREATE OR REPLACE FUNCTION reorg_guard.waiting_root(chain_id bigint) RETURNS bytea

@@ -72,8 +72,7 @@ holder_is_blocked(const LOCKTAG *tag)
 	return holder != NULL && holder->waitLock != NULL;
 }
 
-/* A loader that is at work nearly always holds its lock, so that can be had only by
- * queueing. */
+/* A loader at work nearly always holds its lock, which can then only be queued for. */
 static bool
 try_lock_loader(Loader *loader, bool may_queue)
 {
@@ -152,4 +151,17 @@ loader_await_write_backs(const Loader *loader)
 	LOCKTAG tag = loader_tag(loader->id, WRITE_BACK_LOCK);
 
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+SQL_FUNCTION(reorg_guard_wait_for_loader);
+
+/* Before the chain's lock is taken, so that a long batch then holds up nobody else. */
+Datum
+reorg_guard_wait_for_loader(PG_FUNCTION_ARGS)
+{
+	LOCKTAG tag = loader_tag(PG_GETARG_INT64(0), BATCH_LOCK);
+
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+	LockRelease(&tag, ExclusiveLock, false);
+	PG_RETURN_VOID();
 }

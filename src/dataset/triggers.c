@@ -8,11 +8,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_trigger.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
+#include "utils/resowner.h"
 
 #include "base/query.h"
 #include "catalog/guard.h"
@@ -33,44 +34,40 @@ static Culprit culprit = {NO_GUARD};
 /* How the rows that are being inserted had left: a TRIGGER_TYPE event, or 0 for none. */
 static int64 rows_left_by = NOT_COUNTED;
 
-/* It did if it fires on that event too, or another trigger fires on that and not on INSERT.
- */
-static bool
-saw_them_leave(const TriggerData *data)
+/* For the row that it returns. Whatever else it does was done when the row first came. */
+static Datum
+run_for_its_row(PGFunction trigger, FunctionCallInfo fcinfo)
 {
-	const TriggerDesc *all = data->tg_relation->trigdesc;
-	Oid private = get_namespace_oid(PRIVATE_SCHEMA, false);
+	MemoryContext caller = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	Datum row;
 
-	if (data->tg_trigger->tgtype & rows_left_by)
-		return true;
-	for (int i = 0; i < all->numtriggers; i++)
-	{
-		const Trigger *other = &all->triggers[i];
-
-		if (other->tgtype & rows_left_by && !TRIGGER_FOR_INSERT(other->tgtype) &&
-			!other->tgisinternal && other->tgenabled != TRIGGER_DISABLED &&
-			get_func_namespace(other->tgfoid) != private)
-			return true;
-	}
-	return false;
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(caller);
+	row = trigger(fcinfo);
+	RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(caller);
+	CurrentResourceOwner = owner;
+	return row;
 }
 
-/* A BEFORE trigger shapes its row, and so always runs. */
 static Datum
 run_trigger(PG_FUNCTION_ARGS)
 {
 	const Handler *handler =
 		hash_search(handlers, &fcinfo->flinfo->fn_oid, HASH_FIND, NULL);
 	const TriggerData *data = (TriggerData *) fcinfo->context;
+	bool has_counted;
 	Datum result;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || trigger_depth() > 1)
 		return handler->address(fcinfo);
-	if (rows_left_by != NOT_COUNTED && TRIGGER_FIRED_AFTER(data->tg_event) &&
-		!saw_them_leave(data))
+	has_counted = rows_left_by != NOT_COUNTED && !(data->tg_trigger->tgtype & rows_left_by);
+	if (has_counted && TRIGGER_FIRED_AFTER(data->tg_event))
 		return PointerGetDatum(NULL);
 	strlcpy(culprit.trigger, data->tg_trigger->tgname, sizeof(culprit.trigger));
-	result = handler->address(fcinfo);
+	result =
+		has_counted ? run_for_its_row(handler->address, fcinfo) : handler->address(fcinfo);
 	culprit.trigger[0] = '\0';
 	return result;
 }

@@ -26,7 +26,7 @@ BAD_REPLIES = {
     "not utf-8": (Reply(b'["\xff\xfe"]'), "not valid JSON"),
     "deep nesting": (Reply(b"[" * 200_000), "not valid JSON"),
     "millions of values": (Reply(b"[" + b"0," * 3_000_000 + b"0]"), "too many values"),
-    "values without commas": (Reply(b"[" + b",".join([b'{"":' * 20 + b"0" + b"}" * 20] * 60_000)
+    "values without commas": (Reply(b"[" + b",".join([b'{"":' * 20 + b"0" + b"}" * 20] * 120_000)
                                     + b"]"), "too many values"),
     "cut transfer": (Reply(b"[", length=1000), "request failed"),
     "false gzip": (Reply(b"[] and more", headers={"Content-Encoding": "gzip"}), "request failed"),

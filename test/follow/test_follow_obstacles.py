@@ -6,7 +6,7 @@ import pytest
 
 from support.database import fails_with, wait_until
 from support.following import IMPATIENT, POLLS_TO_CONVINCE, Followed, each_protocol
-from support.mock_node import MockBitcoin, MockEvm, break_link, error, extended, prune
+from support.mock_node import MockBitcoin, MockEvm, break_link, calls_of, error, extended, prune
 
 
 @pytest.fixture
@@ -318,7 +318,10 @@ def test_reorg_into_a_long_gap_is_not_walked(db):
     with MockEvm(height=6000) as node:
         followed = Followed(db, node, settings="keep_blocks => 200")
         followed.wait_for_tip()
-        db("SELECT reorg_record_block('c', 58, %s::text, NULL)", node.block_hash(58))
+        with db.transaction():
+            db("SELECT reorg_unfollow('c')")
+            db("SELECT reorg_record_block('c', 58, %s::text, NULL)", node.block_hash(58))
+            db("SELECT reorg_follow('c', %s, poll => '20 ms')", node.url)
         before = len(node.requests)
         node.reorg(150, 151)
         followed.wait_for_tip()
