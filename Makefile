@@ -6,20 +6,20 @@ SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
 # A folder calls only those before it, which scripts/check-layers enforces.
-C_LAYERS = base abi catalog verdict watch image read state retract lineage api node follow \
-	fetch dataset load mirror worker
+C_LAYERS = base abi json proof catalog verdict watch image read state retract lineage api node \
+	follow fetch dataset load mirror worker
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
-	$(addprefix chain/,local chains lineage loaders rows suspects cut_height coverage writes) \
-	$(addprefix chain/,ambiguity counted setbacks branches endpoints follow) \
+	$(addprefix chain/,local chains lineage loaders rows suspects cut_height coverage counted) \
+	$(addprefix chain/,writes ambiguity setbacks branches endpoints follow) \
 	$(addprefix guard/,lookup via state_query predicate_sql grants views triggers names doubt) \
 	$(addprefix guard/,damage successors shared_state) \
 	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks) \
 	$(addprefix mirror/,columns routes target rows rewrite append steps mirrors) \
-	$(addprefix events/,placing tables reload contracts progress) \
+	$(addprefix events/,placing tables reload contracts proof progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,locks following events mirrors sources upkeep lineage) \
 	$(addprefix health/,orphans tables misfits health) \

@@ -89,10 +89,10 @@ BEGIN
     PERFORM reorg_guard.forget_endpoint(id) FROM reorg_guard.endpoint
     WHERE (chain_id, name) = (e.chain_id, e.name);
     INSERT INTO reorg_guard.endpoint (chain_id, name, url, url_file, has_headers, cookie_file,
-                                      ca_file, timeout, batch_size, max_rate)
+                                      ca_file, timeout, batch_size, max_rate, caught_at, caught_for)
     VALUES (e.chain_id, e.name, CASE WHEN reorg_guard.is_bare($2) THEN $2 END, e.url_file,
             http_headers IS DISTINCT FROM '{}', e.cookie_file, e.ca_file, e.timeout, e.batch_size,
-            e.max_rate)
+            e.max_rate, e.caught_at, e.caught_for)
     RETURNING * INTO e;
     PERFORM reorg_guard.set_local('url', e.id, CASE WHEN e.url IS NULL THEN url END),
             reorg_guard.set_local('headers', e.id, array_to_string(http_headers, E'\n'));
@@ -210,13 +210,13 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.endpoint_calls(endpoint_id bigint) RETURNS bigint
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_endpoint_calls';
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_endpoint_calls';
 
 -- In order of preference, with what the worker last heard.
 CREATE OR REPLACE VIEW reorg_guard.endpoint_state AS
     SELECT e.chain_id, e.name, e.trouble, e.trouble_height, e.trouble_since, e.last_error,
            w.node_height, w.last_poll, CASE e.name WHEN 'main' THEN 0 ELSE e.id END AS preference,
-           e.id
+           e.id, e.caught_for
     FROM reorg_guard.endpoint e, reorg_guard.worker_state(e.id) w;
 
 -- The highest head that a quorum has reached, and when the chain's nodes last answered.
@@ -236,7 +236,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_endpoints AS
     SELECT c.name AS chain, e.name AS endpoint, e.node_height,
            CASE WHEN e.trouble IS NOT NULL THEN e.trouble IN ('behind', 'history')
                 WHEN e.last_poll IS NOT NULL THEN true END AS agrees,
-           e.last_poll, e.last_error, f.quorum, reorg_guard.endpoint_calls(e.id) AS calls
+           e.last_poll, coalesce(e.last_error, e.caught_for) AS last_error, f.quorum,
+           reorg_guard.endpoint_calls(e.id) AS calls, e.caught_for IS NULL AS trusted
     FROM reorg_guard.endpoint_state e JOIN reorg_guard.chain c ON c.id = e.chain_id
     JOIN reorg_guard.follower f ON f.chain_id = c.id
     ORDER BY c.name, e.preference;

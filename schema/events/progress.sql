@@ -116,11 +116,13 @@ DECLARE
     t reorg_guard.table_trouble := o FROM reorg_guard.table_trouble o
         WHERE (o.chain_id, o.guard_id) = (l.chain_id, $1) ORDER BY reload_id LIMIT 1;
     reloading text := string_agg(format('%s to %s', next_height, to_height), ', ' ORDER BY id)
-                      FROM reorg_guard.reload r WHERE r.guard_id = $1;
+                      FROM reorg_guard.reload r WHERE r.guard_id = $1 AND purpose <> 'proof';
+    owed int8multirange := reorg_guard.proof_owed(f) FROM reorg_guard.follower
+                           WHERE chain_id = l.chain_id AND receipts_from IS NOT NULL;
 BEGIN
     RETURN CASE
         WHEN f.stopped THEN 'you: it is stopped until the call that made it is repeated'
-        WHEN t.cause = 'node' THEN 'an endpoint: ' || t.error
+        WHEN t.cause IN ('node', 'disproved') THEN 'an endpoint: ' || t.error
         WHEN t.cause IS NOT NULL THEN concat(reorg_guard.culprit_of(t) || ': ', t.error)
         WHEN (reorg_guard.worker_state(0)).pid IS NULL AND NOT pg_is_in_recovery()
              AND (l.position > head AND reloading IS NULL) IS NOT TRUE
@@ -129,7 +131,9 @@ BEGIN
         WHEN f.start_height > head THEN format(
             'the chain to reach its start_height %s, from %s', f.start_height, head)
         WHEN l.has_orphans THEN 'a reorg that has yet to retract its rows'
-        WHEN l.position > head THEN 'the reload of blocks ' || reloading
+        WHEN l.position > head
+        THEN coalesce('the reload of blocks ' || reloading,
+                      'the proof of blocks ' || lower(owed) || ' to ' || upper(owed) - 1)
         WHEN l.position > reorg_guard.tip_height(l.chain_id)
         THEN format('the header of block %s', l.position)
         WHEN (reorg_guard.loader_of(f.factory_id)).position <= l.position
@@ -154,7 +158,8 @@ CREATE OR REPLACE VIEW @extschema@.reorg_event_tables AS
             ORDER BY reload_id LIMIT 1) AS last_error,
            f.start_height, (SELECT tbl FROM reorg_guard.guard WHERE id = f.factory_id) AS factory,
            f.kind, reorg_guard.definition_for_reader(f.guard_id) AS definition, f.stopped,
-           reorg_guard.skipped_logs(f.guard_id) AS skipped, NULL::bigint AS proved_from,
+           reorg_guard.skipped_logs(f.guard_id) AS skipped,
+           reorg_guard.proved_from(f.guard_id) AS proved_from,
            reorg_guard.waiting_on(f.guard_id, highest.head) AS waiting_on
     FROM reorg_guard.chain c,
     LATERAL (SELECT greatest(max(height), (reorg_guard.heard(c.id)).node_height) AS head

@@ -18,23 +18,37 @@ BEGIN
     INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height)
     SELECT g.chain_id, g.id, low, low, high
     WHERE NOT EXISTS (SELECT FROM reorg_guard.reload
-                      WHERE guard_id = g.id AND next_height <= low AND to_height >= high);
+                      WHERE guard_id = g.id AND next_height <= low AND to_height >= high
+                        AND purpose = 'asked');
     PERFORM reorg_guard.wake_worker();
     RETURN true;
 END $$;
+
+-- Whether a trigger may store other values than it is given.
+CREATE OR REPLACE FUNCTION reorg_guard.shapes_its_rows(tbl regclass) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN EXISTS (SELECT FROM reorg_guard.users_triggers(tbl)
+                   WHERE tgtype & 7 = 7 AND tgenabled <> 'D');
 
 CREATE OR REPLACE FUNCTION reorg_guard.reload(tbl regclass, from_height bigint, to_height bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     chain text := reorg_guard.chain_name((reorg_guard.event_table_of(tbl)).chain_id);
-    g reorg_guard.guard := reorg_guard.lock_guard(tbl, chain);
+    g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
 BEGIN
+    PERFORM reorg_guard.wait_for_loader(g.loader_id);
+    g := reorg_guard.lock_guard(tbl, chain);
     PERFORM reorg_guard.require(from_height, 'from_height'),
             reorg_guard.require(to_height, 'to_height'),
             reorg_guard.checked_range(from_height, to_height);
     IF (reorg_guard.event_table_of(tbl)).stopped THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s is stopped', tbl),
             HINT = 'Repeat the call that made it to go on loading, and then reload it.';
+    END IF;
+    IF reorg_guard.shapes_its_rows(tbl) THEN
+        RAISE NOTICE USING MESSAGE = format('rows that %s still has will keep their values', tbl),
+            DETAIL = 'A BEFORE INSERT trigger may have given them those.',
+            HINT = 'Delete the rows whose values are wrong, and then reload.';
     END IF;
     PERFORM reorg_guard.fold_writes(g.chain_id);
     IF NOT reorg_guard.add_reload(g, from_height, to_height) THEN
@@ -50,13 +64,9 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_reload(tbl regclass, from_height bi
 COMMENT ON FUNCTION @extschema@.reorg_reload IS
     'have the worker make these heights of an event table equal the chain again';
 
--- Whether a trigger may store other values than it is given.
-CREATE OR REPLACE FUNCTION reorg_guard.shapes_its_rows(tbl regclass) RETURNS boolean
-    LANGUAGE sql STABLE
-    RETURN EXISTS (SELECT FROM reorg_guard.users_triggers(tbl)
-                   WHERE tgtype & 7 = 7 AND tgenabled <> 'D');   -- ROW, BEFORE and INSERT
+  -- ROW, BEFORE and INSERT
 
--- A wrong row may have gone into a state table, which cannot be told to take it out.
+-- A wrong row may have gone into another table of its loader, which cannot be told to take it out.
 CREATE OR REPLACE FUNCTION reorg_guard.require_untied(guard_id bigint, height bigint)
 RETURNS void LANGUAGE sql STABLE AS $$
     SELECT reorg_guard.fail('55000', format('%s has a wrong row at height %s, which its triggers '
@@ -64,9 +74,6 @@ RETURNS void LANGUAGE sql STABLE AS $$
                             'Send its loader back with reorg_rewind().')
     FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     WHERE f.guard_id = $1 AND reorg_guard.is_tied(f)
-      AND EXISTS (SELECT FROM reorg_guard.guard state JOIN reorg_guard.loader l
-                    ON l.id = state.loader_id AND (l.chain_id, l.name) = (f.chain_id, f.loader)
-                  WHERE state.active AND state.kind = 's')
 $$;
 
 -- Rows that the chain does not have were taken from these heights. That is no hole.
@@ -105,7 +112,8 @@ BEGIN
     FROM reorg_guard.hole h WHERE h.guard_id = g.id;
     PERFORM reorg_guard.remove_holes(g.id, whole), reorg_guard.outdate_plans(g.id),
             reorg_guard.forget_counted(g.id, whole * reorg_guard.upwards(reorg_guard.floor_of(g)));
-    UPDATE reorg_guard.reload SET next_height = high + 1 WHERE id = reload_id AND next_height = low;
+    UPDATE reorg_guard.reload SET next_height = high + 1 WHERE id = reload_id
+        AND high >= next_height AND (next_height = low OR purpose <> 'asked');
 END $$;
 
 -- Its rows are back, so the floor comes down to them. But retention since then has the last word.
@@ -125,18 +133,26 @@ BEGIN
     PERFORM reorg_guard.forget_counted(g.id, reloaded), reorg_guard.outdate_plans(g.id);
 END $$;
 
+-- Only a reload that was asked for brings back what retention has taken.
+CREATE OR REPLACE FUNCTION reorg_guard.next_to_reload(r reorg_guard.reload) RETURNS bigint
+    LANGUAGE sql STABLE
+    RETURN greatest(r.next_height, (SELECT reorg_guard.floor_of(g) FROM reorg_guard.guard g
+                                    WHERE id = r.guard_id AND r.purpose <> 'asked'));
+
 -- True if it is over: it has reached its end, or its loader will load the rest in any case.
 CREATE OR REPLACE FUNCTION reorg_guard.end_reload(reload_id bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     r reorg_guard.reload := o FROM reorg_guard.reload o WHERE id = reload_id;
 BEGIN
-    IF r.next_height <= least(r.to_height, (reorg_guard.loader_of(r.guard_id)).position - 1) THEN
+    IF reorg_guard.next_to_reload(r)
+       <= least(r.to_height, (reorg_guard.loader_of(r.guard_id)).position - 1) THEN
         RETURN false;
     ELSIF r.id IS NOT NULL THEN
         PERFORM reorg_guard.lock_chain(reorg_guard.chain_name(r.chain_id));
         PERFORM reorg_guard.fold_writes(r.chain_id);
-        PERFORM reorg_guard.lower_floor_to(r), reorg_guard.wake_worker();
+        PERFORM reorg_guard.lower_floor_to(r) WHERE r.purpose = 'asked';
+        PERFORM reorg_guard.wake_worker();
         DELETE FROM reorg_guard.load_status s WHERE s.reload_id = r.id;
         DELETE FROM reorg_guard.reload WHERE id = r.id;
     END IF;

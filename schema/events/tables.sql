@@ -163,6 +163,7 @@ BEGIN
         PERFORM reorg_guard.forget_coverage(f.guard_id);
 
         f.start_height := NULL;
+        SELECT reorg_guard.upwards(0), '{}', '{}' INTO f.unproved, f.owed, f.served_by;
         f.column_names := ARRAY(SELECT c.name FROM reorg_guard.columns(tbl) c ORDER BY c.number);
         INSERT INTO reorg_guard.event_table VALUES (f.*);
         PERFORM reorg_guard.start_event_table(f.chain_id, f.guard_id, start_height)
@@ -188,6 +189,7 @@ DECLARE
     f reorg_guard.event_table;
     loader_id bigint;
 BEGIN
+    PERFORM reorg_guard.wait_for_loader((reorg_guard.guard_of(tbl, chain)).loader_id);
     PERFORM reorg_guard.lock_chain(chain);
     f := reorg_guard.event_table_of(tbl);
     loader_id := reorg_guard.lock_loader(chain, (reorg_guard.loader_of(f.guard_id)).name);

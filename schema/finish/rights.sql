@@ -59,7 +59,7 @@ DECLARE
     open_to_all constant name[] := '{reorg_confirmations, reorg_depth_histogram, reorg_resume,
         reorg_check_table, reorg_missing, reorg_retracted, reorg_as_of, reorg_row_counts,
         reorg_lag_table, reorg_recommend_lag, reorg_audit, reorg_manifest, reorg_reconcile,
-        reorg_metrics, reorg_report, reorg_health}';
+        reorg_metrics, reorg_report, reorg_health, reorg_check_receipts}';
 
     -- Private, but called by views, triggers and the functions above with the user's
     -- rights. Each shows only what is public, or checks for SELECT on the table.
@@ -76,8 +76,8 @@ DECLARE
         cut_shows, cut_checked_heights, cut_hashes, follower_error, heard, blocks_per_second,
         undecoded_rows, report_events, height_names, inserted, deleted, updated, watch,
         unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
-        error_for_reader, session_may_read, library_is_loaded, endpoint_calls, waiting_on, skipped_logs,
-        definition_for_reader}';
+        error_for_reader, session_may_read, library_is_loaded, endpoint_calls, waiting_on,
+        skipped_logs, definition_for_reader, proved_from}';
     statement text;
     member pg_class;
 BEGIN
@@ -110,7 +110,7 @@ BEGIN
         PERFORM reorg_guard.revoke_defaults(member.oid);
         IF member.relkind <> 'v' THEN
             PERFORM pg_extension_config_dump(member.oid, '')
-            WHERE member.relname NOT IN ('upkeep', 'local_value');
+            WHERE member.relname NOT IN ('upkeep', 'local_value', 'commitment');
         ELSIF member.relnamespace <> 'reorg_guard'::regnamespace THEN
             EXECUTE format('GRANT SELECT ON %s TO PUBLIC', member.oid::regclass);
         END IF;

@@ -228,6 +228,7 @@ BEGIN
     PERFORM reorg_guard.arrange_triggers(g, 'all');
     PERFORM reorg_guard.succeed_namesake(g);
     PERFORM reorg_guard.take_name(g), reorg_guard.note_unread_rows(g);
+    PERFORM reorg_guard.want_headers_under(g);
     g.view := reorg_guard.build_view(g.tbl);
     PERFORM reorg_guard.build_view(g.tbl, cut) FROM reorg_guard.generated_view
     WHERE guard_id = g.id AND cut IS NOT NULL;

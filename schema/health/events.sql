@@ -45,13 +45,24 @@ BEGIN
         INTO words, fix
         FROM reorg_guard.loader l, reorg_guard.replay_advice(c, l, height) advice
         WHERE (l.chain_id, l.name) = (c.id, t.loader) AND advice.fix IS NOT NULL;
+        IF NOT FOUND THEN
+            words := 'Sending the loader back loads all its later blocks again. Triggers then see '
+                     'those rows again, so first reset what they keep in tables with no guard.';
+            fix := format('SELECT reorg_rewind(%L, %L, %s);', c.name, t.loader, height);
+        END IF;
+    ELSIF t.cause = 'disproved' THEN
+        words := 'Either the node is wrong, so mend it or add an endpoint; or the chain has '
+                 'changed its rules, and then the fix goes on with blocks that are only checked.';
+        fix := format('SELECT reorg_alter_follow(%L, proof => ''none'');', c.name);
     ELSIF t.cause = 'no_slot' THEN
         fix := reorg_guard.more_slots_sql();
     END IF;
     words := coalesce(words, CASE t.cause
         WHEN 'losing_ground' THEN 'Make its triggers quicker, raise max_rate, or add an endpoint.'
         WHEN 'slow_write' THEN 'Other loaders go on. It is tried again, with more time.'
-        ELSE 'Loading goes on when the cause is gone.' END);
+        ELSE 'Loading goes on when the cause is gone.'
+             || CASE WHEN t.reload_id = 0 THEN ''
+                     ELSE ' reorg_dismiss() of those heights ends a reload.' END END);
 END $$;
 
 -- One row for each cause, however many tables and loaders it stops.
@@ -68,7 +79,8 @@ BEGIN
         WHERE chain_id = c.id AND problem_at <= clock_timestamp()
           AND NOT reorg_guard.is_behind_reorg(loader_id)
         GROUP BY cause, error, reload_id,
-                 CASE WHEN cause NOT IN ('node', 'no_slot', 'not_followed') THEN loader_id END
+                 CASE WHEN cause NOT IN ('node', 'disproved', 'no_slot', 'not_followed')
+                      THEN loader_id END
         ORDER BY min(guard_id)
     LOOP
         t := same.t;
@@ -88,4 +100,26 @@ BEGIN
                           advice.words), advice.fix
             FROM reorg_guard.load_advice(c, t) advice;
     END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.proof_problems(c reorg_guard.chain)
+RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+        SELECT tbl::text, 'events_rechecked', NULL::timestamptz,
+               format('%s may have wrong rows from block %s to %s, since %s. They are being '
+                      'checked again, and its cuts wait. If no endpoint can give them, add one, '
+                      'or vouch for them with reorg_dismiss().', tbl, next_height, to_height,
+                      rtrim(reason, '.')), NULL::text
+        FROM reorg_guard.reload r JOIN reorg_guard.guard g ON g.id = r.guard_id
+        WHERE r.chain_id = c.id AND purpose = 'recheck' ORDER BY r.id;
+    RETURN QUERY
+        SELECT tbl::text, 'events_unproved', NULL::timestamptz,
+               format('%s has blocks from %s to %s that are yet to be proved, as proof => ''all'' '
+                      'demands. The worker does that from the top down.', tbl, lower(heights),
+                      upper(heights) - 1), NULL::text
+        FROM reorg_guard.follower o JOIN reorg_guard.event_table f USING (chain_id)
+        JOIN reorg_guard.guard g ON g.id = f.guard_id, reorg_guard.proof_owed(f) heights
+        WHERE o.chain_id = c.id AND proof = 'all' AND receipts_from IS NOT NULL
+          AND heights IS NOT NULL ORDER BY g.id;
 END $$;

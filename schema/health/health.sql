@@ -23,6 +23,7 @@ BEGIN
     RETURN QUERY SELECT * FROM reorg_guard.header_problems(c);
     IF has_loaders THEN
         RETURN QUERY SELECT * FROM reorg_guard.event_problems(c);
+        RETURN QUERY SELECT * FROM reorg_guard.proof_problems(c);
         RETURN QUERY SELECT * FROM reorg_guard.loader_problems(c);
     END IF;
     RETURN QUERY SELECT * FROM reorg_guard.pace_problems(c);

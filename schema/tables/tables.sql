@@ -470,7 +470,11 @@ CREATE TABLE reorg_guard.follower (
     passed         bigint[] NOT NULL DEFAULT '{}',      -- given to reorg_pass_gap()
     backfilled     boolean NOT NULL DEFAULT false,      -- lineage has reached start_height
     network        text,                        -- what the endpoints said they serve
-    genesis_key    bytea
+    genesis_key    bytea,
+    proof          text NOT NULL DEFAULT 'recent',
+    receipts_from  bigint,                      -- see Precedent in src/catalog/endpoint.h
+    hashes_from    bigint,
+    sound_blooms   int NOT NULL DEFAULT 0
 );
 
 -- What the worker loads into each event table. A stopped one is kept, so that it can go on.
@@ -489,6 +493,9 @@ CREATE TABLE reorg_guard.event_table (
     spec            jsonb NOT NULL,             -- see its kind's file in src/dataset
     dropped_columns text[],                     -- of the table, so not to be written
     column_names    text[] NOT NULL,            -- what the columns that it made are now called
+    unproved        int8multirange NOT NULL,    -- see events/proof.sql
+    owed            int8multirange NOT NULL,
+    served_by       jsonb NOT NULL,
     PRIMARY KEY (chain_id, guard_id),
     CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );
@@ -502,6 +509,8 @@ CREATE TABLE reorg_guard.reload (
     next_height bigint NOT NULL,
     to_height   bigint NOT NULL,
     generation  bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
+    purpose     text NOT NULL DEFAULT 'asked',  -- or 'proof', or 'recheck'
+    reason      text,                           -- for a recheck
     CONSTRAINT reload_heights CHECK (from_height BETWEEN 0 AND least(next_height, to_height))
 );
 
@@ -509,9 +518,18 @@ CREATE TABLE reorg_guard.reload (
 CREATE TABLE reorg_guard.counted (
     guard_id bigint NOT NULL,
     id       bigserial,
-    left_by  int NOT NULL,              -- DELETE or TRUNCATE, as in pg_trigger.tgtype; or 0
+    left_by  int,       -- DELETE or TRUNCATE, as in tgtype; or 0. NULL if none may have been there
     heights  int8multirange NOT NULL,
     PRIMARY KEY (guard_id, id)
+);
+
+-- What the newest headers commit to. See src/catalog/commitment.c.
+CREATE UNLOGGED TABLE reorg_guard.commitment (
+    chain_id bigint NOT NULL,
+    slot     bigint NOT NULL,
+    key      bytea NOT NULL,
+    bytes    bytea NOT NULL,
+    PRIMARY KEY (chain_id, slot)
 );
 
 -- How many logs of a block had an event table's signature, and were of another event.
@@ -560,6 +578,8 @@ CREATE TABLE reorg_guard.endpoint (
     last_error     text,
     url_file       text,
     max_rate       float8,
+    caught_at      bigint,                      -- a block that it was wrong about; NULL if trusted
+    caught_for     text,
     PRIMARY KEY (chain_id, id),
     UNIQUE (chain_id, name)
 );

@@ -173,7 +173,9 @@ ALTER TABLE reorg_guard.loader ADD held_from bigint;
 ALTER TABLE reorg_guard.follower ALTER protocol SET DEFAULT 'evm', ALTER poll DROP NOT NULL,
     ALTER timeout SET DEFAULT '10 s', ALTER patience SET DEFAULT '1 min',
     ALTER batch_size SET DEFAULT 100, ALTER quorum SET DEFAULT 1,
-    ALTER use_finality SET DEFAULT true, ALTER check_parents SET DEFAULT true;
+    ALTER use_finality SET DEFAULT true, ALTER check_parents SET DEFAULT true,
+    ADD proof text NOT NULL DEFAULT 'recent', ADD receipts_from bigint, ADD hashes_from bigint,
+    ADD sound_blooms int NOT NULL DEFAULT 0;
 UPDATE reorg_guard.follower SET poll = NULL WHERE poll = '1 s';
 DROP FUNCTION IF EXISTS @extschema@.reorg_follow, @extschema@.reorg_alter_follow,
     @extschema@.reorg_add_endpoint, @extschema@.reorg_load_events;
@@ -191,7 +193,8 @@ CREATE FUNCTION reorg_guard.add_local(kind text, id bigint, value text) RETURNS 
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_add_local';
 
 -- Changing a type rewrites the table and drops the column's statistics, so no copy of a key stays.
-ALTER TABLE reorg_guard.endpoint ALTER url DROP NOT NULL, ADD url_file text, ADD max_rate float8;
+ALTER TABLE reorg_guard.endpoint ALTER url DROP NOT NULL, ADD url_file text, ADD max_rate float8,
+    ADD caught_at bigint, ADD caught_for text;
 WITH keyed AS (
     SELECT id, url FROM reorg_guard.endpoint
     WHERE url !~* '^https?://([0-9.]+|\[[0-9a-f:.]+\]|[a-z0-9_-]+)(:[0-9]+)?/?$'),
@@ -296,7 +299,10 @@ CREATE TABLE reorg_guard.event_table (
     kind            text NOT NULL,
     spec            jsonb NOT NULL,
     dropped_columns text[],
-    column_names    text[] NOT NULL,
+    column_names    text[] NOT NULL,            -- what the columns that it made are now called
+    unproved        int8multirange NOT NULL,    -- see events/proof.sql
+    owed            int8multirange NOT NULL,
+    served_by       jsonb NOT NULL,
     PRIMARY KEY (chain_id, guard_id),
     CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );
@@ -309,15 +315,26 @@ CREATE TABLE reorg_guard.reload (
     next_height bigint NOT NULL,
     to_height   bigint NOT NULL,
     generation  bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
+    purpose     text NOT NULL DEFAULT 'asked',  -- or 'proof', or 'recheck'
+    reason      text,                           -- for a recheck
     CONSTRAINT reload_heights CHECK (from_height BETWEEN 0 AND least(next_height, to_height))
 );
 
 CREATE TABLE reorg_guard.counted (
     guard_id bigint NOT NULL,
     id       bigserial,
-    left_by  int NOT NULL,
+    left_by  int,       -- DELETE or TRUNCATE, as in tgtype; or 0. NULL if none may have been there
     heights  int8multirange NOT NULL,
     PRIMARY KEY (guard_id, id)
+);
+
+-- What the newest headers commit to. See src/catalog/commitment.c.
+CREATE UNLOGGED TABLE reorg_guard.commitment (
+    chain_id bigint NOT NULL,
+    slot     bigint NOT NULL,
+    key      bytea NOT NULL,
+    bytes    bytea NOT NULL,
+    PRIMARY KEY (chain_id, slot)
 );
 
 CREATE TABLE reorg_guard.skipped (
@@ -343,17 +360,28 @@ SELECT chain_id, guard_id, 0, start_height, factory_id, factory_place, 0, stoppe
        loader, 'events',
        jsonb_strip_nulls(jsonb_build_object('event', event, 'addresses', nullif(addresses, '{}'),
                                             'matching', matching)),
-       dropped_columns, column_names
+       dropped_columns, column_names, '{[0,)}', '{}',
+       coalesce((SELECT jsonb_object_agg(name, 0) FROM reorg_guard.endpoint e
+                 WHERE e.chain_id = feed.chain_id), '{}')
 FROM reorg_guard.feed;
 ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.feed;
 DROP TABLE reorg_guard.feed;
 
--- Triggers have seen the rows of a hole, and any that retention has taken.
+-- Triggers have seen the rows of a hole. Below the oldest, retention may have taken some, or the
+-- node may have withheld them.
 INSERT INTO reorg_guard.counted (guard_id, left_by, heights)
-SELECT guard_id, 0, range_agg(r)
-FROM (SELECT guard_id, CASE state WHEN 'lacking' THEN int8range(from_height, to_height, '[]')
-                                  ELSE int8range(0, from_height) END
+SELECT guard_id, left_by, range_agg(r)
+FROM (SELECT guard_id, CASE state WHEN 'lacking' THEN 0 END,
+             CASE state WHEN 'lacking' THEN int8range(from_height, to_height, '[]')
+                        ELSE int8range(0, from_height) END
       FROM reorg_guard.coverage WHERE state = 'loaded' OR reason IN ('lost', 'thinned')
       UNION ALL
-      SELECT guard_id, unnest(heights) FROM reorg_guard.removal) gone (guard_id, r)
-WHERE guard_id IN (SELECT guard_id FROM reorg_guard.event_table) GROUP BY guard_id;
+      SELECT guard_id, 0, unnest(heights) FROM reorg_guard.removal) gone (guard_id, left_by, r)
+WHERE guard_id IN (SELECT guard_id FROM reorg_guard.event_table) GROUP BY guard_id, left_by;
+
+-- So too a factory may have created contracts there, of which nothing else has kept a list.
+INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height)
+SELECT f.chain_id, f.guard_id, f.start_height, f.start_height, c.from_height - 1
+FROM reorg_guard.event_table f JOIN reorg_guard.coverage c USING (guard_id)
+WHERE c.state = 'loaded' AND f.start_height < c.from_height
+  AND f.guard_id IN (SELECT factory_id FROM reorg_guard.event_table);

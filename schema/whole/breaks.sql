@@ -71,7 +71,7 @@ BEGIN
         network = NULL, genesis_key = NULL,
         start_height = CASE WHEN start_height <= head THEN start_height END
     WHERE chain_id = restarted;
-    PERFORM reorg_guard.wake_worker();
+    PERFORM reorg_guard.forget_precedent(restarted), reorg_guard.wake_worker();
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_restart_chain IS
     'archive every row of a chain and forget its headers, as after a devnet''s restart';

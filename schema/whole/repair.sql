@@ -16,6 +16,14 @@ RETURNS void LANGUAGE sql STABLE AS $$
     FROM reorg_guard.chain WHERE id = chain_id AND retraction = 'off'
 $$;
 
+-- A reload whose next height is dismissed goes on above those, or ends.
+CREATE OR REPLACE FUNCTION reorg_guard.dismiss_reloads(guard_id bigint, heights int8multirange)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE reorg_guard.event_table SET owed = owed - $2 WHERE guard_id = $1 AND owed && $2;
+    UPDATE reorg_guard.reload SET next_height = upper($2), from_height = least(upper($2), to_height)
+    WHERE guard_id = $1 AND next_height <@ $2;
+$$;
+
 CREATE OR REPLACE FUNCTION @extschema@.reorg_dismiss(tbl regclass, from_height bigint,
     to_height bigint, chain text DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -43,6 +51,7 @@ BEGIN
         PERFORM reorg_guard.close_holes(g.id, to_height);
     END IF;
     PERFORM reorg_guard.remove_holes(g.id, dismissed);
+    PERFORM reorg_guard.dismiss_reloads(g.id, dismissed);
 END $$;
 COMMENT ON FUNCTION @extschema@.reorg_dismiss IS
     'say that a table is complete at these heights, whatever has happened there';

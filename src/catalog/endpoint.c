@@ -26,7 +26,11 @@ enum
 	COL_PASSED,
 	COL_BACKFILLED,
 	COL_NETWORK,
-	COL_GENESIS_KEY
+	COL_GENESIS_KEY,
+	COL_PROOF,
+	COL_RECEIPTS_FROM,
+	COL_HASHES_FROM,
+	COL_SOUND_BLOOMS
 };
 
 enum
@@ -45,7 +49,8 @@ enum
 	ENDPOINT_TROUBLE_SINCE,
 	ENDPOINT_LAST_ERROR,
 	ENDPOINT_URL_FILE,
-	ENDPOINT_MAX_RATE
+	ENDPOINT_MAX_RATE,
+	ENDPOINT_CAUGHT_AT
 };
 
 static int64
@@ -55,6 +60,12 @@ column_milliseconds(const StoreScan *scan, int column)
 	int64 days = interval->day + (int64) interval->month * DAYS_PER_MONTH;
 
 	return interval->time / 1000 + days * SECS_PER_DAY * 1000;
+}
+
+static int64
+column_height(const StoreScan *scan, int column, int64 if_null)
+{
+	return column_is_null(scan, column) ? if_null : column_int64(scan, column);
 }
 
 static void
@@ -91,6 +102,7 @@ endpoint_from_row(const StoreScan *scan, const StoreScan *follower)
 		.max_rate = column_is_null(scan, ENDPOINT_MAX_RATE)
 						? 0
 						: DatumGetFloat8(column_datum(scan, ENDPOINT_MAX_RATE)),
+		.caught_at = column_height(scan, ENDPOINT_CAUGHT_AT, NO_HEIGHT),
 	};
 	read_secrets(endpoint, column_bool(scan, ENDPOINT_HAS_HEADERS), scan->snapshot);
 	return endpoint;
@@ -152,6 +164,7 @@ static FollowSettings *
 settings_from_row(const StoreScan *scan)
 {
 	FollowSettings *settings = palloc(sizeof(FollowSettings));
+	const char *proof = column_string(scan, COL_PROOF);
 
 	*settings = (FollowSettings){
 		.chain_id = column_int64(scan, COL_CHAIN_ID),
@@ -171,6 +184,12 @@ settings_from_row(const StoreScan *scan)
 		.backfilled = column_bool(scan, COL_BACKFILLED),
 		.network = column_string(scan, COL_NETWORK),
 		.genesis_key = column_copy(scan, COL_GENESIS_KEY),
+		.proof = strcmp(proof, "all") == 0	  ? PROOF_ALL
+				 : strcmp(proof, "none") == 0 ? PROOF_NONE
+											  : PROOF_RECENT,
+		.precedent = {column_height(scan, COL_RECEIPTS_FROM, MAX_HEIGHT),
+					  column_height(scan, COL_HASHES_FROM, MAX_HEIGHT),
+					  DatumGetInt32(column_datum(scan, COL_SOUND_BLOOMS))},
 	};
 	return settings;
 }

@@ -13,6 +13,21 @@
 /* With the rare polls that ask for more than the head, this is a call in two seconds. */
 #define RESTING_POLL_MS 2100
 
+typedef enum Proof
+{
+	PROOF_NONE,
+	PROOF_RECENT,
+	PROOF_ALL
+} Proof;
+
+/* What a chain's blocks have shown of its rules. Each height is MAX_HEIGHT until then. */
+typedef struct Precedent
+{
+	int64 receipts_from; /* the lowest block whose receipts have matched its root */
+	int64 hashes_from;	 /* the lowest header that has reproduced its hash */
+	int sound_blooms;	 /* how many had all their block's logs; -1 if one did not */
+} Precedent;
+
 typedef struct Endpoint
 {
 	int64 id;
@@ -26,6 +41,7 @@ typedef struct Endpoint
 	long timeout_ms;
 	int batch_size;
 	double max_rate; /* calls a second; 0 for any */
+	int64 caught_at; /* the block about which it was wrong; NO_HEIGHT if it is trusted */
 } Endpoint;
 
 typedef struct FollowSettings
@@ -41,6 +57,7 @@ typedef struct FollowSettings
 	int quorum;
 	bool use_finality;
 	bool check_parents;
+	Proof proof;
 	Int64List passed; /* heights at which an admin lets lineage break */
 	List *endpoints;  /* in order of preference */
 
@@ -48,6 +65,7 @@ typedef struct FollowSettings
 	bool backfilled;
 	char *network;
 	bytea *genesis_key;
+	Precedent precedent;
 } FollowSettings;
 
 extern int64 follow_revision(int64 chain_id);

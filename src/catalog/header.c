@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 
 #include "catalog/header.h"
+#include "proof/commitment.h"
 
 #define TIP_HINTS 16
 
@@ -75,6 +76,9 @@ header_copy(const Header *header)
 	copy->parent = hash_copy(header->parent);
 	if (header->work != NULL)
 		copy->work = DatumGetNumericCopy(NumericGetDatum(header->work));
+	if (header->commitment != NULL)
+		copy->commitment =
+			memcpy(palloc(sizeof(Commitment)), header->commitment, sizeof(Commitment));
 	return copy;
 }
 
@@ -82,8 +86,13 @@ header_copy(const Header *header)
 void
 header_free(Header *header)
 {
-	void *parts[] = {header->hash.key,	  header->hash.text, header->parent.key,
-					 header->parent.text, header->work,		 header};
+	void *parts[] = {header->hash.key,
+					 header->hash.text,
+					 header->parent.key,
+					 header->parent.text,
+					 header->work,
+					 header->commitment,
+					 header};
 
 	for (size_t i = 0; i < lengthof(parts); i++)
 		if (parts[i] != NULL)

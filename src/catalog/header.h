@@ -35,6 +35,7 @@ typedef struct Header
 	bool has_time;
 	TimestampTz time;
 	bool released;
+	struct Commitment *commitment; /* not stored with it; NULL unless a node just gave it */
 	bool late; /* not stored: its source is known to be behind the tip */
 	int64 arrival;
 	int64 waiting_count;

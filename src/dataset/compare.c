@@ -4,10 +4,11 @@
  *
  * Rows are matched by their key and their block's hash. One that the chain does not have is
  * archived and deleted. One with other values is archived and updated, so that columns of
- *the user's own stay. One that is lacking is inserted. Right rows are not touched.
+ * the user's own stay. One that is lacking is inserted. Right rows are not touched.
  */
 #include "postgres.h"
 
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -21,8 +22,7 @@
 #include "retract/delete.h"
 #include "watch/claims.h"
 
-/* Of a stretch of heights. In its SQL, "t" is the table and "w" the rows that are wanted.
- */
+/* Of a stretch of heights. In its SQL, "t" is the table and "w" the wanted rows. */
 typedef struct Comparison
 {
 	MemoryContext context;
@@ -31,6 +31,9 @@ typedef struct Comparison
 	Row *rows;
 	int64 from;
 	int64 to;
+	Confirmation confirms;
+	void *confirms_arg;
+	bool is_unconfirmed;
 	SqlParams params;
 
 	const char *name;
@@ -112,12 +115,27 @@ describe_sql(Comparison *self, const Datum *arrays)
 		sql_param(&self->params, int64_arg(self->to)));
 }
 
+/* Statistics seldom know of the newest heights, and a large block would take minutes. */
+static int
+forbid_nested_loops(void)
+{
+	int level = NewGUCNestLevel();
+
+	(void) set_config_option("enable_nestloop", "off", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+							 true, 0, false);
+	return level;
+}
+
 static void
 read_as_owner(const Comparison *self, const char *sql, RowCallback callback, void *arg)
 {
 	Identity caller = become_table_owner(self->guard->relid);
+	int level = forbid_nested_loops();
 
 	query_run(sql, self->params.args, QUERY_WRITE, callback, arg);
+	AtEOXact_GUC(true, level);
 	resume_identity(caller);
 }
 
@@ -150,6 +168,9 @@ heights_to_correct(Comparison *self, const char *condition)
 			quote_identifier(self->guard->height_column), self->name, self->in_range,
 			condition));
 
+	self->is_unconfirmed |= !self->confirms(heights, self->confirms_arg);
+	if (self->is_unconfirmed)
+		return (Int64List){0};
 	if (heights.count > 0)
 		private_run("SELECT reorg_guard.require_untied($1, $2)",
 					SQL_ARGS(int64_arg(self->guard->id), int64_arg(heights.items[0])), NULL,
@@ -164,10 +185,12 @@ remove_surplus(Comparison *self)
 		psprintf("NOT EXISTS (SELECT FROM %s WHERE %s)", self->wanted, self->same_key);
 	Int64List heights = heights_to_correct(self, is_surplus);
 	Selection *selection;
+	int level;
 
 	if (heights.count == 0)
 		return;
 	selection = all_rows(self->guard, height_list(heights), reloading);
+	level = forbid_nested_loops();
 	selection->only = psprintf(
 		"pg_catalog.concat(tableoid, ctid) OPERATOR(pg_catalog.=) ANY "
 		"(%s::pg_catalog.text[])",
@@ -177,6 +200,7 @@ remove_surplus(Comparison *self)
 					 " WHERE %s AND %s FOR UPDATE OF t)::pg_catalog.text",
 					 self->name, self->in_range, is_surplus),
 			self->params.args, QUERY_WRITE)));
+	AtEOXact_GUC(true, level);
 	delete_rows(list_make1(selection));
 	private_run("SELECT reorg_guard.note_surplus($1, $2)",
 				SQL_ARGS(int64_arg(self->guard->id), heights_arg(heights)), NULL, NULL);
@@ -189,6 +213,7 @@ correct_values(Comparison *self)
 	char *is_wrong = psprintf("%s AND (%s)", self->same_key, self->differs);
 	char *has_wrong = psprintf("EXISTS (SELECT FROM %s WHERE %s)", self->wanted, is_wrong);
 	Archiver *archiver;
+	int level;
 
 	if (self->differs == NULL ||
 		private_int64("SELECT reorg_guard.shapes_its_rows($1)::int::bigint",
@@ -201,14 +226,15 @@ correct_values(Comparison *self)
 						   self->name, self->in_range, has_wrong),
 				  archive_updated_row, archiver);
 	(void) archiver_finish(archiver);
+	level = forbid_nested_loops();
 	write_as_owner(list_make1_oid(self->guard->relid),
 				   psprintf("UPDATE %s t SET %s FROM %s WHERE %s AND %s", self->name,
 							self->assignments, self->wanted, self->in_range, is_wrong),
 				   self->params.args, NULL, NULL);
+	AtEOXact_GUC(true, level);
 }
 
-/* Each run of rows that left the table in one way, or were never in it, is inserted apart.
- */
+/* Rows that left the table in different ways, or were never in it, are inserted apart. */
 static void
 add_lacking(Comparison *self)
 {
@@ -241,9 +267,8 @@ add_lacking(Comparison *self)
 	}
 }
 
-/* Compare as many heights as one statement can take, and move "rows" and "from" past them.
- */
-static void
+/* As many heights as one statement can take. It moves "rows" and "from" past them. */
+static bool
 mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 {
 	const Columns *columns = &start.table->columns;
@@ -266,28 +291,37 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 	triggers_note_table(self->guard->id);
 	remove_surplus(self);
 	correct_values(self);
-	add_lacking(self);
+	if (!self->is_unconfirmed)
+		add_lacking(self);
 	triggers_note_table(NO_GUARD);
+	return !self->is_unconfirmed;
 }
 
-/* "rows" are all that the chain has there. The caller holds the lock of the table's loader.
+/*
+ * "rows" are all that the chain has there. False if some heights are left as they are,
+ * since they were not confirmed. The caller holds the lock of the table's loader.
  */
-void
-mend_heights(EventTable *table, Rows rows, int64 from, int64 to)
+bool
+mend_heights(EventTable *table, Rows rows, int64 from, int64 to, Confirmation confirms,
+			 void *arg)
 {
 	Guard *guard = guard_by_id(table->listing.table.guard_id, LATEST);
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard comparison", ALLOCSET_DEFAULT_SIZES);
-	Comparison start = {context, table, guard, .to = to, .name = guard_table_name(guard)};
+	Comparison start = {
+		context, table, guard, .to = to, confirms, arg, .name = guard_table_name(guard)};
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Row *next = rows.rows;
+	bool is_mended = true;
 
 	/* It is no batch, so a trigger that writes a state table is refused. */
 	claim_heights(guard->loader_id, from, to);
 	while (from <= to)
 	{
-		mend_some(start, &next, rows.count > 0 ? rows.rows + rows.count : next, &from);
+		is_mended &=
+			mend_some(start, &next, rows.count > 0 ? rows.rows + rows.count : next, &from);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
+	return is_mended;
 }

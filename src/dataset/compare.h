@@ -7,6 +7,10 @@
 
 #include "dataset/table.h"
 
-extern void mend_heights(EventTable *table, Rows rows, int64 from, int64 to);
+/* Whether stored rows at these heights may be taken to be wrong. */
+typedef bool (*Confirmation)(Int64List heights, void *arg);
+
+extern bool mend_heights(EventTable *table, Rows rows, int64 from, int64 to,
+						 Confirmation confirms, void *arg);
 
 #endif

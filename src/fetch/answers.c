@@ -24,18 +24,6 @@ fetch_fail(Fetch *fetch, FetchFailure failure, const char *why)
 	fetch->why = MemoryContextStrdup(fetch->context, why);
 }
 
-/* NULL unless the answer is a block at this height. */
-static Header *
-answered_block(const RpcCall *call, int64 height)
-{
-	const Json *block = call->result;
-	Header *header =
-		hex_header(&(Inquiry){0}, json_field(block, "number"), json_field(block, "hash"),
-				   NULL, json_field(block, "timestamp"));
-
-	return header != NULL && header->height == height ? header : NULL;
-}
-
 /* A node that lags answers with silence, and one on another branch with other blocks. */
 static void
 check_witness(Fetch *fetch, const RpcCall *witness)
@@ -47,8 +35,7 @@ check_witness(Fetch *fetch, const RpcCall *witness)
 				   witness->result ? rpc_call_failure(witness)
 								   : "the node that answered has not reached that block");
 	else if (!keys_equal(header->hash.key, fetch->anchor->hash.key))
-		fetch_fail(fetch, FETCH_WRONG,
-				   "the node is on another branch than the recorded chain");
+		fetch_fail(fetch, FETCH_WRONG, OTHER_BRANCH);
 }
 
 /* Nethermind marks a result that it has cut short. */
@@ -60,12 +47,6 @@ is_marked_incomplete(const RpcCall *call)
 	return status != NULL && strcmp(status, "complete") != 0;
 }
 
-static bool
-says_null(const RpcCall *call)
-{
-	return !call->failed && call->result == NULL && json_has_field(call->answer, "result");
-}
-
 /* False if the answer has no list of logs to read. */
 static bool
 has_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
@@ -74,7 +55,7 @@ has_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
 
 	if (is_marked_incomplete(call))
 		fetch_fail(fetch, FETCH_REFUSED, "the node cut its answer short");
-	else if (json_is(call->result, JSON_TOKEN_ARRAY_START))
+	else if (json_is(call->result, JSON_KIND_ARRAY))
 	{
 		source->gives_empty_list |= call->result->first == NULL;
 		return true;
@@ -114,6 +95,24 @@ doubt_its_end(Fetch *fetch, const Purpose *purpose, Block *first, Block *last, i
 }
 
 static void
+stop_asking_by_hash(Source *source)
+{
+	source->refuses_hashes_until =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), HABIT_LASTS_MS);
+}
+
+/* A node that does not know the filter by hash may answer as if there were none. */
+static void
+take_stray_log(Fetch *fetch, const Purpose *purpose, bool is_removed)
+{
+	if (purpose->height != NO_HEIGHT && !is_removed)
+		stop_asking_by_hash(fetch->source);
+	fetch_fail(
+		fetch, FETCH_WRONG,
+		"the node gave a log of a block that was not asked for, or that it has left");
+}
+
+static void
 take_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 asked_to)
 {
 	int64 lowest = purpose->height == NO_HEIGHT ? fetch->from : purpose->height;
@@ -125,9 +124,10 @@ take_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 asked
 	if (!has_logs(fetch, call, purpose))
 		return;
 	fetch->answers++;
+	fetch->lacks_witness |= !fetch->method.by_blocks && call->witness == NULL;
 	for (const Json *json = call->result->first; json != NULL; json = json->next, count++)
 	{
-		bool is_removed = json_is(json_field(json, "removed"), JSON_TOKEN_TRUE);
+		bool is_removed = json_is(json_field(json, "removed"), JSON_KIND_TRUE);
 		Log *log;
 
 		if (is_removed && purpose->height == NO_HEIGHT)
@@ -140,9 +140,7 @@ take_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 asked
 				fetch, FETCH_WRONG,
 				"the node gave a malformed log, or logs of two blocks at one height");
 		else if (is_removed || last->height < lowest || last->height > highest)
-			fetch_fail(fetch, FETCH_WRONG,
-					   "the node gave a log of a block that was not asked for, or that it "
-					   "has left");
+			take_stray_log(fetch, purpose, is_removed);
 		else
 			block_add_log(last, log, fetch->answers);
 		if (fetch->failure != FETCH_SOUND)
@@ -158,7 +156,7 @@ take_no_logs(Fetch *fetch, const RpcCall *call)
 {
 	fetch->has_null_answer = false;
 	fetch->source->gives_null_for_none = says_null(call);
-	fetch->source->gives_empty_list = json_is(call->result, JSON_TOKEN_ARRAY_START);
+	fetch->source->gives_empty_list = json_is(call->result, JSON_KIND_ARRAY);
 	if (!says_null(call))
 		fetch_fail(fetch, FETCH_REFUSED, "eth_getLogs returned null");
 }
@@ -168,48 +166,20 @@ static void
 take_old_hash(Fetch *fetch, const RpcCall *call)
 {
 	if (call->failed)
-		fetch->source->refuses_hashes_until =
-			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), HABIT_LASTS_MS);
+		stop_asking_by_hash(fetch->source);
 	fetch_fail(fetch, FETCH_REFUSED, fetch->refusal_by_hash);
 }
 
-/* NIL unless they are receipts of this block, and have logs. */
-static List *
-logs_of_receipts(Block *block, const Json *receipts)
-{
-	List *logs = NIL;
-
-	for (const Json *receipt = json_first(receipts); receipt; receipt = receipt->next)
-		for (const Json *json = json_first(json_field(receipt, "logs")); json;
-			 json = json->next)
-		{
-			List *blocks = list_make1(block);
-			Log *log = log_from_json(json);
-
-			if (log == NULL || block_of_log(&blocks, json) != block)
-				return NIL;
-			logs = lappend(logs, log);
-			list_free(blocks);
-		}
-	return logs;
-}
-
-/* With a node that has none, there is no way to tell a cut from just so many logs. */
+/* With the last of its calls. */
 static void
-take_receipts(Fetch *fetch, const RpcCall *call, Block *block)
+take_exam(Fetch *fetch, const Purpose *purpose)
 {
-	Source *source = fetch->source;
-	List *logs = logs_of_receipts(block, call->result);
+	const char *why = purpose->calls ? exam_take(purpose->exam, purpose->calls,
+												 fetch->rules, fetch->source)
+									 : NULL;
 
-	if (logs != NIL)
-	{
-		source->gives_receipts = true;
-		block_take_all_logs(block, logs);
-	}
-	else if (call->failed && call->error_code != RPC_METHOD_NOT_FOUND &&
-			 (source->gives_receipts || ++source->receipt_failures < RECEIPT_TRIES))
-		fetch_fail(fetch, FETCH_WRONG, rpc_call_failure(call));
-	block->is_doubted = false;
+	if (why != NULL)
+		fetch_fail(fetch, FETCH_WRONG, why);
 }
 
 static void
@@ -253,8 +223,8 @@ take_answer(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 ask
 		case ASKS_END:
 			take_end(fetch, call, purpose->height);
 			break;
-		case ASKS_RECEIPTS:
-			take_receipts(fetch, call, purpose->block);
+		case ASKS_EXAM:
+			take_exam(fetch, purpose);
 			break;
 		case ASKS_TIME:
 			take_time(fetch, call, purpose->block);
@@ -275,13 +245,34 @@ take_answers(Fetch *fetch)
 		const RpcCall *call = list_nth(client->calls, i);
 		const RpcCall *witness = call->witness ? call->witness : client->witness;
 
-		if (witness != checked)
+		if (witness != checked && witness != NULL)
 			check_witness(fetch, checked = witness);
 		if (fetch->failure == FETCH_SOUND)
 			take_answer(fetch, call, list_nth(fetch->purposes, i), asked_to);
 	}
-	if (((Purpose *) linitial(fetch->purposes))->question == ASKS_LOGS)
+	if (((Purpose *) linitial(fetch->purposes))->question == ASKS_LOGS ||
+		fetch->method.by_blocks)
 		fetch->bytes += client->bytes;
 	if (fetch->to < asked_to)
 		fetch->has_asked_end = false;
+}
+
+/* A gateway may fail a whole request for the receipts in it. False if it had none. */
+bool
+take_lack_of_receipts(Fetch *fetch)
+{
+	ListCell *cell;
+
+	foreach (cell, fetch->client->calls)
+		if (!((RpcCall *) lfirst(cell))->optional)
+			return false;
+	foreach (cell, fetch->client->calls)
+	{
+		RpcCall *call = lfirst(cell);
+
+		*call = (RpcCall){call->method, .answered = true, .failed = true,
+						  .error_words = fetch->client->failure};
+		take_exam(fetch, list_nth(fetch->purposes, foreach_current_index(cell)));
+	}
+	return true;
 }

@@ -9,16 +9,13 @@
 
 #define OTHER_BLOCK "the node gave logs of another block than the recorded one"
 
-/* A node that has never given receipts is taken to have none after this many failures. */
-#define RECEIPT_TRIES 3
-
 typedef enum Question
 {
 	ASKS_LOGS,
 	ASKS_NO_LOGS,  /* to hear how the node says that there are none */
 	ASKS_OLD_HASH, /* to hear if it takes a block's hash in a filter */
 	ASKS_END,
-	ASKS_RECEIPTS,
+	ASKS_EXAM,
 	ASKS_TIME
 } Question;
 
@@ -27,10 +24,13 @@ typedef struct Purpose
 {
 	Question question;
 	int64 height; /* NO_HEIGHT if it asks for the logs of a range */
-	Block *block; /* whose receipts or time */
+	Block *block; /* whose time */
+	Exam *exam;
+	List *calls; /* all of that exam's, if this is the last */
 } Purpose;
 
 extern void fetch_fail(Fetch *fetch, FetchFailure failure, const char *why);
 extern void take_answers(Fetch *fetch);
+extern bool take_lack_of_receipts(Fetch *fetch);
 
 #endif

@@ -15,7 +15,7 @@
 static bool
 read_topics(const Json *topics, Log *log)
 {
-	if (!json_is(topics, JSON_TOKEN_ARRAY_START))
+	if (!json_is(topics, JSON_KIND_ARRAY))
 		return false;
 	for (const Json *topic = topics->first; topic != NULL; topic = topic->next)
 		if (log->topic_count == ABI_MAX_TOPICS ||
@@ -24,9 +24,9 @@ read_topics(const Json *topics, Log *log)
 	return true;
 }
 
-/* NULL if it is malformed. */
-Log *
-log_from_json(const Json *json)
+/* All that a receipts root covers. NULL if it is malformed. */
+static Log *
+log_contents(const Json *json)
 {
 	const Json *data = json_field(json, "data");
 	int length = json_byte_count(data);
@@ -39,13 +39,58 @@ log_from_json(const Json *json)
 	log->topic_count = 0;
 	log->transaction_index = json_count(json_field(json, "transactionIndex"));
 	log->index = json_count(json_field(json, "logIndex"));
-	if (log->transaction_index < 0 || log->index < 0 ||
-		!json_bytes(json_field(json, "transactionHash"), log->transaction_hash, ABI_WORD) ||
-		!json_bytes(json_field(json, "address"), log->address, ABI_ADDRESS_BYTES) ||
-		!read_topics(json_field(json, "topics"), log) ||
-		!json_bytes(data, log->data, length))
-		return NULL;
-	return log;
+	return json_bytes(json_field(json, "address"), log->address, ABI_ADDRESS_BYTES) &&
+				   read_topics(json_field(json, "topics"), log) &&
+				   json_bytes(data, log->data, length)
+			   ? log
+			   : NULL;
+}
+
+/* NULL if it is malformed. */
+Log *
+log_from_json(const Json *json)
+{
+	Log *log = log_contents(json);
+
+	return log != NULL && log->transaction_index >= 0 && log->index >= 0 &&
+				   json_bytes(json_field(json, "transactionHash"), log->transaction_hash,
+							  ABI_WORD)
+			   ? log
+			   : NULL;
+}
+
+/*
+ * The root does not cover a log's numbers or its transaction's hash, so they are taken from
+ * its place. But some chains number the logs of each transaction apart. False if one is
+ * malformed.
+ */
+bool
+logs_of_proved(const Json *receipts, List **logs)
+{
+	bool are_numbered_apart = true;
+	int64 place = 0;
+	ListCell *cell;
+
+	for (const Json *receipt = receipts; receipt != NULL; receipt = receipt->next, place++)
+	{
+		const Json *hash = json_field(receipt, "transactionHash");
+		int64 within = 0;
+
+		for (const Json *json = json_first(json_field(receipt, "logs")); json;
+			 json = json->next)
+		{
+			Log *log = log_contents(json);
+
+			if (log == NULL || !json_bytes(hash, log->transaction_hash, ABI_WORD))
+				return false;
+			log->transaction_index = place;
+			are_numbered_apart &= log->index == within++;
+			*logs = lappend(*logs, log);
+		}
+	}
+	foreach (cell, are_numbered_apart ? NIL : *logs)
+		((Log *) lfirst(cell))->index = foreach_current_index(cell);
+	return true;
 }
 
 /* It is added if the ascending list lacks its height. NULL if another block is there. */

@@ -38,6 +38,7 @@ typedef struct Block
 } Block;
 
 extern Log *log_from_json(const Json *json);
+extern bool logs_of_proved(const Json *receipts, List **logs);
 extern Block *block_of_log(List **blocks, const Json *json);
 extern Block *block_of_header(List **blocks, const Header *header);
 extern BlockHash block_hash(const Block *block);

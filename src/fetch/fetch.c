@@ -2,10 +2,10 @@
  * fetch.c
  *	  One range of blocks, and the rounds of calls that get what is needed of it.
  *
- * Each round asks for the first of these that is lacking: logs; the meaning of an odd
- * answer; the receipts of a block whose logs are in doubt; the times of blocks and the
- * header at the end. A fetch that is done goes on if its needs grow. A fetch of no blocks
- * only gets the header below it.
+ * Each round asks for the first of these that is lacking: the meaning of an odd answer;
+ * the proof of each block; the logs of those that have none; the checks on those logs; the
+ * times of blocks and the header at the end. A fetch that is done goes on if its needs
+ * grow. A fetch of no blocks only gets the header below it.
  */
 #include "postgres.h"
 
@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "fetch/answers.h"
+#include "fetch/checks.h"
 #include "node/protocol/common.h"
 
 #define BY_NUMBER "eth_getBlockByNumber"
@@ -20,6 +21,9 @@
 
 /* Headers come with the hashes of their transactions. */
 #define HEADERS_IN_A_ROUND 50
+
+/* Receipts take a few kilobytes each. */
+#define RECEIPTS_IN_A_ROUND 1000
 
 /* No event has this signature. */
 #define NO_LOGS_FILTER \
@@ -35,7 +39,7 @@ fetch_create(MemoryContext parent, int64 from, int64 to)
 		AllocSetContextCreate(parent, "reorg_guard fetch", ALLOCSET_DEFAULT_SIZES);
 	Fetch *fetch = MemoryContextAlloc(context, sizeof(Fetch));
 
-	*fetch = (Fetch){context, from, to};
+	*fetch = (Fetch){context, from, to, .caught_at = NO_HEIGHT};
 	return fetch;
 }
 
@@ -89,17 +93,21 @@ fetch_forget_needs(Fetch *fetch, const void *owner)
 			fetch->needs = foreach_delete_current(fetch->needs, cell);
 }
 
-static List *
-add_call(Fetch *fetch, List *calls, const char *method, const char *params, Purpose purpose)
+static void
+add_purpose(Fetch *fetch, Purpose purpose)
 {
 	Purpose *kept = palloc(sizeof(Purpose));
 
 	*kept = purpose;
 	fetch->purposes = lappend(fetch->purposes, kept);
-	calls = rpc_add(calls, method, params);
-	((RpcCall *) llast(calls))->reads_arrays = strcmp(method, BY_NUMBER) != 0;
-	((RpcCall *) llast(calls))->optional = purpose.question == ASKS_RECEIPTS;
-	return calls;
+}
+
+static List *
+add_call(Fetch *fetch, List *calls, const char *method, const char *params, Purpose purpose)
+{
+	add_purpose(fetch, purpose);
+	return strcmp(method, BY_NUMBER) == 0 ? rpc_add(calls, method, params)
+										  : rpc_add_for_arrays(calls, method, params);
 }
 
 static char *
@@ -133,26 +141,34 @@ ask_end(Fetch *fetch, List *calls, int64 height)
 static List *
 ask_lacking_logs(Fetch *fetch, const Chain *chain)
 {
-	List *filters = needs_as_filters(fetch->needs, fetch->shape.merging,
-									 fetch->shape.most_addresses, fetch->to);
+	List *open = open_exams(fetch);
 	List *calls = NIL;
+	List *filters;
 	ListCell *filter;
 	ListCell *cell;
 
+	if (fetch->method.by_blocks && open == NIL)
+		return NIL;
+	filters = needs_as_filters(fetch->needs, fetch->shape.merging,
+							   fetch->shape.most_addresses, fetch->to);
 	foreach (filter, filters)
 	{
-		if (fetch->headers == NIL)
+		if (!fetch->method.by_hash)
 			calls = add_call(fetch, calls, GET_LOGS,
 							 range_params(fetch->from, fetch->to, lfirst(filter)),
 							 (Purpose){ASKS_LOGS, NO_HEIGHT});
-		foreach (cell, fetch->headers)
+		foreach (cell, fetch->method.by_hash ? open : NIL)
+		{
+			const Exam *exam = lfirst(cell);
+
 			calls =
-				add_call(fetch, calls, GET_LOGS, hash_params(lfirst(cell), lfirst(filter)),
-						 (Purpose){ASKS_LOGS, ((Header *) lfirst(cell))->height});
+				add_call(fetch, calls, GET_LOGS, hash_params(exam->header, lfirst(filter)),
+						 (Purpose){ASKS_LOGS, exam->height});
+		}
 	}
 
 	/* It saves a round. */
-	if (calls != NIL && !fetch->has_asked_end &&
+	if (calls != NIL && !fetch->has_asked_end && !fetch->method.by_blocks &&
 		(fetch->wants_end || fetch->shape.logs > 0) &&
 		canonical_at(chain, fetch->to) == NULL)
 		calls = ask_end(fetch, calls, fetch->to);
@@ -173,17 +189,6 @@ ask_about_habits(Fetch *fetch)
 	return NIL;
 }
 
-static bool
-is_needed(const Fetch *fetch, const Block *block)
-{
-	ListCell *cell;
-
-	foreach (cell, block->logs)
-		if (needs_match(fetch->needs, lfirst(cell), block->height))
-			return true;
-	return false;
-}
-
 /* Compare each new block with lineage, and take its time from there. */
 static void
 settle_blocks(Fetch *fetch, const Chain *chain)
@@ -197,8 +202,11 @@ settle_blocks(Fetch *fetch, const Chain *chain)
 		Block *block = lfirst(cell);
 		const Header *recorded =
 			block->is_in_order ? NULL : canonical_at(chain, block->height);
+		const Exam *exam = exam_at(fetch, block->height);
 
 		block_put_in_order(block);
+		if (recorded == NULL && exam != NULL)
+			recorded = exam->header;
 		if (recorded == NULL && fetch->end != NULL && fetch->end->height == block->height)
 			recorded = fetch->end;
 		if (recorded != NULL && !block_is_of(block, recorded))
@@ -212,22 +220,45 @@ settle_blocks(Fetch *fetch, const Chain *chain)
 	}
 }
 
-/* Receipts are large, so a round takes those of one block. */
+/* Of exams that are at one stage. */
 static List *
-ask_doubted_receipts(Fetch *fetch)
+ask_for_exams(Fetch *fetch)
 {
+	List *exams = fetch->search.exam ? list_make1(fetch->search.exam) : fetch->exams;
+	const Exam *first = NULL;
+	List *calls = NIL;
+	int weight = 0;
 	ListCell *cell;
 
-	foreach (cell, fetch->blocks)
+	foreach (cell, fetch->failure == FETCH_SOUND ? exams : NIL)
 	{
-		Block *block = lfirst(cell);
+		Exam *exam = lfirst(cell);
+		List *own;
 
-		if (block->is_doubted && !block->has_receipts)
-			return add_call(fetch, NIL, "eth_getBlockReceipts",
-							psprintf("[\"%s\"]", block_hash(block).text),
-							(Purpose){ASKS_RECEIPTS, block->height, block});
+		if (!exam_is_asking(exam) || (first != NULL && exam->stage != first->stage))
+			continue;
+		weight += exam_weight(exam);
+		if (first != NULL && weight > RECEIPTS_IN_A_ROUND)
+			break;
+		first = first ? first : exam;
+		own = exam_calls(exam);
+		for (int i = 1; i <= list_length(own); i++)
+			add_purpose(fetch, (Purpose){ASKS_EXAM, exam->height, NULL, exam,
+										 i == list_length(own) ? own : NIL});
+		calls = list_concat(calls, own);
 	}
-	return NIL;
+	return calls;
+}
+
+/* What they make must outlast the round. */
+static List *
+run_checks(Fetch *fetch, void (*checks)(Fetch *fetch))
+{
+	MemoryContext round = MemoryContextSwitchTo(fetch->context);
+
+	checks(fetch);
+	MemoryContextSwitchTo(round);
+	return ask_for_exams(fetch);
 }
 
 /* By number, so that the node also says whether the block is canonical. */
@@ -242,7 +273,7 @@ ask_lacking_times(Fetch *fetch)
 		Block *block = lfirst(cell);
 
 		if (block->needs_time && list_length(calls) < HEADERS_IN_A_ROUND &&
-			is_needed(fetch, block))
+			block_is_needed(fetch->needs, block))
 			calls = add_call(fetch, calls, BY_NUMBER, header_params(block->height),
 							 (Purpose){ASKS_TIME, block->height, block});
 	}
@@ -254,7 +285,7 @@ static int64
 highest_needed(const Fetch *fetch)
 {
 	for (int i = list_length(fetch->blocks) - 1; i >= 0; i--)
-		if (is_needed(fetch, list_nth(fetch->blocks, i)))
+		if (block_is_needed(fetch->needs, list_nth(fetch->blocks, i)))
 			return ((Block *) list_nth(fetch->blocks, i))->height;
 	return NO_HEIGHT;
 }
@@ -265,7 +296,10 @@ ask_lacking_end(Fetch *fetch, const Chain *chain, List *calls)
 {
 	int64 needed = highest_needed(fetch);
 	Header *recorded = canonical_at_or_below(chain, fetch->to);
+	const Exam *last = exam_at(fetch, fetch->to);
 
+	if (fetch->method.by_blocks && fetch->end == NULL && last != NULL)
+		fetch->end = last->header;
 	if (fetch->end != NULL &&
 		(fetch->end->height > fetch->to || fetch->end->height < needed))
 		fetch->end = NULL;
@@ -292,18 +326,34 @@ next_calls(Fetch *fetch, const Chain *chain)
 	List *calls = ask_about_habits(fetch);
 
 	if (calls == NIL)
+		calls = run_checks(fetch, prove_blocks);
+	if (calls == NIL && fetch->failure == FETCH_SOUND)
 		calls = ask_lacking_logs(fetch, chain);
-	if (calls != NIL)
+	if (calls != NIL || fetch->failure != FETCH_SOUND)
+		return calls;
+	settle_blocks(fetch, chain);
+	calls = run_checks(fetch, check_logs);
+	if (calls != NIL || fetch->failure != FETCH_SOUND)
 		return calls;
 	settle_blocks(fetch, chain);
 	if (fetch->failure != FETCH_SOUND)
 		return NIL;
-	calls = ask_doubted_receipts(fetch);
-	if (calls == NIL)
-		calls = ask_lacking_end(fetch, chain, ask_lacking_times(fetch));
+	calls = ask_lacking_end(fetch, chain, ask_lacking_times(fetch));
 	if (calls == NIL && fetch->end == NULL && highest_needed(fetch) != NO_HEIGHT)
 		fetch_fail(fetch, FETCH_WRONG, "the node gave logs of a block, and not its header");
 	return calls;
+}
+
+/* Receipts need none: they are proved, or their lack calls for rounds that have one. */
+static RpcCall *
+witness_for(const Fetch *fetch)
+{
+	const Exam *exam = ((Purpose *) linitial(fetch->purposes))->exam;
+
+	if (exam != NULL && exam->stage != STAGE_ALL_LOGS && exam->header != NULL &&
+		(exam->header->status == STATUS_CANONICAL || exam->stage == STAGE_RECEIPTS))
+		return NULL;
+	return linitial(rpc_add(NIL, BY_NUMBER, header_params(fetch->anchor->height)));
 }
 
 static void
@@ -325,8 +375,7 @@ start_round(Fetch *fetch, const Chain *chain)
 		fetch->asked_at = GetCurrentTimestamp();
 		fetch->client = source_lend_client(fetch->source);
 		fetch->client->most_bytes = is_for_logs ? fetch->most_bytes : 0;
-		rpc_send(fetch->client, calls,
-				 linitial(rpc_add(NIL, BY_NUMBER, header_params(fetch->anchor->height))));
+		rpc_send(fetch->client, calls, witness_for(fetch));
 	}
 	MemoryContextSwitchTo(caller);
 	if (calls == NIL)
@@ -337,8 +386,31 @@ start_round(Fetch *fetch, const Chain *chain)
 void
 fetch_begin(Fetch *fetch, const Chain *chain)
 {
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+
 	fetch->source->probes += fetch->shape.is_probe;
+	if (fetch->method.by_blocks)
+		examine_each_block(fetch, chain);
+	MemoryContextSwitchTo(caller);
 	start_round(fetch, chain);
+}
+
+/* Forget its answers, and put the same questions to another source. */
+void
+fetch_again(Fetch *fetch, Source *source, const Chain *chain)
+{
+	ListCell *cell;
+
+	foreach (cell, fetch->needs)
+		((Need *) lfirst(cell))->asked = 0;
+	fetch->source = source;
+	fetch->method.by_hash &= GetCurrentTimestamp() >= source->refuses_hashes_until;
+	fetch->method.samples = fetch->is_vouched = fetch->has_asked_end = false;
+	fetch->blocks = fetch->exams = NIL;
+	fetch->end = NULL;
+	fetch->answers = fetch->most_logs = 0;
+	fetch->bytes = 0;
+	fetch_begin(fetch, chain);
 }
 
 static void
@@ -348,6 +420,8 @@ take_failure(Fetch *fetch, RpcProgress progress)
 
 	if (progress == RPC_THROTTLED || client->over_rate)
 		source_note_throttled(fetch->source, client);
+	else if (client->retry_after == 0 && take_lack_of_receipts(fetch))
+		return;
 	else if (!client->too_large)
 		back_off_after_failure(&fetch->source->back_off, client->retry_after);
 

@@ -5,8 +5,8 @@
 #ifndef REORG_FETCH_FETCH_H
 #define REORG_FETCH_FETCH_H
 
+#include "fetch/exam.h"
 #include "fetch/needs.h"
-#include "fetch/source.h"
 
 typedef enum FetchFailure
 {
@@ -31,6 +31,46 @@ typedef struct Shape
 	bool is_probe;
 } Shape;
 
+/* How far its node is believed. */
+typedef struct Method
+{
+	bool is_recent;
+	bool by_blocks; /* each has an exam, and so its header is looked at */
+	bool by_hash;	/* and logs are asked for by its hash */
+	bool proves;	/* and first of all its receipts */
+	bool is_owed;	/* it should prove, and for now cannot */
+	bool samples;
+	bool explains; /* if its node lacks a block, it finds out which others too */
+} Method;
+
+/* Of a block, once it is fetched. */
+typedef enum Standard
+{
+	STANDARD_UNKNOWN,
+	STANDARD_PROVED,
+	STANDARD_CHECKED,
+	STANDARD_OWED /* checked, and to be proved later */
+} Standard;
+
+typedef enum Sampling
+{
+	SAMPLING_NOT_BEGUN,
+	SAMPLING_OLDEST,
+	SAMPLING_SPREAD,
+	SAMPLING_OVER
+} Sampling;
+
+/* For the lowest block of which a node has receipts. */
+typedef struct Search
+{
+	int64 lacked; /* the block that called for it */
+	int64 low;	  /* it has none here */
+	int64 high;
+	int64 middle;
+	Exam *exam; /* at or just above the middle; NULL unless a search is under way */
+	bool has_found;
+} Search;
+
 typedef struct Fetch
 {
 	MemoryContext context;
@@ -38,6 +78,8 @@ typedef struct Fetch
 	int64 to; /* it is lowered if an answer may have been cut short */
 	List *needs;
 	Source *source;
+	Rules *rules;
+	Method method;
 	Shape shape;
 	size_t most_bytes; /* in a round's replies; 0 for the most that we can take */
 
@@ -46,7 +88,6 @@ typedef struct Fetch
 	 * recorded chain up to there. Every request asks for it, as its witness.
 	 */
 	Header *anchor;
-	List *headers;		/* if its blocks are asked for by their hashes */
 	Header *old_header; /* one that even a node that lags would know; may be NULL */
 	bool wants_end;		/* even if it has no log */
 
@@ -55,6 +96,17 @@ typedef struct Fetch
 	bool is_done;
 	FetchFailure failure;
 	const char *why;
+
+	/* Proof and checks. */
+	List *exams;		/* ascending */
+	Int64List suspects; /* heights at which its answer contradicts stored rows */
+	Sampling sampling;
+	bool is_vouched; /* by a sample */
+	Search search;
+	int64 caught_at; /* where its node was wrong about history, or NO_HEIGHT */
+	bool is_disproved;
+	bool lacks_witness;
+	List *opinions; /* of the sources that have fetched it so far */
 
 	/* What its answers were like. */
 	int answers;
@@ -77,6 +129,7 @@ typedef struct Fetch
 extern Fetch *fetch_create(MemoryContext parent, int64 from, int64 to);
 extern void fetch_begin(Fetch *fetch, const Chain *chain);
 extern void fetch_go_on(Fetch *fetch, const Chain *chain);
+extern void fetch_again(Fetch *fetch, Source *source, const Chain *chain);
 extern void fetch_forget_needs(Fetch *fetch, const void *owner);
 extern void fetch_free(Fetch *fetch);
 

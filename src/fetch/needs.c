@@ -12,6 +12,9 @@
 
 #include "fetch/needs.h"
 
+/* Each value takes a hash, and among more of them one nearly always seems to be there. */
+#define MOST_TRIED_ON_A_BLOOM 256
+
 /* A need that has yet to be asked for. Those with one key share their calls. */
 typedef struct Member
 {
@@ -75,6 +78,84 @@ needs_match(List *needs, const Log *log, int64 height)
 		if (filter_matches(((Need *) lfirst(cell))->filter, log, height))
 			return true;
 	return false;
+}
+
+bool
+block_is_needed(List *needs, const Block *block)
+{
+	ListCell *cell;
+
+	foreach (cell, block->logs)
+		if (needs_match(needs, lfirst(cell), block->height))
+			return true;
+	return false;
+}
+
+static bool
+bloom_has_topic(const Bloom *bloom, Topics topics)
+{
+	bool has_one = topics.count == 0 || topics.count > MOST_TRIED_ON_A_BLOOM;
+
+	for (int i = 0; i < topics.count && !has_one; i++)
+		has_one = bloom_may_have(bloom, topics.values[i], ABI_WORD);
+	return has_one;
+}
+
+static bool
+filter_matches_bloom(const LogFilter *filter, const Bloom *bloom)
+{
+	ListCell *cell;
+
+	for (int i = 0; i < ABI_MAX_TOPICS; i++)
+		if (!bloom_has_topic(bloom, filter->topics[i]))
+			return false;
+	if (filter->addresses == NULL ||
+		list_length(filter->addresses->in_order) > MOST_TRIED_ON_A_BLOOM)
+		return true;
+	foreach (cell, filter->addresses->in_order)
+		if (bloom_may_have(bloom, ((Address *) lfirst(cell))->bytes, ABI_ADDRESS_BYTES))
+			return true;
+	return false;
+}
+
+/* False only if the bloom rules out every log that is needed. */
+bool
+needs_match_bloom(List *needs, const Bloom *bloom, int64 height)
+{
+	ListCell *cell;
+
+	foreach (cell, needs)
+	{
+		const LogFilter *filter = ((Need *) lfirst(cell))->filter;
+
+		if (height >= filter->from_height && filter_matches_bloom(filter, bloom))
+			return true;
+	}
+	return false;
+}
+
+Summary
+needs_summary(List *needs, const Block *block)
+{
+	Summary summary = {0};
+	Keccak keccak = {0};
+	ListCell *cell;
+
+	foreach (cell, block->logs)
+	{
+		const Log *log = lfirst(cell);
+
+		if (!needs_match(needs, log, block->height))
+			continue;
+		keccak_add(&keccak, &log->length, sizeof(log->length));
+		keccak_add(&keccak, &log->topic_count,
+				   offsetof(Log, topics) - offsetof(Log, topic_count) +
+					   (size_t) log->topic_count * ABI_WORD);
+		keccak_add(&keccak, log->data, log->length);
+		summary.count++;
+	}
+	keccak_finish(&keccak, summary.digest);
+	return summary;
 }
 
 /* A filter with no addresses counts as having one. */

@@ -7,8 +7,10 @@
 
 #include "lib/stringinfo.h"
 
+#include "abi/keccak.h"
 #include "fetch/addresses.h"
 #include "fetch/block.h"
+#include "proof/bloom.h"
 
 /* geth's limit for addresses, and for the values of one topic. */
 #define MOST_IN_A_CALL 1000
@@ -53,12 +55,22 @@ typedef struct CallCount
 	int most_addresses; /* in one */
 } CallCount;
 
+/* Of the logs of a block that are needed, without their numbers. */
+typedef struct Summary
+{
+	int count;
+	uint8 digest[KECCAK256_BYTES];
+} Summary;
+
 extern int compare_words(const void *one, const void *other);
 extern void append_hex_string(StringInfo json, const uint8 *bytes, size_t count);
 extern void filter_set_topics(LogFilter *filter, int place, Topics topics);
 extern bool filter_matches(const LogFilter *filter, const Log *log, int64 height);
 extern List *needs_add(List *needs, const LogFilter *filter, const void *owner);
 extern bool needs_match(List *needs, const Log *log, int64 height);
+extern bool block_is_needed(List *needs, const Block *block);
+extern bool needs_match_bloom(List *needs, const Bloom *bloom, int64 height);
+extern Summary needs_summary(List *needs, const Block *block);
 extern CallCount needs_count_calls(List *needs, Merging merging, int most_addresses);
 extern List *needs_as_filters(List *needs, Merging merging, int most_addresses, int64 to);
 

@@ -167,7 +167,7 @@ learn_from_success(Yield *yield, const Fetch *fetch)
 		return;
 	measure.blocks = Min(Max(measure.blocks, GROWTH * shape->blocks), MOST_BLOCKS);
 	measure.bytes = (double) fetch->bytes / blocks;
-	measure.logs = fetch->most_logs / (fetch->headers ? 1 : blocks);
+	measure.logs = fetch->most_logs / (fetch->method.by_hash ? 1 : blocks);
 	measure.fetch = ++yield->fetches;
 	yield->measures[shape->merging] = measure;
 	yield->needed_bytes = measure.bytes * needed_share(fetch);
@@ -177,7 +177,7 @@ learn_from_success(Yield *yield, const Fetch *fetch)
 		return;
 	source->takes_any_address |= shape->addresses == 0;
 	limit_served(&source->addresses, shape->addresses);
-	if (fetch->headers != NIL)
+	if (fetch->method.by_hash)
 		return;
 	limit_served(&source->blocks, shape->blocks);
 	limit_served(&source->logs, Min(fetch->most_logs, Max(source->most_logs - 1, 0)));
@@ -189,10 +189,10 @@ learn_limits(Yield *yield, const Fetch *fetch)
 {
 	Source *source = fetch->source;
 	const Shape *shape = &fetch->shape;
-	bool is_range = fetch->headers == NIL && shape->blocks > 1;
+	bool is_range = !fetch->method.by_hash && shape->blocks > 1;
 	bool is_explained = false;
 
-	if (fetch->answers > 0 && fetch->failure != FETCH_REFUSED)
+	if ((fetch->answers > 0 || fetch->method.proves) && fetch->failure != FETCH_REFUSED)
 		return false;
 	if (shape->merging == MERGE_ALL && (!source->takes_any_address || shape->blocks == 1) &&
 		(fetch->failure == FETCH_REFUSED || fetch->failure == FETCH_TOO_LARGE))
@@ -235,7 +235,7 @@ learn_to_ask_less(Yield *yield, const Fetch *fetch)
 	measure.blocks = Max(Min(measure.blocks, shape->blocks / part), 1);
 	measure.fetch = yield->fetches;
 	yield->measures[shape->merging] = measure;
-	if (fetch->failure == FETCH_REFUSED && ++yield->refusals > 1 && fetch->headers == NIL &&
-		shape->blocks > 1)
+	if (fetch->failure == FETCH_REFUSED && ++yield->refusals > 1 &&
+		!fetch->method.by_hash && shape->blocks > 1)
 		limit_refused(&fetch->source->blocks, shape->blocks);
 }

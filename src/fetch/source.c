@@ -23,6 +23,11 @@
 #define SLOW_SECONDS 1.0
 #define LONGEST_AVOIDANCE_MS 60000
 
+/* Receipts are given up after so many failures, and for twice as long after each more. */
+#define RECEIPT_TRIES 3
+#define RECEIPT_PATIENCE_MS 2000
+#define MOST_RECEIPT_DOUBLINGS 8
+
 List *
 sources_open(List *endpoints)
 {
@@ -53,8 +58,8 @@ sources_close(List *sources)
 			http_close(((RpcClient *) lfirst(inner))->http);
 }
 
-static int64
-height_of(const Source *source)
+int64
+source_height(const Source *source)
 {
 	return agreeing_height(source->node->endpoint->id);
 }
@@ -67,7 +72,7 @@ sources_height(List *sources)
 	ListCell *cell;
 
 	foreach (cell, sources)
-		highest = Max(highest, height_of(lfirst(cell)));
+		highest = Max(highest, source_height(lfirst(cell)));
 	return highest;
 }
 
@@ -163,7 +168,7 @@ sources_choose(List *sources, SourceWish wish, Source **chosen)
 	{
 		Source *source = lfirst(cell);
 
-		if (wish.excluded & (1U << source->place) || height_of(source) < wish.height)
+		if (wish.excluded & (1U << source->place) || source_height(source) < wish.height)
 			continue;
 		able = lappend(able, source);
 		if (!is_backing_off(&source->avoided))
@@ -291,4 +296,40 @@ source_avoid(Source *source, TimestampTz asked_at)
 
 	back_off_after_failure(&source->avoided, 0);
 	back_off_at_least(&source->avoided, Min(SLOWER_FACTOR * lost_ms, LONGEST_AVOIDANCE_MS));
+}
+
+bool
+source_is_trusted(const Source *source)
+{
+	return source->node->endpoint->caught_at == NO_HEIGHT;
+}
+
+void
+source_note_receipts(Source *source)
+{
+	source->gives_receipts = true;
+	source->receipt_failures = 0;
+	source->without_receipts = (BackOff){0};
+}
+
+/* It has failed to give a block's receipts. False while that is likely to pass. */
+bool
+source_gives_up_receipts(Source *source, bool lacks_method)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	BackOff *pause = &source->without_receipts;
+
+	if (is_backing_off(pause))
+		return true;
+	if (source->receipt_failures == 0)
+		source->failing_since = now;
+	source->receipt_failures = Min(source->receipt_failures + 1, RECEIPT_TRIES);
+	if (source->gives_receipts ? source->receipt_failures < RECEIPT_TRIES ||
+									 !TimestampDifferenceExceeds(source->failing_since, now,
+																 RECEIPT_PATIENCE_MS)
+							   : source->receipt_failures < RECEIPT_TRIES && !lacks_method)
+		return false;
+	back_off_at_least(pause, (int64) RECEIPT_PATIENCE_MS / 2 << pause->failures);
+	pause->failures = Min(pause->failures + 1, MOST_RECEIPT_DOUBLINGS);
+	return true;
 }

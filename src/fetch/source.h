@@ -10,6 +10,7 @@
 #include "node/rpc.h"
 
 #define FAILURE_BYTES 400
+#define MOST_SOURCES 16 /* as reorg_guard.max_endpoints() */
 
 /* How many requests it is given at once. */
 typedef struct Window
@@ -46,8 +47,14 @@ typedef struct Source
 	bool gives_empty_list;
 	bool gives_null_for_none;
 	TimestampTz refuses_hashes_until;
+
+	/* Its receipts. */
 	bool gives_receipts;
 	int receipt_failures; /* in a row */
+	TimestampTz failing_since;
+	BackOff without_receipts;	/* none are asked for */
+	int64 keeps_from;			/* it has pruned those of lower blocks, */
+	TimestampTz keeps_found_at; /* as of this time */
 
 	BackOff back_off; /* it is not asked */
 	BackOff avoided;  /* it is asked only if no other can be */
@@ -75,6 +82,10 @@ extern void sources_close(List *sources);
 extern int64 sources_height(List *sources);
 extern Availability sources_choose(List *sources, SourceWish wish, Source **chosen);
 extern char *sources_failures(List *sources);
+extern bool source_is_trusted(const Source *source);
+extern int64 source_height(const Source *source);
+extern void source_note_receipts(Source *source);
+extern bool source_gives_up_receipts(Source *source, bool lacks_method);
 extern bool source_may_resume(const Source *source);
 extern RpcClient *source_lend_client(Source *source);
 extern void source_take_back(Source *source, RpcClient *client);

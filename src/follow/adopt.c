@@ -7,6 +7,7 @@
 #include "follow/adopt.h"
 
 #include "base/query.h"
+#include "catalog/commitment.h"
 #include "follow/quorum.h"
 #include "lineage/record.h"
 
@@ -95,6 +96,7 @@ adopt_extension(Step *step)
 	{
 		if (!lock_unmoved(step))
 			return STEP_POLL_NOW;
+		commitments_keep(step->chain, run);
 		record_run(step->chain, run);
 	}
 	step->holds_tip = run != NIL || step->tip != NULL;
@@ -117,6 +119,8 @@ adopt_rival(Step *step, Root root)
 	result = prepare_to_replace(step, llast(run));
 	if (result != STEP_LEVEL || step->trouble.kind != TROUBLE_NONE)
 		return result;
+
+	commitments_keep(step->chain, run);
 
 	/* As a checkpoint, it forks from the header below it, and waits for no parent. */
 	if (root == ROOT_IN_GAP)

@@ -15,7 +15,7 @@
 /* The arguments that are checked here. Each function has ca_file after cookie_file. */
 #define FOLLOW_PROTOCOL 2
 #define FOLLOW_COOKIE_FILE 6
-#define FOLLOW_URL_FILE 15
+#define FOLLOW_URL_FILE 16
 #define ENDPOINT_COOKIE_FILE 4
 #define ENDPOINT_URL_FILE 10
 

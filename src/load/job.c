@@ -80,6 +80,8 @@ move_to(Job *job, int64 position)
 	job->position = position;
 	job->advanced_at = GetCurrentTimestamp();
 	job->is_fresh = true;
+	job->standard = STANDARD_UNKNOWN;
+	job->served_by = 0;
 	job->status.height = NO_HEIGHT;
 	job->back_off = (BackOff){0};
 	job->ground = (Ground){0};
@@ -178,13 +180,12 @@ static Int64List
 reload_bounds(const Job *job, const Loader *loader)
 {
 	return private_int64s(
-		"SELECT unnest(coalesce((SELECT ARRAY[next_height, least(to_height, $2)]"
-		" FROM reorg_guard.reload WHERE id = $1), '{0, -1}'))",
+		"SELECT unnest(coalesce((SELECT ARRAY[reorg_guard.next_to_reload(r),"
+		" least(to_height, $2)] FROM reorg_guard.reload r WHERE id = $1), '{0, -1}'))",
 		SQL_ARGS(int64_arg(job->reload_id), int64_arg(resume_height(loader) - 1)));
 }
 
-/* "loader" has its position. False if a reorg or a rewind has made what was fetched
- * useless. */
+/* False if a reorg or a rewind has made what was fetched useless. */
 bool
 job_survey(Job *job, const Chain *chain, const Loader *loader)
 {

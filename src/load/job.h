@@ -13,6 +13,29 @@
 #define NO_RELOAD INT64CONST(0)
 #define MOST_BLOCKS_WRITTEN (INT64CONST(1) << 40)
 
+/* As in the column reload.purpose. */
+typedef enum ReloadPurpose
+{
+	RELOAD_ASKED,
+	RELOAD_PROOF,
+	RELOAD_RECHECK
+} ReloadPurpose;
+
+/* An endpoint that was wrong about history. */
+typedef struct Catch
+{
+	Source *source; /* NULL if there is none */
+	int64 height;
+	char why[FAILURE_BYTES];
+} Catch;
+
+/* Of the ranges of history that one job has had from one source. */
+typedef struct Sampled
+{
+	int ranges;
+	int tries; /* for a sample that tells anything */
+} Sampled;
+
 /* All that one process loads of one chain. */
 typedef struct Loading
 {
@@ -22,6 +45,16 @@ typedef struct Loading
 	List *sources;
 	List *jobs;
 	List *ranges;
+
+	Rules rules;
+	Catch caught;
+	Fetch *trial; /* of a source that is not trusted */
+	TimestampTz loaded_at;
+	TimestampTz next_trial;
+	int next_place;					/* of the source whose turn it is for one */
+	int clean_trials[MOST_SOURCES]; /* in a row */
+	TimestampTz proofs_planned_at;
+	int64 newest_proof; /* the id of that reload */
 
 	int64 tip;
 	int64 reorg_id;			   /* the last that was taken into account */
@@ -38,6 +71,7 @@ typedef struct Job
 	int64 loader_id;
 	char *loader;
 	int64 reload_id;
+	ReloadPurpose purpose;
 	List *tables;
 	bool has_state;
 	bool has_inner_factory;
@@ -70,8 +104,13 @@ typedef struct Job
 	int party;				   /* only jobs of one party share a range */
 	BackOff back_off;
 	bool is_broken; /* even looking at it fails, so that waits too */
+	Sampled sampled[MOST_SOURCES];
+	Int64List
+		suspects; /* heights whose rows a reload would change, on a node's bare word */
 
 	/* Writing. */
+	Standard standard; /* which its tables have, from where it began */
+	uint32 served_by;  /* a bit for each source that they know of */
 	struct Range *writing;
 	int64 most_blocks; /* in one transaction */
 	int doublings;	   /* of the time that one may take */

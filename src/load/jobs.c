@@ -19,6 +19,7 @@ typedef struct Outline
 	int64 key[2]; /* its loader and its reload */
 	List *listings;
 	Int64List joiners;
+	ReloadPurpose purpose;
 	bool has_state;
 	bool is_made;
 } Outline;
@@ -83,19 +84,24 @@ outline_for(HTAB *outlines, int64 loader_id, int64 reload_id, HASHACTION action)
 static void
 outline_reloads(HTAB *outlines, const Chain *chain, List *listings)
 {
-	Int64List reloads = private_int64s(
-		"SELECT unnest(ARRAY[id, guard_id]) FROM reorg_guard.reload WHERE chain_id = $1",
-		SQL_ARGS(int64_arg(chain->id)));
+	Int64List reloads =
+		private_int64s("SELECT unnest(ARRAY[id, guard_id,"
+					   " array_position('{asked, proof, recheck}', purpose) - 1])"
+					   " FROM reorg_guard.reload WHERE chain_id = $1",
+					   SQL_ARGS(int64_arg(chain->id)));
 	ListCell *cell;
 
-	for (int i = 0; i < reloads.count; i += 2)
+	for (int i = 0; i < reloads.count; i += 3)
 		foreach (cell, listings)
 		{
 			Placement table = ((Listing *) lfirst(cell))->table;
+			Outline *outline;
 
-			if (table.guard_id == reloads.items[i + 1])
-				outline_for(outlines, table.loader_id, reloads.items[i], HASH_ENTER)
-					->listings = list_make1(lfirst(cell));
+			if (table.guard_id != reloads.items[i + 1])
+				continue;
+			outline = outline_for(outlines, table.loader_id, reloads.items[i], HASH_ENTER);
+			outline->listings = list_make1(lfirst(cell));
+			outline->purpose = (ReloadPurpose) reloads.items[i + 2];
 		}
 }
 
@@ -209,6 +215,7 @@ add_job(Loading *loading, const Chain *chain, const Outline *outline)
 				 outline->key[0],
 				 pstrdup(loader ? loader->name : ""),
 				 outline->key[1],
+				 outline->purpose,
 				 .has_state = outline->has_state,
 				 .position = NO_HEIGHT,
 				 .created_at = GetCurrentTimestamp(),

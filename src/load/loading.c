@@ -5,8 +5,10 @@
  * Each turn has two parts. In one transaction, it finds where the jobs stand, takes the
  * answers that have come and asks for more. Then each job writes its next range.
  *
- *     job.c    where a job stands      range.c   answers and failures
- *     plan.c   what to ask for next    write.c   batches and reloads
+ *     job.c     where a job stands         range.c     answers and failures
+ *     plan.c    what to ask for next       write.c     batches and reloads
+ *     method.c  whom to ask, and how       standard.c  which blocks are proved
+ *     trust.c   endpoints that were wrong  status.c    why a job does not get on
  */
 #include "postgres.h"
 
@@ -17,8 +19,11 @@
 #include "base/transaction.h"
 #include "catalog/event.h"
 #include "load/loading.h"
+#include "load/method.h"
 #include "load/plan.h"
 #include "load/range.h"
+#include "load/standard.h"
+#include "load/trust.h"
 #include "load/write.h"
 
 /* The follower wakes us for its headers. This finds those of others, and rewinds. */
@@ -52,6 +57,7 @@ unload(void)
 		return;
 	foreach (cell, loading->jobs)
 		job_free(lfirst(cell));
+	trust_close(loading);
 	sources_close(loading->sources);
 	MemoryContextDelete(loading->context);
 	loading = NULL;
@@ -70,6 +76,8 @@ load(const Chain *chain)
 		(Loading){context, chain->id, follow_settings(chain->id), .reorg_id = NO_REORG};
 	if (chain_can_load_events(loaded->settings))
 	{
+		loaded->rules = (Rules){loaded->settings, loaded->settings->precedent};
+		loaded->loaded_at = GetCurrentTimestamp();
 		loaded->sources = sources_open(loaded->settings->endpoints);
 		MemoryContextSetParent(context, TopMemoryContext);
 		loading = loaded;
@@ -143,7 +151,10 @@ end_reload_if_done(const Job *job)
 								   SQL_ARGS(int64_arg(job->reload_id))) > 0;
 
 	if (has_ended)
+	{
 		jobs_may_be_outdated();
+		loading->proofs_planned_at = 0;
+	}
 	return has_ended;
 }
 
@@ -209,6 +220,10 @@ fetch_more(const Chain *chain)
 	wait_for_more_tables();
 	http_progress();
 	ranges_poll(loading, chain);
+	rules_save(&loading->rules);
+	if (trust_review(loading, chain))
+		return true;
+	standard_plan_proofs(loading);
 	plan_ranges(loading, chain);
 	return false;
 }
@@ -232,6 +247,8 @@ take_turn(Job *job, TimestampTz now)
 	if (job->set_out_at == 0 && loading->new_jobs_wait > now)
 		return Min(loading->new_jobs_wait,
 				   TimestampTzPlusMilliseconds(now, ADDING_LOOK_MS));
+	if (job->purpose == RELOAD_PROOF && !can_prove(loading))
+		return DT_NOEND;
 	if (job->back_off.until > now && job->cursor == job->position)
 		return job->back_off.until;
 	return job->position <= job_limit(job) || job->ceiling == NO_HEIGHT

@@ -8,10 +8,11 @@
  */
 #include "postgres.h"
 
+#include "load/method.h"
 #include "load/plan.h"
 #include "load/range.h"
 
-#define MOST_BLOCKS_BY_HASH 32
+#define MOST_BLOCKS_ONE_BY_ONE 32
 
 /* Of what is fetched ahead of the writing. */
 #define MOST_RANGES_OF_JOB 128
@@ -84,6 +85,7 @@ find_gap(Job *job, Gap *gap)
 	ListCell *cell;
 
 	if (is_backing_off(&job->back_off) ||
+		(job->purpose == RELOAD_PROOF && !can_prove(job->loading)) ||
 		(job->party != 0 && is_backing_off(&job->loading->party_back_off)))
 		return false;
 	skip_to_start(job);
@@ -233,13 +235,15 @@ bring_together(Gap *gaps, int count, int64 last_of_history)
 	}
 }
 
-/* The linked headers from a height up to, at most, another, which it lowers to their end.
+/*
+ * Lowers "to" to the end of the linked headers from a height up. Returns the header at or
+ * just above that, or NULL if there are none.
  */
-static List *
-linked_headers(const Chain *chain, int64 from, int64 *to, Header **anchor)
+static Header *
+end_of_linked(const Chain *chain, int64 from, int64 *to)
 {
 	int64 linked_to = from - 1;
-	List *headers = NIL;
+	Header *last = NULL;
 	StoreScan scan;
 	Header *header;
 
@@ -250,13 +254,11 @@ linked_headers(const Chain *chain, int64 from, int64 *to, Header **anchor)
 			(header->parent_height != NO_HEIGHT && header->parent_height <= linked_to)))
 	{
 		linked_to = header->height;
-		*anchor = header;
-		if (header->height <= *to)
-			headers = lappend(headers, header);
+		last = header;
 	}
 	scan_end(&scan);
 	*to = Min(*to, linked_to);
-	return headers;
+	return last;
 }
 
 /* Only a wait at a job's cursor shows. */
@@ -275,17 +277,18 @@ wait_for(const Gap *gap, const char *text)
 		if (job->waiting_since == 0)
 			job->waiting_since = GetCurrentTimestamp();
 		if (has_passed(job->waiting_since, QUIET_WAIT_MS) &&
-			!(job->status.cause == CAUSE_NODE && job->back_off.failures > QUIET_FAILURES))
+			!((job->status.cause == CAUSE_NODE || job->status.cause == CAUSE_DISPROVED) &&
+			  job->back_off.failures > QUIET_FAILURES))
 			job_note_trouble(job, CAUSE_NODE, text, job->loading->settings->patience_ms);
 	}
 }
 
 /* NULL if the gap must wait. */
 static Source *
-source_for(const Gap *gap, int64 height, bool is_urgent)
+source_for(const Gap *gap, int64 height, bool is_recent)
 {
 	List *sources = ((Job *) linitial(gap->jobs))->loading->sources;
-	SourceWish wish = {height, 0, is_urgent};
+	SourceWish wish = {height, 0, is_recent && gap->is_first};
 	Availability availability;
 	Source *source;
 	ListCell *cell;
@@ -293,7 +296,7 @@ source_for(const Gap *gap, int64 height, bool is_urgent)
 	foreach (cell, gap->jobs)
 		if (((Job *) lfirst(cell))->cursor == gap->from)
 			wish.excluded |= ((Job *) lfirst(cell))->refused_by;
-	availability = sources_choose(sources, wish, &source);
+	availability = choose_source(gap->jobs, wish, is_recent, &source);
 	if (availability == SOURCE_LACKING || availability == SOURCE_BACKED_OFF)
 	{
 		const char *failures = sources_failures(sources);
@@ -343,8 +346,10 @@ has_room(const Loading *loading, const Gap *gap, size_t bytes)
 
 /* Called in the fetch's memory context. */
 static void
-describe_fetch(Fetch *fetch, const Gap *gap, const Chain *chain, bool by_hash)
+describe_fetch(Fetch *fetch, const Gap *gap, const Chain *chain)
 {
+	ListCell *cell;
+
 	fetch->needs = is_mark(gap) ? NIL : needs_of(gap->jobs, fetch->to);
 	fetch->wants_end = is_mark(gap) || (gap->wants_end && fetch->to == gap->to);
 	if (fetch->shape.blocks > 1)
@@ -353,16 +358,16 @@ describe_fetch(Fetch *fetch, const Gap *gap, const Chain *chain, bool by_hash)
 				? MOST_ROOM
 				: Min(Max(SURPRISE_FACTOR * fetch->shape.bytes, LEAST_ROOM), MOST_ROOM);
 	fetch->anchor = canonical_at_or_above(chain, fetch->to);
-	if (by_hash)
-	{
-		fetch->headers = linked_headers(chain, fetch->from, &fetch->to, &fetch->anchor);
+	if (fetch->method.by_hash)
 		fetch->old_header =
 			canonical_at_or_above(chain, tip_height(chain) - NEAR_THE_TIP + 1);
-	}
+	foreach (cell, gap->jobs)
+		for (int i = 0; i < ((Job *) lfirst(cell))->suspects.count; i++)
+			int64s_append(&fetch->suspects, ((Job *) lfirst(cell))->suspects.items[i]);
 }
 
 static void
-send_range(Fetch *fetch, const Gap *gap, const Chain *chain, bool is_recent)
+send_range(Fetch *fetch, const Gap *gap, const Chain *chain)
 {
 	Loading *loading = ((Job *) linitial(gap->jobs))->loading;
 	TimestampTz now = GetCurrentTimestamp();
@@ -385,7 +390,8 @@ send_range(Fetch *fetch, const Gap *gap, const Chain *chain, bool is_recent)
 	/* Until one of them gets through, parties take turns. */
 	if (gap->party != 0 && !is_mark(gap))
 		back_off_after_failure(&loading->party_back_off, 0);
-	(void) range_create(fetch, gap->jobs, is_recent);
+	method_note_range(gap->jobs, fetch);
+	(void) range_create(fetch, gap->jobs);
 	fetch_begin(fetch, chain);
 }
 
@@ -394,20 +400,18 @@ static bool
 start_range(Loading *loading, const Gap *gap, const Chain *chain, int64 last_of_history)
 {
 	bool is_recent = gap->from > last_of_history && !is_mark(gap);
-	int64 to =
-		Min(gap->to, is_recent ? gap->from + MOST_BLOCKS_BY_HASH - 1 : last_of_history);
-	Header *anchor = NULL;
+	int64 last_one_by_one = gap->from + MOST_BLOCKS_ONE_BY_ONE - 1;
+	int64 to = Min(gap->to, is_recent ? last_one_by_one : last_of_history);
+	Header *anchor;
 	Source *source;
+	Method method = {0};
 	Shape shape = {0};
-	bool by_hash;
 	Fetch *fetch;
 	MemoryContext caller;
 
 	/* Even history may lack its header, if a reorg has just lowered the tip. */
-	if (is_recent)
-		(void) linked_headers(chain, gap->from, &to, &anchor);
-	else
-		anchor = canonical_at_or_above(chain, to = is_mark(gap) ? gap->to : to);
+	anchor = is_recent ? end_of_linked(chain, gap->from, &to)
+					   : canonical_at_or_above(chain, to = is_mark(gap) ? gap->to : to);
 	if (anchor == NULL)
 	{
 		wait_for(gap, psprintf("the worker has yet to record the header of block %lld",
@@ -415,29 +419,34 @@ start_range(Loading *loading, const Gap *gap, const Chain *chain, int64 last_of_
 		return false;
 	}
 
-	source = source_for(gap, anchor->height, is_recent && gap->is_first);
+	source = source_for(gap, anchor->height, is_recent);
 	if (source == NULL)
 		return false;
-	by_hash = is_recent && GetCurrentTimestamp() >= source->refuses_hashes_until;
 	if (!is_mark(gap))
+	{
+		method = choose_method(gap->jobs, source, anchor->height, is_recent);
+		to = method.by_blocks ? Min(to, last_one_by_one) : to;
 		shape = choose_shape(yield_of(gap), source, needs_of(gap->jobs, to),
-							 to - gap->from + 1, by_hash);
+							 to - gap->from + 1, method.by_hash);
+	}
 	if (!has_room(loading, gap, shape.bytes))
 		return false;
 
 	fetch = fetch_create(loading->context, gap->from, gap->from + shape.blocks - 1);
 	fetch->source = source;
+	fetch->rules = &loading->rules;
+	fetch->method = method;
 	fetch->shape = shape;
 	caller = MemoryContextSwitchTo(fetch->context);
-	describe_fetch(fetch, gap, chain, by_hash);
+	describe_fetch(fetch, gap, chain);
 	MemoryContextSwitchTo(caller);
-	if (fetch->anchor == NULL || fetch_blocks(fetch) != shape.blocks)
+	if (fetch->anchor == NULL)
 	{
 		fetch->shape.is_probe = false;
 		fetch_free(fetch);
 		return false;
 	}
-	send_range(fetch, gap, chain, is_recent);
+	send_range(fetch, gap, chain);
 	return true;
 }
 

@@ -3,7 +3,7 @@
  *	  A fetch, and the jobs that it is for.
  *
  * A range that fails is dropped, which leaves a gap that is planned anew. What is left of
- *the failure is what its jobs and its source have learned, in this order:
+ * the failure is what its jobs and its source have learned, in this order:
  *
  * 1. A limit of the source, if it asked for more than that has served.
  * 2. To prefer another source, if there is one.
@@ -14,7 +14,10 @@
 #include "postgres.h"
 
 #include "dataset/factory.h"
+#include "fetch/opinions.h"
+#include "load/method.h"
 #include "load/range.h"
+#include "load/trust.h"
 
 /* A block that every node refuses will not get better by patience. */
 #define REFUSAL_GRACE_MS 2000
@@ -40,7 +43,7 @@ add_to_job(Job *job, Range *range)
 
 /* It lives in the fetch's memory. The lowest come first, so they are the first to go on. */
 Range *
-range_create(Fetch *fetch, List *jobs, bool is_recent)
+range_create(Fetch *fetch, List *jobs)
 {
 	Loading *loading = ((Job *) linitial(jobs))->loading;
 	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
@@ -48,7 +51,7 @@ range_create(Fetch *fetch, List *jobs, bool is_recent)
 	int place = list_length(loading->ranges);
 	ListCell *cell;
 
-	*range = (Range){fetch, list_copy(jobs), is_recent};
+	*range = (Range){fetch, list_copy(jobs)};
 	foreach (cell, jobs)
 		add_to_job(lfirst(cell), range);
 	while (place > 0 &&
@@ -77,8 +80,7 @@ range_leave(Range *range, Job *job)
 	fetch_free(range->fetch);
 }
 
-/* The children that it has revealed may be of another branch, and later ranges ask for
- * them. */
+/* Later ranges ask for the children that it has revealed, which may be false. */
 void
 range_drop(Range *range)
 {
@@ -123,8 +125,9 @@ has_another_source(const Range *range, uint32 excluded, bool even_avoided)
 
 /* No endpoint would serve the job's next block, or none can be reached. */
 static void
-stall(Job *job, FetchFailure failure, bool is_alone)
+stall(Job *job, const Fetch *fetch, bool is_alone)
 {
+	FetchFailure failure = fetch->failure;
 	int64 patience = job->loading->settings->patience_ms;
 	bool was_answered = failure != FETCH_UNANSWERED && failure != FETCH_THROTTLED;
 
@@ -134,7 +137,7 @@ stall(Job *job, FetchFailure failure, bool is_alone)
 		back_off_at_least(&job->back_off, TOO_LARGE_PAUSE_MS);
 	else if (job->back_off.failures <= QUIET_FAILURES)
 		return;
-	job_note_trouble(job, CAUSE_NODE,
+	job_note_trouble(job, fetch->is_disproved ? CAUSE_DISPROVED : CAUSE_NODE,
 					 psprintf("cannot load block %lld: %s", (long long) job->cursor,
 							  sources_failures(job->loading->sources)),
 					 was_answered ? Min(patience, REFUSAL_GRACE_MS) : patience);
@@ -175,7 +178,7 @@ fail_at_its_block(const Range *range)
 			job->refused_by |= 1U << fetch->source->place;
 		else
 		{
-			stall(job, fetch->failure, list_length(range->jobs) == 1);
+			stall(job, fetch, list_length(range->jobs) == 1);
 			stalled = lappend(stalled, job);
 		}
 	}
@@ -219,6 +222,10 @@ range_fail(Range *range)
 	List *stalled = is_mark ? NIL : learn_from_failure(range);
 	ListCell *cell;
 
+	if (range->fetch->caught_at != NO_HEIGHT)
+		trust_note_catch(((Job *) linitial(range->jobs))->loading, range->fetch->source,
+						 range->fetch->caught_at, range->fetch->why);
+	method_note_failure(range->jobs, range->fetch);
 	range_drop(range);
 
 	/* Other jobs must not wait for these to reach the later ranges that they share. */
@@ -233,9 +240,11 @@ take_first_answer(Range *range)
 	Yield yield = ((Job *) linitial(range->jobs))->yield;
 
 	range->has_answer = true;
+	range->has_taught = true;
 	source_note_failure(range->fetch->source, NULL);
 	learn_from_success(&yield, range->fetch);
 	share_yield(range, &yield);
+	method_note_answer(range->jobs, range->fetch);
 }
 
 /* Children must be found in the chain's order. False while a lower range has yet to be. */
@@ -258,16 +267,73 @@ discover(const Range *range)
 	return true;
 }
 
+static int
+opinions_needed(const Fetch *fetch)
+{
+	int quorum = fetch->rules->settings->quorum;
+
+	if (fetch->lacks_witness)
+		return Max(quorum, 2);
+	return quorum > 1 && !is_self_evident(fetch) ? quorum : 1;
+}
+
+/* Of a fetch that is done. An endpoint that is outvoted may have revealed false children.
+ */
+static void
+count_opinion(Range *range, bool may_grow)
+{
+	Fetch *fetch = range->fetch;
+	Source *outvoted;
+	int64 height;
+
+	range->wants_opinion =
+		opinions_needed(fetch) > 1 && note_opinion(fetch) < opinions_needed(fetch);
+	range->is_ready = !range->wants_opinion;
+	outvoted = range->is_ready ? dissenter(fetch, &height) : NULL;
+	if (outvoted == NULL)
+		return;
+	source_avoid(outvoted, GetCurrentTimestamp());
+	if (!fetch->method.is_recent)
+		trust_note_catch(
+			((Job *) linitial(range->jobs))->loading, outvoted, height,
+			psprintf("other endpoints have other logs of block %lld", (long long) height));
+	if (may_grow)
+		range_drop(range);
+}
+
+static void
+seek_opinion(Range *range, const Chain *chain)
+{
+	Fetch *fetch = range->fetch;
+	SourceWish wish = {fetch->anchor->height, sources_heard(fetch), true};
+	Source *source;
+	Availability availability =
+		choose_source(range->jobs, wish, fetch->method.is_recent, &source);
+
+	if (availability == SOURCE_FREE)
+	{
+		range->wants_opinion = range->has_taught = false;
+		fetch_again(fetch, source, chain);
+	}
+	else if (availability != SOURCE_BUSY)
+	{
+		fetch->failure = FETCH_WRONG;
+		fetch->why = "too few endpoints give the same logs";
+		range_fail(range);
+	}
+}
+
 static void
 poll_range(Range *range, const Chain *chain)
 {
 	Fetch *fetch = range->fetch;
 	bool may_grow = false;
+	bool is_whole = false;
 	ListCell *cell;
 
 	if (!fetch->is_done)
 		fetch_go_on(fetch, chain);
-	if (fetch->is_done && !range->has_answer)
+	if (fetch->is_done && !range->has_taught)
 		take_first_answer(range);
 	foreach (cell, range->jobs)
 		may_grow |= ((Job *) lfirst(cell))->has_inner_factory;
@@ -275,10 +341,12 @@ poll_range(Range *range, const Chain *chain)
 	{
 		if (may_grow)
 			fetch_go_on(fetch, chain);
-		range->is_ready = fetch->is_done;
+		is_whole = fetch->is_done;
 	}
 	if (fetch->failure != FETCH_SOUND)
 		range_fail(range);
+	else if (is_whole)
+		count_opinion(range, may_grow);
 }
 
 /* Take the answers that have come. Called in a transaction. */
@@ -290,7 +358,13 @@ ranges_poll(Loading *loading, const Chain *chain)
 
 	/* One that fails may take others with it. */
 	foreach (cell, ranges)
-		if (list_member_ptr(loading->ranges, lfirst(cell)) &&
-			!((Range *) lfirst(cell))->is_ready)
-			poll_range(lfirst(cell), chain);
+	{
+		Range *range = lfirst(cell);
+
+		if (list_member_ptr(loading->ranges, range) && !range->is_ready &&
+			!range->wants_opinion)
+			poll_range(range, chain);
+		if (list_member_ptr(loading->ranges, range) && range->wants_opinion)
+			seek_opinion(range, chain);
+	}
 }

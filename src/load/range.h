@@ -14,12 +14,13 @@ typedef struct Range
 {
 	Fetch *fetch;
 	List *jobs;
-	bool is_recent;
-	bool has_answer; /* its jobs have learned from it */
-	bool is_ready;	 /* to be written */
+	bool has_answer; /* from any source */
+	bool has_taught; /* its jobs and its present source have learned from it */
+	bool wants_opinion;
+	bool is_ready; /* to be written */
 } Range;
 
-extern Range *range_create(Fetch *fetch, List *jobs, bool is_recent);
+extern Range *range_create(Fetch *fetch, List *jobs);
 extern void range_leave(Range *range, Job *job);
 extern void range_drop(Range *range);
 extern void range_fail(Range *range);

@@ -21,6 +21,7 @@
 
 static const char *const cause_names[] = {
 	[CAUSE_NODE] = "node",
+	[CAUSE_DISPROVED] = "disproved",
 	[CAUSE_ERROR] = "error",
 	[CAUSE_OUT_OF_ORDER] = "out_of_order",
 	[CAUSE_SLOW_WRITE] = "slow_write",
@@ -87,8 +88,7 @@ status_note_distance(Status *status, Ground *ground, int64 behind, int64 patienc
 		ground->least_behind = Min(ground->least_behind, behind);
 	if (now >= TimestampTzPlusMilliseconds(ground->since, Max(patience_ms / PERIODS, 1)))
 	{
-		/* It may be in the middle of one long batch, so only a gain ends a run of losses.
-		 */
+		/* It may be within one long batch, so only a gain ends a run of losses. */
 		int losses = ground->least_behind < ground->least_before
 						 ? 0
 						 : ground->losses + (behind > ground->least_before);

@@ -17,6 +17,7 @@ typedef enum Cause
 	CAUSE_NONE,
 	CAUSE_UNKNOWN, /* whatever an earlier process may have stored */
 	CAUSE_NODE,
+	CAUSE_DISPROVED,
 	CAUSE_ERROR,
 	CAUSE_OUT_OF_ORDER, /* it would have to change a state table that is further on */
 	CAUSE_SLOW_WRITE,

@@ -4,7 +4,7 @@
  *
  * A loader moves only by reorg_advance()'s rules. A write that fails or runs out of time is
  * halved until it is one block, so that all before that block is loaded. A job whose
- *triggers are slow asks for a process of its own.
+ * triggers are slow asks for a process of its own.
  */
 #include "postgres.h"
 
@@ -22,10 +22,12 @@
 #include "dataset/compare.h"
 #include "dataset/factory.h"
 #include "dataset/insert.h"
+#include "fetch/checks.h"
 #include "lineage/history.h"
 #include "load/jobs.h"
 #include "load/plan.h"
 #include "load/range.h"
+#include "load/standard.h"
 #include "load/write.h"
 
 /* Of reorg_guard.table_timeout. Without triggers, only the disk can be slow. */
@@ -111,8 +113,7 @@ record_end(const Loading *loading, Fetch *fetch)
 	return fetch->end->status == STATUS_CANONICAL;
 }
 
-/* Also in a transaction of its own. Until this works, a reorg keeps the job from writing.
- */
+/* So too this. Until it works, a reorg keeps the job from writing. */
 static void
 release_loader(const Job *job, int64 to)
 {
@@ -137,6 +138,7 @@ lock_if_unchanged(Job *job, Chain *chain, int64 to)
 		return NULL;
 	loader = loader_lock(loader, loader->position);
 	return loader->id == job->loader_id && job_is_current(job, chain) &&
+				   follow_revision(chain->id) == job->loading->settings->revision &&
 				   lowest_fork_since(chain, &reorg_id) >= to &&
 				   job_survey(job, chain, loader) && to < loader->held_from
 			   ? loader
@@ -244,8 +246,7 @@ advance(Job *job, const Fetch *fetch, Rows rows)
 	return true;
 }
 
-/* Holes are forgotten under the chain's lock, which must not be held while rows are
- * written. */
+/* Holes are forgotten under the chain's lock, which no write of rows may hold. */
 static void
 finish_reloading(const Job *job, int64 to, int64 ticket)
 {
@@ -264,7 +265,22 @@ finish_reloading(const Job *job, int64 to, int64 ticket)
 	transaction_commit();
 }
 
-/* False if what was fetched has become useless. */
+/* True if all of them have had a second opinion. The others will get one next time. */
+static bool
+are_confirmed(Int64List heights, void *arg)
+{
+	Job *job = arg;
+	MemoryContext caller = MemoryContextSwitchTo(job->context);
+	int before = job->suspects.count;
+
+	for (int i = 0; i < heights.count; i++)
+		if (!is_confirmed_at(job->writing->fetch, heights.items[i]))
+			int64s_append(&job->suspects, heights.items[i]);
+	MemoryContextSwitchTo(caller);
+	return job->suspects.count == before;
+}
+
+/* False if what was fetched has become useless, or needs a second opinion. */
 static bool
 reload(Job *job, const Fetch *fetch, Rows rows)
 {
@@ -282,9 +298,14 @@ reload(Job *job, const Fetch *fetch, Rows rows)
 		ticket =
 			private_int64("SELECT reorg_guard.ticket($1)", SQL_ARGS(int64_arg(chain->id)));
 		start_clock(job, has_triggers);
-		mend_heights(table, rows, job->position, to);
+		is_valid = mend_heights(table, rows, job->position, to, are_confirmed, job);
 		stop_clock(job, 0, has_triggers);
+	}
+	if (is_valid)
+	{
 		finish_tables(job, fetch, job->position, to);
+		standard_note(job, fetch, job->position);
+		job->suspects.count = 0;
 	}
 	transaction_commit();
 	if (!is_valid)
@@ -305,7 +326,7 @@ is_worth_a_batch(const Job *job, const Range *range, Rows rows)
 	foreach (cell, job->tables)
 		has_skipped |= ((EventTable *) lfirst(cell))->has_skipped;
 	return fetch->end != NULL && fetch->end->height >= job->position &&
-		   (rows.count > 0 || has_skipped || range->is_recent || fetch->wants_end ||
+		   (rows.count > 0 || has_skipped || fetch->method.is_recent || fetch->wants_end ||
 			has_passed(job->advanced_at, COMMIT_INTERVAL_MS / 2));
 }
 
@@ -315,6 +336,18 @@ fail_at_end(Range *range)
 	range->fetch->failure = FETCH_WRONG;
 	range->fetch->why = "the node's block there conflicts with the recorded chain";
 	range_fail(range);
+}
+
+static void
+note_standard(Job *job, const Fetch *fetch)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	if (begin_with_chain(job->loading->chain_id) != NULL)
+		standard_note(job, fetch, fetch->from);
+	commit_without_waiting();
+	transaction_commit();
+	MemoryContextSwitchTo(caller);
 }
 
 /* True if it used the database. */
@@ -328,6 +361,8 @@ write_range(Job *job, Range *range)
 	bool is_mark = range == job->mark;
 
 	job->writing = range;
+	if (job->reload_id == NO_RELOAD && !is_mark && standard_is_news(job, fetch))
+		note_standard(job, fetch);
 	if (is_written && job->reload_id == NO_RELOAD)
 	{
 		if (fetch->end->status != STATUS_CANONICAL && !record_end(job->loading, fetch))
@@ -429,6 +464,8 @@ job_abandon_step(Job *job, const ErrorData *error)
 	disable_timeout(STATEMENT_TIMEOUT, false);
 	began_at = 0;
 	job->is_broken = job->writing == NULL;
+	job->standard = STANDARD_UNKNOWN;
+	job->served_by = 0;
 	job_restart(job, job->cursor);
 	if (is_late)
 		note_slow_write(job, blocks);

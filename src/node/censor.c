@@ -64,7 +64,7 @@ plain_text(const Json *string)
 char *
 censored(const Json *message, const char *secrets)
 {
-	const char *text = json_is(message, JSON_TOKEN_STRING) ? plain_text(message) : "";
+	const char *text = json_is(message, JSON_KIND_STRING) ? plain_text(message) : "";
 	StringInfoData shown;
 
 	initStringInfo(&shown);

@@ -210,7 +210,7 @@ static const char *
 words_of(const RpcClient *client, const Json *answer)
 {
 	const Json *error = json_field(answer, "error");
-	const Json *words = json_is(error, JSON_TOKEN_STRING)
+	const Json *words = json_is(error, JSON_KIND_STRING)
 							? error
 							: json_field(error ? error : answer, "message");
 
@@ -252,7 +252,7 @@ take_answers(RpcClient *client, const Json *json)
 {
 	int count = 0;
 
-	if (!json_is(json, JSON_TOKEN_ARRAY_START))
+	if (!json_is(json, JSON_KIND_ARRAY))
 		return take_answer(client, json);
 	for (const Json *answer = json->first; answer != NULL; answer = answer->next)
 		count += take_answer(client, answer);

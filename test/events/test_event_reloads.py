@@ -87,6 +87,67 @@ def test_trigger_counts_each_row_once(db, node, triggers, loss):
     assert problems(db) == {} and not db.value("SELECT floor FROM reorg_tables")
 
 
+HOLE = "DELETE FROM transfers WHERE block_number BETWEEN 300 AND 400"
+ON_INSERT = "CREATE TRIGGER t AFTER INSERT ON transfers FOR EACH ROW EXECUTE FUNCTION count_it();"
+
+
+def on_delete(body):
+    return f"""
+        CREATE FUNCTION gone() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body} RETURN NULL; END';
+        CREATE TRIGGER gone AFTER DELETE ON transfers FOR EACH ROW EXECUTE FUNCTION gone()"""
+
+
+def assert_counted_once(db, node):
+    wait_until(lambda: not db("TABLE reorg_guard.reload"), "the reload")
+    assert_equals_node(db, node)
+    assert db.value("TABLE counter") == len(rows(db)) and problems(db) == {}
+
+
+@pytest.mark.parametrize("triggers", [
+    COUNTER.replace("RETURN NULL", "RETURN NEW") + ON_INSERT.replace("AFTER", "BEFORE"),
+    COUNTER + ON_INSERT + on_delete("UPDATE counter SET n = n - 1;")],
+    ids=["before", "two functions"])
+def test_other_triggers_count_each_row_once(db, node, triggers):
+    loaded(db, node, triggers)
+    db(HOLE)
+    reload(db)
+    assert_counted_once(db, node)
+
+
+def test_trigger_that_may_have_undone_another(db, node):
+    loaded(db, node, COUNTER + ON_INSERT + on_delete(""))
+    db(HOLE)
+    db("SELECT reorg_reload('transfers', 300, 400)")
+    assert "disable it" in wait_until(lambda: problems(db).get("events_failing")).detail
+    db("ALTER TABLE transfers DISABLE TRIGGER gone")
+    assert_counted_once(db, node)
+
+
+def test_wrong_row_that_a_trigger_has_copied(db, node):
+    loaded(db, node, """
+        CREATE TABLE copies (block_number bigint, block_hash text);
+        CREATE INDEX ON copies (block_number);
+        SELECT reorg_guard_table('copies', 'c', loader => 'transfers');
+        CREATE FUNCTION copy_it() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO copies VALUES (NEW.block_number, NEW.block_hash); RETURN NULL; END $$;
+        CREATE TRIGGER t AFTER INSERT ON transfers FOR EACH ROW EXECUTE FUNCTION copy_it()""")
+    node.logs[node.blocks[304].hash].pop()
+    db("SELECT reorg_reload('transfers', 300, 310)")
+    db(wait_until(lambda: problems(db).get("events_failing")).fix)
+    assert_equals_node(db, node)
+    assert db.value("SELECT count(*) FROM copies") == len(rows(db))
+
+
+def test_dismissing_ends_a_reload_that_cannot(db, node):
+    loaded(db, node, "ALTER TABLE transfers DROP transaction_hash;"
+           "CREATE INDEX ON transfers (block_number)")
+    db(HOLE)
+    db(problems(db)["rows_lost"].fix)
+    assert "reorg_dismiss" in wait_until(lambda: problems(db).get("events_failing")).detail
+    db("SELECT reorg_dismiss('transfers', 300, 400)")
+    wait_until(lambda: problems(db) == {} and not db("TABLE reorg_guard.reload"))
+
+
 @pytest.mark.parametrize("undo_blocks", [10, 5000])
 @pytest.mark.parametrize("fault", ["lacking", "surplus"])
 def test_state_cannot_take_a_row_out_of_order(db, node, fault, undo_blocks):

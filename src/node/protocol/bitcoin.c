@@ -150,11 +150,11 @@ by_hash(Inquiry *inquiry)
 static Syncing
 read_syncing(const Json *info)
 {
-	bool initial = json_is(json_field(info, "initialblockdownload"), JSON_TOKEN_TRUE);
+	bool initial = json_is(json_field(info, "initialblockdownload"), JSON_KIND_TRUE);
 
 	/* zcashd's way to say it. */
 	initial |=
-		json_is(json_field(info, "initial_block_download_complete"), JSON_TOKEN_FALSE);
+		json_is(json_field(info, "initial_block_download_complete"), JSON_KIND_FALSE);
 	if (json_count(json_field(info, "headers")) <= json_count(json_field(info, "blocks")))
 		return SYNCING_NO;
 	return initial ? SYNCING_YES : SYNCING_MAYBE;

@@ -133,3 +133,21 @@ keep_header(Inquiry *inquiry, Header *header, int64 height)
 	inquiry->headers = lappend(inquiry->headers, header);
 	return true;
 }
+
+/* NULL unless the answer is an EVM block at this height. */
+Header *
+answered_block(const RpcCall *call, int64 height)
+{
+	const Json *block = call->result;
+	Header *header =
+		hex_header(&(Inquiry){0}, json_field(block, "number"), json_field(block, "hash"),
+				   NULL, json_field(block, "timestamp"));
+
+	return header != NULL && header->height == height ? header : NULL;
+}
+
+bool
+says_null(const RpcCall *call)
+{
+	return !call->failed && call->result == NULL && json_has_field(call->answer, "result");
+}

@@ -16,6 +16,8 @@ extern char *hex_digits_of_hash(const char *hash);
 extern char *plain_word(const Json *value);
 
 extern RpcCall *answered_call(const Inquiry *inquiry, int index);
+extern Header *answered_block(const RpcCall *call, int64 height);
+extern bool says_null(const RpcCall *call);
 extern int heights_asked(const Inquiry *inquiry);
 extern int64 height_asked(const Inquiry *inquiry, int index);
 extern List *note_lack(Inquiry *inquiry, const RpcCall *call, bool no_such_block);

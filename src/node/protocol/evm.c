@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "node/protocol/common.h"
+#include "proof/commitment.h"
 
 #define BY_NUMBER "eth_getBlockByNumber"
 
@@ -19,6 +20,11 @@ read_header(const Inquiry *inquiry, const Json *block)
 	/* It is 0 under proof of stake, where every block counts alike. */
 	if (header != NULL && json_hex(difficulty) != NULL && json_count(difficulty) != 0)
 		header->work = numeric_from_hex(json_hex(difficulty));
+	if (header != NULL && json_field(block, "receiptsRoot") != NULL)
+	{
+		header->commitment = palloc(sizeof(Commitment));
+		commitment_read(header->commitment, block);
+	}
 	return header;
 }
 
@@ -39,8 +45,9 @@ by_height(Inquiry *inquiry)
 		int64 height = height_asked(inquiry, i);
 
 		if (inquiry->round == 0)
-			calls = rpc_add(calls, BY_NUMBER,
-							psprintf("[\"0x%llx\",false]", (unsigned long long) height));
+			calls = rpc_add_for_arrays(
+				calls, BY_NUMBER,
+				psprintf("[\"0x%llx\",false]", (unsigned long long) height));
 		else
 			take_header(inquiry, answered_call(inquiry, i), height);
 	}
@@ -51,8 +58,9 @@ static List *
 by_hash(Inquiry *inquiry)
 {
 	if (inquiry->round == 0)
-		return rpc_add(NIL, "eth_getBlockByHash",
-					   psprintf("[\"0x%s\",false]", hex_digits_of_hash(inquiry->hash)));
+		return rpc_add_for_arrays(
+			NIL, "eth_getBlockByHash",
+			psprintf("[\"0x%s\",false]", hex_digits_of_hash(inquiry->hash)));
 	take_header(inquiry, answered_call(inquiry, 0), NO_HEIGHT);
 	return NIL;
 }
@@ -60,7 +68,7 @@ by_hash(Inquiry *inquiry)
 static List *
 ask_status(const Inquiry *inquiry)
 {
-	List *calls = rpc_add(NIL, BY_NUMBER, "[\"latest\",false]");
+	List *calls = rpc_add_for_arrays(NIL, BY_NUMBER, "[\"latest\",false]");
 
 	if (inquiry->in_full)
 		calls = rpc_add_optional(rpc_add_optional(calls, "eth_chainId", "[]"),
@@ -84,9 +92,9 @@ read_syncing(const RpcCall *call, int64 *blocks_to_come)
 	*blocks_to_come = current >= 0 ? Max(highest - current, 0) : 0;
 	if (call->result == NULL)
 		return call->error_code == RPC_METHOD_NOT_FOUND ? SYNCING_NO : SYNCING_UNSAID;
-	if (json_is(call->result, JSON_TOKEN_OBJECT_START))
+	if (json_is(call->result, JSON_KIND_OBJECT))
 		return current >= 0 && current >= highest ? SYNCING_MAYBE : SYNCING_YES;
-	return json_is(call->result, JSON_TOKEN_TRUE) ? SYNCING_YES : SYNCING_NO;
+	return json_is(call->result, JSON_KIND_TRUE) ? SYNCING_YES : SYNCING_NO;
 }
 
 static List *

@@ -83,7 +83,7 @@ by_hash(Inquiry *inquiry)
 					   psprintf("{\"hash\":\"%s\"}", hex_digits_of_hash(inquiry->hash)));
 
 	block = json_field(result_of(inquiry, answered_call(inquiry, 0)), "block_header");
-	inquiry->off_chain = json_is(json_field(block, "orphan_status"), JSON_TOKEN_TRUE);
+	inquiry->off_chain = json_is(json_field(block, "orphan_status"), JSON_KIND_TRUE);
 	if (!keep_header(inquiry, read_header(inquiry, block), NO_HEIGHT))
 		note_lack(inquiry, answered_call(inquiry, 0), false);
 	return NIL;
@@ -118,8 +118,8 @@ status(Inquiry *inquiry)
 	else if (json_count(json_field(info, "target_height")) >
 			 json_count(json_field(info, "height")))
 		status->syncing = SYNCING_YES;
-	else if (json_is(json_field(info, "busy_syncing"), JSON_TOKEN_TRUE) ||
-			 json_is(json_field(info, "synchronized"), JSON_TOKEN_FALSE))
+	else if (json_is(json_field(info, "busy_syncing"), JSON_KIND_TRUE) ||
+			 json_is(json_field(info, "synchronized"), JSON_KIND_FALSE))
 		status->syncing = SYNCING_MAYBE;
 	return NIL;
 }

@@ -107,7 +107,7 @@ by_height(Inquiry *inquiry)
 		const RpcCall *listing = answered_call(inquiry, 0);
 		List *calls = ask_listed_blocks(listing, from, to);
 
-		if (!json_is(listing->result, JSON_TOKEN_ARRAY_START))
+		if (!json_is(listing->result, JSON_KIND_ARRAY))
 			return note_lack(inquiry, listing, false);
 
 		/* A walk down begins at a slot that is known to have a block, listed or not. */
