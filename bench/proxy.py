@@ -22,7 +22,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, answer: Callable[[bytes], bytes], latency: float = 0) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.answer, self.latency = answer, latency
-        self.calls = self.polls = 0
+        self.calls = self.polls = self.bytes = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -47,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.polls += request.count(b'"latest"')
         time.sleep(self.server.latency)
         reply = self.server.answer(request)
+        with self.server.lock:
+            self.server.bytes += len(reply)
         self.send_response(200)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()

@@ -13,11 +13,12 @@ from growth import growth, idle_worker
 from harness import sql
 from lookups import lookups
 from mirrors import mirrors
+from proof import proof
 from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
 PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "fetching",
-         "mirrors"]
+         "proof", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -72,6 +73,8 @@ def main() -> None:
         events(headers // 5, options.rounds)
     if "fetching" in options.only:
         fetching(max(round(500 * options.scale), 20))
+    if "proof" in options.only:
+        proof(2 * headers)
     if "mirrors" in options.only:
         mirrors(20 * headers)
 

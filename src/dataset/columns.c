@@ -12,7 +12,7 @@
 
 /* Of hashes, addresses and other bytes. */
 Oid
-hash_type(bool binary_hashes)
+type_of_hashes(bool binary_hashes)
 {
 	return binary_hashes ? BYTEAOID : TEXTOID;
 }
@@ -24,7 +24,7 @@ block_columns(bool binary_hashes)
 	Columns columns = {.key = list_make1_int(COLUMN_BLOCK_NUMBER)};
 
 	columns_add(&columns, "block_number", INT8OID, true);
-	columns_add(&columns, "block_hash", hash_type(binary_hashes), true);
+	columns_add(&columns, "block_hash", type_of_hashes(binary_hashes), true);
 	columns_add(&columns, "block_time", TIMESTAMPTZOID, false);
 	return columns;
 }

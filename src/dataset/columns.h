@@ -27,7 +27,7 @@ typedef struct Columns
 	List *key;			 /* the places of the primary key's, in its order */
 } Columns;
 
-extern Oid hash_type(bool binary_hashes);
+extern Oid type_of_hashes(bool binary_hashes);
 extern Columns block_columns(bool binary_hashes);
 extern void columns_add(Columns *columns, const char *name, Oid type, bool is_required);
 extern int column_place(List *names, const char *name);

@@ -30,10 +30,10 @@ log_columns(bool binary_hashes)
 {
 	Columns columns = block_columns(binary_hashes);
 
-	columns_add(&columns, "transaction_hash", hash_type(binary_hashes), true);
+	columns_add(&columns, "transaction_hash", type_of_hashes(binary_hashes), true);
 	columns_add(&columns, "transaction_index", INT8OID, true);
 	columns_add(&columns, "log_index", INT8OID, true);
-	columns_add(&columns, "address", hash_type(binary_hashes), true);
+	columns_add(&columns, "address", type_of_hashes(binary_hashes), true);
 	columns.key =
 		lappend_int(lappend_int(columns.key, COLUMN_LOG_INDEX), COLUMN_TRANSACTION_HASH);
 	return columns;

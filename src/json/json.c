@@ -246,7 +246,7 @@ json_first(const Json *array)
 }
 
 const char *
-hex_digits(const char *hex)
+after_0x(const char *hex)
 {
 	return hex[0] == '0' && hex[1] == 'x' ? hex + 2 : hex;
 }
@@ -258,8 +258,7 @@ json_byte_count(const Json *value)
 	int digits =
 		json_is(value, JSON_KIND_STRING) ? (int) (value->token_end - value->token) - 4 : -1;
 
-	return digits >= 0 && digits % 2 == 0 &&
-				   hex_digits(value->token + 1) != value->token + 1
+	return digits >= 0 && digits % 2 == 0 && after_0x(value->token + 1) != value->token + 1
 			   ? digits / 2
 			   : -1;
 }
@@ -280,7 +279,7 @@ json_count(const Json *value)
 
 	if (json_is(value, JSON_KIND_STRING))
 	{
-		const char *digits = hex_digits(value->token + 1);
+		const char *digits = after_0x(value->token + 1);
 		bool is_hex = digits != value->token + 1;
 		size_t length = strspn(digits, is_hex ? HEX_DIGITS : "0123456789");
 

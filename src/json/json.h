@@ -50,6 +50,6 @@ extern bool json_bytes(const Json *value, uint8_t *bytes, int count);
 extern int64_t json_count(const Json *value);
 extern int json_int(const Json *value);
 
-extern const char *hex_digits(const char *hex);
+extern const char *after_0x(const char *hex);
 
 #endif

@@ -47,7 +47,7 @@ char *
 json_hex(const Json *value)
 {
 	char *string = json_string(value);
-	const char *digits = string ? hex_digits(string) : "";
+	const char *digits = string ? after_0x(string) : "";
 	size_t length = strspn(digits, HEX_DIGITS);
 
 	return length > 0 && length <= MAX_HEX_DIGITS && digits[length] == '\0' ? string : NULL;
@@ -59,7 +59,7 @@ numeric_from_hex(const char *hex)
 	Datum sixteen = NumericGetDatum(int64_to_numeric(16));
 	Datum total = NumericGetDatum(int64_to_numeric(0));
 
-	for (const char *at = hex_digits(hex); *at != '\0'; at++)
+	for (const char *at = after_0x(hex); *at != '\0'; at++)
 	{
 		char digit[] = {*at, '\0'};
 

@@ -248,7 +248,7 @@ take_answer(RpcClient *client, const Json *answer)
 }
 
 static int
-take_answers(RpcClient *client, const Json *json)
+match_answers(RpcClient *client, const Json *json)
 {
 	int count = 0;
 
@@ -504,7 +504,7 @@ read_reply(RpcClient *client, const HttpReply *reply)
 	const char *text = is_last_request(client) ? reply->body : copy_of_body(reply);
 	const Json *json =
 		json_parse(text, (int) reply->length, reads_arrays(client), &client->too_large);
-	int answers = json ? take_answers(client, json) : 0;
+	int answers = json ? match_answers(client, json) : 0;
 	const RpcCall *throttled = throttled_call(client);
 	ListCell *cell;
 

@@ -114,7 +114,7 @@ read_large_number(const Json *value, uint8_t bytes[NUMBER_BYTES])
 		json_is(value, JSON_KIND_STRING) ? value->token_end - value->token - 4 : 0;
 
 	if (count <= 0 || count > (ptrdiff_t) sizeof(digits) ||
-		hex_digits(value->token + 1) == value->token + 1)
+		after_0x(value->token + 1) == value->token + 1)
 		return false;
 	memset(digits, '0', sizeof(digits));
 	memcpy(digits + sizeof(digits) - count, value->token + 3, count);

@@ -66,7 +66,7 @@ by_hash(Inquiry *inquiry)
 }
 
 static List *
-ask_status(const Inquiry *inquiry)
+status_calls(const Inquiry *inquiry)
 {
 	List *calls = rpc_add_for_arrays(NIL, BY_NUMBER, "[\"latest\",false]");
 
@@ -104,7 +104,7 @@ status(Inquiry *inquiry)
 	int next = 0;
 
 	if (inquiry->round == 0)
-		return ask_status(inquiry);
+		return status_calls(inquiry);
 
 	status->head = read_header(inquiry, answered_call(inquiry, next++)->result);
 	if (status->head == NULL)
