@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import erc20
+from common import value
 from erc20 import Token
 from fetching import add_tables, following, wait_for_height
 from indexers import chain_of, check_transfers, fresh_database, print_target
@@ -28,7 +29,7 @@ def in_sql(header: str, receipts: str) -> float:
 
         def seconds(condition: str) -> float:
             start = time.perf_counter()
-            if db.execute(f"SELECT bool_and({condition}) FROM block".encode()).fetchone() != (True,):
+            if not value(db, f"SELECT bool_and({condition}) FROM block"):
                 raise RuntimeError(f"{condition} is not true")
             return time.perf_counter() - start
 

@@ -103,6 +103,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.header_to_settle(chain_id bigint, given_u
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN max(upper(reorg_guard.headerless($1, heights - reorg_guard.as_heights(given_up)))) - 1
-    FROM reorg_guard.guard g, reorg_guard.heights_in(g.id, 'ambiguous') heights
-    WHERE g.chain_id = $1 AND g.active AND NOT isempty(heights);
+    FROM (SELECT range_agg(reorg_guard.span(from_height, to_height))
+          FROM reorg_guard.coverage c JOIN reorg_guard.guard g ON g.id = c.guard_id
+          WHERE g.chain_id = $1 AND g.active AND c.state = 'ambiguous') ambiguous (heights)
+    WHERE heights IS NOT NULL;
 END $$;

@@ -55,7 +55,8 @@ BEGIN
     LOOP
         IF left_by IS NULL THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = format(
-                'nothing tells whether trigger %I has seen the rows that %s lacks', pair.adder, tbl);
+                'nothing tells whether trigger %I has seen the rows that %s lacks', pair.adder,
+                tbl);
         ELSIF pair.taker IS NOT NULL AND NOT pair.is_akin THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = format(
                 'trigger %I on %s may have undone what trigger %I did; if it does not, disable it '

@@ -24,7 +24,7 @@ LANGUAGE sql AS $$
     UPDATE reorg_guard.follower SET (receipts_from, hashes_from, sound_blooms) = (NULL, NULL, 0)
     WHERE chain_id = $1;
     UPDATE reorg_guard.event_table SET owed = '{}' WHERE chain_id = $1 AND owed <> '{}';
-    WITH gone AS (DELETE FROM reorg_guard.reload WHERE chain_id = $1 AND purpose = 'proof'
+    WITH gone AS (DELETE FROM reorg_guard.reloading WHERE chain_id = $1 AND purpose = 'proof'
                   RETURNING id)
     DELETE FROM reorg_guard.load_status WHERE reload_id IN (SELECT id FROM gone);
 $$;

@@ -234,7 +234,8 @@ BEGIN
             PERFORM FROM reorg_guard.move_floor(r.guard_id,
                                                 upper(reorg_guard.covered(r.guard_id, 'retired')));
         END IF;
-        PERFORM reorg_guard.expect_crash(step.g), reorg_guard.note_counted(step.g, r.heights, 'crash')
+        PERFORM reorg_guard.expect_crash(step.g),
+                reorg_guard.note_counted(step.g, r.heights, 'crash')
         WHERE step.kind = 'unlogged';
         PERFORM reorg_guard.outdate_plans(r.guard_id);
     END LOOP;

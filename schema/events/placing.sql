@@ -51,8 +51,8 @@ RETURNS TABLE (leader_id bigint, follower_id bigint) LANGUAGE sql STABLE AS $$
 $$;
 
 -- The table has all its rows from the one height up to, and not including, the other.
-CREATE OR REPLACE FUNCTION reorg_guard.give_own_loader(f reorg_guard.event_table, first_height bigint,
-    next_height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.give_own_loader(f reorg_guard.event_table,
+    first_height bigint, next_height bigint)
 RETURNS void LANGUAGE sql AS $$
     WITH own AS (
         INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,
@@ -96,7 +96,8 @@ BEGIN
 END $$;
 
 -- The empty table, which is with the loader that it asked for, begins at this height.
-CREATE OR REPLACE FUNCTION reorg_guard.start_event_table(chain_id bigint, guard_id bigint, height bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.start_event_table(chain_id bigint, guard_id bigint,
+    height bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     f reorg_guard.event_table;
@@ -134,7 +135,8 @@ BEGIN
     FROM (SELECT name FROM reorg_guard.loader o
           WHERE o.chain_id = $1 AND name IN (
               (reorg_guard.loader_of($2)).name,
-              (SELECT loader FROM reorg_guard.event_table f WHERE (f.chain_id, f.guard_id) = ($1, $2)))
+              (SELECT loader FROM reorg_guard.event_table f
+               WHERE (f.chain_id, f.guard_id) = ($1, $2)))
           ORDER BY name) l;
     own := reorg_guard.loader_of(guard_id);
     INSERT INTO reorg_guard.loader (chain_id, name, start_height, first_height, base_height,

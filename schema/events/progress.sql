@@ -45,8 +45,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.undecoded_rows(guard_id bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tbl regclass := g.tbl FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
-                    WHERE g.id = $1;
+    tbl regclass := g.tbl FROM reorg_guard.event_table f
+                    JOIN reorg_guard.guard g ON g.id = f.guard_id WHERE g.id = $1;
 BEGIN
     RETURN CASE WHEN reorg_guard.try_lock(tbl) THEN reorg_guard.read_as_owner(tbl, format(
         'SELECT pg_catalog.count(*)::pg_catalog.text FROM %s WHERE %I IS NOT NULL', tbl,
@@ -93,7 +93,7 @@ CREATE OR REPLACE VIEW reorg_guard.table_trouble AS
     JOIN reorg_guard.load_status s ON s.loader_id = g.loader_id
     JOIN reorg_guard.follower o ON o.chain_id = f.chain_id AND o.protocol = 'evm'
     WHERE NOT f.stopped AND (s.reload_id = 0 OR s.reload_id IN (
-        SELECT id FROM reorg_guard.reload r WHERE r.guard_id = f.guard_id))
+        SELECT id FROM reorg_guard.reloading r WHERE r.guard_id = f.guard_id))
     UNION ALL
     SELECT f.chain_id, f.guard_id, g.tbl, g.loader_id, f.loader, 0, 'not_followed', '-infinity',
            NULL, NULL, 'the chain is not followed with protocol ''evm'''
@@ -116,7 +116,7 @@ DECLARE
     t reorg_guard.table_trouble := o FROM reorg_guard.table_trouble o
         WHERE (o.chain_id, o.guard_id) = (l.chain_id, $1) ORDER BY reload_id LIMIT 1;
     reloading text := string_agg(format('%s to %s', next_height, to_height), ', ' ORDER BY id)
-                      FROM reorg_guard.reload r WHERE r.guard_id = $1 AND purpose <> 'proof';
+                      FROM reorg_guard.reloading r WHERE r.guard_id = $1 AND purpose <> 'proof';
     owed int8multirange := reorg_guard.proof_owed(f) FROM reorg_guard.follower
                            WHERE chain_id = l.chain_id AND receipts_from IS NOT NULL;
 BEGIN

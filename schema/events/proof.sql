@@ -80,16 +80,18 @@ LANGUAGE plpgsql AS $$
 DECLARE
     stretch constant bigint := 1024;
 BEGIN
-    INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height, purpose)
+    INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height,
+                                       purpose)
     SELECT $1, guard_id, lower(top), lower(top), upper(top) - 1, 'proof'
     FROM (SELECT guard_id, reorg_guard.proof_owed(f) FROM reorg_guard.event_table f
           WHERE f.chain_id = $1 AND owed <> '{}' AND NOT stopped AND NOT EXISTS (
-              SELECT FROM reorg_guard.reload r WHERE r.guard_id = f.guard_id AND purpose = 'proof')
+              SELECT FROM reorg_guard.reloading r
+              WHERE r.guard_id = f.guard_id AND purpose = 'proof')
           OFFSET 0) owing (guard_id, heights),
          LATERAL (SELECT heights * reorg_guard.upwards((upper(heights) - 1) / stretch * stretch))
                  highest (top)
     WHERE heights IS NOT NULL;
-    RETURN coalesce(max(id), 0) FROM reorg_guard.reload r
+    RETURN coalesce(max(id), 0) FROM reorg_guard.reloading r
            WHERE r.chain_id = $1 AND purpose = 'proof';
 END $$;
 
@@ -111,8 +113,8 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.follower SET revision = DEFAULT WHERE chain_id = $1;
     UPDATE reorg_guard.endpoint SET (caught_at, caught_for) = ($3, $4)
     WHERE (chain_id, name) = ($1, $2);
-    INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height, purpose,
-                                    reason)
+    INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height,
+                                       purpose, reason)
     SELECT $1, guard_id, lower(doubted), lower(doubted), upper(doubted) - 1, 'recheck',
            format('endpoint %s was wrong: %s', $2, $4)
     FROM reorg_guard.event_table f,
@@ -128,7 +130,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.trust_again(chain_id bigint, endpoint_id bigint)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM reorg_guard.reload r WHERE r.chain_id = $1 AND purpose = 'recheck') THEN
+    IF EXISTS (SELECT FROM reorg_guard.reloading r WHERE r.chain_id = $1 AND purpose = 'recheck')
+    THEN
         RETURN false;
     END IF;
     UPDATE reorg_guard.follower f SET revision = DEFAULT WHERE f.chain_id = $1;

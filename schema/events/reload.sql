@@ -15,9 +15,9 @@ BEGIN
     IF low > high THEN
         RETURN false;
     END IF;
-    INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height)
+    INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height)
     SELECT g.chain_id, g.id, low, low, high
-    WHERE NOT EXISTS (SELECT FROM reorg_guard.reload
+    WHERE NOT EXISTS (SELECT FROM reorg_guard.reloading
                       WHERE guard_id = g.id AND next_height <= low AND to_height >= high
                         AND purpose = 'asked');
     PERFORM reorg_guard.wake_worker();
@@ -96,7 +96,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.note_reloaded(reload_id bigint, low bigin
     ticket bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    g reorg_guard.guard := o FROM reorg_guard.reload r
+    g reorg_guard.guard := o FROM reorg_guard.reloading r
                            JOIN reorg_guard.guard o ON o.id = r.guard_id WHERE r.id = reload_id;
     given bigint;
     whole int8multirange := multirange(reorg_guard.span(low, high));
@@ -112,12 +112,12 @@ BEGIN
     FROM reorg_guard.hole h WHERE h.guard_id = g.id;
     PERFORM reorg_guard.remove_holes(g.id, whole), reorg_guard.outdate_plans(g.id),
             reorg_guard.forget_counted(g.id, whole * reorg_guard.upwards(reorg_guard.floor_of(g)));
-    UPDATE reorg_guard.reload SET next_height = high + 1 WHERE id = reload_id
+    UPDATE reorg_guard.reloading SET next_height = high + 1 WHERE id = reload_id
         AND high >= next_height AND (next_height = low OR purpose <> 'asked');
 END $$;
 
 -- Its rows are back, so the floor comes down to them. But retention since then has the last word.
-CREATE OR REPLACE FUNCTION reorg_guard.lower_floor_to(r reorg_guard.reload) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.lower_floor_to(r reorg_guard.reloading) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = r.guard_id;
@@ -134,7 +134,7 @@ BEGIN
 END $$;
 
 -- Only a reload that was asked for brings back what retention has taken.
-CREATE OR REPLACE FUNCTION reorg_guard.next_to_reload(r reorg_guard.reload) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.next_to_reload(r reorg_guard.reloading) RETURNS bigint
     LANGUAGE sql STABLE
     RETURN greatest(r.next_height, (SELECT reorg_guard.floor_of(g) FROM reorg_guard.guard g
                                     WHERE id = r.guard_id AND r.purpose <> 'asked'));
@@ -143,7 +143,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.next_to_reload(r reorg_guard.reload) RETU
 CREATE OR REPLACE FUNCTION reorg_guard.end_reload(reload_id bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    r reorg_guard.reload := o FROM reorg_guard.reload o WHERE id = reload_id;
+    r reorg_guard.reloading := o FROM reorg_guard.reloading o WHERE id = reload_id;
 BEGIN
     IF reorg_guard.next_to_reload(r)
        <= least(r.to_height, (reorg_guard.loader_of(r.guard_id)).position - 1) THEN
@@ -154,7 +154,7 @@ BEGIN
         PERFORM reorg_guard.lower_floor_to(r) WHERE r.purpose = 'asked';
         PERFORM reorg_guard.wake_worker();
         DELETE FROM reorg_guard.load_status s WHERE s.reload_id = r.id;
-        DELETE FROM reorg_guard.reload WHERE id = r.id;
+        DELETE FROM reorg_guard.reloading WHERE id = r.id;
     END IF;
     RETURN true;
 END $$;

@@ -1,8 +1,8 @@
 
 -- Event tables: starting and stopping them. src/dataset/api.c reads the arguments.
 
-CREATE OR REPLACE FUNCTION reorg_guard.find_event_table(tbl regclass) RETURNS reorg_guard.event_table
-LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.find_event_table(tbl regclass)
+RETURNS reorg_guard.event_table LANGUAGE sql STABLE AS $$
     SELECT f.* FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     WHERE g.tbl = $1 AND g.active
 $$;
@@ -64,8 +64,8 @@ END $$;
 
 -- A loader that exists is shared, unless a program of the user's has advanced it or is to fill
 -- its tables. One that was added ahead, for state tables, is taken over.
-CREATE OR REPLACE FUNCTION reorg_guard.claim_loader(chain text, f reorg_guard.event_table) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.claim_loader(chain text, f reorg_guard.event_table)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     l reorg_guard.loader;
 BEGIN
@@ -101,7 +101,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Children count from where their factory does. Any other table begins at the head, if known.
-CREATE OR REPLACE FUNCTION reorg_guard.default_start(f reorg_guard.event_table, factory reorg_guard.event_table)
+CREATE OR REPLACE FUNCTION reorg_guard.default_start(f reorg_guard.event_table,
+    factory reorg_guard.event_table)
 RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN factory.guard_id IS NOT NULL THEN factory.start_height
                 WHEN tip >= 0 THEN greatest(
@@ -201,7 +202,8 @@ BEGIN
 
     UPDATE reorg_guard.event_table SET stopped = true
     WHERE (chain_id, guard_id) = (f.chain_id, f.guard_id);
-    DELETE FROM reorg_guard.load_status s WHERE s.loader_id = (reorg_guard.loader_of(f.guard_id)).id;
+    DELETE FROM reorg_guard.load_status s
+    WHERE s.loader_id = (reorg_guard.loader_of(f.guard_id)).id;
     PERFORM reorg_guard.part_from_stopped(loader_id), reorg_guard.wake_worker();
 END $$;
 

@@ -417,8 +417,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     DELETE FROM reorg_guard.event_table WHERE guard_id = $1;
     DELETE FROM reorg_guard.contract WHERE guard_id = $1;
     DELETE FROM reorg_guard.load_status
-    WHERE guard_id = $1 OR reload_id IN (SELECT id FROM reorg_guard.reload WHERE guard_id = $1);
-    DELETE FROM reorg_guard.reload WHERE guard_id = $1;
+    WHERE guard_id = $1 OR reload_id IN (SELECT id FROM reorg_guard.reloading WHERE guard_id = $1);
+    DELETE FROM reorg_guard.reloading WHERE guard_id = $1;
     DELETE FROM reorg_guard.counted WHERE guard_id = $1;
     DELETE FROM reorg_guard.skipped WHERE guard_id = $1;
     UPDATE reorg_guard.guard SET active = false, view = NULL, loader_id = NULL, held_from = NULL

@@ -36,8 +36,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.load_advice(c reorg_guard.chain,
     t reorg_guard.table_trouble, OUT words text, OUT fix text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    height bigint := coalesce((SELECT next_height FROM reorg_guard.reload WHERE id = t.reload_id),
-                              (reorg_guard.loader_of(t.guard_id)).position);
+    height bigint := coalesce(
+        (SELECT next_height FROM reorg_guard.reloading WHERE id = t.reload_id),
+        (reorg_guard.loader_of(t.guard_id)).position);
 BEGIN
     IF t.cause = 'out_of_order' THEN
         SELECT format('The state tables of loader %s are past that block, and cannot take it out '
@@ -111,7 +112,7 @@ BEGIN
                       'checked again, and its cuts wait. If no endpoint can give them, add one, '
                       'or vouch for them with reorg_dismiss().', tbl, next_height, to_height,
                       rtrim(reason, '.')), NULL::text
-        FROM reorg_guard.reload r JOIN reorg_guard.guard g ON g.id = r.guard_id
+        FROM reorg_guard.reloading r JOIN reorg_guard.guard g ON g.id = r.guard_id
         WHERE r.chain_id = c.id AND purpose = 'recheck' ORDER BY r.id;
     RETURN QUERY
         SELECT tbl::text, 'events_unproved', NULL::timestamptz,

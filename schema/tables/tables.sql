@@ -501,7 +501,7 @@ CREATE TABLE reorg_guard.event_table (
 );
 
 -- The heights of an event table that the worker is to make equal the chain again.
-CREATE TABLE reorg_guard.reload (
+CREATE TABLE reorg_guard.reloading (
     id          bigserial PRIMARY KEY,
     chain_id    bigint NOT NULL,
     guard_id    bigint NOT NULL,

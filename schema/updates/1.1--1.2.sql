@@ -307,7 +307,7 @@ CREATE TABLE reorg_guard.event_table (
     CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );
 
-CREATE TABLE reorg_guard.reload (
+CREATE TABLE reorg_guard.reloading (
     id          bigserial PRIMARY KEY,
     chain_id    bigint NOT NULL,
     guard_id    bigint NOT NULL,
@@ -380,7 +380,7 @@ FROM (SELECT guard_id, CASE state WHEN 'lacking' THEN 0 END,
 WHERE guard_id IN (SELECT guard_id FROM reorg_guard.event_table) GROUP BY guard_id, left_by;
 
 -- So too a factory may have created contracts there, of which nothing else has kept a list.
-INSERT INTO reorg_guard.reload (chain_id, guard_id, from_height, next_height, to_height)
+INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height)
 SELECT f.chain_id, f.guard_id, f.start_height, f.start_height, c.from_height - 1
 FROM reorg_guard.event_table f JOIN reorg_guard.coverage c USING (guard_id)
 WHERE c.state = 'loaded' AND f.start_height < c.from_height

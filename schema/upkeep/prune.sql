@@ -129,7 +129,13 @@ DECLARE
     settled bigint := 0;
 BEGIN
     PERFORM reorg_guard.expire_walks(c, tip), reorg_guard.drop_idle_loaders(c.id);
-    FOR g IN SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active LOOP
+    FOR g IN
+        SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active
+          AND (o.kind = 's' OR NOT EXISTS (SELECT FROM pg_class WHERE oid = o.tbl OFFSET 0)
+               OR o.id IN (SELECT guard_id FROM reorg_guard.misfit)
+               OR EXISTS (SELECT FROM reorg_guard.coverage WHERE guard_id = o.id
+                          AND state IN ('lacking', 'ambiguous') OFFSET 0))
+    LOOP
         -- It can have been dropped while the event triggers were off.
         IF NOT EXISTS (SELECT FROM pg_class WHERE oid = g.tbl) THEN
             PERFORM reorg_guard.forget_table(g);

@@ -20,7 +20,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.dismiss_reloads(guard_id bigint, heights int8multirange)
 RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.event_table SET owed = owed - $2 WHERE guard_id = $1 AND owed && $2;
-    UPDATE reorg_guard.reload SET next_height = upper($2), from_height = least(upper($2), to_height)
+    UPDATE reorg_guard.reloading
+    SET next_height = upper($2), from_height = least(upper($2), to_height)
     WHERE guard_id = $1 AND next_height <@ $2;
 $$;
 

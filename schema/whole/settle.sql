@@ -135,7 +135,7 @@ RETURNS text LANGUAGE sql STABLE AS $$
                 WHEN EXISTS (SELECT FROM reorg_guard.dropped_members(k.id)) THEN 'a dropped table'
                 WHEN (SELECT NOT active FROM reorg_guard.guard WHERE id = k.pace_id)
                 THEN 'a dropped table'
-                WHEN EXISTS (SELECT FROM reorg_guard.reload r JOIN reorg_guard.cut_table t
+                WHEN EXISTS (SELECT FROM reorg_guard.reloading r JOIN reorg_guard.cut_table t
                                ON (t.cut_id, t.guard_id) = (k.id, r.guard_id)
                              WHERE r.purpose = 'recheck')
                 THEN 'a recheck of what an endpoint served'

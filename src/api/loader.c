@@ -85,7 +85,8 @@ has_state_in_a_cut(Chain *chain, const Loader *loader)
 	return false;
 }
 
-/* Claim the heights from its position up, which have been checked, and move it past them.
+/*
+ * Claim the heights from its position up, which have been checked, and move it past them.
  */
 void
 take_batch(Chain *chain, Loader *loader, int64 to, const bytea *to_key, bool may_have_state)
@@ -212,8 +213,10 @@ peek_and_release(Chain *chain, const char *name, Batch batch)
 	pg_unreachable();
 }
 
-/* What reorg_advance() checks once it has the loader's lock. Returns the chain as it is
- * now. */
+/*
+ * What reorg_advance() checks once it has the loader's lock. Returns the chain as it is
+ * now.
+ */
 Chain *
 check_batch(Chain *chain, const Loader *loader, int64 from, int64 to, BlockHash hash)
 {

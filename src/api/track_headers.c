@@ -178,8 +178,10 @@ record_tracked(TrackedTable *table, Header *header)
 	canonical = canonical_at(guard->chain, header->height);
 	if (canonical != NULL && keys_equal(canonical->hash.key, header->hash.key))
 	{
-		/* A loser's own row may still win, and is left to the sweep unless it is in the
-		 * way. */
+		/*
+		 * A loser's own row may still win, and is left to the sweep unless it is in the
+		 * way.
+		 */
 		if (blocks_can_collide(table) || guard_is_cheap_to_probe(guard))
 			evict_losers(guard, height_range(header->height, header->height),
 						 blocks_can_collide(table));

@@ -74,8 +74,10 @@ check_addresses(ArrayType *addresses)
 					  VARSIZE_ANY_EXHDR(DatumGetPointer(value)), bytes);
 }
 
-/* The place of the factory's column that has the children. NO_COLUMN if there is no
- * factory. */
+/*
+ * The place of the factory's column that has the children. NO_COLUMN if there is no
+ * factory.
+ */
 static int
 factory_column_arg(FunctionCallInfo fcinfo)
 {

@@ -4,7 +4,7 @@
  *
  * An INSERT takes twice the time. But whatever would need the planner or a row trigger is
  * left to one: partitions, shards, rules, defaults, and columns of another type.
- *Constraints, indexes and our own trigger work as in commands/copyfrom.c.
+ * Constraints, indexes and our own trigger work as in commands/copyfrom.c.
  */
 #include "postgres.h"
 
@@ -78,7 +78,8 @@ fill_slots(const Bulk *self, const Row *rows, int count, TupleTableSlot **slots)
 	bool *isnull = palloc(width * sizeof(bool));
 	int filled = 0;
 
-	/* Each slot would pin the table's own descriptor, in time that grows with their number.
+	/*
+	 * Each slot would pin the table's own descriptor, in time that grows with their number.
 	 */
 	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(relation));
 

@@ -54,7 +54,8 @@ joined(char *list, const char *separator, char *item)
 	return list ? psprintf("%s%s%s", list, separator, item) : item;
 }
 
-/* The user may have changed a column's type, and then the value is as it would be stored.
+/*
+ * The user may have changed a column's type, and then the value is as it would be stored.
  */
 static void
 compare_column(Comparison *self, int place, const char *name)

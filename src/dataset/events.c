@@ -3,7 +3,7 @@
  *	  The kind of table that has a row for each log of one event.
  *
  * Its spec has "event", and perhaps "addresses" and "matching", as reorg_load_events()
- *takes them.
+ * takes them.
  */
 #include "postgres.h"
 

@@ -102,8 +102,10 @@ note_skipped(EventTable *table, List *blocks, int64 from, int64 to)
 				NULL, NULL);
 }
 
-/* Those that get rows. It never waits, since other loaders would too. True if any has
- * triggers. */
+/*
+ * Those that get rows. It never waits, since other loaders would too. True if any has
+ * triggers.
+ */
 bool
 lock_tables(List *tables, Rows rows)
 {

@@ -175,7 +175,8 @@ rows_add(Rows *rows, Row row)
 	rows->rows[rows->count++] = row;
 }
 
-/* A value for each of its table's columns. "previous" is the row that they have, or NULL.
+/*
+ * A value for each of its table's columns. "previous" is the row that they have, or NULL.
  */
 void
 row_fill(const Row *row, const Row *previous, bool binary_hashes, Datum *values,

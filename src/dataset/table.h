@@ -61,8 +61,10 @@ typedef struct Dataset
 	/* Add what it needs of each block. */
 	List *(*declare)(const EventTable *table, List *needs, const void *owner);
 
-	/* Add a block's rows, in order. Returns how many items looked like its own, and were
-	 * not. */
+	/*
+	 * Add a block's rows, in order. Returns how many items looked like its own, and were
+	 * not.
+	 */
 	int (*emit)(EventTable *table, const Block *block, Rows *rows);
 
 	/* Set the columns that follow those of the block. */

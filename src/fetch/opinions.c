@@ -52,7 +52,8 @@ height_in(List *blocks, int place)
 									   : MAX_HEIGHT;
 }
 
-/* The lowest height at which they differ, or NO_HEIGHT. The end's header will be recorded.
+/*
+ * The lowest height at which they differ, or NO_HEIGHT. The end's header will be recorded.
  */
 static int64
 difference(List *needs, const Opinion *one, const Opinion *other)

@@ -3,7 +3,8 @@
  *	  Find out from which block a node keeps its receipts, so as to say so.
  *
  * The search halves the heights between the block that it lacks and its head. An empty
- *block tells nothing, so the next few are tried. Only the words of a failure depend on it.
+ * block tells nothing, so the next few are tried. Only the words of a failure depend on
+ * it.
  */
 #include "postgres.h"
 

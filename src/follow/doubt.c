@@ -54,8 +54,10 @@ doubt_branch(Step *step)
 						 : "the node is on a shorter branch than the recorded chain");
 }
 
-/* Another endpoint or a loader is often a block ahead, so only a lack that lasts is
- * trouble. */
+/*
+ * Another endpoint or a loader is often a block ahead, so only a lack that lasts is
+ * trouble.
+ */
 static StepResult
 wait_for_lagging_node(Step *step)
 {

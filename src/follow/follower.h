@@ -9,8 +9,10 @@
 #include "node/back_off.h"
 #include "node/client.h"
 
-/* What an endpoint says must hold this long to count: it may be several nodes behind a
- * proxy. */
+/*
+ * What an endpoint says must hold this long to count: it may be several nodes behind a
+ * proxy.
+ */
 #define STEADY_POLLS 3
 #define STEADY_MS 2000
 

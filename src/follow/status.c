@@ -1,7 +1,7 @@
 /*
  * status.c
  *	  Ask an endpoint for its head, and for the rest of its status when that can have
- *changed.
+ *	  changed.
  *
  * A node whose head stays or grows is the node that it was. Its network and its syncing are
  * asked for again after anything else, and once in a long while.

@@ -1,7 +1,7 @@
 /*
  * status.h
  *	  Ask an endpoint for its head, and for the rest of its status when that can have
- *changed.
+ *	  changed.
  */
 #ifndef REORG_FOLLOW_STATUS_H
 #define REORG_FOLLOW_STATUS_H

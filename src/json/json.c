@@ -114,6 +114,8 @@ read_name(Parser *self, Json *field)
 	return take(self, ':');
 }
 
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it */
+
 /* Up to the closing bracket. Those that are not kept are only checked. */
 static bool
 read_members(Parser *self, Json *parent, char closing, int depth, bool keeps)
@@ -186,6 +188,8 @@ read_value(Parser *self, Json *value, int depth, bool keeps)
 	value->token_end = self->at;
 	return is_valid;
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* NULL if it is not JSON. The text ends in a NUL, and must last as long as its values. */
 Json *

@@ -181,7 +181,7 @@ reload_bounds(const Job *job, const Loader *loader)
 {
 	return private_int64s(
 		"SELECT unnest(coalesce((SELECT ARRAY[reorg_guard.next_to_reload(r),"
-		" least(to_height, $2)] FROM reorg_guard.reload r WHERE id = $1), '{0, -1}'))",
+		" least(to_height, $2)] FROM reorg_guard.reloading r WHERE id = $1), '{0, -1}'))",
 		SQL_ARGS(int64_arg(job->reload_id), int64_arg(resume_height(loader) - 1)));
 }
 
@@ -233,7 +233,8 @@ can_join(const Job *job, const Chain *chain)
 				   : job->partner != NULL;
 }
 
-/* Give a table its start, or the loader that it has caught up with. True if any had a need.
+/*
+ * Give a table its start, or the loader that it has caught up with. True if any had a need.
  */
 bool
 job_place_tables(const Job *job, const Chain *chain)

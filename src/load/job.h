@@ -13,7 +13,7 @@
 #define NO_RELOAD INT64CONST(0)
 #define MOST_BLOCKS_WRITTEN (INT64CONST(1) << 40)
 
-/* As in the column reload.purpose. */
+/* As in the column reloading.purpose. */
 typedef enum ReloadPurpose
 {
 	RELOAD_ASKED,

@@ -87,7 +87,7 @@ outline_reloads(HTAB *outlines, const Chain *chain, List *listings)
 	Int64List reloads =
 		private_int64s("SELECT unnest(ARRAY[id, guard_id,"
 					   " array_position('{asked, proof, recheck}', purpose) - 1])"
-					   " FROM reorg_guard.reload WHERE chain_id = $1",
+					   " FROM reorg_guard.reloading WHERE chain_id = $1",
 					   SQL_ARGS(int64_arg(chain->id)));
 	ListCell *cell;
 

@@ -3,8 +3,8 @@
  *	  Choose a range's source, and how far it is believed.
  *
  * New blocks are fetched one by one, and proved. History is fetched by ranges, of which a
- *few have samples. It too goes by blocks if it is to be proved, or needs a second opinion
- *that no other endpoint can give.
+ * few have samples. It too goes by blocks if it is to be proved, or needs a second opinion
+ * that no other endpoint can give.
  */
 #include "postgres.h"
 

@@ -277,7 +277,8 @@ opinions_needed(const Fetch *fetch)
 	return quorum > 1 && !is_self_evident(fetch) ? quorum : 1;
 }
 
-/* Of a fetch that is done. An endpoint that is outvoted may have revealed false children.
+/*
+ * Of a fetch that is done. An endpoint that is outvoted may have revealed false children.
  */
 static void
 count_opinion(Range *range, bool may_grow)

@@ -18,7 +18,8 @@
 #define SHARED_NAME "reorg_guard pool"
 #define MAX_ACCOUNTS 256
 
-/* A request spends at most this part of a second's calls, or else a call and its witness.
+/*
+ * A request spends at most this part of a second's calls, or else a call and its witness.
  */
 #define REQUESTS_PER_SECOND 10
 #define FEWEST_CALLS 2

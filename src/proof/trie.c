@@ -92,6 +92,8 @@ hash_leaf(const Trie *trie, int rank, int depth, uint8_t *hash)
 	return true;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a key's length bounds it */
+
 static void
 add_child(const Trie *trie, Rlp *node, int first, int end, int depth)
 {
@@ -141,6 +143,8 @@ hash_node(const Trie *trie, int first, int end, int depth, uint8_t *hash)
 	keccak256(node.bytes, node.length, hash);
 	return !node.has_failed;
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* False if an item has no encoding. */
 bool

@@ -260,8 +260,10 @@ retract_found(List *guards, Selection *found)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-/* Take the rows at these heights whose blocks have not won, without waiting until they are
- * deep. */
+/*
+ * Take the rows at these heights whose blocks have not won, without waiting until they are
+ * deep.
+ */
 void
 evict_losers(const Guard *guard, Heights heights, bool with_own_rows)
 {

@@ -198,8 +198,10 @@ leave_unowned(Target *target, const Reorg *reorg)
 	add_holes(target, reorg);
 }
 
-/* A release takes every row from a height up, which is too many for a reorg among old
- * headers. */
+/*
+ * A release takes every row from a height up, which is too many for a reorg among old
+ * headers.
+ */
 static bool
 can_be_left(const Target *target, const Reorg *reorg)
 {

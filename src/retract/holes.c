@@ -48,8 +48,10 @@ note_holes(const Selection *selection)
 							 bool_arg(selection->mixed)),
 					NULL, NULL);
 
-	/* The reorg lists its heights. But rows of the new branch may have met orphans, or
-	 * will. */
+	/*
+	 * The reorg lists its heights. But rows of the new branch may have met orphans, or
+	 * will.
+	 */
 	else if (selection->left_any || (selection->mixed && guard->restore) ||
 			 ((FoundBlock *) linitial(selection->blocks))->fate.action == ACTION_SPARE ||
 			 has_other_writers(guard->relid) ||

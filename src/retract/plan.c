@@ -100,8 +100,10 @@ wrote_state(List *guards, const Loader *loader, const Batch *batch)
 	return false;
 }
 
-/* Where a rewind to this height ends. State is undone by whole batches, and so may be
- * others. */
+/*
+ * Where a rewind to this height ends. State is undone by whole batches, and so may be
+ * others.
+ */
 static int64
 rewound_to(List *guards, const Loader *loader, int64 height, bool may_split)
 {

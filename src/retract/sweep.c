@@ -225,17 +225,18 @@ keep_coverage(TupleTableSlot *row, void *arg)
 													  DatumGetInt64(row->tts_values[1]));
 }
 
-/* All that is not verified is unproven, unless we see its writes and no user has asked for
- * more. */
+/* All that is not verified is unproven, if writes are unseen or the sweep is thorough. */
 static void
 read_coverage(Job *job)
 {
 	const Guard *guard = job->guard;
 
-	private_run(
-		"SELECT lower(r), upper(r) - 1, isempty(reorg_guard.covered($1, 'uncompared'))"
-		" FROM reorg_guard.covered($1, 'unproven') r",
-		SQL_ARGS(int64_arg(guard->id)), keep_coverage, job);
+	private_run("SELECT min(from_height) FILTER (WHERE state = 'unproven'),"
+				" max(to_height) FILTER (WHERE state = 'unproven'), every(state = "
+				"'unproven') IS NOT FALSE"
+				" FROM reorg_guard.coverage WHERE guard_id = $1 AND state IN ('unproven', "
+				"'uncompared')",
+				SQL_ARGS(int64_arg(guard->id)), keep_coverage, job);
 	if (job->sweep->thorough || !guard_sees_writes(guard))
 		job->unproven = height_range(0, MAX_HEIGHT);
 	job->unproven.from = Max(job->unproven.from, guard->verified_height + 1);

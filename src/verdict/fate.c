@@ -44,8 +44,10 @@ is_due(const Evidence *row, OccasionKind occasion, bool replaced)
 	return false;
 }
 
-/* With retraction off, a row is spared once: by its reorg, or by the first sweep to find
- * it. */
+/*
+ * With retraction off, a row is spared once: by its reorg, or by the first sweep to find
+ * it.
+ */
 static Action
 action_for(const Evidence *row, Policy policy, OccasionKind occasion, bool replaced)
 {

@@ -48,7 +48,8 @@ set_apart(Share *share, const SideTask *task, int64 loader_id)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Take back the loaders of those that have ended. The others may have a new header to load.
+/*
+ * Take back the loaders of those that have ended. The others may have a new header to load.
  */
 void
 look_after_those_apart(Share *share)

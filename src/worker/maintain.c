@@ -78,8 +78,10 @@ look_at_shards(void *guard)
 				SQL_ARGS(int64_arg(((Guard *) guard)->id)), NULL, NULL);
 }
 
-/* A shard that does not answer is found out here, and is then not asked under the chain's
- * lock. */
+/*
+ * A shard that does not answer is found out here, and is then not asked under the chain's
+ * lock.
+ */
 static Stage
 look(const Progress *progress)
 {

@@ -35,8 +35,10 @@ connect_worker(Oid database)
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	BackgroundWorkerUnblockSignals();
 
-	/* A worker that fails to connect is not restarted, so wait out a slow copy of the
-	 * database. */
+	/*
+	 * A worker that fails to connect is not restarted, so wait out a slow copy of the
+	 * database.
+	 */
 	SetConfigOption("lock_timeout", "0", PGC_SUSET, PGC_S_OVERRIDE);
 	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 }

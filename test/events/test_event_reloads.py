@@ -16,7 +16,7 @@ COUNTER = """
 
 def reload(db, low=0, high=2**40, table="transfers"):
     db("SELECT reorg_reload(%s, %s, %s)", table, low, high)
-    wait_until(lambda: not db("TABLE reorg_guard.reload"), "the reload")
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"), "the reload")
 
 
 def loaded(db, node, then="SELECT", **options):
@@ -98,7 +98,7 @@ def on_delete(body):
 
 
 def assert_counted_once(db, node):
-    wait_until(lambda: not db("TABLE reorg_guard.reload"), "the reload")
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"), "the reload")
     assert_equals_node(db, node)
     assert db.value("TABLE counter") == len(rows(db)) and problems(db) == {}
 
@@ -145,7 +145,7 @@ def test_dismissing_ends_a_reload_that_cannot(db, node):
     db(problems(db)["rows_lost"].fix)
     assert "reorg_dismiss" in wait_until(lambda: problems(db).get("events_failing")).detail
     db("SELECT reorg_dismiss('transfers', 300, 400)")
-    wait_until(lambda: problems(db) == {} and not db("TABLE reorg_guard.reload"))
+    wait_until(lambda: problems(db) == {} and not db("TABLE reorg_guard.reloading"))
 
 
 @pytest.mark.parametrize("undo_blocks", [10, 5000])
@@ -165,7 +165,7 @@ def test_state_cannot_take_a_row_out_of_order(db, node, fault, undo_blocks):
     wait_until(lambda: progress(db).position == 1002)
 
     db(problem.fix)
-    wait_until(lambda: not db("TABLE reorg_guard.reload"))
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"))
     assert_equals_node(db, node)
     assert_balances_add_up(db)
     assert problems(db) == {}

@@ -8,7 +8,7 @@ import pytest
 from psycopg.rows import namedtuple_row
 
 
-def wait_until(condition, what="the condition", seconds=int(__import__("os").environ.get("WAIT",30))):
+def wait_until(condition, what="the condition", seconds=30):
     """Return the first true result of condition(). The limit only ends a test that hangs."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
