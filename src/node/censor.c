@@ -52,7 +52,7 @@ plain_text(const Json *string)
 		char character = IS_HIGHBIT_SET(*at) ? '?' : *at;
 
 		if (character == '\\')
-			character = strchr("\"/\\", *++at) ? *at : ' ';
+			character = (char) (strchr("\"/\\", *++at) ? *at : ' ');
 		if (at[-1] == '\\' && *at == 'u' && character == ' ')
 			at += strlen("0000");
 		appendStringInfoChar(&text, character);
