@@ -19,7 +19,7 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks) \
 	$(addprefix mirror/,columns routes target rows rewrite append steps mirrors) \
-	$(addprefix events/,placing tables reload contracts proof progress) \
+	$(addprefix events/,placing tables reload contracts proof lone_headers progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,locks following events mirrors sources upkeep lineage) \
 	$(addprefix health/,orphans tables misfits health) \

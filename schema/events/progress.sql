@@ -122,7 +122,7 @@ DECLARE
 BEGIN
     RETURN CASE
         WHEN f.stopped THEN 'you: it is stopped until the call that made it is repeated'
-        WHEN t.cause IN ('node', 'disproved') THEN 'an endpoint: ' || t.error
+        WHEN t.cause IN ('node', 'disproved', 'conflict') THEN 'an endpoint: ' || t.error
         WHEN t.cause IS NOT NULL THEN concat(reorg_guard.culprit_of(t) || ': ', t.error)
         WHEN (reorg_guard.worker_state(0)).pid IS NULL AND NOT pg_is_in_recovery()
              AND (l.position > head AND reloading IS NULL) IS NOT TRUE

@@ -24,7 +24,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- Whether a trigger may store other values than it is given.
+-- Whether a trigger may store other values than it is given. 7 is ROW, BEFORE and INSERT.
 CREATE OR REPLACE FUNCTION reorg_guard.shapes_its_rows(tbl regclass) RETURNS boolean
     LANGUAGE sql STABLE
     RETURN EXISTS (SELECT FROM reorg_guard.users_triggers(tbl)
@@ -63,8 +63,6 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_reload(tbl regclass, from_height bi
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_owner_gate';
 COMMENT ON FUNCTION @extschema@.reorg_reload IS
     'have the worker make these heights of an event table equal the chain again';
-
-  -- ROW, BEFORE and INSERT
 
 -- A wrong row may have gone into another table of its loader, which cannot be told to take it out.
 CREATE OR REPLACE FUNCTION reorg_guard.require_untied(guard_id bigint, height bigint)

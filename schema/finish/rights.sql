@@ -17,7 +17,7 @@ DECLARE
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,
         reorg_alter_follow, reorg_drop_endpoint, reorg_pass_gap, reorg_restart_chain,
-        reorg_overrule}';
+        reorg_overrule, reorg_forget_header}';
     follow constant text[] := '{reorg_follow, reorg_unfollow, reorg_alter_follow,
         reorg_add_endpoint, reorg_drop_endpoint}';
 BEGIN

@@ -36,25 +36,32 @@ CREATE OR REPLACE FUNCTION reorg_guard.load_advice(c reorg_guard.chain,
     t reorg_guard.table_trouble, OUT words text, OUT fix text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    height bigint := coalesce(
-        (SELECT next_height FROM reorg_guard.reloading WHERE id = t.reload_id),
+    next_height bigint := coalesce(
+        (SELECT r.next_height FROM reorg_guard.reloading r WHERE id = t.reload_id),
         (reorg_guard.loader_of(t.guard_id)).position);
+    in_its_way bigint := min(h.height) FROM reorg_guard.header h
+        WHERE h.chain_id = c.id AND h.status = 'c' AND h.height >= next_height;
 BEGIN
     IF t.cause = 'out_of_order' THEN
         SELECT format('The state tables of loader %s are past that block, and cannot take it out '
                       'of order. %s', l.name, advice.words), advice.fix
         INTO words, fix
-        FROM reorg_guard.loader l, reorg_guard.replay_advice(c, l, height) advice
+        FROM reorg_guard.loader l, reorg_guard.replay_advice(c, l, next_height) advice
         WHERE (l.chain_id, l.name) = (c.id, t.loader) AND advice.fix IS NOT NULL;
         IF NOT FOUND THEN
             words := 'Sending the loader back loads all its later blocks again. Triggers then see '
                      'those rows again, so first reset what they keep in tables with no guard.';
-            fix := format('SELECT reorg_rewind(%L, %L, %s);', c.name, t.loader, height);
+            fix := format('SELECT reorg_rewind(%L, %L, %s);', c.name, t.loader, next_height);
         END IF;
     ELSIF t.cause = 'disproved' THEN
         words := 'Either the node is wrong, so mend it or add an endpoint; or the chain has '
                  'changed its rules, and then the fix goes on with blocks that are only checked.';
         fix := format('SELECT reorg_alter_follow(%L, proof => ''none'');', c.name);
+    ELSIF t.cause = 'conflict' AND reorg_guard.is_lone_header(c.id, in_its_way) THEN
+        words := format('No later header vouches for the one recorded at %s, so it may be an '
+                        'orphan''s. If the node is right, the fix forgets it, and reloads the '
+                        'blocks that were loaded with it.', in_its_way);
+        fix := format('SELECT reorg_forget_header(%L, %s);', c.name, in_its_way);
     ELSIF t.cause = 'no_slot' THEN
         fix := reorg_guard.more_slots_sql();
     END IF;
@@ -80,7 +87,7 @@ BEGIN
         WHERE chain_id = c.id AND problem_at <= clock_timestamp()
           AND NOT reorg_guard.is_behind_reorg(loader_id)
         GROUP BY cause, error, reload_id,
-                 CASE WHEN cause NOT IN ('node', 'disproved', 'no_slot', 'not_followed')
+                 CASE WHEN cause NOT IN ('node', 'disproved', 'conflict', 'no_slot', 'not_followed')
                       THEN loader_id END
         ORDER BY min(guard_id)
     LOOP

@@ -50,7 +50,7 @@ take_bytes(TupleTableSlot *row, void *commitment)
 		   sizeof(Commitment));
 }
 
-/* False if it is not there. */
+/* False if it is not there, or if another node may know more. */
 bool
 commitment_recall(const Chain *chain, const Header *header, Commitment *commitment)
 {
@@ -61,5 +61,5 @@ commitment_recall(const Chain *chain, const Header *header, Commitment *commitme
 						 (SqlArg){BYTEAOID, PointerGetDatum(header->hash.key)},
 						 int64_arg(sizeof(Commitment))),
 				take_bytes, commitment);
-	return commitment->has_root;
+	return commitment->has_root && commitment->transactions != LOST_TRANSACTION_LIST;
 }

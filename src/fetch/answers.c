@@ -24,6 +24,13 @@ fetch_fail(Fetch *fetch, FetchFailure failure, const char *why)
 	fetch->why = MemoryContextStrdup(fetch->context, why);
 }
 
+void
+fetch_fail_on_conflict(Fetch *fetch, const char *why)
+{
+	fetch->has_conflict |= fetch->failure == FETCH_SOUND;
+	fetch_fail(fetch, FETCH_WRONG, why);
+}
+
 /* A node that lags answers with silence, and one on another branch with other blocks. */
 static void
 check_witness(Fetch *fetch, const RpcCall *witness)
@@ -35,7 +42,7 @@ check_witness(Fetch *fetch, const RpcCall *witness)
 				   witness->result ? rpc_call_failure(witness)
 								   : "the node that answered has not reached that block");
 	else if (!keys_equal(header->hash.key, fetch->anchor->hash.key))
-		fetch_fail(fetch, FETCH_WRONG, OTHER_BRANCH);
+		fetch_fail_on_conflict(fetch, OTHER_BRANCH);
 }
 
 /* Nethermind marks a result that it has cut short. */
@@ -178,7 +185,9 @@ take_exam(Fetch *fetch, const Purpose *purpose)
 												 fetch->rules, fetch->source)
 									 : NULL;
 
-	if (why != NULL)
+	if (purpose->exam->is_of_other_branch)
+		fetch_fail_on_conflict(fetch, why);
+	else if (why != NULL)
 		fetch_fail(fetch, FETCH_WRONG, why);
 }
 

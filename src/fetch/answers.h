@@ -30,6 +30,7 @@ typedef struct Purpose
 } Purpose;
 
 extern void fetch_fail(Fetch *fetch, FetchFailure failure, const char *why);
+extern void fetch_fail_on_conflict(Fetch *fetch, const char *why);
 extern void take_answers(Fetch *fetch);
 extern bool take_lack_of_receipts(Fetch *fetch);
 

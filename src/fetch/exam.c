@@ -49,7 +49,7 @@ exam_is_asking(const Exam *exam)
 bool
 exam_shows_logs(const Exam *exam)
 {
-	return exam->commitment.transactions > 0 &&
+	return exam->commitment.transactions != 0 &&
 		   bloom_says_anything(&exam->commitment.bloom);
 }
 
@@ -186,7 +186,9 @@ take_header(Exam *exam, const RpcCall *call, Rules *rules)
 	}
 	if (header == NULL)
 		return rpc_call_failure(call);
-	if (exam->header != NULL && !keys_equal(header->hash.key, exam->header->hash.key))
+	exam->is_of_other_branch =
+		exam->header != NULL && !keys_equal(header->hash.key, exam->header->hash.key);
+	if (exam->is_of_other_branch)
 		return OTHER_BRANCH;
 	exam->header = exam->header ? exam->header : header;
 	commitment_read(&exam->commitment, call->result);

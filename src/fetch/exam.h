@@ -49,6 +49,7 @@ typedef struct Exam
 	List *logs;
 	bool has_outsiders; /* logs that no root covers */
 	bool lacks_method;
+	bool is_of_other_branch; /* the node's block there is not the recorded one */
 
 	/* The fetch's to use. */
 	bool is_ruled_out; /* by its bloom */

@@ -14,6 +14,7 @@
 
 #include "fetch/answers.h"
 #include "fetch/checks.h"
+#include "fetch/shape.h"
 #include "node/protocol/common.h"
 
 #define BY_NUMBER "eth_getBlockByNumber"
@@ -210,7 +211,7 @@ settle_blocks(Fetch *fetch, const Chain *chain)
 		if (recorded == NULL && fetch->end != NULL && fetch->end->height == block->height)
 			recorded = fetch->end;
 		if (recorded != NULL && !block_is_of(block, recorded))
-			fetch_fail(fetch, FETCH_WRONG, OTHER_BLOCK);
+			fetch_fail_on_conflict(fetch, OTHER_BLOCK);
 		if (recorded != NULL && recorded->has_time && block->needs_time)
 		{
 			block->time = recorded->time;
@@ -404,6 +405,7 @@ fetch_again(Fetch *fetch, Source *source, const Chain *chain)
 	foreach (cell, fetch->needs)
 		((Need *) lfirst(cell))->asked = 0;
 	fetch->source = source;
+	fit_addresses(&fetch->shape, source, fetch->needs);
 	fetch->method.by_hash &= GetCurrentTimestamp() >= source->refuses_hashes_until;
 	fetch->method.samples = fetch->is_vouched = fetch->has_asked_end = false;
 	fetch->blocks = fetch->exams = NIL;

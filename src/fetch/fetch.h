@@ -105,6 +105,7 @@ typedef struct Fetch
 	Search search;
 	int64 caught_at; /* where its node was wrong about history, or NO_HEIGHT */
 	bool is_disproved;
+	bool has_conflict; /* with a recorded header */
 	bool lacks_witness;
 	List *opinions; /* of the sources that have fetched it so far */
 

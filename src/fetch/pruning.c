@@ -73,7 +73,7 @@ search_on(Fetch *fetch)
 {
 	Search *search = &fetch->search;
 	const Exam *exam = search->exam;
-	bool is_empty = exam->commitment.transactions <= 0;
+	bool is_empty = exam->commitment.transactions == 0;
 
 	if (exam_is_asking(exam))
 		return;

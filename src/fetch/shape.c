@@ -85,6 +85,37 @@ blocks_allowed(const Source *source, const Shape *shape, double logs_per_block)
 	return Min(blocks, fitting_blocks((double) logs, logs_per_block));
 }
 
+/* Of a shape that was chosen for another source. */
+void
+fit_addresses(Shape *shape, const Source *source, List *needs)
+{
+	shape->most_addresses =
+		(int) Min(limit_allows(&source->addresses, true), MOST_IN_A_CALL);
+	shape->addresses =
+		needs_count_calls(needs, shape->merging, shape->most_addresses).most_addresses;
+}
+
+/* The longest range that so many of the sources would take. */
+int64
+blocks_for_quorum(List *sources, int quorum)
+{
+	int64 longest = 1;
+	ListCell *outer;
+	ListCell *inner;
+
+	foreach (outer, sources)
+	{
+		int64 blocks = limit_allows(&((Source *) lfirst(outer))->blocks, true);
+		int takers = 0;
+
+		foreach (inner, sources)
+			takers += limit_allows(&((Source *) lfirst(inner))->blocks, true) >= blocks;
+		if (takers >= quorum)
+			longest = Max(longest, blocks);
+	}
+	return Min(longest, MOST_BLOCKS);
+}
+
 /* By hash, each block has its own calls. */
 Shape
 choose_shape(const Yield *yield, const Source *source, List *needs, int64 most_blocks,

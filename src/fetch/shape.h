@@ -28,6 +28,8 @@ typedef struct Yield
 
 extern Shape choose_shape(const Yield *yield, const Source *source, List *needs,
 						  int64 most_blocks, bool by_hash);
+extern void fit_addresses(Shape *shape, const Source *source, List *needs);
+extern int64 blocks_for_quorum(List *sources, int quorum);
 extern int64 yield_blocks(const Yield *yield);
 extern void learn_from_success(Yield *yield, const Fetch *fetch);
 extern bool learn_limits(Yield *yield, const Fetch *fetch);

@@ -49,7 +49,7 @@ wants_proof(List *jobs, bool is_recent)
 	return proof == PROOF_ALL || (proof == PROOF_RECENT && is_recent);
 }
 
-/* One that can meet the standard comes first. */
+/* One that can meet the standard comes first, unless it has just failed. */
 Availability
 choose_source(List *jobs, SourceWish wish, bool is_recent, Source **chosen)
 {
@@ -63,7 +63,8 @@ choose_source(List *jobs, SourceWish wish, bool is_recent, Source **chosen)
 	{
 		const Source *source = lfirst(cell);
 
-		if (!source_is_trusted(source) || (needs_receipts && !has_receipts(source)))
+		if (!source_is_trusted(source) || is_backing_off(&source->avoided) ||
+			(needs_receipts && !has_receipts(source)))
 			best.excluded |= 1U << source->place;
 	}
 	availability = sources_choose(sources, best, chosen);

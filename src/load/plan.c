@@ -277,7 +277,7 @@ wait_for(const Gap *gap, const char *text)
 		if (job->waiting_since == 0)
 			job->waiting_since = GetCurrentTimestamp();
 		if (has_passed(job->waiting_since, QUIET_WAIT_MS) &&
-			!((job->status.cause == CAUSE_NODE || job->status.cause == CAUSE_DISPROVED) &&
+			!(is_about_a_node(job->status.cause) &&
 			  job->back_off.failures > QUIET_FAILURES))
 			job_note_trouble(job, CAUSE_NODE, text, job->loading->settings->patience_ms);
 	}
@@ -426,6 +426,10 @@ start_range(Loading *loading, const Gap *gap, const Chain *chain, int64 last_of_
 	{
 		method = choose_method(gap->jobs, source, anchor->height, is_recent);
 		to = method.by_blocks ? Min(to, last_one_by_one) : to;
+		if (!method.by_hash && loading->settings->quorum > 1)
+			to =
+				Min(to, gap->from - 1 +
+							blocks_for_quorum(loading->sources, loading->settings->quorum));
 		shape = choose_shape(yield_of(gap), source, needs_of(gap->jobs, to),
 							 to - gap->from + 1, method.by_hash);
 	}

@@ -108,12 +108,14 @@ share_yield(const Range *range, const Yield *yield)
 		((Job *) lfirst(cell))->yield = *yield;
 }
 
+/* One that has given its opinion of the range has nothing to add. */
 static bool
 has_another_source(const Range *range, uint32 excluded, bool even_avoided)
 {
 	const Fetch *fetch = range->fetch;
 	List *sources = ((Job *) linitial(range->jobs))->loading->sources;
-	SourceWish wish = {fetch->anchor->height, excluded | 1U << fetch->source->place, true};
+	SourceWish wish = {fetch->anchor->height,
+					   excluded | sources_heard(fetch) | 1U << fetch->source->place, true};
 	Source *other;
 	ListCell *cell;
 
@@ -137,7 +139,10 @@ stall(Job *job, const Fetch *fetch, bool is_alone)
 		back_off_at_least(&job->back_off, TOO_LARGE_PAUSE_MS);
 	else if (job->back_off.failures <= QUIET_FAILURES)
 		return;
-	job_note_trouble(job, fetch->is_disproved ? CAUSE_DISPROVED : CAUSE_NODE,
+	job_note_trouble(job,
+					 fetch->is_disproved   ? CAUSE_DISPROVED
+					 : fetch->has_conflict ? CAUSE_CONFLICT
+										   : CAUSE_NODE,
 					 psprintf("cannot load block %lld: %s", (long long) job->cursor,
 							  sources_failures(job->loading->sources)),
 					 was_answered ? Min(patience, REFUSAL_GRACE_MS) : patience);
@@ -196,10 +201,13 @@ learn_from_failure(const Range *range)
 	const Fetch *fetch = range->fetch;
 	Yield yield = ((Job *) linitial(range->jobs))->yield;
 	bool is_about_size = fetch->failure != FETCH_THROTTLED && fetch->shape.blocks > 1;
-	bool is_dealt_with = learn_limits(&yield, fetch);
+	bool is_explained = learn_limits(&yield, fetch);
+
+	/* The next try may be shaped for a source that has no such limit. */
+	bool is_dealt_with = is_explained && (fetch->opinions == NIL || !is_about_size);
 
 	source_note_failure(fetch->source, fetch->why);
-	if (!is_dealt_with && fetch->failure != FETCH_TOO_LARGE)
+	if (!is_explained && fetch->failure != FETCH_TOO_LARGE)
 	{
 		source_avoid(fetch->source, fetch->asked_at);
 		is_dealt_with = has_another_source(range, 0, false);

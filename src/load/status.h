@@ -18,6 +18,7 @@ typedef enum Cause
 	CAUSE_UNKNOWN, /* whatever an earlier process may have stored */
 	CAUSE_NODE,
 	CAUSE_DISPROVED,
+	CAUSE_CONFLICT, /* the node has another block than the recorded one */
 	CAUSE_ERROR,
 	CAUSE_OUT_OF_ORDER, /* it would have to change a state table that is further on */
 	CAUSE_SLOW_WRITE,
@@ -49,5 +50,11 @@ extern void status_save(Status *status, int64 loader_id, const char *loader,
 						int64 reload_id);
 extern void status_note_distance(Status *status, Ground *ground, int64 behind,
 								 int64 patience_ms);
+
+static inline bool
+is_about_a_node(Cause cause)
+{
+	return cause == CAUSE_NODE || cause == CAUSE_DISPROVED || cause == CAUSE_CONFLICT;
+}
 
 #endif

@@ -102,6 +102,7 @@ static void
 read_transactions(Commitment *commitment, const Json *header)
 {
 	const Json *list = json_field(header, "transactions");
+	int64_t gas = json_count(json_field(header, "gasUsed"));
 	uint8_t hash[KECCAK256_BYTES] = {0};
 	Keccak keccak = {0};
 	bool is_sound = json_is(list, JSON_KIND_ARRAY);
@@ -115,9 +116,13 @@ read_transactions(Commitment *commitment, const Json *header)
 	keccak_finish(&keccak, commitment->listed);
 	commitment->may_have_outsiders =
 		memcmp(hash, commitment->state_sync, sizeof(hash)) == 0 ||
-		json_count(json_field(header, "gasUsed")) / LEAST_GAS < commitment->transactions;
+		gas / LEAST_GAS < commitment->transactions;
 	if (!is_sound)
 		commitment->transactions = NO_TRANSACTION_LIST;
+
+	/* The hash does not cover the list, and a node that has pruned a block may empty it. */
+	if (commitment->transactions == 0 && commitment->hash_matches && gas > 0)
+		commitment->transactions = LOST_TRANSACTION_LIST;
 }
 
 /* Whatever is absent or malformed says nothing. */

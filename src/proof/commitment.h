@@ -9,7 +9,9 @@
 #include "json/json.h"
 #include "proof/bloom.h"
 
+/* In place of a count. */
 #define NO_TRANSACTION_LIST (-1)
+#define LOST_TRANSACTION_LIST (-2)
 
 /* It has no pointers, so it can be stored as it is. */
 typedef struct Commitment

@@ -14,7 +14,7 @@ from support.database import fails_with, wait_until
 from support.faulty_proxy import (BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, OTHER_TOKEN, RECEIPTS,
                                   WITH_LOGS, FaultyProxy, LogChain, alter, cap, chain_of, delay,
                                   drop_transactions, fail, height_of, ignore_block_hash, junk_root,
-                                  lagging_replica, omit, on_logs, on_receipts, prune,
+                                  lagging_replica, narrow, omit, on_logs, on_receipts, prune,
                                   refuse_batches, replica, rewrite_headers, up_to, zero_root)
 from support.following import call_follow
 from support.mock_logs import TOKEN, word
@@ -432,12 +432,7 @@ def test_replica_far_behind(db, proxies, obstacle):
             raise LookupError(429)
         return ask(call)
 
-    def narrow(proxy, call, ask):
-        if len(proxy.heights(call)) > 8:
-            raise LookupError(-32602)
-        return ask(call)
-
-    node = proxies(narrow, *[throttle] * (obstacle == "429"))
+    node = proxies(narrow(8), *[throttle] * (obstacle == "429"))
     node.fault = lagging_replica(node, lambda: next(turns) % 5 == 4, behind=HEAD - 3)
     if obstacle != "429":
         node.fault = refuse_batches(node.fault, 2 if obstacle == "batches of 2" else 0)
@@ -508,9 +503,26 @@ def test_one_answer_is_no_quorum(db, proxies):
     wait_until(lambda: progress(db).last_error and db.status().state != "ok", "the loader to stop")
     assert (progress(db).position or 0) <= 57 and cut_height(db) < 57
     assert set(rows(db)) <= set(node.transfers())
+    assert len(second.calls(LOGS)) < 200
     node.heal()
     second.heal()
     wait_until_whole(db, node)
+
+
+def test_quorum_of_endpoints_with_unequal_limits(db, proxies):
+    node, second = proxies(), proxies(narrow(5))
+    start(db, node, second, quorum=2)
+    wait_until_whole(db, node)
+    assert len(second.calls(LOGS)) < len(HISTORY) * 2 / 3
+
+
+def test_only_a_lone_header_is_forgotten(db, proxies):
+    node = proxies(head=YOUNG)
+    start(db, node)
+    wait_until_whole(db, node)
+    for height in 10, YOUNG, YOUNG + 5:
+        with fails_with("55000", "no lone header"):
+            db("SELECT reorg_forget_header('c', %s)", height)
 
 
 @pytest.mark.slow
@@ -633,10 +645,10 @@ def test_reload_through_a_lying_node_removes_no_right_row(db, proxies, fault, lo
     wait_until_whole(db, node)
     node.faults = [fault]
     db("SELECT reorg_reload('transfers', %s, %s)", low, low + 12)
-    wait_until(lambda: not db("TABLE reorg_guard.reload") or progress(db).last_error,
+    wait_until(lambda: not db("TABLE reorg_guard.reloading") or progress(db).last_error,
                "the reload to end or to fail")
     assert rows(db) == node.transfers()
     node.heal()
-    wait_until(lambda: not db("TABLE reorg_guard.reload"), "the reload")
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"), "the reload")
     wait_until_whole(db, node)
     assert not db("SELECT 1 FROM reorg_retracted(NULL::transfers)")

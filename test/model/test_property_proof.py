@@ -79,7 +79,7 @@ class World:
 
     def check_until_whole(self):
         wait_until(lambda: self.is_level() and self.db.status().state == "ok"
-                   and not self.db("TABLE reorg_guard.reload"), "the table to be whole")
+                   and not self.db("TABLE reorg_guard.reloading"), "the table to be whole")
         assert rows(self.db) == self.chain.transfers() and problems(self.db) == {}
 
 

@@ -12,6 +12,7 @@ from support import sample
 from support.cluster import ROOT, Cluster
 from support.database import fails_with, wait_until
 from support.following import Followed
+from support.faulty_proxy import FaultyProxy, chain_of, height_of, on_logs
 from support.mock_logs import CREATED, FACTORY, MockLogs, address, created, transfer
 from support.mock_node import error
 
@@ -493,6 +494,30 @@ def test_event_tables_go_on_from_the_middle_of_a_backfill(old, road, node):
     assert loading.rows(db, "copy") == node.transfers()
     db("SELECT reorg_acknowledge('c')")
     wait_until(lambda: db("SELECT * FROM reorg_health()") == [], "health")
+
+
+@releases(since="1.1")
+def test_a_header_that_was_made_of_an_orphans_log_is_mended(old):
+    with chain_of([[1]] * 200) as chain, FaultyProxy(chain) as node:
+        node.faults = [on_logs(lambda logs: [
+            log | {"blockHash": "0x" + "0f" * 32} if height_of(log) == 30 else log
+            for log in logs if not 30 < height_of(log) < 72])]
+        loading.follow(old, node)
+        loading.load(old)
+        wait_until(lambda: old("SELECT 1 FROM reorg_blocks WHERE hash LIKE '0x0f0f0f0f%%'"))
+        old("SELECT reorg_stop_worker()")
+        update(old)
+        node.heal()
+        old("SELECT reorg_alter_follow('c', proof => 'all'), reorg_start_worker()")
+
+        def is_mended():
+            problems = loading.problems(old)
+            for fix in filter(None, [row.fix for row in problems.values()]):
+                old(fix)
+            return not problems and loading.rows(old) == node.transfers()
+
+        wait_until(is_mended, "health's fix to mend the chain")
+        assert not old("SELECT 1 FROM reorg_blocks WHERE hash LIKE '0x0f0f0f0f%%'")
 
 
 @releases(since="1.1")

@@ -254,6 +254,15 @@ def cap(most):
     return on_results([LOGS], lambda logs: logs[:most])
 
 
+def narrow(most):
+    def fault(proxy, call, ask):
+        if len(proxy.heights(call)) > most:
+            raise LookupError(-32602)
+        return ask(call)
+
+    return fault
+
+
 def lack(is_lacking):
     """It has these blocks' headers, and answers for their logs as if they had no transactions."""
     def fault(proxy, call, ask):
