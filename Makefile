@@ -14,12 +14,13 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,local chains lineage loaders rows suspects cut_height coverage counted) \
 	$(addprefix chain/,writes ambiguity setbacks branches endpoints follow) \
 	$(addprefix guard/,lookup via state_query predicate_sql grants views triggers names doubt) \
-	$(addprefix guard/,damage successors shared_state) \
+	$(addprefix guard/,damage successors shared_state lists) \
 	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks) \
 	$(addprefix mirror/,columns routes target rows rewrite append steps mirrors) \
-	$(addprefix events/,placing tables reload contracts proof lone_headers progress) \
+	$(addprefix events/,placing tables kinds reload lists alter contracts proof) \
+	$(addprefix events/,lone_headers progress) \
 	$(addprefix upkeep/,sweep prune schedule) \
 	$(addprefix health/,locks following events mirrors sources upkeep lineage) \
 	$(addprefix health/,orphans tables misfits health) \

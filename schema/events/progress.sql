@@ -15,6 +15,9 @@ RETURNS void LANGUAGE sql AS $$
     WHERE (s.cause, s.error) <> ($3, $4);
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.is_about_a_node(cause text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE RETURN cause IN ('node', 'disproved', 'conflict', 'no_state');
+
 CREATE OR REPLACE FUNCTION reorg_guard.no_slot_error() RETURNS text LANGUAGE sql IMMUTABLE
     RETURN 'no worker slot is free; raise max_worker_processes, and restart the server';
 
@@ -48,7 +51,8 @@ DECLARE
     tbl regclass := g.tbl FROM reorg_guard.event_table f
                     JOIN reorg_guard.guard g ON g.id = f.guard_id WHERE g.id = $1;
 BEGIN
-    RETURN CASE WHEN reorg_guard.try_lock(tbl) THEN reorg_guard.read_as_owner(tbl, format(
+    RETURN CASE WHEN reorg_guard.undecoded_column(reorg_guard.find_event_table(tbl)) IS NULL THEN '0'
+                WHEN reorg_guard.try_lock(tbl) THEN reorg_guard.read_as_owner(tbl, format(
         'SELECT pg_catalog.count(*)::pg_catalog.text FROM %s WHERE %I IS NOT NULL', tbl,
         reorg_guard.undecoded_column(reorg_guard.find_event_table(tbl)))) END;
 EXCEPTION WHEN OTHERS THEN
@@ -65,11 +69,15 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.definition_for_reader(guard_id bigint) RETURNS jsonb
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN reorg_guard.session_may_read(g.tbl) THEN f.spec
-                ELSE f.spec - '{addresses, matching}'::text[] END
+                ELSE f.spec - '{addresses, matching}'::text[] END - '{has_narrowed, factory_path, other_events}'::text[]
            || jsonb_strip_nulls(jsonb_build_object(
                   'start_height', f.start_height, 'loader', f.loader,
                   'binary_hashes', f.binary_hashes, 'factory', maker.tbl::text,
-                  'factory_column', factory.column_names[f.factory_place]))
+                  'watch', f.watch::text,
+                  'source', (SELECT tbl::text FROM reorg_guard.guard WHERE id = f.source_id),
+                  'factory_column', factory.column_names[f.factory_place] || coalesce((
+                      SELECT string_agg('.' || key, '')
+                      FROM jsonb_array_elements_text(f.spec -> 'factory_path') key), '')))
     FROM reorg_guard.guard g
     JOIN reorg_guard.event_table f ON (f.chain_id, f.guard_id) = (g.chain_id, g.id)
     LEFT JOIN reorg_guard.guard maker ON maker.id = f.factory_id
@@ -91,15 +99,15 @@ CREATE OR REPLACE VIEW reorg_guard.table_trouble AS
                        AND NOT reorg_guard.session_may_read(tbl)), g.tbl)) END AS error
     FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     JOIN reorg_guard.load_status s ON s.loader_id = g.loader_id
-    JOIN reorg_guard.follower o ON o.chain_id = f.chain_id AND o.protocol = 'evm'
+    JOIN reorg_guard.follower o ON o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(f.kind)
     WHERE NOT f.stopped AND (s.reload_id = 0 OR s.reload_id IN (
         SELECT id FROM reorg_guard.reloading r WHERE r.guard_id = f.guard_id))
     UNION ALL
     SELECT f.chain_id, f.guard_id, g.tbl, g.loader_id, f.loader, 0, 'not_followed', '-infinity',
-           NULL, NULL, 'the chain is not followed with protocol ''evm'''
+           NULL, NULL, format('the chain is not followed with protocol %L', reorg_guard.protocol_of(f.kind))
     FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     WHERE NOT f.stopped AND NOT EXISTS (SELECT FROM reorg_guard.follower o
-                                        WHERE o.chain_id = f.chain_id AND o.protocol = 'evm');
+                                        WHERE o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(f.kind));
 
 -- Such as "trigger credit on public.transfers". NULL unless a table was being written.
 CREATE OR REPLACE FUNCTION reorg_guard.culprit_of(t reorg_guard.table_trouble) RETURNS text
@@ -115,14 +123,21 @@ DECLARE
                                  WHERE (o.chain_id, o.guard_id) = (l.chain_id, $1);
     t reorg_guard.table_trouble := o FROM reorg_guard.table_trouble o
         WHERE (o.chain_id, o.guard_id) = (l.chain_id, $1) ORDER BY reload_id LIMIT 1;
-    reloading text := string_agg(format('%s to %s', next_height, to_height), ', ' ORDER BY id)
+    reloading text := string_agg(format('the %s of blocks %s to %s', CASE purpose
+                          WHEN 'history' THEN purpose ELSE 'reload' END, next_height, to_height),
+                          ', ' ORDER BY id)
                       FROM reorg_guard.reloading r WHERE r.guard_id = $1 AND purpose <> 'proof';
     owed int8multirange := reorg_guard.proof_owed(f) FROM reorg_guard.follower
                            WHERE chain_id = l.chain_id AND receipts_from IS NOT NULL;
 BEGIN
+    IF f.watch IS NOT NULL AND EXISTS (
+        SELECT FROM reorg_guard.list_change c WHERE c.guard_id = $1 AND reload_id IS NULL
+          AND (below IS NOT NULL OR below IS NULL AND kind <> 'r' AND since < l.position)) THEN
+        reloading := concat_ws(', ', reloading, 'the history of changes to its watch list');
+    END IF;
     RETURN CASE
         WHEN f.stopped THEN 'you: it is stopped until the call that made it is repeated'
-        WHEN t.cause IN ('node', 'disproved', 'conflict') THEN 'an endpoint: ' || t.error
+        WHEN reorg_guard.is_about_a_node(t.cause) THEN 'an endpoint: ' || t.error
         WHEN t.cause IS NOT NULL THEN concat(reorg_guard.culprit_of(t) || ': ', t.error)
         WHEN (reorg_guard.worker_state(0)).pid IS NULL AND NOT pg_is_in_recovery()
              AND (l.position > head AND reloading IS NULL) IS NOT TRUE
@@ -132,7 +147,7 @@ BEGIN
             'the chain to reach its start_height %s, from %s', f.start_height, head)
         WHEN l.has_orphans THEN 'a reorg that has yet to retract its rows'
         WHEN l.position > head
-        THEN coalesce('the reload of blocks ' || reloading,
+        THEN coalesce(reloading,
                       'the proof of blocks ' || lower(owed) || ' to ' || upper(owed) - 1)
         WHEN l.position > reorg_guard.tip_height(l.chain_id)
         THEN format('the header of block %s', l.position)
@@ -142,7 +157,7 @@ BEGIN
         ELSE concat(format('blocks %s to %s, which are being fetched', l.position, head),
                     (SELECT ' within max_rate' FROM reorg_guard.endpoint
                      WHERE chain_id = l.chain_id HAVING bool_and(max_rate IS NOT NULL)),
-                    ', and the reload of blocks ' || reloading) END;
+                    ', and ' || reloading) END;
 END $$;
 
 CREATE OR REPLACE VIEW @extschema@.reorg_event_tables AS

@@ -24,6 +24,31 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The tables of calls that a table is the source of, directly or not.
+CREATE OR REPLACE FUNCTION reorg_guard.called_from(guard_id bigint) RETURNS bigint[]
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE callers AS (
+        SELECT guard_id FROM reorg_guard.event_table WHERE source_id = $1
+        UNION
+        SELECT f.guard_id FROM reorg_guard.event_table f JOIN callers c ON f.source_id = c.guard_id)
+    SELECT ARRAY(TABLE callers)
+$$;
+
+-- A reload that only adds what the table has come to ask for. Returns its id, or NULL if there
+-- are no such heights. The caller holds the loader's lock, or is the process that advances it.
+CREATE OR REPLACE FUNCTION reorg_guard.add_history(guard_id bigint, low bigint, high bigint,
+    spec jsonb)
+RETURNS bigint LANGUAGE sql AS $$
+    INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height,
+                                       purpose, spec)
+    SELECT f.chain_id, $1, lowest, lowest, highest, 'history', $4
+    FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id,
+         greatest(low, f.start_height, reorg_guard.floor_of(g)) lowest,
+         least(high, (reorg_guard.loader_of($1)).position - 1) highest
+    WHERE f.guard_id = $1 AND f.start_height IS NOT NULL AND lowest <= highest
+    RETURNING id
+$$;
+
 -- Whether a trigger may store other values than it is given. 7 is ROW, BEFORE and INSERT.
 CREATE OR REPLACE FUNCTION reorg_guard.shapes_its_rows(tbl regclass) RETURNS boolean
     LANGUAGE sql STABLE
@@ -99,7 +124,10 @@ DECLARE
     given bigint;
     whole int8multirange := multirange(reorg_guard.span(low, high));
 BEGIN
-    IF g.id IS NULL THEN
+    UPDATE reorg_guard.reloading SET next_height = high + 1 WHERE id = reload_id
+        AND high >= next_height AND (next_height = low OR purpose <> 'asked');
+    IF g.id IS NULL OR (SELECT purpose FROM reorg_guard.reloading WHERE id = reload_id) = 'history'
+    THEN
         RETURN;
     END IF;
     given := (reorg_guard.read_ticket(g.chain_id, ticket)).generation;
@@ -110,8 +138,6 @@ BEGIN
     FROM reorg_guard.hole h WHERE h.guard_id = g.id;
     PERFORM reorg_guard.remove_holes(g.id, whole), reorg_guard.outdate_plans(g.id),
             reorg_guard.forget_counted(g.id, whole * reorg_guard.upwards(reorg_guard.floor_of(g)));
-    UPDATE reorg_guard.reloading SET next_height = high + 1 WHERE id = reload_id
-        AND high >= next_height AND (next_height = low OR purpose <> 'asked');
 END $$;
 
 -- Its rows are back, so the floor comes down to them. But retention since then has the last word.
@@ -153,6 +179,12 @@ BEGIN
         PERFORM reorg_guard.wake_worker();
         DELETE FROM reorg_guard.load_status s WHERE s.reload_id = r.id;
         DELETE FROM reorg_guard.reloading WHERE id = r.id;
+        DELETE FROM reorg_guard.list_change c
+        WHERE (c.guard_id, c.reload_id) = (r.guard_id, r.id) AND below IS NOT NULL;
+
+        -- The rows that it has added may name new contracts.
+        PERFORM reorg_guard.add_history(guard_id, r.from_height, r.to_height, NULL)
+        FROM reorg_guard.event_table WHERE source_id = r.guard_id AND r.purpose <> 'proof';
     END IF;
     RETURN true;
 END $$;

@@ -14,7 +14,7 @@ DECLARE
 BEGIN
     IF f.guard_id IS NULL THEN
         RAISE undefined_object USING MESSAGE = format('%s is not an event table', tbl),
-            HINT = 'reorg_event_tables lists those that reorg_load_events() has made.';
+            HINT = 'reorg_event_tables lists those that the worker loads.';
     END IF;
     RETURN f;
 END $$;
@@ -35,7 +35,7 @@ BEGIN
     IF (SELECT stopped OR if_not_exists FROM reorg_guard.find_event_table(tbl)
         WHERE guard_id IS NOT NULL) IS NOT TRUE THEN
         RAISE duplicate_table USING MESSAGE = format('relation %s already exists', tbl),
-            HINT = 'reorg_load_events() creates its table. Choose another name, or drop this one.';
+            HINT = 'This call creates its table. Choose another name, or drop this one.';
     ELSIF NOT pg_has_role(caller, (SELECT relowner FROM pg_class WHERE oid = tbl), 'USAGE') THEN
         RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', tbl),
             HINT = 'Run this as the table''s owner, or as a member of that role.';
@@ -53,7 +53,7 @@ BEGIN
                  AND value <> 'null' AND value IS DISTINCT FROM settings -> key) THEN
         RAISE duplicate_table USING
             MESSAGE = format('event table %s already exists, with other settings', tbl),
-            HINT = 'Repeat the call that made it to go on loading. Or drop it first.';
+            HINT = 'Repeat the call that made it to go on loading, or call reorg_alter_events().';
     END IF;
     UPDATE reorg_guard.event_table SET stopped = false
     WHERE (chain_id, guard_id) = (was.chain_id, was.guard_id);
@@ -89,22 +89,40 @@ BEGIN
     WHERE (chain_id, name) = (f.chain_id, f.loader) AND NOT loads_events;
 END $$;
 
--- The table's name, with its schema if a namesake in another one has that loader.
-CREATE OR REPLACE FUNCTION reorg_guard.default_loader(chain_id bigint, tbl regclass) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN EXISTS (
-        SELECT FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
-        JOIN pg_class namesake ON namesake.oid = g.tbl
-        WHERE f.chain_id = $1 AND f.loader = c.relname AND namesake.relname = c.relname)
-        THEN format('%s.%s', n.nspname, c.relname) ELSE c.relname::text END
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $2
+-- The schema of a loader's tables, unless it has one in this table's. NULL too if it has none.
+CREATE OR REPLACE FUNCTION reorg_guard.other_schema(chain_id bigint, loader text, tbl regclass)
+RETURNS regnamespace LANGUAGE sql STABLE AS $$
+    SELECT min(c.relnamespace)
+    FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
+    JOIN pg_class c ON c.oid = g.tbl WHERE (f.chain_id, f.loader) = ($1, $2)
+    HAVING NOT bool_or(c.relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = $3))
 $$;
 
--- Children count from where their factory does. Any other table begins at the head, if known.
+-- The table's name or its contract's, with its schema if another schema has that loader.
+CREATE OR REPLACE FUNCTION reorg_guard.default_loader(chain_id bigint, tbl regclass, prefix text)
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN reorg_guard.other_schema($1, name, $2) IS NULL THEN name
+                ELSE format('%s.%s', n.nspname, name) END
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
+         coalesce(prefix, c.relname::text) name
+    WHERE c.oid = $2
+$$;
+
+-- A second deployment that joined the first's loader would rewind it along with its own tables.
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_foreign_loader(f reorg_guard.event_table, tbl regclass)
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail(
+        '55006', format('loader "%s" has its tables in schema %s', f.loader, other),
+        'Choose another name. To have them all move and be rewound together, pass '
+        'allow => ''{shared_loader}''.')
+    FROM reorg_guard.other_schema(f.chain_id, f.loader, tbl) other WHERE other IS NOT NULL
+$$;
+
+-- Children and calls count from where their leader does. Any other table begins at the head, if known.
 CREATE OR REPLACE FUNCTION reorg_guard.default_start(f reorg_guard.event_table,
-    factory reorg_guard.event_table)
+    leader reorg_guard.event_table)
 RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN factory.guard_id IS NOT NULL THEN factory.start_height
+    SELECT CASE WHEN leader.guard_id IS NOT NULL THEN leader.start_height
                 WHEN tip >= 0 THEN greatest(
                     tip, (reorg_guard.heard(f.chain_id)).node_height,
                     (SELECT position FROM reorg_guard.loader_position
@@ -113,51 +131,74 @@ RETURNS bigint LANGUAGE sql STABLE AS $$
     FROM reorg_guard.tip_height(f.chain_id) tip
 $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.add_event_table(tbl regclass, chain text, event text,
-    addresses text[], start_height bigint, matching jsonb, factory regclass, factory_place bigint,
-    loader text, binary_hashes boolean)
+CREATE OR REPLACE FUNCTION reorg_guard.protocol_of(kind text) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN CASE kind WHEN 'outputs' THEN 'bitcoin' ELSE 'evm' END;
+
+-- What a kind keeps of a call's arguments.
+CREATE OR REPLACE FUNCTION reorg_guard.spec_of(request jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT request - '{tbl, prefix, chain, events, start_height, loader, binary_hashes, watch, source,
+                       factory, factory_column, if_not_exists, allow}'::text[]
+           || jsonb_strip_nulls(jsonb_build_object('addresses', array_agg(DISTINCT lower(a COLLATE "C"))))
+    FROM jsonb_array_elements_text(request -> 'addresses') a
+$$;
+
+-- "request" has the arguments of the call. A table's "leader" is its factory or its source.
+CREATE OR REPLACE FUNCTION reorg_guard.add_event_table(tbl regclass, kind text, request jsonb,
+    factory_place bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
+    role text := CASE WHEN request ? 'source' THEN 'source' ELSE 'factory' END;
+    leading_tbl regclass := (request ->> role)::oid;
+    leader reorg_guard.event_table := o FROM reorg_guard.event_table_of(leading_tbl) o WHERE leading_tbl IS NOT NULL;
+    chain text := coalesce(request ->> 'chain', reorg_guard.chain_name(leader.chain_id));
+    start_height bigint := request -> 'start_height';
+    allowed text[] := reorg_guard.checked_codes(ARRAY(SELECT jsonb_array_elements_text(request -> 'allow')));
     f reorg_guard.event_table;
-    maker reorg_guard.event_table;
     was reorg_guard.event_table;
 BEGIN
     f.chain_id := reorg_guard.lock_chain(chain);
     PERFORM reorg_guard.checked_height(coalesce(start_height, 0), 'start_height');
     IF NOT EXISTS (SELECT FROM reorg_guard.follower o
-                   WHERE o.chain_id = f.chain_id AND o.protocol = 'evm') THEN
+                   WHERE o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(kind)) THEN
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('chain "%s" is not followed with protocol ''evm''', chain),
-            HINT = format('Call reorg_follow(%L, ''http://...'') first.', chain);
+            MESSAGE = format('chain "%s" is not followed with protocol %L', chain, reorg_guard.protocol_of(kind)),
+            HINT = format('Call reorg_follow(%L, ''http://...'', %L) first.', chain, reorg_guard.protocol_of(kind));
     END IF;
-    IF factory IS NOT NULL THEN
-        maker := reorg_guard.event_table_of(factory);
-        PERFORM reorg_guard.check_value(factory, 'factory',
-                                        maker.chain_id = f.chain_id AND NOT maker.stopped,
+    IF leading_tbl IS NOT NULL THEN
+        leader := reorg_guard.event_table_of(leading_tbl);
+        PERFORM reorg_guard.check_value(leading_tbl, role,
+                                        leader.chain_id = f.chain_id AND NOT leader.stopped,
                                         'an event table of this chain that is not stopped');
     END IF;
 
     was := reorg_guard.find_event_table(tbl);
-    f.kind := 'events';
-    f.spec := jsonb_strip_nulls(jsonb_build_object(
-        'event', event, 'matching', matching,
-        'addresses', (SELECT array_agg(DISTINCT lower(a COLLATE "C")) FROM unnest(addresses) a)));
-    SELECT start_height, maker.guard_id, factory_place, binary_hashes, false, 0, 0,
-           coalesce(loader, was.loader, maker.loader, reorg_guard.default_loader(f.chain_id, tbl))
-    INTO f.start_height, f.factory_id, f.factory_place, f.binary_hashes, f.stopped,
+    SELECT kind, reorg_guard.spec_of(request), start_height, factory_place, (request ->> 'watch')::oid,
+           request -> 'binary_hashes', false, 0, 0,
+           coalesce(request ->> 'loader', was.loader, leader.loader,
+                    reorg_guard.default_loader(f.chain_id, tbl, request ->> 'prefix'))
+    INTO f.kind, f.spec, f.start_height, f.factory_place, f.watch, f.binary_hashes, f.stopped,
          f.contracts_below, f.revision, f.loader;
+    IF role = 'source' THEN
+        f.source_id := leader.guard_id;
+        PERFORM reorg_guard.check_value(f.loader, 'loader', f.loader = leader.loader,
+                                        'that of the source');
+    ELSE
+        f.factory_id := leader.guard_id;
+    END IF;
 
     IF was.guard_id IS NOT NULL THEN
         PERFORM reorg_guard.resume_event_table(tbl, was, f);
     ELSE
-        f.binary_hashes := binary_hashes IS TRUE;
+        f.binary_hashes := f.binary_hashes IS TRUE;
+        PERFORM reorg_guard.refuse_foreign_loader(f, tbl)
+        WHERE 'shared_loader' <> ALL (allowed) AND request ? 'loader';
         PERFORM reorg_guard.claim_loader(chain, f);
-        start_height := coalesce(start_height, reorg_guard.default_start(f, maker));
+        start_height := coalesce(start_height, reorg_guard.default_start(f, leader));
 
         PERFORM reorg_guard.guard_table(tbl, chain, 'block_number', 'block_hash', NULL, NULL,
                                         f.loader, false, NULL, NULL, false, NULL,
-                                        '{other_chains}');
+                                        allowed || '{other_chains}');
         f.guard_id := (reorg_guard.guard_of(tbl, chain)).id;
 
         -- It is to be loaded anew, so it lacks nothing that an earlier table of its name had.
@@ -167,6 +208,7 @@ BEGIN
         SELECT reorg_guard.upwards(0), '{}', '{}' INTO f.unproved, f.owed, f.served_by;
         f.column_names := ARRAY(SELECT c.name FROM reorg_guard.columns(tbl) c ORDER BY c.number);
         INSERT INTO reorg_guard.event_table VALUES (f.*);
+        PERFORM reorg_guard.make_list_triggers(f);
         PERFORM reorg_guard.start_event_table(f.chain_id, f.guard_id, start_height)
         WHERE start_height IS NOT NULL;
         PERFORM reorg_guard.part_from_stopped((reorg_guard.loader_of(f.guard_id)).id);
@@ -174,14 +216,6 @@ BEGIN
 
     PERFORM reorg_guard.need_worker('loaded');
 END $$;
-
-CREATE OR REPLACE FUNCTION @extschema@.reorg_load_events(tbl text, chain text, event text,
-    addresses text[] DEFAULT NULL, start_height bigint DEFAULT NULL, matching jsonb DEFAULT NULL,
-    factory regclass DEFAULT NULL, factory_column name DEFAULT NULL, loader text DEFAULT NULL,
-    binary_hashes boolean DEFAULT NULL, if_not_exists boolean DEFAULT false)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION @extschema@.reorg_load_events IS
-    'create a table for a contract event, guard it, and have the worker keep it loaded';
 
 CREATE OR REPLACE FUNCTION reorg_guard.stop_events(tbl regclass) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -194,11 +228,12 @@ BEGIN
     PERFORM reorg_guard.lock_chain(chain);
     f := reorg_guard.event_table_of(tbl);
     loader_id := reorg_guard.lock_loader(chain, (reorg_guard.loader_of(f.guard_id)).name);
-    PERFORM reorg_guard.fail('2BP01', format('cannot stop %s while it is the factory of %s',
-                                             $1, g.tbl),
+    PERFORM reorg_guard.fail('2BP01', format('cannot stop %s while it is the %s of %s', $1,
+                                             CASE child.kind WHEN 'calls' THEN 'source'
+                                                             ELSE 'factory' END, g.tbl),
                              format('Call reorg_stop_events(%L) first.', g.tbl))
     FROM reorg_guard.event_table child JOIN reorg_guard.guard g ON g.id = child.guard_id
-    WHERE child.factory_id = f.guard_id AND NOT child.stopped;
+    WHERE f.guard_id IN (child.factory_id, child.source_id) AND NOT child.stopped;
 
     UPDATE reorg_guard.event_table SET stopped = true
     WHERE (chain_id, guard_id) = (f.chain_id, f.guard_id);

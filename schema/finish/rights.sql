@@ -12,7 +12,9 @@ DECLARE
         reorg_drop_cut, reorg_settle, reorg_move_guard, reorg_alter_loader, reorg_load_events,
         reorg_stop_events, reorg_fill_column, reorg_record_blocks, reorg_record_and_advance,
         reorg_add_mirror, reorg_drop_mirror, reorg_set_floor, reorg_resume_mirror, reorg_allow,
-        reorg_reload}';
+        reorg_reload, reorg_load_contract, reorg_alter_events, reorg_load_blocks,
+        reorg_load_transactions, reorg_load_native_transfers, reorg_load_calls,
+        reorg_load_outputs}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,
@@ -77,7 +79,7 @@ DECLARE
         undecoded_rows, report_events, height_names, inserted, deleted, updated, watch,
         unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
         error_for_reader, session_may_read, library_is_loaded, endpoint_calls, waiting_on,
-        skipped_logs, definition_for_reader, proved_from}';
+        skipped_logs, definition_for_reader, proved_from, note_entry, protocol_of}';
     statement text;
     member pg_class;
 BEGIN

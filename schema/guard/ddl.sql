@@ -161,6 +161,7 @@ BEGIN
         WHERE NOT (SELECT relispartition FROM pg_class WHERE oid = command.objid);
         CONTINUE WHEN command.command_tag NOT LIKE 'ALTER %';
         PERFORM reorg_guard.require_fresh_snapshot(command.objid);
+        PERFORM reorg_guard.follow_altered_list(command.objid);
         IF command.objsubid > 0 THEN
             PERFORM reorg_guard.follow_target_rename(command.objid, attname) FROM pg_attribute
             WHERE (attrelid, attnum) = (command.objid, command.objsubid);
@@ -260,6 +261,9 @@ BEGIN
             PERFORM reorg_guard.drop_from_event_tables(g, dropped.address_names[3]);
         END IF;
     END LOOP;
+
+    PERFORM reorg_guard.refuse_if_needed(objid, object_identity)
+    FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table';
 
     -- With its last foreign partition gone, a table has its triggers in another place.
     PERFORM reorg_guard.arrange_triggers(o, 'absent') FROM reorg_guard.guard o

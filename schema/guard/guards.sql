@@ -414,6 +414,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.misfit WHERE guard_id = $1;
+    SELECT reorg_guard.leave_list($1);
     DELETE FROM reorg_guard.event_table WHERE guard_id = $1;
     DELETE FROM reorg_guard.contract WHERE guard_id = $1;
     DELETE FROM reorg_guard.load_status
@@ -447,6 +448,7 @@ BEGIN
                    reorg_guard.chain_name(k.chain_id), k.name))
         FROM reorg_guard.cuts_using(g.id) k;
         PERFORM reorg_guard.refuse_if_parent(g, 'unguard'), reorg_guard.retire_guard(g.id);
+        PERFORM reorg_guard.refuse_if_needed(NULL, tbl::text);
         UPDATE reorg_guard.table_name SET watched = false WHERE guard_id = g.id;
     END LOOP;
     PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, g.view),

@@ -11,7 +11,7 @@ LANGUAGE sql STABLE AS $$
         'row_versions', 'unreleased_rows', 'hashes_unknown', 'no_replica_identity', 'delete_rule',
         'extra_columns', 'unguarded_writes', 'no_height', 'no_index', 'key_lacks_block',
         'unguarded_child', 'unlogged', 'updated_in_place', 'prefers_via', 'no_batch_size',
-        'no_connect_timeout')
+        'no_connect_timeout', 'shared_loader', 'skipped_logs')
     FROM unnest(codes) code;
     SELECT ARRAY(SELECT DISTINCT unnest(codes) ORDER BY 1);
 $$;

@@ -54,6 +54,8 @@ BEGIN
             UNION ALL SELECT * FROM reorg_guard.misfit_problems(c)
                       WHERE state = 'broken' AND EXISTS (SELECT FROM reorg_guard.misfit)
             UNION ALL SELECT * FROM reorg_guard.missing_problems(c) WHERE state = 'missing'
+            UNION ALL SELECT * FROM reorg_guard.skipped_problems(c)
+                      WHERE state = 'missing' AND EXISTS (SELECT FROM reorg_guard.skipped)
             UNION ALL SELECT * FROM reorg_guard.break_problems(c)
                       WHERE state = 'orphaned' AND c.break_height >= 0
             UNION ALL SELECT * FROM reorg_guard.orphaned_problems(c)

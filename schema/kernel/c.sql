@@ -254,3 +254,12 @@ CREATE OR REPLACE FUNCTION reorg_guard.block_digest_step(internal, bigint, bigin
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_step';
 CREATE OR REPLACE FUNCTION reorg_guard.block_digest_final(internal) RETURNS bigint[]
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_block_digest_final';
+
+-- For event tables.
+
+CREATE OR REPLACE FUNCTION reorg_guard.note_entry() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_note_entry';
+CREATE OR REPLACE FUNCTION reorg_guard.event_signature(declaration text) RETURNS text
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_event_signature';
+CREATE OR REPLACE FUNCTION reorg_guard.outdate_jobs() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_outdate_jobs';

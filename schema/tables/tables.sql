@@ -486,6 +486,8 @@ CREATE TABLE reorg_guard.event_table (
     factory_id      bigint,                     -- a guard
     factory_place   bigint,                     -- of the children, in the factory's column_names
     contracts_below bigint NOT NULL DEFAULT 0,  -- the table "contract" has all of its lower ones
+    source_id       bigint,                     -- the guard of the table that names its calls
+    watch           regclass,
     stopped         boolean NOT NULL DEFAULT false,
     binary_hashes   boolean NOT NULL,
     loader          text COLLATE "C" NOT NULL,  -- its guard has another while it catches up
@@ -509,10 +511,26 @@ CREATE TABLE reorg_guard.reloading (
     next_height bigint NOT NULL,
     to_height   bigint NOT NULL,
     generation  bigint NOT NULL DEFAULT nextval('reorg_guard.hole_id_seq'),
-    purpose     text NOT NULL DEFAULT 'asked',  -- or 'proof', or 'recheck'
+    purpose     text NOT NULL DEFAULT 'asked',  -- or 'proof', 'recheck' or 'history'
     reason      text,                           -- for a recheck
+    spec        jsonb,                          -- for history: these parts replace the table's
     CONSTRAINT reload_heights CHECK (from_height BETWEEN 0 AND least(next_height, to_height))
 );
+
+-- Changes to watch lists, until they have had their effect on a table. See events/lists.sql.
+CREATE TABLE reorg_guard.list_change (
+    guard_id  bigint NOT NULL,
+    since     bigint NOT NULL,
+    xid       xid8,
+    kind      "char" NOT NULL,      -- added, removed, retracted (x), or unseen
+    address   bytea,
+    below     bigint,               -- once it is taken: its history ends below this
+    reload_id bigint                -- which fetches that
+);
+CREATE INDEX list_change_new ON reorg_guard.list_change (guard_id) WHERE below IS NULL;
+CREATE INDEX list_change_taken ON reorg_guard.list_change (guard_id, reload_id)
+    WHERE below IS NOT NULL;
+ALTER TABLE reorg_guard.list_change REPLICA IDENTITY FULL;
 
 -- Rows that have left an event table after its triggers had seen them. See chain/counted.sql.
 CREATE TABLE reorg_guard.counted (

@@ -54,22 +54,42 @@ typedef struct AbiField
 	bool indexed;
 
 	char *key;	/* inside jsonb: no other field of the tuple has it */
-	int topic;	/* 1 to 3 if it is indexed, or else 0 */
+	int topic;	/* which one has it, if it is indexed */
 	int64 head; /* where its head lies among those of the other fields */
 } AbiField;
 
 typedef struct AbiEvent
 {
 	char *name;
-	List *fields;	 /* AbiField */
-	int topic_count; /* including the signature's */
+	List *fields; /* AbiField */
+	bool is_anonymous;
+	int topic_count; /* including the signature's, unless it is anonymous */
 	uint8 signature_hash[ABI_WORD];
 	int64 heads_size; /* of the fields that are not indexed */
 } AbiEvent;
 
+typedef struct AbiFunction
+{
+	AbiEvent *call;	  /* its name and its arguments; the hash begins with its selector */
+	AbiEvent *result; /* its outputs, which are encoded as a log's data is */
+} AbiFunction;
+
+/* An event of a contract's ABI, before it is parsed. */
+typedef struct AbiListed
+{
+	char *name;
+	char *declaration;
+} AbiListed;
+
+/* listing.c */
+extern char *abi_event_names(List *listed);
+
 /* event.c */
+extern List *abi_list_events(const char *text);
 extern AbiEvent *abi_parse_event(const char *text);
 extern char *abi_event_declaration(const AbiEvent *event);
+extern char *abi_event_signature(const AbiEvent *event);
+extern AbiFunction *abi_parse_function(const char *text);
 
 /* decode.c */
 extern Oid abi_column_type(const AbiField *field, bool binary_hashes);
@@ -79,6 +99,7 @@ extern bool abi_decode_log(const AbiEvent *event, const uint8 (*topics)[ABI_WORD
 
 /* reader.c */
 extern Datum abi_bytes_datum(const uint8 *bytes, size_t length, bool binary_hashes);
+extern Datum abi_number_datum(const uint8 word[ABI_WORD]);
 
 /* topic.c */
 extern void abi_encode_topic(const AbiField *field, const JsonbValue *scalar,

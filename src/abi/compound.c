@@ -37,12 +37,16 @@ push_scalar(Builder *self, JsonbIteratorToken role, const AbiType *type, int64 a
 {
 	JsonbValue scalar;
 	Datum value;
+	AbiOutcome outcome = abi_spend(&self->reader->left.memory, SCALAR_COST)
+							 ? abi_read_scalar(self->reader, type, at, false, &value)
+							 : ABI_NOT_THERE;
 
-	if (!abi_spend(&self->reader->left.memory, SCALAR_COST) ||
-		!abi_read_scalar(self->reader, type, at, false, &value))
+	if (outcome == ABI_NOT_THERE)
 		return false;
 
-	if (abi_is_number(type))
+	if (outcome == ABI_NO_VALUE)
+		scalar = (JsonbValue){.type = jbvNull};
+	else if (abi_is_number(type))
 		scalar = (JsonbValue){.type = jbvNumeric, .val.numeric = DatumGetNumeric(value)};
 	else if (type->kind == ABI_BOOL)
 		scalar = (JsonbValue){.type = jbvBool, .val.boolean = DatumGetBool(value)};

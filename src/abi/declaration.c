@@ -1,8 +1,9 @@
 /*
  * declaration.c
- *	  Parse an event's declaration in Solidity.
+ *	  Parse the declaration of an event or a function in Solidity.
  *
- *	  event:   ["event"] name fields [";"]
+ *	  event:   ["event"] name fields ["anonymous"] [";"]
+ *	  function: ["function"] name fields {modifier} "returns" fields [";"]
  *	  fields:  "(" [field {"," field}] ")"
  *	  field:   type ["indexed"] [name]
  *	  type:    (elementary | ["tuple"] fields) {"[" [length] "]"}
@@ -18,6 +19,8 @@
 
 #define EXAMPLE "Transfer(address indexed from, address indexed to, uint256 value)"
 #define SYNTAX_HINT "Write the event as in Solidity, such as " EXAMPLE "."
+#define FUNCTION_HINT \
+	"Write it as in Solidity, such as balanceOf(address to) returns (uint256 balance)."
 #define OWN_TYPE_HINT \
 	"Write address for a contract or an interface, uint8 for an enum, the fields in " \
 	"parentheses for a struct, as in (address to, uint256 value), and the underlying " \
@@ -158,24 +161,38 @@ parse_type(AbiScanner *scanner, int depth)
 	return type;
 }
 
+static bool
+ends_anonymous(AbiScanner rest)
+{
+	while (rest.length > 0)
+		if (!abi_accept(&rest, ")"))
+			abi_advance(&rest);
+		else if (abi_accept(&rest, "anonymous") &&
+				 (rest.length == 0 || abi_token_is(&rest, ";")))
+			return true;
+	return false;
+}
+
 static AbiField *
-parse_field(AbiScanner *scanner, int depth, int *last_topic)
+parse_field(AbiScanner *scanner, int depth, int *topics)
 {
 	AbiField *field = palloc0(sizeof(AbiField));
 
 	field->type = parse_type(scanner, depth);
-	if (abi_token_is(scanner, "indexed"))
+	if (scanner->is_function)
+		(void) (abi_accept(scanner, "memory") || abi_accept(scanner, "calldata"));
+	else if (abi_token_is(scanner, "indexed"))
 	{
 		if (depth > 0)
 			abi_refuse(scanner, ERRCODE_SYNTAX_ERROR, "a tuple's field cannot be indexed",
 					   "Only a whole argument can be, as in (uint256, bool) indexed key.");
-		if (++*last_topic == ABI_MAX_TOPICS)
+		if (*topics == ABI_MAX_TOPICS - !ends_anonymous(*scanner))
 			abi_refuse(scanner, ERRCODE_FEATURE_NOT_SUPPORTED,
-					   "more than 3 indexed arguments",
-					   "Only an anonymous event can have 4, and those cannot be loaded. "
-					   "Compare the declaration with the contract's source or its ABI.");
+					   psprintf("more than %d indexed arguments", *topics),
+					   "An event can have 3, and an anonymous one 4. Compare the "
+					   "declaration with the contract's source or its ABI.");
 		field->indexed = true;
-		field->topic = *last_topic;
+		(*topics)++;
 		abi_advance(scanner);
 	}
 	if (abi_token_is_name(scanner) && !abi_token_is(scanner, "indexed") &&
@@ -208,7 +225,7 @@ parse_fields(AbiScanner *scanner, int depth)
 	AbiScanner start = *scanner;
 	List *fields = NIL;
 	int field_count = 0;
-	int last_topic = 0;
+	int topics = 0;
 	AbiType *tuple;
 
 	check_depth(scanner, depth);
@@ -224,7 +241,7 @@ parse_fields(AbiScanner *scanner, int depth)
 			abi_refuse(scanner, ERRCODE_SYNTAX_ERROR, "expected \",\" or \")\"",
 					   hint_after_field(scanner, llast(fields)));
 		place = *scanner;
-		field = parse_field(scanner, depth, &last_topic);
+		field = parse_field(scanner, depth, &topics);
 		fields = lappend(fields, field);
 		field_count += field->type->field_count + 1;
 		check_limit(&place, field_count, ABI_MAX_FIELDS, "arguments and tuple fields");
@@ -258,11 +275,7 @@ abi_parse_declaration(const char *text)
 
 	event->name = parse_event_name(&scanner);
 	arguments = parse_fields(&scanner, 0);
-	if (abi_token_is(&scanner, "anonymous"))
-		abi_refuse(&scanner, ERRCODE_FEATURE_NOT_SUPPORTED,
-				   "anonymous events are not supported",
-				   "Their logs have no signature to be known by. Load them with a loader "
-				   "of your own, and guard its table with reorg_guard_table().");
+	event->is_anonymous = abi_accept(&scanner, "anonymous");
 	(void) abi_accept(&scanner, ";");
 	if (scanner.length > 0)
 		abi_refuse(&scanner, ERRCODE_SYNTAX_ERROR, "text follows the event",
@@ -270,8 +283,45 @@ abi_parse_declaration(const char *text)
 
 	event->fields = arguments->fields;
 	event->heads_size = arguments->heads_size;
-	event->topic_count = 1;
+	event->topic_count = !event->is_anonymous;
 	foreach (cell, event->fields)
-		event->topic_count += ((AbiField *) lfirst(cell))->indexed;
+		if (((AbiField *) lfirst(cell))->indexed)
+			((AbiField *) lfirst(cell))->topic = event->topic_count++;
 	return event;
+}
+
+static AbiEvent *
+parse_values(AbiScanner *scanner, char *name)
+{
+	AbiEvent *values = palloc(sizeof(AbiEvent));
+	AbiType *tuple = parse_fields(scanner, 0);
+
+	*values = (AbiEvent){name, tuple->fields, .heads_size = tuple->heads_size};
+	return values;
+}
+
+/* Fills in all but the signature's hash. */
+AbiFunction *
+abi_parse_function_declaration(const char *text)
+{
+	AbiScanner scanner = abi_scan(text);
+	AbiFunction *function = palloc(sizeof(AbiFunction));
+	char *name;
+
+	scanner.is_function = true;
+	(void) abi_accept(&scanner, "function");
+	if (!abi_token_is_name(&scanner))
+		abi_refuse(&scanner, ERRCODE_SYNTAX_ERROR, "expected the function's name",
+				   FUNCTION_HINT);
+	name = parse_name(&scanner);
+	function->call = parse_values(&scanner, name);
+	while (abi_token_is_name(&scanner) && !abi_token_is(&scanner, "returns"))
+		abi_advance(&scanner);
+	expect(&scanner, "returns", FUNCTION_HINT);
+	function->result = parse_values(&scanner, name);
+	(void) abi_accept(&scanner, ";");
+	if (scanner.length > 0 || function->result->fields == NIL)
+		abi_refuse(&scanner, ERRCODE_SYNTAX_ERROR,
+				   "expected some outputs, and nothing after them", FUNCTION_HINT);
+	return function;
 }

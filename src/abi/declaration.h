@@ -8,5 +8,6 @@
 #include "abi/abi.h"
 
 extern AbiEvent *abi_parse_declaration(const char *text);
+extern AbiFunction *abi_parse_function_declaration(const char *text);
 
 #endif

@@ -2,8 +2,8 @@
  * decode.c
  *	  A log's arguments as column values.
  *
- * Anyone can emit any log, so nothing in one may raise an error. An argument that
- * is not exactly a value of its type is NULL, and the others are still decoded.
+ * Anyone can emit any log, so nothing in one may raise an error. An argument, or a part of
+ * one, that is no value of its type is NULL, and the others are still decoded.
  */
 #include "postgres.h"
 
@@ -31,10 +31,11 @@ abi_column_type(const AbiField *field, bool binary_hashes)
 }
 
 static bool
-decode_topic(const AbiType *type, const uint8 *topic, bool binary_hashes, Datum *value)
+decode_topic(AbiReader *reader, const AbiType *type, const uint8 *topic, bool binary_hashes,
+			 Datum *value)
 {
 	if (abi_is_word(type))
-		return abi_decode_word(type, topic, binary_hashes, value);
+		return abi_decode_word(reader, type, topic, binary_hashes, value) == ABI_VALUE;
 	*value = abi_bytes_datum(topic, ABI_WORD, binary_hashes);
 	return true;
 }
@@ -52,9 +53,9 @@ decode_data(AbiReader *reader, const AbiEvent *event, const AbiField *field,
 		reader->left.reading += ABI_WORD;
 
 	at = abi_locate(reader, type, 0, event->heads_size, field->head);
-	if (at >= 0 &&
-		(abi_is_compound(type) ? abi_read_compound(reader, type, at, value)
-							   : abi_read_scalar(reader, type, at, binary_hashes, value)))
+	if (at >= 0 && (abi_is_compound(type) ? abi_read_compound(reader, type, at, value)
+										  : abi_read_scalar(reader, type, at, binary_hashes,
+															value) == ABI_VALUE))
 		return true;
 
 	/* It has kept no memory, and must not starve the fields after it. */
@@ -63,7 +64,7 @@ decode_data(AbiReader *reader, const AbiEvent *event, const AbiField *field,
 }
 
 /*
- * Fill in a value for each of the event's fields, and return false if any is NULL.
+ * Fill in a value for each of the event's fields, and return false if any has a flaw.
  * The caller has seen that there are topic_count topics, the signature's first, and
  * frees the memory. No value points into the log.
  *
@@ -84,11 +85,11 @@ abi_decode_log(const AbiEvent *event, const uint8 (*topics)[ABI_WORD], const uin
 
 		*value = (Datum) 0;
 		if (field->indexed)
-			isnull[i] =
-				!decode_topic(field->type, topics[field->topic], binary_hashes, value);
+			isnull[i] = !decode_topic(&reader, field->type, topics[field->topic],
+									  binary_hashes, value);
 		else
 			isnull[i] = !decode_data(&reader, event, field, binary_hashes, value);
 		whole &= !isnull[i];
 	}
-	return whole;
+	return whole && !reader.has_flaw;
 }

@@ -7,6 +7,7 @@
 #include "abi/declaration.h"
 #include "abi/from_json.h"
 #include "abi/keccak.h"
+#include "abi/listing.h"
 #include "abi/scanner.h"
 #include "abi/type.h"
 
@@ -44,6 +45,28 @@ parse_json_event(char *text)
 	return event;
 }
 
+static void
+check_size(const char *text, size_t most_bytes)
+{
+	if (strlen(text) > most_bytes)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("the text has %zu bytes, and at most %zu are allowed", strlen(text),
+						most_bytes),
+				 errhint("Pass only the events, without the rest of the contract.")));
+}
+
+/* Of AbiListed, from a contract's ABI in any of the forms in which people have it. */
+List *
+abi_list_events(const char *text)
+{
+	char *plain;
+
+	check_size(text, ABI_MAX_CONTRACT_BYTES);
+	plain = abi_plain_spaces(text);
+	return abi_is_json(plain) ? abi_events_in_json(plain) : abi_events_in_solidity(plain);
+}
+
 /*
  * Parse a Solidity declaration, or an event's JSON from an ABI. The event, and
  * some litter, are left in the current memory context.
@@ -51,23 +74,13 @@ parse_json_event(char *text)
 AbiEvent *
 abi_parse_event(const char *text)
 {
-	char *plain;
+	char *plain = abi_plain_spaces(text);
+	bool is_json = abi_is_json(plain);
 	char *signature;
-	AbiScanner start;
 	AbiEvent *event;
 
-	if (strlen(text) > ABI_MAX_TEXT_BYTES)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("the event's text has %zu bytes, and at most %d are allowed",
-							   strlen(text), ABI_MAX_TEXT_BYTES),
-						errhint("Pass only the event, without the rest of the contract.")));
-
-	plain = abi_plain_spaces(text);
-	start = abi_scan(plain);
-	if (abi_token_is(&start, "{") || abi_token_is(&start, "["))
-		event = parse_json_event(plain);
-	else
-		event = abi_parse_declaration(plain);
+	check_size(text, is_json ? ABI_MAX_CONTRACT_BYTES : ABI_MAX_TEXT_BYTES);
+	event = is_json ? parse_json_event(plain) : abi_parse_declaration(plain);
 
 	signature = spell_event(event, false);
 	keccak256(signature, strlen(signature), event->signature_hash);
@@ -78,5 +91,26 @@ abi_parse_event(const char *text)
 char *
 abi_event_declaration(const AbiEvent *event)
 {
-	return spell_event(event, true);
+	return psprintf("%s%s", spell_event(event, true),
+					event->is_anonymous ? " anonymous" : "");
+}
+
+/* What its hash is of. */
+char *
+abi_event_signature(const AbiEvent *event)
+{
+	return spell_event(event, false);
+}
+
+AbiFunction *
+abi_parse_function(const char *text)
+{
+	AbiFunction *function;
+	char *signature;
+
+	check_size(text, ABI_MAX_TEXT_BYTES);
+	function = abi_parse_function_declaration(abi_plain_spaces(text));
+	signature = abi_event_signature(function->call);
+	keccak256(signature, strlen(signature), function->call->signature_hash);
+	return function;
 }

@@ -1,6 +1,6 @@
 /*
  * from_json.c
- *	  Turn an event's JSON, from a contract's ABI, into its declaration.
+ *	  Turn the events of an ABI's JSON into their declarations.
  *
  * Types and limits are then the business of one parser. Here we see only that no
  * string can be read as more, or other, than the name or the type that it is.
@@ -9,14 +9,15 @@
 
 #include "common/jsonapi.h"
 #include "mb/pg_wchar.h"
+#include "miscadmin.h"
 #include "utils/fmgrprotos.h"
 
 #include "abi/from_json.h"
+#include "abi/listing.h"
 #include "abi/scanner.h"
 #include "abi/type.h"
 #include "base/compat.h"
 
-#define MAX_LISTED_EVENTS 50
 #define EXAMPLE \
 	"{\"name\": \"Paused\", \"inputs\": [{\"name\": \"by\", \"type\": \"address\"}]}"
 #define SHAPE_HINT "Copy the event from the contract's ABI, such as " EXAMPLE "."
@@ -49,7 +50,17 @@ check_syntax(char *text)
 				 errhint("%s", SHAPE_HINT)));
 }
 
-static JsonbContainer *
+static JsonbValue *
+as_value(Jsonb *json)
+{
+	JsonbValue *value = palloc(sizeof(JsonbValue));
+
+	*value = (JsonbValue){.type = jbvBinary,
+						  .val.binary = {(int) VARSIZE(json) - VARHDRSZ, &json->root}};
+	return value;
+}
+
+static JsonbValue *
 parse_json(char *text)
 {
 	MemoryContext caller = CurrentMemoryContext;
@@ -78,7 +89,8 @@ parse_json(char *text)
 		ReThrowError(error);
 	}
 	PG_END_TRY();
-	return &json->root;
+	return JB_ROOT_IS_SCALAR(json) ? getIthJsonbValueFromContainer(&json->root, 0)
+								   : as_value(json);
 }
 
 /* "kind" is JB_FOBJECT or JB_FARRAY. Returns NULL for any other value, or none. */
@@ -193,66 +205,149 @@ append_fields(StringInfo out, JsonbContainer *owner, const char *path, const cha
 	appendStringInfoChar(out, ')');
 }
 
-/* The one event among an ABI's entries. Sets the path to it. */
-static JsonbContainer *
-only_event(JsonbContainer *entries, const char **path)
+static AbiListed *
+listed_event(JsonbContainer *event, const char *path)
 {
-	JsonbContainer *event = NULL;
-	StringInfoData names;
-	int count = 0;
-
-	initStringInfo(&names);
-	for (uint32 i = 0; i < JsonContainerSize(entries); i++)
-	{
-		JsonbContainer *entry =
-			as_container(getIthJsonbValueFromContainer(entries, i), JB_FOBJECT);
-		char *entry_path = psprintf("[%u].", i);
-
-		if (entry == NULL || strcmp(string_member(entry, entry_path, "type"), "event") != 0)
-			continue;
-		event = entry;
-		*path = entry_path;
-		if (++count <= MAX_LISTED_EVENTS)
-			appendStringInfo(&names, "%s%s", count > 1 ? ", " : "",
-							 name_member(entry, *path));
-	}
-
-	if (event == NULL)
-		refuse_member("", "the ABI", "has no entry of type \"event\"");
-	if (count > 1)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("invalid event JSON: the ABI has %d events", count),
-						errdetail("They are %s%s.", names.data,
-								  count > MAX_LISTED_EVENTS ? " and others" : ""),
-						errhint("Pass only the entry of the event to load.")));
-	return event;
-}
-
-/* The text starts as an object or an array does. */
-char *
-abi_declaration_from_json(char *text)
-{
-	JsonbContainer *event = parse_json(text);
-	const char *path = "";
+	AbiListed *listed = palloc(sizeof(AbiListed));
 	StringInfoData out;
-	char *type;
 
-	/* A compiler's artifact has the ABI inside it. */
-	if (JsonContainerIsObject(event) && as_container(member(event, "abi"), JB_FARRAY))
-		event = member(event, "abi")->val.binary.data;
-	if (JsonContainerIsArray(event))
-		event = only_event(event, &path);
-
-	type = string_member(event, path, "type");
-	if (*type != '\0' && strcmp(type, "event") != 0)
-		refuse_member(path, "type", is_no(type, "event"));
-
-	initStringInfo(&out);
-	appendStringInfoString(&out, name_member(event, path));
-	if (out.len == 0)
+	listed->name = name_member(event, path);
+	if (*listed->name == '\0')
 		refuse_member(path, "name", "is missing");
+	initStringInfo(&out);
+	appendStringInfoString(&out, listed->name);
 	append_fields(&out, event, path, "inputs", 0);
 	if (flag_member(event, path, "anonymous"))
 		appendStringInfoString(&out, " anonymous");
-	return out.data;
+	listed->declaration = out.data;
+	return listed;
+}
+
+static List *events_in(const JsonbValue *value, const char *path);
+
+/* NOLINTBEGIN(misc-no-recursion) */
+
+/* Etherscan has the ABI in a string, and ethers a string for each declaration. */
+static List *
+events_in_string(const JsonbValue *string, const char *path)
+{
+	char *text = abi_plain_spaces(pnstrdup(string->val.string.val, string->val.string.len));
+
+	return abi_is_json(text) ? events_in(parse_json(text), path)
+							 : abi_events_in_solidity(text);
+}
+
+/* A compiler's output may have many contracts, and nothing says which is meant. */
+static List *
+events_of_one_contract(JsonbContainer *contracts, const char *path)
+{
+	JsonbIterator *members = JsonbIteratorInit(contracts);
+	JsonbIteratorToken token;
+	JsonbValue value;
+	const char *name = "";
+	const char *chosen = NULL;
+	List *events = NIL;
+
+	while ((token = JsonbIteratorNext(&members, &value, true)) != WJB_DONE)
+	{
+		JsonbContainer *contract =
+			token == WJB_VALUE ? as_container(&value, JB_FOBJECT) : NULL;
+		List *own = NIL;
+
+		if (token == WJB_KEY)
+			name = abi_excerpt(value.val.string.val, value.val.string.len);
+		else if (contract != NULL)
+			own = member(contract, "abi")
+					  ? events_in(&value, psprintf("%s%s.", path, name))
+					  : events_of_one_contract(contract, psprintf("%s%s.", path, name));
+		if (own != NIL && chosen != NULL)
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("the JSON has the events of several contracts, such as %s and %s",
+						chosen, name),
+				 errhint("Pass the \"abi\" of one.")));
+		chosen = own ? name : chosen;
+		events = own ? own : events;
+	}
+	return events;
+}
+
+/* Where compilers, frameworks and explorers put an ABI. */
+static const char *const wrappers[] = {"abi", "ABI", "output", "result", "metadata"};
+
+static List *
+events_in(const JsonbValue *value, const char *path)
+{
+	JsonbContainer *array = as_container(value, JB_FARRAY);
+	JsonbContainer *object = as_container(value, JB_FOBJECT);
+	List *events = NIL;
+
+	check_stack_depth();
+	if (value->type == jbvString)
+		return events_in_string(value, path);
+	for (uint32 i = 0; array != NULL && i < JsonContainerSize(array); i++)
+		events = list_concat(events, events_in(getIthJsonbValueFromContainer(array, i),
+											   psprintf("%s[%u].", path, i)));
+	if (object == NULL)
+		return events;
+	if (strcmp(string_member(object, path, "type"), "event") == 0)
+		return list_make1(listed_event(object, path));
+	for (int i = 0; i < lengthof(wrappers); i++)
+		if (member(object, wrappers[i]) != NULL)
+			return events_in(member(object, wrappers[i]), path);
+	object = as_container(member(object, "contracts"), JB_FOBJECT);
+	return object ? events_of_one_contract(object, "") : NIL;
+}
+
+/* NOLINTEND(misc-no-recursion) */
+
+bool
+abi_is_json(const char *text)
+{
+	text += strspn(text, " \t\r\n");
+	return *text == '{' || *text == '[' || *text == '"';
+}
+
+/* Of AbiListed. */
+List *
+abi_events_in_json(char *text)
+{
+	JsonbValue *json = parse_json(text);
+	JsonbContainer *object = as_container(json, JB_FOBJECT);
+	JsonbValue *result = object ? member(object, "result") : NULL;
+	List *events = events_in(json, "");
+	char *type;
+
+	if (events != NIL || object == NULL)
+		return events;
+	if (result != NULL && result->type == jbvString && *result->val.string.val != '[')
+		refuse_member("", "result", is_no(string_member(object, "", "result"), "ABI"));
+	for (int i = 0; i < lengthof(wrappers); i++)
+		if (member(object, wrappers[i]) != NULL || member(object, "contracts") != NULL)
+			return NIL;
+
+	/* An event by itself need not say that it is one. */
+	type = string_member(object, "", "type");
+	if (*type != '\0')
+		refuse_member("", "type", is_no(type, "event"));
+	return list_make1(listed_event(object, ""));
+}
+
+/* Of its one event. */
+char *
+abi_declaration_from_json(char *text)
+{
+	List *events = abi_events_in_json(text);
+
+	if (events == NIL)
+		refuse_member("", "the ABI", "has no entry of type \"event\"");
+	if (list_length(events) > 1)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("invalid event JSON: the ABI has %d events", list_length(events)),
+				 errdetail("They are %s.", abi_event_names(events)),
+				 errhint("Pass only the entry of the event to load, or call "
+						 "reorg_load_contract().")));
+	return ((AbiListed *) linitial(events))->declaration;
 }

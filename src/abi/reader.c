@@ -93,22 +93,35 @@ abi_bytes_datum(const uint8 *bytes, size_t length, bool binary_hashes)
 	return PointerGetDatum(result);
 }
 
-bool
-abi_decode_word(const AbiType *type, const uint8 *word, bool binary_hashes, Datum *value)
+/* Of a uint256. */
+Datum
+abi_number_datum(const uint8 word[ABI_WORD])
+{
+	return NumericGetDatum(abi_word_to_numeric(&(AbiType){ABI_UINT, ABI_WORD}, word));
+}
+
+/* Old compilers leave stray bits above an address, and contracts ignore them. */
+AbiOutcome
+abi_decode_word(AbiReader *self, const AbiType *type, const uint8 *word, bool binary_hashes,
+				Datum *value)
 {
 	if (!abi_word_is_clean(type, word))
-		return false;
+	{
+		self->has_flaw = true;
+		if (type->kind != ABI_ADDRESS)
+			return ABI_NO_VALUE;
+	}
 	if (abi_is_number(type))
 		*value = NumericGetDatum(abi_word_to_numeric(type, word));
 	else if (type->kind == ABI_BOOL)
 		*value = BoolGetDatum(word[ABI_WORD - 1]);
 	else
 		*value = abi_bytes_datum(word + abi_value_offset(type), type->size, binary_hashes);
-	return true;
+	return ABI_VALUE;
 }
 
 /* Any value but an array or a tuple. */
-bool
+AbiOutcome
 abi_read_scalar(AbiReader *self, const AbiType *type, int64 at, bool binary_hashes,
 				Datum *value)
 {
@@ -118,19 +131,21 @@ abi_read_scalar(AbiReader *self, const AbiType *type, int64 at, bool binary_hash
 	if (abi_is_word(type))
 	{
 		bytes = read_bytes(self, at, ABI_WORD);
-		return bytes != NULL && abi_decode_word(type, bytes, binary_hashes, value);
+		return bytes ? abi_decode_word(self, type, bytes, binary_hashes, value)
+					 : ABI_NOT_THERE;
 	}
 
 	/* The padding after the content means nothing, and some compilers leave it out. */
 	if (!abi_read_size(self, at, &size))
-		return false;
+		return ABI_NOT_THERE;
 	bytes = read_bytes(self, at + ABI_WORD, size);
 	if (bytes == NULL || !abi_spend(&self->left.memory, HEX_LENGTH(size)))
-		return false;
+		return ABI_NOT_THERE;
 
 	if (type->kind == ABI_BYTES)
 		*value = abi_bytes_datum(bytes, size, binary_hashes);
 	else
 		*value = PointerGetDatum(abi_text_from_utf8((const char *) bytes, (int) size));
-	return DatumGetPointer(*value) != NULL;
+	self->has_flaw |= DatumGetPointer(*value) == NULL;
+	return DatumGetPointer(*value) != NULL ? ABI_VALUE : ABI_NO_VALUE;
 }

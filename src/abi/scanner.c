@@ -92,7 +92,9 @@ abi_errdetail_place(const char *text, const char *place)
 void
 abi_refuse(const AbiScanner *place, int sqlstate, const char *problem, const char *hint)
 {
-	ereport(ERROR, (errcode(sqlstate), errmsg("invalid event declaration: %s", problem),
+	ereport(ERROR, (errcode(sqlstate),
+					errmsg("invalid %s declaration: %s",
+						   place->is_function ? "function" : "event", problem),
 					abi_errdetail_place(place->text, place->token), errhint("%s", hint),
 					internalerrquery(place->text),
 					internalerrposition(position_of(place->text, place->token))));

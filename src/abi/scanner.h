@@ -14,7 +14,8 @@ typedef struct AbiScanner
 {
 	const char *text;
 	const char *token;
-	int length; /* 0 at the end */
+	int length;		  /* 0 at the end */
+	bool is_function; /* and not an event */
 } AbiScanner;
 
 extern char *abi_plain_spaces(const char *text);

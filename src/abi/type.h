@@ -11,6 +11,7 @@
 
 /* Far above any real event, and low enough that no size overflows. */
 #define ABI_MAX_TEXT_BYTES (1024 * 1024)
+#define ABI_MAX_CONTRACT_BYTES (32 * 1024 * 1024)
 #define ABI_MAX_NAME_BYTES 255
 #define ABI_MAX_DEPTH 32
 #define ABI_MAX_FIELDS 1000

@@ -113,6 +113,14 @@ reorg_guard_error_for_reader(PG_FUNCTION_ARGS)
 		cstring_to_text(error_for_reader(text_to_cstring(PG_GETARG_TEXT_PP(0)), relid)));
 }
 
+void
+require_owner(Oid relid)
+{
+	(void) relation_owner(relid);
+	if (!owns_relation(relid, GetUserId()))
+		refuse(relid, ACLCHECK_NOT_OWNER);
+}
+
 static Oid
 lock_table_arg(FunctionCallInfo fcinfo)
 {
@@ -170,10 +178,7 @@ SQL_FUNCTION(reorg_guard_owner_gate);
 Datum
 reorg_guard_owner_gate(PG_FUNCTION_ARGS)
 {
-	Oid relid = lock_table_arg(fcinfo);
-
-	if (!owns_relation(relid, GetUserId()))
-		refuse(relid, ACLCHECK_NOT_OWNER);
+	require_owner(lock_table_arg(fcinfo));
 	return call_private_twin(fcinfo);
 }
 

@@ -102,6 +102,7 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 	[ENDPOINT_BY_CHAIN] = {"endpoint_pkey", ENDPOINT_TABLE},
 	[EVENT_TABLE_TABLE] = {"event_table"},
 	[EVENT_TABLE_BY_CHAIN] = {"event_table_pkey", EVENT_TABLE_TABLE},
+	[LIST_CHANGE_TABLE] = {"list_change"},
 	[LOCAL_TABLE] = {"local_value"},
 	[LOCAL_BY_ID] = {"local_value_by_id", LOCAL_TABLE},
 };

@@ -28,6 +28,12 @@ transaction_commit(void)
 	CommitTransactionCommand();
 }
 
+void
+transaction_roll_back(void)
+{
+	AbortCurrentTransaction();
+}
+
 /* Each step must see what was committed while it waited for a lock. */
 static void
 begin_next_step(void)

@@ -7,6 +7,7 @@
 
 extern void transaction_begin(const char *activity);
 extern void transaction_commit(void);
+extern void transaction_roll_back(void);
 extern void procedure_commit(void);
 extern void procedure_roll_back(void);
 

@@ -1,207 +1,240 @@
 /*
  * api.c
- *	  reorg_load_events(): check what is asked for, and create the table as the caller.
+ *	  Make and alter event tables.
+ *
+ * A request is a call's arguments by name, without those that are NULL. It is checked by
+ *reading it as the worker will. The table itself is made or changed as the caller.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
+#include "funcapi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/varlena.h"
 
 #include "base/gate.h"
 #include "base/identity.h"
 #include "base/query.h"
 #include "base/values.h"
-#include "dataset/events.h"
-#include "dataset/matching.h"
+#include "dataset/api.h"
+#include "dataset/factory_column.h"
+#include "dataset/spec.h"
+#include "dataset/watch_list.h"
 
-#define MOST_ADDRESSES 100000
-
-enum
+/* A relation is given by its OID. Arguments with no default must not be NULL. */
+Jsonb *
+request_of(FunctionCallInfo fcinfo)
 {
-	ARG_TBL,
-	ARG_CHAIN,
-	ARG_EVENT,
-	ARG_ADDRESSES,
-	ARG_START_HEIGHT,
-	ARG_MATCHING,
-	ARG_FACTORY,
-	ARG_FACTORY_COLUMN,
-	ARG_LOADER,
-	ARG_BINARY_HASHES,
-	ARG_IF_NOT_EXISTS
-};
+	HeapTuple function = SearchSysCache1(PROCOID, ObjectIdGetDatum(fcinfo->flinfo->fn_oid));
+	int required = PG_NARGS() - ((Form_pg_proc) GETSTRUCT(function))->pronargdefaults;
+	SqlParams params = {0};
+	char *members = "";
+	Oid *types;
+	char **names;
+	char *modes;
+
+	(void) get_func_arg_info(function, &types, &names, &modes);
+	ReleaseSysCache(function);
+	for (int i = 0; i < PG_NARGS(); i++)
+	{
+		if (i < required)
+			require_arg(fcinfo, i, names[i]);
+		if (!PG_ARGISNULL(i) && strcmp(names[i], "abi") != 0)
+			members = psprintf(
+				"%s%s'%s', %s", members, *members ? ", " : "", names[i],
+				sql_param(&params, (SqlArg){types[i] == REGCLASSOID ? OIDOID : types[i],
+											PG_GETARG_DATUM(i)}));
+	}
+	return spec_from_text(query_string(
+		psprintf("SELECT pg_catalog.jsonb_build_object(%s)::pg_catalog.text", members),
+		params.args, QUERY_WRITE));
+}
 
 static SqlArg
-passed_arg(FunctionCallInfo fcinfo, int arg, Oid type)
+jsonb_arg(const Jsonb *value)
 {
-	return (SqlArg){type, PG_GETARG_DATUM(arg), PG_ARGISNULL(arg)};
+	return pointer_arg(JSONBOID, value);
 }
 
-static char *
-text_arg(FunctionCallInfo fcinfo, int arg, const char *what)
+static Columns
+checked_columns(EventTable table, Jsonb *spec)
 {
-	require_arg(fcinfo, arg, what);
-	return text_to_cstring(PG_GETARG_TEXT_PP(arg));
-}
-
-static void
-check_addresses(ArrayType *addresses)
-{
-	int count = ArrayGetNItems(ARR_NDIM(addresses), ARR_DIMS(addresses));
-	ArrayIterator elements = array_create_iterator(addresses, 0, NULL);
-	uint8 bytes[ABI_ADDRESS_BYTES];
-	Datum value;
-	bool isnull;
-
-	if (count == 0 || array_contains_nulls(addresses))
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("addresses %s", count > 0 ? "holds a NULL" : "is empty"),
-				 errhint("List the contracts, or leave it out to load those of any.")));
-	if (count > MOST_ADDRESSES)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			 errmsg("addresses lists %d contracts, and may list %d", count, MOST_ADDRESSES),
-			 errhint("Keep so long a watch list in a table of your own: leave addresses "
-					 "out, and join to it. Or take the contracts from a factory.")));
-	while (array_iterate(elements, &value, &isnull))
-		parse_address(VARDATA_ANY(DatumGetPointer(value)),
-					  VARSIZE_ANY_EXHDR(DatumGetPointer(value)), bytes);
-}
-
-/*
- * The place of the factory's column that has the children. NO_COLUMN if there is no
- * factory.
- */
-static int
-factory_column_arg(FunctionCallInfo fcinfo)
-{
-	char *named = PG_ARGISNULL(ARG_FACTORY_COLUMN)
-					  ? NULL
-					  : NameStr(*PG_GETARG_NAME(ARG_FACTORY_COLUMN));
-	const AbiEvent *event;
-	List *columns;
-	List *fitting = NIL;
-	StringInfoData choices;
+	List *names;
 	ListCell *cell;
 
-	if (PG_ARGISNULL(ARG_FACTORY) ? named != NULL : !PG_ARGISNULL(ARG_ADDRESSES))
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg(named && PG_ARGISNULL(ARG_FACTORY)
-								   ? "factory_column is given, and no factory"
-								   : "both addresses and a factory are given"),
-						errhint("Give either addresses, or a factory and its column.")));
-	if (PG_ARGISNULL(ARG_FACTORY))
-		return NO_COLUMN;
-
-	event = abi_parse_event(
-		private_string("SELECT spec ->> 'event' FROM reorg_guard.event_table_of($1)",
-					   SQL_ARGS(oid_arg(PG_GETARG_OID(ARG_FACTORY)))));
-	require_reader(PG_GETARG_OID(ARG_FACTORY), InvalidOid);
-	columns =
-		written_columns(private_int64("SELECT guard_id FROM reorg_guard.event_table_of($1)",
-									  SQL_ARGS(oid_arg(PG_GETARG_OID(ARG_FACTORY)))));
-	foreach (cell, event->fields)
-	{
-		char *name = list_nth(columns, LOG_COLUMNS + foreach_current_index(cell));
-
-		if (((AbiField *) lfirst(cell))->type->kind == ABI_ADDRESS && name != NULL)
-			fitting = lappend(fitting, name);
-	}
-	if (named == NULL && list_length(fitting) == 1)
-		named = linitial(fitting);
-	if (list_nth(columns, COLUMN_ADDRESS) != NULL)
-		fitting = lappend(fitting, list_nth(columns, COLUMN_ADDRESS));
-	if (named != NULL && column_place(fitting, named) != NO_COLUMN)
-		return column_place(columns, named);
-
-	initStringInfo(&choices);
-	foreach (cell, fitting)
-		appendStringInfo(&choices, "%s'%s'", choices.len > 0 ? ", " : "",
-						 (char *) lfirst(cell));
-	ereport(ERROR,
-			(errcode(named ? ERRCODE_UNDEFINED_COLUMN : ERRCODE_AMBIGUOUS_COLUMN),
-			 named ? errmsg("the factory has no column \"%s\" of addresses", named)
-				   : errmsg("cannot tell which of the factory's columns has its children"),
-			 errhint("Pass factory_column, as one of %s.", choices.data)));
+	table.dataset->read(&table, spec);
+	names = table.columns.names;
+	foreach (cell, names)
+		if (column_place(names, lfirst(cell)) != foreach_current_index(cell))
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_DUPLICATE_COLUMN),
+				 errmsg("two columns would be named \"%s\"", (char *) lfirst(cell)),
+				 errhint(
+					 "Ask for it once, or give an argument or an output another name.")));
+	return table.columns;
 }
 
 static void
-create_table(const char *table, Columns columns)
+run_quietly(List *statements)
 {
 	int settings = NewGUCNestLevel();
+	ListCell *cell;
 
-	/* No warning that it has a dropped table's name and no guard: that comes next. */
+	/* No warning about a guard or a view, which come next. */
 	set_local("client_min_messages", "error");
-	query_run(create_table_sql(table, columns), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
-
-	/* It makes the count in reorg_event_tables cheap. */
-	query_run(
-		psprintf("CREATE INDEX ON %s (block_number) WHERE undecoded IS NOT NULL", table),
-		NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+	foreach (cell, statements)
+		query_run(lfirst(cell), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
 	AtEOXact_GUC(true, settings);
 }
 
 /* The table of that name, if it was stopped or may exist. Otherwise a new one. */
 static Oid
-table_to_load(FunctionCallInfo fcinfo, Columns columns)
+table_to_load(Jsonb *request, Columns columns)
 {
 	RangeVar *name = makeRangeVarFromNameList(
-		textToQualifiedNameList(cstring_to_text(text_arg(fcinfo, ARG_TBL, "tbl"))));
+		textToQualifiedNameList(cstring_to_text(spec_string(request, "tbl"))));
 	Oid schema = RangeVarGetCreationNamespace(name);
 	Oid relid = get_relname_relid(name->relname, schema);
-	char *table = quote_qualified_identifier(get_namespace_name(schema), name->relname);
 
 	if (OidIsValid(relid))
 	{
 		private_run("SELECT reorg_guard.check_resumable($1, $2, $3)",
 					SQL_ARGS(oid_arg(relid), oid_arg(GetUserId()),
-							 passed_arg(fcinfo, ARG_IF_NOT_EXISTS, BOOLOID)),
+							 bool_arg(spec_flag(request, "if_not_exists"))),
 					NULL, NULL);
 		return relid;
 	}
-	create_table(table, columns);
+	run_quietly(create_table_sql(
+		quote_qualified_identifier(get_namespace_name(schema), name->relname), columns));
 	return get_relname_relid(name->relname, schema);
 }
 
-SQL_FUNCTION(reorg_load_events);
-
-Datum
-reorg_load_events(PG_FUNCTION_ARGS)
+static AddressSet *
+checked_list(Jsonb *request, const Dataset *dataset)
 {
-	char *chain = name_arg(fcinfo, ARG_CHAIN, "chain");
-	AbiEvent *event = abi_parse_event(text_arg(fcinfo, ARG_EVENT, "event"));
-	int factory_column = factory_column_arg(fcinfo);
-	bool binary_hashes =
-		!PG_ARGISNULL(ARG_BINARY_HASHES) && PG_GETARG_BOOL(ARG_BINARY_HASHES);
+	if (!OidIsValid(spec_relation(request, "watch")))
+		return NULL;
+	check_watch_list(spec_relation(request, "watch"), dataset);
+	return addresses_create();
+}
+
+Oid
+load_table(const Dataset *dataset, Jsonb *request)
+{
+	EventTable table = {.dataset = dataset,
+						.binary_hashes = spec_flag(request, "binary_hashes")};
+	char *event = spec_string(request, "event");
+	Oid source = spec_relation(request, "source");
+	Columns columns;
 	Oid relid;
 
-	if (!PG_ARGISNULL(ARG_ADDRESSES))
-		check_addresses(PG_GETARG_ARRAYTYPE_P(ARG_ADDRESSES));
-	(void) event_filter(
-		event, PG_ARGISNULL(ARG_MATCHING) ? NULL : PG_GETARG_JSONB_P(ARG_MATCHING));
+	if (event != NULL)
+		request =
+			spec_with(request, "event", abi_event_declaration(abi_parse_event(event)));
+	request = choose_factory_column(request, &table.factory_column);
+	table.children = table.factory_column == NO_COLUMN ? NULL : addresses_create();
+	table.list = checked_list(request, dataset);
+	if (OidIsValid(source))
+	{
+		table.source = table_describe(source);
+		require_reader(source, InvalidOid);
+	}
+	columns = checked_columns(table, request);
 
 	/* The worker sees this, and waits a moment so that new tables start together. */
 	LockRelationOid(store_oid(EVENT_TABLE_TABLE), RowExclusiveLock);
-	relid = table_to_load(fcinfo, event_columns(event, binary_hashes));
+	relid = table_to_load(request, columns);
+	private_run("SELECT reorg_guard.add_event_table($1, $2, $3, nullif($4, 0))",
+				SQL_ARGS(oid_arg(relid), string_arg(dataset->kind), jsonb_arg(request),
+						 int64_arg(table.factory_column + 1)),
+				NULL, NULL);
+	return relid;
+}
 
-	private_run(
-		"SELECT reorg_guard.add_event_table($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-		SQL_ARGS(oid_arg(relid), string_arg(chain),
-				 string_arg(abi_event_declaration(event)),
-				 passed_arg(fcinfo, ARG_ADDRESSES, TEXTARRAYOID),
-				 passed_arg(fcinfo, ARG_START_HEIGHT, INT8OID),
-				 passed_arg(fcinfo, ARG_MATCHING, JSONBOID),
-				 passed_arg(fcinfo, ARG_FACTORY, REGCLASSOID),
-				 (SqlArg){INT8OID, Int64GetDatum(factory_column + 1),
-						  factory_column == NO_COLUMN},
-				 passed_arg(fcinfo, ARG_LOADER, TEXTOID),
-				 passed_arg(fcinfo, ARG_BINARY_HASHES, BOOLOID)),
-		NULL, NULL);
-	PG_RETURN_OID(relid);
+SQL_FUNCTION(reorg_guard_load);
+
+/* The body of reorg_load_<kind>(). */
+Datum
+reorg_guard_load(PG_FUNCTION_ARGS)
+{
+	const char *kind = get_func_name(fcinfo->flinfo->fn_oid) + strlen("reorg_load_");
+
+	PG_RETURN_OID(load_table(dataset_of_kind(kind), request_of(fcinfo)));
+}
+
+static void
+check_settings(const EventTable *table, Jsonb *request)
+{
+	char *other =
+		private_string("SELECT min(key) FROM jsonb_object_keys($1 - 'tbl') key WHERE "
+					   "strpos($2, ',' || key || ',') = 0",
+					   SQL_ARGS(jsonb_arg(request), string_arg(table->dataset->settings)));
+
+	if (other != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("a table of %s has no %s to alter", table->dataset->kind, other),
+				 errhint("Leave it out.")));
+	if (table->children != NULL && spec_member(request, "addresses") != NULL)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("the table takes its contracts from a factory"),
+						errhint("Load other contracts into another table.")));
+	(void) spec_strings(request, "addresses");
+	(void) spec_strings(request, "transaction_columns");
+}
+
+SQL_FUNCTION(reorg_alter_events);
+
+/* Users' tables are locked first, since headers wait for whoever has the chain's lock. */
+Datum
+reorg_alter_events(PG_FUNCTION_ARGS)
+{
+	Jsonb *request = request_of(fcinfo);
+	Oid relid = PG_GETARG_OID(0);
+	EventTable table;
+	Jsonb *spec;
+	Columns columns;
+	List *additions = NIL;
+	ArrayBuildState *added = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+
+	require_owner(relid);
+	LockRelationOid(relid, ShareUpdateExclusiveLock);
+	table = *table_describe(relid);
+	check_settings(&table, request);
+	(void) checked_list(request, table.dataset);
+	spec = spec_from_text(private_string(
+		"SELECT reorg_guard.altered_spec(reorg_guard.event_table_of($1), $2)::text",
+		SQL_ARGS(oid_arg(relid), jsonb_arg(request))));
+	table.list = spec_member(spec, "watch") ? addresses_create() : NULL;
+	columns = checked_columns(table, spec);
+	for (int i = list_length(table.columns.names); i < list_length(columns.names); i++)
+	{
+		additions = lappend(
+			additions, psprintf("ALTER TABLE %s ADD %s %s", qualified_name(relid),
+								quote_identifier(list_nth(columns.names, i)),
+								format_type_be_qualified(list_nth_oid(columns.types, i))));
+		accumArrayResult(added, CStringGetTextDatum(list_nth(columns.names, i)), false,
+						 TEXTOID, NULL);
+	}
+	run_quietly(additions);
+	private_run("SELECT reorg_guard.alter_event_table($1, $2, $3)",
+				SQL_ARGS(oid_arg(relid), jsonb_arg(request), built_array_arg(added)), NULL,
+				NULL);
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(reorg_guard_event_signature);
+
+/* reorg_guard.event_signature(declaration) */
+Datum
+reorg_guard_event_signature(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_TEXT_P(cstring_to_text(
+		abi_event_signature(abi_parse_event(text_to_cstring(PG_GETARG_TEXT_PP(0))))));
 }

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 
 #include "base/query.h"
@@ -78,22 +79,48 @@ written_columns(int64 guard_id)
 	return names.list;
 }
 
-/* Its key is its index on the height too. */
 char *
+as_identifier(const char *name)
+{
+	return pnstrdup(name, pg_mbcliplen(name, (int) strlen(name), NAMEDATALEN - 1));
+}
+
+static char *
+names_at(Columns columns, List *places)
+{
+	StringInfoData names;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach (cell, places)
+		appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "",
+						 quote_identifier(list_nth(columns.names, lfirst_int(cell))));
+	return names.data;
+}
+
+/* The statements. Its key is its index on the height too. */
+List *
 create_table_sql(const char *table, Columns columns)
 {
 	StringInfoData sql;
-	ListCell *cell;
+	List *statements;
 
 	initStringInfo(&sql);
-	appendStringInfo(&sql, "CREATE TABLE %s (", table);
 	for (int i = 0; i < list_length(columns.names); i++)
 		appendStringInfo(&sql, "%s %s%s, ", quote_identifier(list_nth(columns.names, i)),
 						 format_type_be_qualified(list_nth_oid(columns.types, i)),
 						 bms_is_member(i, columns.required) ? " NOT NULL" : "");
-	foreach (cell, columns.key)
-		appendStringInfo(&sql, "%s%s", foreach_current_index(cell) ? ", " : "PRIMARY KEY (",
-						 quote_identifier(list_nth(columns.names, lfirst_int(cell))));
-	appendStringInfoString(&sql, "))");
-	return sql.data;
+	statements = list_make1(psprintf("CREATE TABLE %s (%sPRIMARY KEY (%s))", table,
+									 sql.data, names_at(columns, columns.key)));
+	if (columns.looked_up != NIL)
+		statements = lappend(statements, psprintf("CREATE INDEX ON %s (%s)", table,
+												  names_at(columns, columns.looked_up)));
+
+	/* It makes the count in reorg_event_tables cheap. */
+	if (column_place(columns.names, UNDECODED) != NO_COLUMN)
+		statements = lappend(
+			statements,
+			psprintf("CREATE INDEX ON %s (block_number) WHERE undecoded IS NOT NULL",
+					 table));
+	return statements;
 }

@@ -18,6 +18,7 @@ enum
 };
 
 #define NO_COLUMN (-1)
+#define UNDECODED "undecoded"
 
 typedef struct Columns
 {
@@ -25,6 +26,7 @@ typedef struct Columns
 	List *types;		 /* OIDs */
 	Bitmapset *required; /* the places of those that are never NULL */
 	List *key;			 /* the places of the primary key's, in its order */
+	List *looked_up;	 /* those of a second index, if it has one */
 } Columns;
 
 extern Oid type_of_hashes(bool binary_hashes);
@@ -32,6 +34,7 @@ extern Columns block_columns(bool binary_hashes);
 extern void columns_add(Columns *columns, const char *name, Oid type, bool is_required);
 extern int column_place(List *names, const char *name);
 extern List *written_columns(int64 guard_id);
-extern char *create_table_sql(const char *table, Columns columns);
+extern char *as_identifier(const char *name);
+extern List *create_table_sql(const char *table, Columns columns);
 
 #endif

@@ -17,9 +17,9 @@
 #include "catalog/triggers.h"
 #include "dataset/compare.h"
 #include "dataset/insert.h"
+#include "dataset/surplus.h"
 #include "dataset/triggers.h"
 #include "retract/archive.h"
-#include "retract/delete.h"
 #include "watch/claims.h"
 
 /* Of a stretch of heights. In its SQL, "t" is the table and "w" the wanted rows. */
@@ -28,11 +28,9 @@ typedef struct Comparison
 	MemoryContext context;
 	EventTable *table;
 	Guard *guard;
+	Mending how; /* with its own heights */
 	Row *rows;
-	int64 from;
-	int64 to;
-	Confirmation confirms;
-	void *confirms_arg;
+	int count;
 	bool is_unconfirmed;
 	SqlParams params;
 
@@ -45,8 +43,6 @@ typedef struct Comparison
 
 	Int64List found;
 } Comparison;
-
-static const Occasion reloading = {OCCASION_REWIND, NULL, NO_HEIGHT};
 
 static char *
 joined(char *list, const char *separator, char *item)
@@ -78,6 +74,9 @@ compare_column(Comparison *self, int place, const char *name)
 								psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value));
 		return;
 	}
+	if (self->how.only_adds &&
+		(self->table->filled_from == 0 || place < self->table->filled_from))
+		return;
 	self->differs =
 		joined(self->differs, " OR ",
 			   psprintf("t.%s::pg_catalog.text IS DISTINCT FROM %s::pg_catalog.text",
@@ -91,10 +90,14 @@ describe_sql(Comparison *self, const Datum *arrays)
 	const EventTable *table = self->table;
 	char *sources = NULL;
 	char *names = NULL;
+	ArrayBuildState *are_wanted = initArrayResult(BOOLOID, CurrentMemoryContext, false);
 
+	for (int i = 0; i < self->count; i++)
+		accumArrayResult(are_wanted, BoolGetDatum(!self->rows[i].is_stranger), false,
+						 BOOLOID, NULL);
 	for (int i = 0; i < list_length(table->columns.names); i++)
 	{
-		Oid type = get_array_type(list_nth_oid(table->columns.types, i));
+		Oid type = get_array_type(element_type(list_nth_oid(table->columns.types, i)));
 
 		sources = joined(sources, ", ",
 						 psprintf("pg_catalog.unnest(%s)",
@@ -108,12 +111,14 @@ describe_sql(Comparison *self, const Datum *arrays)
 					 errmsg("%s has dropped its column \"%s\", which tells its rows apart",
 							self->name, (char *) list_nth(table->columns.names, i))));
 	}
-	self->wanted = psprintf("ROWS FROM (%s) WITH ORDINALITY w (%s, place)", sources, names);
+	self->wanted = psprintf(
+		"ROWS FROM (%s, pg_catalog.unnest(%s)) WITH ORDINALITY w (%s, is_wanted, place)",
+		sources, sql_param(&self->params, built_array_arg(are_wanted)), names);
 	self->in_range = psprintf(
 		"t.%1$s OPERATOR(pg_catalog.>=) %2$s AND t.%1$s OPERATOR(pg_catalog.<=) %3$s",
 		quote_identifier(self->guard->height_column),
-		sql_param(&self->params, int64_arg(self->from)),
-		sql_param(&self->params, int64_arg(self->to)));
+		sql_param(&self->params, int64_arg(self->how.from)),
+		sql_param(&self->params, int64_arg(self->how.to)));
 }
 
 /* Statistics seldom know of the newest heights, and a large block would take minutes. */
@@ -169,7 +174,7 @@ heights_to_correct(Comparison *self, const char *condition)
 			quote_identifier(self->guard->height_column), self->name, self->in_range,
 			condition));
 
-	self->is_unconfirmed |= !self->confirms(heights, self->confirms_arg);
+	self->is_unconfirmed |= !self->how.confirms(heights, self->how.arg);
 	if (self->is_unconfirmed)
 		return (Int64List){0};
 	if (heights.count > 0)
@@ -182,41 +187,56 @@ heights_to_correct(Comparison *self, const char *condition)
 static void
 remove_surplus(Comparison *self)
 {
-	char *is_surplus =
-		psprintf("NOT EXISTS (SELECT FROM %s WHERE %s)", self->wanted, self->same_key);
+	char *is_surplus = psprintf(
+		"NOT EXISTS (SELECT FROM %s WHERE %s) AND t.%s OPERATOR(pg_catalog.<>) ALL (%s)",
+		self->wanted, self->same_key, quote_identifier(self->guard->height_column),
+		sql_param(&self->params, int64s_arg(self->how.spared)));
 	Int64List heights = heights_to_correct(self, is_surplus);
-	Selection *selection;
+	char *places;
 	int level;
 
 	if (heights.count == 0)
 		return;
-	selection = all_rows(self->guard, height_list(heights), reloading);
 	level = forbid_nested_loops();
-	selection->only = psprintf(
-		"pg_catalog.concat(tableoid, ctid) OPERATOR(pg_catalog.=) ANY "
-		"(%s::pg_catalog.text[])",
-		quote_literal_cstr(string_as_owner(
-			self->guard->relid,
-			psprintf("SELECT ARRAY(SELECT pg_catalog.concat(t.tableoid, t.ctid) FROM %s t"
-					 " WHERE %s AND %s FOR UPDATE OF t)::pg_catalog.text",
-					 self->name, self->in_range, is_surplus),
-			self->params.args, QUERY_WRITE)));
+	places = string_as_owner(
+		self->guard->relid,
+		psprintf("SELECT ARRAY(SELECT pg_catalog.concat(t.tableoid, t.ctid) FROM %s t"
+				 " WHERE %s AND %s FOR UPDATE OF t)::pg_catalog.text",
+				 self->name, self->in_range, is_surplus),
+		self->params.args, QUERY_WRITE);
 	AtEOXact_GUC(true, level);
-	delete_rows(list_make1(selection));
-	private_run("SELECT reorg_guard.note_surplus($1, $2)",
-				SQL_ARGS(int64_arg(self->guard->id), heights_arg(heights)), NULL, NULL);
+	remove_rows(self->guard, heights, places);
+}
+
+static char *
+has_other_values(const Comparison *self)
+{
+	return psprintf("w.is_wanted AND %s AND (%s)", self->same_key, self->differs);
+}
+
+static void
+set_values(const Comparison *self)
+{
+	int level = forbid_nested_loops();
+
+	write_as_owner(list_make1_oid(self->guard->relid),
+				   psprintf("UPDATE %s t SET %s FROM %s WHERE %s AND %s", self->name,
+							self->assignments, self->wanted, self->in_range,
+							has_other_values(self)),
+				   self->params.args, NULL, NULL);
+	AtEOXact_GUC(true, level);
 }
 
 /* A BEFORE trigger may have given a row its other values, so those are then left alone. */
 static void
 correct_values(Comparison *self)
 {
-	char *is_wrong = psprintf("%s AND (%s)", self->same_key, self->differs);
-	char *has_wrong = psprintf("EXISTS (SELECT FROM %s WHERE %s)", self->wanted, is_wrong);
+	char *has_wrong = self->differs ? psprintf("EXISTS (SELECT FROM %s WHERE %s)",
+											   self->wanted, has_other_values(self))
+									: NULL;
 	Archiver *archiver;
-	int level;
 
-	if (self->differs == NULL ||
+	if (has_wrong == NULL ||
 		private_int64("SELECT reorg_guard.shapes_its_rows($1)::int::bigint",
 					  SQL_ARGS(oid_arg(self->guard->relid))) > 0 ||
 		heights_to_correct(self, has_wrong).count == 0)
@@ -227,12 +247,7 @@ correct_values(Comparison *self)
 						   self->name, self->in_range, has_wrong),
 				  archive_updated_row, archiver);
 	(void) archiver_finish(archiver);
-	level = forbid_nested_loops();
-	write_as_owner(list_make1_oid(self->guard->relid),
-				   psprintf("UPDATE %s t SET %s FROM %s WHERE %s AND %s", self->name,
-							self->assignments, self->wanted, self->in_range, is_wrong),
-				   self->params.args, NULL, NULL);
-	AtEOXact_GUC(true, level);
+	set_values(self);
 }
 
 /* Rows that left the table in different ways, or were never in it, are inserted apart. */
@@ -240,10 +255,10 @@ static void
 add_lacking(Comparison *self)
 {
 	Int64List places = numbers_found(
-		self,
-		psprintf("SELECT place FROM %s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s AND %s)"
-				 " ORDER BY 1",
-				 self->wanted, self->name, self->in_range, self->same_key));
+		self, psprintf("SELECT place FROM %s WHERE is_wanted AND NOT EXISTS (SELECT FROM "
+					   "%s t WHERE %s AND %s)"
+					   " ORDER BY 1",
+					   self->wanted, self->name, self->in_range, self->same_key));
 	Int64List heights = {0};
 	Int64List left_by;
 	Rows lacking = {0};
@@ -255,8 +270,10 @@ add_lacking(Comparison *self)
 		rows_add(&lacking, self->rows[places.items[i] - 1]);
 		int64s_append(&heights, lacking.rows[i].block->height);
 	}
-	left_by = private_int64s("SELECT unnest(reorg_guard.how_rows_left($1, $2))",
-							 SQL_ARGS(int64_arg(self->guard->id), int64s_arg(heights)));
+	left_by = private_int64s(
+		"SELECT unnest(reorg_guard.how_rows_left($1, $2))",
+		SQL_ARGS(int64_arg(self->how.are_all_new ? NO_GUARD : self->guard->id),
+				 int64s_arg(heights)));
 	for (int first = 0, end = 0; first < lacking.count; first = end)
 	{
 		while (end < lacking.count && left_by.items[end] == left_by.items[first])
@@ -277,21 +294,27 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 	Comparison *self = &start;
 
 	self->rows = *rows;
-	self->from = *from;
+	self->how.from = *from;
 	if (*rows < end)
 		*rows += rows_as_arrays(*rows, (int) (end - *rows), true, arrays);
 	else
 		for (int i = 0; i < list_length(columns->names); i++)
-			arrays[i] =
-				PointerGetDatum(construct_empty_array(list_nth_oid(columns->types, i)));
+			arrays[i] = PointerGetDatum(
+				construct_empty_array(element_type(list_nth_oid(columns->types, i))));
+	self->count = (int) (*rows - self->rows);
 	if (*rows < end)
-		self->to = (*rows)->block->height - 1;
-	*from = self->to + 1;
+		self->how.to = (*rows)->block->height - 1;
+	*from = self->how.to + 1;
 
 	describe_sql(self, arrays);
 	triggers_note_table(self->guard->id);
-	remove_surplus(self);
-	correct_values(self);
+	if (!self->how.only_adds)
+	{
+		remove_surplus(self);
+		correct_values(self);
+	}
+	else if (self->differs != NULL && self->count > 0)
+		set_values(self);
 	if (!self->is_unconfirmed)
 		add_lacking(self);
 	triggers_note_table(NO_GUARD);
@@ -303,21 +326,20 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
  * since they were not confirmed. The caller holds the lock of the table's loader.
  */
 bool
-mend_heights(EventTable *table, Rows rows, int64 from, int64 to, Confirmation confirms,
-			 void *arg)
+mend_heights(EventTable *table, Rows rows, Mending mending)
 {
+	int64 from = mending.from;
 	Guard *guard = guard_by_id(table->listing.table.guard_id, LATEST);
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard comparison", ALLOCSET_DEFAULT_SIZES);
-	Comparison start = {
-		context, table, guard, .to = to, confirms, arg, .name = guard_table_name(guard)};
+	Comparison start = {context, table, guard, mending, .name = guard_table_name(guard)};
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Row *next = rows.rows;
 	bool is_mended = true;
 
 	/* It is no batch, so a trigger that writes a state table is refused. */
-	claim_heights(guard->loader_id, from, to);
-	while (from <= to)
+	claim_heights(guard->loader_id, from, mending.to);
+	while (from <= mending.to)
 	{
 		is_mended &=
 			mend_some(start, &next, rows.count > 0 ? rows.rows + rows.count : next, &from);

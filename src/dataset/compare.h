@@ -10,7 +10,17 @@
 /* Whether stored rows at these heights may be taken to be wrong. */
 typedef bool (*Confirmation)(Int64List heights, void *arg);
 
-extern bool mend_heights(EventTable *table, Rows rows, int64 from, int64 to,
-						 Confirmation confirms, void *arg);
+typedef struct Mending
+{
+	int64 from;
+	int64 to;
+	bool only_adds;	  /* rows, and the values of columns that were added */
+	bool are_all_new; /* no trigger has seen the rows that are lacking */
+	Int64List spared; /* heights at which no row is to be removed */
+	Confirmation confirms;
+	void *arg;
+} Mending;
+
+extern bool mend_heights(EventTable *table, Rows rows, Mending mending);
 
 #endif

@@ -2,26 +2,30 @@
  * events.c
  *	  The kind of table that has a row for each log of one event.
  *
- * Its spec has "event", and perhaps "addresses" and "matching", as reorg_load_events()
- * takes them.
+ * Its spec has what reorg_load_events() takes. For an anonymous event it may also have
+ * "other_events": the signatures of those that its contracts emit too.
  */
 #include "postgres.h"
 
 #include "catalog/heap.h"
 #include "catalog/pg_type.h"
-#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 
 #include "dataset/events.h"
+#include "dataset/fields.h"
 #include "dataset/matching.h"
+#include "dataset/spec.h"
 #include "dataset/table.h"
-
-#define UNDECODED "undecoded"
+#include "dataset/watch_list.h"
 
 typedef struct EventState
 {
 	AbiEvent *event;
-	LogFilter filter;
+	List *filters; /* a log must match any */
+	List *others;  /* the hashes of other events */
+	List *fields;  /* of its transaction */
+	int parts;
+	PartsWish wish;
 } EventState;
 
 /* Some nodes number logs within their transaction, so the key has its hash. */
@@ -45,12 +49,6 @@ is_taken(List *names, const char *name)
 	return column_place(log_columns(false).names, name) >= 0 ||
 		   strcmp(name, UNDECODED) == 0 || SystemAttributeByName(name) != NULL ||
 		   column_place(names, name) >= 0;
-}
-
-static char *
-as_identifier(const char *name)
-{
-	return pnstrdup(name, pg_mbcliplen(name, (int) strlen(name), NAMEDATALEN - 1));
 }
 
 /* The column of each argument. Those that can keep their own name choose first. */
@@ -84,7 +82,7 @@ argument_columns(const AbiEvent *event)
 	return names;
 }
 
-Columns
+static Columns
 event_columns(const AbiEvent *event, bool binary_hashes)
 {
 	Columns columns = log_columns(binary_hashes);
@@ -99,34 +97,155 @@ event_columns(const AbiEvent *event, bool binary_hashes)
 	return columns;
 }
 
-static JsonbValue *
-member_of(Jsonb *spec, const char *name)
+static bool
+matches(const EventState *state, const Log *log, int64 height)
 {
-	return getKeyJsonValueFromContainer(&spec->root, name, (int) strlen(name), NULL);
+	ListCell *cell;
+
+	foreach (cell, state->filters)
+		if (filter_matches(lfirst(cell), log, height))
+			return true;
+	return false;
+}
+
+static int
+parts_for_logs(const void *arg, const Block *block)
+{
+	const EventState *state = arg;
+	ListCell *cell;
+
+	foreach (cell, block->logs)
+		if (matches(state, lfirst(cell), block->height))
+			return state->parts;
+	return 0;
+}
+
+static void
+read_fields(EventTable *table, EventState *state, Jsonb *spec)
+{
+	List *names = spec_strings(spec, "transaction_columns");
+	ListCell *cell;
+
+	table->filled_from = names ? list_length(table->columns.names) : 0;
+	foreach (cell, names)
+	{
+		Field field = field_for_logs(lfirst(cell));
+
+		state->fields = lappend_int(state->fields, (int) field);
+		state->parts |= field_parts(field);
+		field_add_column(&table->columns, field, "transaction_", table->binary_hashes);
+	}
+	state->wish = (PartsWish){table->listing.start_height, 0, parts_for_logs, state};
+}
+
+/* The places of the columns that a node can select logs by. */
+List *
+watchable_columns(const AbiEvent *event)
+{
+	List *places = list_make1_int(COLUMN_ADDRESS);
+	ListCell *cell;
+
+	foreach (cell, event->fields)
+		if (((AbiField *) lfirst(cell))->indexed &&
+			((AbiField *) lfirst(cell))->type->kind == ABI_ADDRESS)
+			places = lappend_int(places, LOG_COLUMNS + foreach_current_index(cell));
+	return places;
+}
+
+static LogFilter *
+filter_on(const EventTable *table, LogFilter base, int column)
+{
+	const EventState *state = table->state;
+	LogFilter *filter = palloc(sizeof(LogFilter));
+
+	*filter = base;
+	if (column == COLUMN_ADDRESS && base.addresses != NULL)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("the contracts are given both by a watch list and by %s",
+					table->children ? "a factory" : "addresses"),
+			 errhint("Leave out one of the two, or name indexed arguments in watch_on.")));
+	if (column == COLUMN_ADDRESS)
+		filter->addresses = table->list;
+	else if (column != NO_COLUMN)
+	{
+		filter->list = table->list;
+		filter->list_topic =
+			((AbiField *) list_nth(state->event->fields, column - LOG_COLUMNS))->topic;
+	}
+	if (state->event->is_anonymous && filter->addresses == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("anonymous events are not supported for any contract"),
+				 errhint("Their logs have no signature to be known by, so give their "
+						 "contracts: as addresses, a factory or a watch list.")));
+	return filter;
 }
 
 static void
 read_events(EventTable *table, Jsonb *spec)
 {
-	EventState *state = table->state = palloc(sizeof(EventState));
-	JsonbValue *event = member_of(spec, "event");
-	JsonbValue *addresses = member_of(spec, "addresses");
-	JsonbValue *matching = member_of(spec, "matching");
+	EventState *state = table->state = palloc0(sizeof(EventState));
+	JsonbValue *matching = spec_member(spec, "matching");
+	AddressSet *addresses = addresses_from_list(spec_strings(spec, "addresses"));
+	LogFilter base;
+	ListCell *cell;
 
-	state->event = abi_parse_event(pnstrdup(event->val.string.val, event->val.string.len));
-	state->filter =
-		event_filter(state->event, matching ? JsonbValueToJsonb(matching) : NULL);
-	state->filter.addresses =
-		addresses ? addresses_from_json(addresses->val.binary.data) : table->children;
-	state->filter.grows = table->inner_factory != NULL;
-	state->filter.from_height = table->listing.start_height;
+	state->event = abi_parse_event(spec_string(spec, "event"));
+	state->others = spec_strings(spec, "other_events");
+	foreach (cell, state->others)
+	{
+		const char *signature = lfirst(cell);
+
+		lfirst(cell) = palloc(KECCAK256_BYTES);
+		keccak256(signature, strlen(signature), lfirst(cell));
+	}
+	base = event_filter(state->event, matching ? JsonbValueToJsonb(matching) : NULL);
+	base.addresses = addresses ? addresses : table->children;
+	base.grows = table->inner_factory != NULL;
+	base.from_height = table->listing.start_height;
 	table->columns = event_columns(state->event, table->binary_hashes);
+	read_fields(table, state, spec);
+	read_watch_on(table, spec, watchable_columns(state->event),
+				  list_make1_int(COLUMN_ADDRESS));
+	foreach (cell, table->watch_on)
+		state->filters = lappend(state->filters, filter_on(table, base, lfirst_int(cell)));
+	if (state->filters == NIL)
+		state->filters = list_make1(filter_on(table, base, NO_COLUMN));
 }
 
 static List *
 declare_events(const EventTable *table, List *needs, const void *owner)
 {
-	return needs_add(needs, &((EventState *) table->state)->filter, owner);
+	const EventState *state = table->state;
+	ListCell *cell;
+
+	foreach (cell, state->filters)
+		needs = needs_add(needs, lfirst(cell), owner);
+	return state->parts != 0 ? needs_add_wish(needs, &state->wish, owner) : needs;
+}
+
+/* An anonymous event is known only by its shape. */
+static bool
+is_of_the_event(const EventState *state, const Log *log)
+{
+	const AbiEvent *event = state->event;
+	bool may_be_longer = false;
+	ListCell *cell;
+
+	if (!event->is_anonymous)
+		return log->topic_count > 0 &&
+			   memcmp(log->topics[0], event->signature_hash, ABI_WORD) == 0;
+	foreach (cell, log->topic_count > 0 ? state->others : NIL)
+		if (memcmp(log->topics[0], lfirst(cell), ABI_WORD) == 0)
+			return false;
+	foreach (cell, event->fields)
+		may_be_longer |= ((AbiField *) lfirst(cell))->type->dynamic &&
+						 !((AbiField *) lfirst(cell))->indexed;
+	return log->topic_count == event->topic_count &&
+		   (log->length == event->heads_size ||
+			(may_be_longer && log->length > event->heads_size));
 }
 
 /* A row's number is its log's index. It is raised if its transaction has had that one. */
@@ -142,14 +261,15 @@ emit_events(EventTable *table, const Block *block, Rows *rows)
 	foreach (cell, block->logs)
 	{
 		const Log *log = lfirst(cell);
+		bool is_stranger = !matches(state, log, block->height);
 
-		if (!filter_matches(&state->filter, log, block->height))
+		if ((is_stranger && !table->takes_all) || !is_of_the_event(state, log))
 			continue;
 
 		/* Another event may share the signature, as ERC-721's Transfer does ERC-20's. */
 		if (log->topic_count != state->event->topic_count)
 		{
-			skipped++;
+			skipped += !is_stranger;
 			continue;
 		}
 		index = last != NULL && log->index <= index &&
@@ -157,7 +277,8 @@ emit_events(EventTable *table, const Block *block, Rows *rows)
 					? index + 1
 					: log->index;
 		last = log;
-		rows_add(rows, (Row){table, block, log, index, foreach_current_index(cell)});
+		rows_add(rows,
+				 (Row){table, block, log, index, foreach_current_index(cell), is_stranger});
 	}
 	return skipped;
 }
@@ -168,10 +289,10 @@ undecoded_log(const Log *log)
 	StringInfoData json;
 
 	initStringInfo(&json);
-	appendStringInfoString(&json, "{\"topics\":");
+	appendStringInfoString(&json, "{\"topics\":[");
 	for (int i = 0; i < log->topic_count; i++)
 	{
-		appendStringInfoChar(&json, i == 0 ? '[' : ',');
+		appendStringInfoString(&json, i == 0 ? "" : ",");
 		append_hex_string(&json, log->topics[i], ABI_WORD);
 	}
 	appendStringInfoString(&json, "],\"data\":");
@@ -185,7 +306,9 @@ fill_event(const Row *row, bool binary, Datum *values, bool *isnull)
 {
 	const EventState *state = row->table->state;
 	const Log *log = row->item;
-	int last = list_length(row->table->columns.names) - 1;
+	const Contents *contents = row->block->contents;
+	int last = LOG_COLUMNS + list_length(state->event->fields);
+	Facts facts = {.log = log};
 
 	values[COLUMN_TRANSACTION_HASH] =
 		abi_bytes_datum(log->transaction_hash, ABI_WORD, binary);
@@ -195,7 +318,24 @@ fill_event(const Row *row, bool binary, Datum *values, bool *isnull)
 	isnull[last] = abi_decode_log(state->event, log->topics, log->data, log->length, binary,
 								  values + LOG_COLUMNS, isnull + LOG_COLUMNS);
 	values[last] = isnull[last] ? (Datum) 0 : undecoded_log(log);
+
+	if (state->fields != NIL && contents != NULL)
+		facts = (Facts){
+			contents_transaction(contents, log->transaction_index, log->transaction_hash),
+			contents_receipt(contents, log->transaction_index, log->transaction_hash), log};
+	for (int i = 0; i < list_length(state->fields); i++)
+		field_fill(list_nth_int(state->fields, i), facts, binary, &values[last + 1 + i],
+				   &isnull[last + 1 + i]);
 }
 
-const Dataset events_dataset = {"events", read_events, declare_events, emit_events,
-								fill_event};
+static bool
+has_all_logs(const Block *block)
+{
+	return block->has_receipts;
+}
+
+const Dataset events_dataset = {
+	"events",	 ",start_height,addresses,matching,watch,watch_on,transaction_columns,",
+	read_events, declare_events,
+	emit_events, fill_event,
+	has_all_logs};

@@ -19,6 +19,6 @@ enum
 };
 
 extern List *argument_columns(const AbiEvent *event);
-extern Columns event_columns(const AbiEvent *event, bool binary_hashes);
+extern List *watchable_columns(const AbiEvent *event);
 
 #endif

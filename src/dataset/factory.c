@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/memutils.h"
@@ -16,6 +17,7 @@
 #include "base/identity.h"
 #include "base/query.h"
 #include "dataset/factory.h"
+#include "dataset/spec.h"
 
 /* Part of a factory's table, on its way to where one table's contracts are kept. */
 typedef struct Copy
@@ -24,15 +26,14 @@ typedef struct Copy
 	int column;
 	int64 from;
 	int64 below;
+	List *path;
 	ArrayBuildState *heights;
 	ArrayBuildState *addresses;
 } Copy;
 
 static bool
-read_address(Datum address, Oid type, uint8 *bytes)
+read_address(Spelling spelling, uint8 *bytes)
 {
-	Spelling spelling = row_spelling(address, false, type);
-
 	if (!spelling.binary || spelling.length != ABI_ADDRESS_BYTES)
 		return spelling.length == 2 + 2 * ABI_ADDRESS_BYTES &&
 			   bytes_from_hex(spelling.data + 2, ABI_ADDRESS_BYTES, bytes);
@@ -40,33 +41,86 @@ read_address(Datum address, Oid type, uint8 *bytes)
 	return true;
 }
 
+typedef void (*ChildCallback)(const uint8 *address, int64 height, void *arg);
+
+/* Of one row. */
+typedef struct Finder
+{
+	List *path;
+	int64 height;
+	ChildCallback callback;
+	void *arg;
+} Finder;
+
+/* NOLINTBEGIN(misc-no-recursion): it goes no deeper than its event's declaration */
 static void
-add_child(EventTable *table, Datum address, int64 height)
+find_in_json(const Finder *finder, const JsonbValue *value, int step)
+{
+	JsonbContainer *container =
+		value && value->type == jbvBinary ? value->val.binary.data : NULL;
+	const char *key =
+		step < list_length(finder->path) ? list_nth(finder->path, step) : NULL;
+	uint8 bytes[ABI_ADDRESS_BYTES];
+
+	check_stack_depth();
+	if (container != NULL && JsonContainerIsArray(container))
+		for (uint32 i = 0; i < JsonContainerSize(container); i++)
+			find_in_json(finder, getIthJsonbValueFromContainer(container, i), step);
+	else if (container != NULL && key != NULL)
+		find_in_json(finder,
+					 getKeyJsonValueFromContainer(container, key, (int) strlen(key), NULL),
+					 step + 1);
+	else if (value != NULL && value->type == jbvString &&
+			 read_address((Spelling){value->val.string.val, value->val.string.len}, bytes))
+		finder->callback(bytes, finder->height, finder->arg);
+}
+/* NOLINTEND(misc-no-recursion) */
+
+static void
+find_children(Finder finder, Datum value, Oid type)
 {
 	uint8 bytes[ABI_ADDRESS_BYTES];
 
-	if (read_address(address, BYTEAOID, bytes))
-		addresses_add(table->children, bytes, height);
+	if (type == JSONBOID)
+		find_in_json(&finder,
+					 &(JsonbValue){.type = jbvBinary,
+								   .val.binary.data = &DatumGetJsonbP(value)->root},
+					 0);
+	else if (read_address(row_spelling(value, false, type), bytes))
+		finder.callback(bytes, finder.height, finder.arg);
 }
 
 static void
-copy_child(TupleTableSlot *row, void *arg)
+add_child(const uint8 *address, int64 height, void *table)
+{
+	addresses_add(((EventTable *) table)->children, address, height);
+}
+
+static void
+copy_child(const uint8 *address, int64 height, void *arg)
+{
+	Copy *copy = arg;
+
+	accumArrayResult(copy->heights, Int64GetDatum(height), false, INT8OID, NULL);
+	accumArrayResult(copy->addresses, abi_bytes_datum(address, ABI_ADDRESS_BYTES, true),
+					 false, BYTEAOID, NULL);
+}
+
+static void
+copy_from_row(TupleTableSlot *row, void *arg)
 {
 	Copy *copy = arg;
 	Oid type = TupleDescAttr(row->tts_tupleDescriptor, 0)->atttypid;
-	uint8 bytes[ABI_ADDRESS_BYTES];
 
-	if (!is_hash_type(type))
+	if (!is_hash_type(type) && type != JSONBOID)
 		ereport(ERROR,
 				(errcode(ERRCODE_DATATYPE_MISMATCH),
 				 errmsg("the factory's column \"%s\" is no longer text or bytea",
 						NameStr(TupleDescAttr(row->tts_tupleDescriptor, 0)->attname))));
-	if (row->tts_isnull[0] || row->tts_isnull[1] ||
-		!read_address(row->tts_values[0], type, bytes))
-		return;
-	accumArrayResult(copy->heights, row->tts_values[1], false, INT8OID, NULL);
-	accumArrayResult(copy->addresses, abi_bytes_datum(bytes, sizeof(bytes), true), false,
-					 BYTEAOID, NULL);
+	if (!row->tts_isnull[0] && !row->tts_isnull[1])
+		find_children(
+			(Finder){copy->path, DatumGetInt64(row->tts_values[1]), copy_child, copy},
+			row->tts_values[0], type);
 }
 
 static void
@@ -84,7 +138,7 @@ copy_children(Copy *copy, Oid factory, List *names)
 			quote_identifier(list_nth(names, COLUMN_BLOCK_NUMBER)),
 			qualified_name(factory)),
 		SQL_ARGS(int64_arg(copy->from), int64_arg(copy->below)), QUERY_READ_LATEST,
-		copy_child, copy);
+		copy_from_row, copy);
 	resume_identity(caller);
 }
 
@@ -146,6 +200,11 @@ make_copy(Copy *copy, Placement factory)
 	names = written_columns(factory.guard_id);
 	if (list_nth(names, copy->column) == NULL)
 		return false;
+	copy->path = spec_strings(
+		spec_from_text(private_string("SELECT (spec - 'addresses')::text FROM "
+									  "reorg_guard.event_table WHERE guard_id = $1",
+									  SQL_ARGS(int64_arg(copy->guard_id)))),
+		"factory_path");
 	copy_children(copy, factory.relid, names);
 	return true;
 }
@@ -216,7 +275,8 @@ require_all_kept(const EventTable *table, int64 below)
 static void
 take_kept_child(TupleTableSlot *row, void *table)
 {
-	add_child(table, row->tts_values[0], DatumGetInt64(row->tts_values[1]));
+	find_children((Finder){NIL, DatumGetInt64(row->tts_values[1]), add_child, table},
+				  row->tts_values[0], BYTEAOID);
 }
 
 /* Read the children that the factory had created below a height. */
@@ -238,6 +298,7 @@ read_children(EventTable *table, int64 below)
 void
 forget_children(EventTable *table, int64 from)
 {
+	table = root_source(table);
 	if (table->children == NULL)
 		return;
 	addresses_forget_from(table->children, from);
@@ -256,9 +317,11 @@ discover_in_block(EventTable *table, const Block *block)
 	(void) factory->dataset->emit(factory, block, &rows);
 	for (int i = 0; i < rows.count; i++)
 	{
-		row_fill(&rows.rows[i], NULL, true, values, isnull);
+		row_fill(&rows.rows[i], NULL, factory->binary_hashes, values, isnull);
 		if (!isnull[table->factory_column])
-			add_child(table, values[table->factory_column], block->height);
+			find_children((Finder){table->factory_path, block->height, add_child, table},
+						  values[table->factory_column],
+						  list_nth_oid(factory->columns.types, table->factory_column));
 	}
 }
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -130,6 +131,13 @@ lock_tables(List *tables, Rows rows)
 	return has_triggers;
 }
 
+/* Of the array that carries a column's values. There are no arrays of arrays. */
+Oid
+element_type(Oid column_type)
+{
+	return type_is_array(column_type) ? TEXTOID : column_type;
+}
+
 static Datum
 column_array(Oid type, Datum *values, bool *nulls, int count)
 {
@@ -138,6 +146,10 @@ column_array(Oid type, Datum *values, bool *nulls, int count)
 	bool by_value;
 	char alignment;
 
+	for (int i = 0; i < count && type != element_type(type); i++)
+		if (!nulls[i])
+			values[i] = CStringGetTextDatum(OidOutputFunctionCall(F_ARRAY_OUT, values[i]));
+	type = element_type(type);
 	get_typlenbyvalalign(type, &length, &by_value, &alignment);
 	return PointerGetDatum(construct_md_array(values, nulls, 1, &count, &lower_bound, type,
 											  length, by_value, alignment));
@@ -207,7 +219,8 @@ insert_sql(const EventTable *table)
 		if (name == NULL)
 			continue;
 		appendStringInfo(&names, "%s%s", comma, quote_identifier(name));
-		appendStringInfo(&arrays, "%spg_catalog.unnest($%d)", comma, i + 1);
+		appendStringInfo(&arrays, "%spg_catalog.unnest($%d)::%s", comma, i + 1,
+						 format_type_be_qualified(list_nth_oid(table->columns.types, i)));
 	}
 	return psprintf("INSERT INTO %s (%s) SELECT %s",
 					qualified_name(table->listing.table.relid), names.data, arrays.data);
@@ -227,7 +240,7 @@ prepare_insert(EventTable *table)
 	table_close_plan(table);
 	types = palloc(width * sizeof(Oid));
 	for (int i = 0; i < width; i++)
-		types[i] = get_array_type(list_nth_oid(table->columns.types, i));
+		types[i] = get_array_type(element_type(list_nth_oid(table->columns.types, i)));
 	plan = SPI_prepare_cursor(sql, width, types, CURSOR_OPT_GENERIC_PLAN);
 	if (plan == NULL || SPI_keepplan(plan) != 0)
 		elog(ERROR, "could not prepare \"%s\": %s", sql,

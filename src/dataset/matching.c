@@ -11,6 +11,7 @@
 #include "dataset/matching.h"
 
 #define MOST_QUOTED 80
+#define MOST_ADDRESSES 100000
 
 void
 parse_address(const char *text, size_t length, uint8 *bytes)
@@ -23,21 +24,26 @@ parse_address(const char *text, size_t length, uint8 *bytes)
 						errhint("Write each as 0x and 40 hex digits, in any case.")));
 }
 
+/* NULL if there are none. */
 AddressSet *
-addresses_from_json(JsonbContainer *array)
+addresses_from_list(List *texts)
 {
-	AddressSet *set = addresses_create();
-	JsonbIterator *elements = JsonbIteratorInit(array);
-	JsonbIteratorToken token;
-	JsonbValue value;
+	AddressSet *set = texts ? addresses_create() : NULL;
 	uint8 bytes[ABI_ADDRESS_BYTES];
+	ListCell *cell;
 
-	while ((token = JsonbIteratorNext(&elements, &value, true)) != WJB_DONE)
-		if (token == WJB_ELEM)
-		{
-			parse_address(value.val.string.val, value.val.string.len, bytes);
-			addresses_add(set, bytes, 0);
-		}
+	if (list_length(texts) > MOST_ADDRESSES)
+		ereport(ERROR,
+				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				 errmsg("addresses lists %d contracts, and may list %d", list_length(texts),
+						MOST_ADDRESSES),
+				 errhint("Keep them in a table, and pass that watch list as watch.")));
+	foreach (cell, texts)
+	{
+		parse_address(lfirst(cell), strlen(lfirst(cell)), bytes);
+		addresses_add(set, bytes, 0);
+	}
+	list_free_deep(texts);
 	return set;
 }
 
@@ -109,7 +115,8 @@ event_filter(const AbiEvent *event, Jsonb *matching)
 	const AbiField *field = NULL;
 
 	memcpy(signature.values, event->signature_hash, ABI_WORD);
-	filter_set_topics(&filter, 0, signature);
+	if (!event->is_anonymous)
+		filter_set_topics(&filter, 0, signature);
 	if (matching == NULL)
 		return filter;
 	if (!JB_ROOT_IS_OBJECT(matching))

@@ -8,7 +8,7 @@
 #include "fetch/needs.h"
 
 extern void parse_address(const char *text, size_t length, uint8 *bytes);
-extern AddressSet *addresses_from_json(JsonbContainer *array);
+extern AddressSet *addresses_from_list(List *texts);
 extern LogFilter event_filter(const AbiEvent *event, Jsonb *matching);
 
 #endif

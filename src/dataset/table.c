@@ -7,7 +7,11 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/query.h"
+#include "dataset/spec.h"
 #include "dataset/table.h"
+#include "dataset/watch_list.h"
+#include "fetch/bitcoin.h"
 #include "node/http.h"
 
 #define FIRST_CAPACITY 16
@@ -22,6 +26,8 @@ enum
 	COL_FACTORY_ID,
 	COL_FACTORY_PLACE,
 	COL_CONTRACTS_BELOW,
+	COL_SOURCE_ID,
+	COL_WATCH,
 	COL_STOPPED,
 	COL_BINARY_HASHES,
 	COL_LOADER,
@@ -29,12 +35,15 @@ enum
 	COL_SPEC
 };
 
-static const Dataset *const datasets[] = {&events_dataset};
+static const Dataset *const datasets[] = {&events_dataset,		 &blocks_dataset,
+										  &transactions_dataset, &transfers_dataset,
+										  &calls_dataset,		 &outputs_dataset};
 
 bool
 chain_can_load_events(const FollowSettings *settings)
 {
-	return settings != NULL && strcmp(settings->protocol, "evm") == 0;
+	return settings != NULL &&
+		   (strcmp(settings->protocol, "evm") == 0 || is_bitcoin(settings));
 }
 
 static Placement
@@ -44,6 +53,20 @@ placement_of(int64 guard_id)
 
 	return guard && guard->active ? (Placement){guard_id, guard->relid, guard->loader_id}
 								  : (Placement){guard_id, InvalidOid, NO_LOADER};
+}
+
+static Listing
+listing_of(const StoreScan *scan)
+{
+	return (Listing){placement_of(column_int64(scan, COL_GUARD_ID)),
+					 placement_of(column_int64(scan, COL_FACTORY_ID)),
+					 placement_of(column_int64(scan, COL_SOURCE_ID)),
+					 column_is_null(scan, COL_WATCH)
+						 ? InvalidOid
+						 : DatumGetObjectId(column_datum(scan, COL_WATCH)),
+					 column_int64(scan, COL_REVISION),
+					 column_int64(scan, COL_START_HEIGHT),
+					 column_string(scan, COL_LOADER)};
 }
 
 /* Of those that are not stopped, oldest first. So a factory comes before its children. */
@@ -61,11 +84,7 @@ listings_read(int64 chain_id)
 	{
 		Listing *listing = palloc(sizeof(Listing));
 
-		*listing = (Listing){placement_of(column_int64(&scan, COL_GUARD_ID)),
-							 placement_of(column_int64(&scan, COL_FACTORY_ID)),
-							 column_int64(&scan, COL_REVISION),
-							 column_int64(&scan, COL_START_HEIGHT),
-							 column_string(&scan, COL_LOADER)};
+		*listing = listing_of(&scan);
 		if (!int64s_contain(factories, listing->factory.guard_id))
 			int64s_append(&factories, listing->factory.guard_id);
 		if (!column_bool(&scan, COL_STOPPED) && listing->table.loader_id != NO_LOADER)
@@ -93,11 +112,12 @@ listings_equal(const Listing *one, const Listing *other)
 {
 	return placements_equal(one->table, other->table) &&
 		   placements_equal(one->factory, other->factory) &&
+		   placements_equal(one->source, other->source) && one->watch == other->watch &&
 		   one->revision == other->revision && one->start_height == other->start_height &&
 		   one->is_factory == other->is_factory;
 }
 
-static const Dataset *
+const Dataset *
 dataset_of_kind(const char *kind)
 {
 	for (size_t i = 0; i < lengthof(datasets); i++)
@@ -106,48 +126,171 @@ dataset_of_kind(const char *kind)
 	elog(ERROR, "unknown kind of event table \"%s\"", kind);
 }
 
-static void
-read_factory(EventTable *table, const StoreScan *scan, List *older_tables)
+static bool
+find_table(StoreScan *scan, int64 chain_id, int64 guard_id)
+{
+	scan_begin(scan, EVENT_TABLE_BY_CHAIN, LATEST);
+	scan_where(scan, 1, BTEqualStrategyNumber, chain_id);
+	scan_where(scan, 2, BTEqualStrategyNumber, guard_id);
+	return scan_next(scan, ForwardScanDirection);
+}
+
+/* The table's kind, if that is its watch list. Otherwise NULL. */
+const Dataset *
+dataset_watching(int64 chain_id, int64 guard_id, Oid list)
+{
+	const Dataset *dataset = NULL;
+	StoreScan scan;
+
+	if (find_table(&scan, chain_id, guard_id) && listing_of(&scan).watch == list)
+		dataset = dataset_of_kind(column_string(&scan, COL_KIND));
+	scan_end(&scan);
+	return dataset;
+}
+
+/* What a table is read for. */
+typedef struct Reader
+{
+	int64 chain_id;
+	List *older_tables;
+	bool is_behind;
+} Reader;
+
+static EventTable *
+older_table(const Reader *reader, Placement wanted)
 {
 	ListCell *cell;
 
+	foreach (cell, reader->older_tables)
+		if (((EventTable *) lfirst(cell))->listing.table.guard_id == wanted.guard_id)
+			return lfirst(cell);
+	return NULL;
+}
+
+static void
+read_factory(EventTable *table, const StoreScan *scan, const Reader *reader, Jsonb *spec)
+{
 	table->factory_column = NO_COLUMN;
 	if (column_is_null(scan, COL_FACTORY_PLACE))
 		return;
 	table->factory_column = (int) column_int64(scan, COL_FACTORY_PLACE) - 1;
+	table->factory_path = spec_strings(spec, "factory_path");
 	table->children = addresses_create();
-	foreach (cell, older_tables)
-		if (((EventTable *) lfirst(cell))->listing.table.guard_id ==
-			table->listing.factory.guard_id)
-			table->inner_factory = lfirst(cell);
+	table->inner_factory = older_table(reader, table->listing.factory);
 }
+
+/* Tables that are loaded together share one. */
+static AddressSet *
+list_for(const EventTable *table, const Reader *reader)
+{
+	ListCell *cell;
+
+	foreach (cell, reader->older_tables)
+		if (((EventTable *) lfirst(cell))->listing.watch == table->listing.watch)
+			return ((EventTable *) lfirst(cell))->list;
+	return addresses_create();
+}
+
+/* NOLINTBEGIN(misc-no-recursion): a source is older than its table of calls */
+
+/* "changes" replace parts of its spec, and may be NULL. It is NULL if it is gone. */
+static EventTable *
+read_table(const Reader *reader, int64 guard_id, Jsonb *changes)
+{
+	EventTable *table = NULL;
+	Jsonb *spec = NULL;
+	StoreScan scan;
+
+	if (find_table(&scan, reader->chain_id, guard_id))
+	{
+		spec = column_copy(&scan, COL_SPEC);
+		table = palloc(sizeof(EventTable));
+		*table =
+			(EventTable){listing_of(&scan), dataset_of_kind(column_string(&scan, COL_KIND)),
+						 .binary_hashes = column_bool(&scan, COL_BINARY_HASHES),
+						 .is_behind = reader->is_behind};
+		read_factory(table, &scan, reader, spec);
+	}
+	scan_end(&scan);
+	if (table == NULL)
+		return NULL;
+	if (changes != NULL)
+		spec = DatumGetJsonbP(DirectFunctionCall2(jsonb_concat, JsonbPGetDatum(spec),
+												  JsonbPGetDatum(changes)));
+	if (OidIsValid(table->listing.watch))
+		table->list = list_for(table, reader);
+	table->source = older_table(reader, table->listing.source);
+	table->has_own_source =
+		table->source == NULL && table->listing.source.guard_id != NO_GUARD;
+	if (table->has_own_source &&
+		(table->source = read_table(&(Reader){reader->chain_id, .is_behind = true},
+									table->listing.source.guard_id, NULL)) == NULL)
+		elog(ERROR, "the source of event table %u has gone", table->listing.table.relid);
+	table->has_narrowed = table->list != NULL || spec_flag(spec, "has_narrowed") ||
+						  (table->source && table->source->has_narrowed);
+	table->is_list_of_history = spec_flag(spec, "entries");
+	table->dataset->read(table, spec);
+	table->written = written_columns(guard_id);
+	pfree(spec);
+	return table;
+}
+
+/* The table whose needs it declares: itself, unless it has a copy of its source. */
+EventTable *
+root_source(EventTable *table)
+{
+	while (table->has_own_source)
+		table = table->source;
+	return table;
+}
+
+/* Whether the blocks that are fetched for it may call for more. */
+bool
+table_discovers(const EventTable *table)
+{
+	return table->inner_factory != NULL || table->dataset->discover != NULL;
+}
+
+void
+table_discover(EventTable *table, List *blocks, int64 from)
+{
+	if (table->has_own_source)
+		table_discover(table->source, blocks, from);
+	if (table->dataset->discover != NULL)
+		table->dataset->discover(table, blocks, from);
+}
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* "older_tables" are those that are loaded together with it. NULL if it is gone. */
 EventTable *
-table_read(int64 chain_id, const Listing *listing, List *older_tables)
+table_read(int64 chain_id, const Listing *listing, List *older_tables, int64 reload_id)
 {
-	EventTable *table = NULL;
-	StoreScan scan;
+	char *changes =
+		reload_id == NO_RELOAD
+			? NULL
+			: private_string("SELECT spec::text FROM reorg_guard.reloading WHERE id = $1",
+							 SQL_ARGS(int64_arg(reload_id)));
+	EventTable *table =
+		read_table(&(Reader){chain_id, older_tables, reload_id != NO_RELOAD},
+				   listing->table.guard_id, changes ? spec_from_text(changes) : NULL);
 
-	scan_begin(&scan, EVENT_TABLE_BY_CHAIN, LATEST);
-	scan_where(&scan, 1, BTEqualStrategyNumber, chain_id);
-	scan_where(&scan, 2, BTEqualStrategyNumber, listing->table.guard_id);
-	if (scan_next(&scan, ForwardScanDirection))
-	{
-		Jsonb *spec = column_copy(&scan, COL_SPEC);
-
-		table = palloc0(sizeof(EventTable));
-		table->listing = *listing;
-		table->listing.wanted_loader = pstrdup(listing->wanted_loader);
-		table->dataset = dataset_of_kind(column_string(&scan, COL_KIND));
-		table->binary_hashes = column_bool(&scan, COL_BINARY_HASHES);
-		read_factory(table, &scan, older_tables);
-		table->dataset->read(table, spec);
-		pfree(spec);
-	}
-	scan_end(&scan);
 	if (table != NULL)
-		table->written = written_columns(listing->table.guard_id);
+		table->listing.is_factory = listing->is_factory;
+	return table;
+}
+
+/* For what a user asks about it. Raises an error unless it is an event table. */
+EventTable *
+table_describe(Oid relid)
+{
+	Int64List ids = private_int64s(
+		"SELECT unnest(ARRAY[chain_id, guard_id]) FROM reorg_guard.event_table_of($1)",
+		SQL_ARGS(oid_arg(relid)));
+	EventTable *table = read_table(&(Reader){ids.items[0]}, ids.items[1], NULL);
+
+	if (table == NULL)
+		elog(ERROR, "event table %u has gone", relid);
 	return table;
 }
 
@@ -175,6 +318,48 @@ rows_add(Rows *rows, Row row)
 	rows->rows[rows->count++] = row;
 }
 
+/* For a kind whose state begins with a PartsWish. */
+List *
+declare_wish(const EventTable *table, List *needs, const void *owner)
+{
+	return needs_add_wish(needs, table->state, owner);
+}
+
+/* False too below the table's start, where others may have asked for them. */
+bool
+block_has(const EventTable *table, const Block *block, int parts)
+{
+	return block->height >= table->listing.start_height && block->contents != NULL &&
+		   (block->contents->parts & parts) == parts;
+}
+
+/* As its chain spells a hash. */
+Datum
+hex_or_bytes(const EventTable *table, const uint8 *bytes, size_t length, bool binary_hashes)
+{
+	Datum value = abi_bytes_datum(bytes, length, binary_hashes);
+
+	if (binary_hashes || !table->dataset->is_for_bitcoin)
+		return value;
+	return PointerGetDatum(cstring_to_text_with_len(
+		VARDATA(DatumGetPointer(value)) + strlen("0x"), (int) (2 * length)));
+}
+
+void
+fill_number(Word word, Datum *value, bool *isnull)
+{
+	*isnull = !word.is_there;
+	*value = word.is_there ? abi_number_datum(word.bytes) : (Datum) 0;
+}
+
+void
+fill_address(Word word, bool binary_hashes, Datum *value, bool *isnull)
+{
+	*isnull = !word.is_there;
+	*value = word.is_there ? abi_bytes_datum(word.bytes, ABI_ADDRESS_BYTES, binary_hashes)
+						   : (Datum) 0;
+}
+
 /*
  * A value for each of its table's columns. "previous" is the row that they have, or NULL.
  */
@@ -187,7 +372,8 @@ row_fill(const Row *row, const Row *previous, bool binary_hashes, Datum *values,
 	memset(isnull, false, list_length(row->table->columns.names));
 	values[COLUMN_BLOCK_NUMBER] = Int64GetDatum(block->height);
 	if (previous == NULL || previous->block != block)
-		values[COLUMN_BLOCK_HASH] = abi_bytes_datum(block->hash, ABI_WORD, binary_hashes);
+		values[COLUMN_BLOCK_HASH] =
+			hex_or_bytes(row->table, block->hash, ABI_WORD, binary_hashes);
 	values[COLUMN_BLOCK_TIME] = TimestampTzGetDatum(block->time);
 	isnull[COLUMN_BLOCK_TIME] = !block->has_time;
 	row->table->dataset->fill(row, binary_hashes, values, isnull);

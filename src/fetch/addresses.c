@@ -1,6 +1,6 @@
 /*
  * addresses.c
- *	  A set of contracts, each with the height from which its logs count.
+ *	  A set of addresses, each with the height from which it counts.
  */
 #include "postgres.h"
 
@@ -45,6 +45,16 @@ addresses_contain(const AddressSet *set, const uint8 *bytes, int64 height)
 	Address *address = hash_search(set->by_address, bytes, HASH_FIND, NULL);
 
 	return address != NULL && address->since <= height;
+}
+
+/* It counts from no height, until it is added again. Taking it out would cost a pass. */
+void
+addresses_suspend(AddressSet *set, const uint8 *bytes)
+{
+	Address *address = hash_search(set->by_address, bytes, HASH_FIND, NULL);
+
+	if (address != NULL)
+		address->since = PG_INT64_MAX;
 }
 
 void

@@ -7,12 +7,25 @@
 #include "utils/timestamp.h"
 
 #include "fetch/answers.h"
+#include "fetch/bitcoin.h"
+#include "fetch/parts.h"
+#include "fetch/readings.h"
 #include "node/protocol/common.h"
 
 /* No node cuts its answers shorter than this. */
 #define FEWEST_IN_A_CUT 10
 
 #define HABIT_LASTS_MS (10 * 60 * 1000)
+
+/* Of the next call of the round. */
+void
+add_purpose(Fetch *fetch, Purpose purpose)
+{
+	Purpose *kept = palloc(sizeof(Purpose));
+
+	*kept = purpose;
+	fetch->purposes = lappend(fetch->purposes, kept);
+}
 
 /* Only the first failure counts. */
 void
@@ -177,18 +190,23 @@ take_old_hash(Fetch *fetch, const RpcCall *call)
 	fetch_fail(fetch, FETCH_REFUSED, fetch->refusal_by_hash);
 }
 
+static void
+fail_if_unusable(Fetch *fetch, const Exam *exam, const char *why)
+{
+	if (exam->is_of_other_branch)
+		fetch_fail_on_conflict(fetch, why);
+	else if (why != NULL)
+		fetch_fail(fetch, FETCH_WRONG, why);
+}
+
 /* With the last of its calls. */
 static void
 take_exam(Fetch *fetch, const Purpose *purpose)
 {
-	const char *why = purpose->calls ? exam_take(purpose->exam, purpose->calls,
-												 fetch->rules, fetch->source)
-									 : NULL;
-
-	if (purpose->exam->is_of_other_branch)
-		fetch_fail_on_conflict(fetch, why);
-	else if (why != NULL)
-		fetch_fail(fetch, FETCH_WRONG, why);
+	if (purpose->calls != NIL)
+		fail_if_unusable(
+			fetch, purpose->exam,
+			exam_take(purpose->exam, purpose->calls, fetch->rules, fetch->source));
 }
 
 static void
@@ -238,6 +256,23 @@ take_answer(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 ask
 		case ASKS_TIME:
 			take_time(fetch, call, purpose->block);
 			break;
+		case ASKS_CONTENTS:
+			fail_if_unusable(fetch, purpose->exam,
+							 exam_take_contents(purpose->exam, call, fetch->rules));
+			break;
+		case ASKS_FLAT_TRACES:
+		case ASKS_NESTED_TRACES:
+			take_traces(fetch, call, purpose);
+			break;
+		case ASKS_READING:
+			take_reading(fetch, call, purpose);
+			break;
+		case ASKS_BITCOIN_HASH:
+			take_bitcoin_hash(fetch, call, purpose->exam);
+			break;
+		case ASKS_BITCOIN_BLOCK:
+			take_bitcoin_block(fetch, call, purpose->exam);
+			break;
 	}
 }
 
@@ -255,18 +290,19 @@ take_answers(Fetch *fetch)
 		const RpcCall *witness = call->witness ? call->witness : client->witness;
 
 		if (witness != checked && witness != NULL)
-			check_witness(fetch, checked = witness);
+			(is_bitcoin(fetch->rules->settings) ? take_bitcoin_witness
+												: check_witness)(fetch, checked = witness);
 		if (fetch->failure == FETCH_SOUND)
 			take_answer(fetch, call, list_nth(fetch->purposes, i), asked_to);
 	}
 	if (((Purpose *) linitial(fetch->purposes))->question == ASKS_LOGS ||
-		fetch->method.by_blocks)
+		fetch->method.by_blocks || needs_have_wish(fetch->needs))
 		fetch->bytes += client->bytes;
 	if (fetch->to < asked_to)
 		fetch->has_asked_end = false;
 }
 
-/* A gateway may fail a whole request for the receipts in it. False if it had none. */
+/* A gateway may fail a whole request for its receipts or traces. False if it had others. */
 bool
 take_lack_of_receipts(Fetch *fetch)
 {
@@ -281,7 +317,8 @@ take_lack_of_receipts(Fetch *fetch)
 
 		*call = (RpcCall){call->method, .answered = true, .failed = true,
 						  .error_words = fetch->client->failure};
-		take_exam(fetch, list_nth(fetch->purposes, foreach_current_index(cell)));
+		take_answer(fetch, call, list_nth(fetch->purposes, foreach_current_index(cell)),
+					fetch->to);
 	}
 	return true;
 }

@@ -16,7 +16,13 @@ typedef enum Question
 	ASKS_OLD_HASH, /* to hear if it takes a block's hash in a filter */
 	ASKS_END,
 	ASKS_EXAM,
-	ASKS_TIME
+	ASKS_TIME,
+	ASKS_CONTENTS,
+	ASKS_FLAT_TRACES,
+	ASKS_NESTED_TRACES,
+	ASKS_READING,
+	ASKS_BITCOIN_HASH,
+	ASKS_BITCOIN_BLOCK
 } Question;
 
 /* What one call was for. */
@@ -27,8 +33,10 @@ typedef struct Purpose
 	Block *block; /* whose time */
 	Exam *exam;
 	List *calls; /* all of that exam's, if this is the last */
+	Reading *reading;
 } Purpose;
 
+extern void add_purpose(Fetch *fetch, Purpose purpose);
 extern void fetch_fail(Fetch *fetch, FetchFailure failure, const char *why);
 extern void fetch_fail_on_conflict(Fetch *fetch, const char *why);
 extern void take_answers(Fetch *fetch);

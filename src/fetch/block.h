@@ -7,7 +7,7 @@
 
 #include "abi/abi.h"
 #include "catalog/header.h"
-#include "node/json.h"
+#include "fetch/contents.h"
 
 typedef struct Log
 {
@@ -23,6 +23,16 @@ typedef struct Log
 	uint8 data[FLEXIBLE_ARRAY_MEMBER];
 } Log;
 
+/* A read of a contract's state, as it is after a block. */
+typedef struct Reading
+{
+	uint8 contract[ABI_ADDRESS_BYTES];
+	bool at_head; /* and not at its block */
+	bytea *question;
+	bytea *answer; /* NULL until it has come */
+	bool has_failed;
+} Reading;
+
 typedef struct Block
 {
 	int64 height;
@@ -35,6 +45,10 @@ typedef struct Block
 	bool is_in_order;  /* already */
 	bool is_doubted;   /* its logs may be cut short or doubled, which receipts would tell */
 	bool has_receipts; /* so it has every log, wanted or not */
+
+	const Contents *contents; /* NULL unless a table needs some */
+	List *readings;
+	List *notes; /* what tables have found in it, for their own use */
 } Block;
 
 extern Log *log_from_json(const Json *json);

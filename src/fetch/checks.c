@@ -39,8 +39,13 @@ Exam *
 add_exam(Fetch *fetch, int64 height)
 {
 	if (exam_at(fetch, height) == NULL)
-		fetch->exams = list_insert_nth(fetch->exams, place_for(fetch, height),
-									   exam_create(height, NULL));
+	{
+		Exam *exam = exam_create(height, NULL);
+
+		exam->wanted = parts_of_every_block(fetch->needs, height);
+		exam->keeps_receipts = needs_have_wish(fetch->needs);
+		fetch->exams = list_insert_nth(fetch->exams, place_for(fetch, height), exam);
+	}
 	return exam_at(fetch, height);
 }
 
@@ -66,7 +71,7 @@ examine_each_block(Fetch *fetch, const Chain *chain)
 			continue;
 		exam = add_exam(fetch, height);
 		exam->header = recorded;
-		if (recorded == NULL)
+		if (recorded == NULL || exam->wanted != 0)
 			continue;
 		if (!fetch->method.explains &&
 			commitment_recall(chain, recorded, &exam->commitment) &&
@@ -198,8 +203,10 @@ begin_proof(Fetch *fetch, Exam *exam)
 	const Commitment *commitment = &exam->commitment;
 	bool needs_opinion = !fetch->method.is_recent && !source_is_trusted(fetch->source);
 
-	exam->is_ruled_out = rules_trust_bloom(fetch->rules, commitment, exam->height) &&
-						 !needs_match_bloom(fetch->needs, &commitment->bloom, exam->height);
+	exam->is_ruled_out =
+		!needs_have_filter(fetch->needs) ||
+		(rules_trust_bloom(fetch->rules, commitment, exam->height) &&
+		 !needs_match_bloom(fetch->needs, &commitment->bloom, exam->height));
 	exam->is_opinion |= needs_opinion;
 	if (exam->is_ruled_out)
 		return;
@@ -308,7 +315,7 @@ has_needed_log(const Fetch *fetch, int64 height)
 
 	foreach (cell, fetch->blocks)
 		if (((Block *) lfirst(cell))->height == height)
-			return block_is_needed(fetch->needs, lfirst(cell));
+			return needs_summary(fetch->needs, lfirst(cell)).count > 0;
 	return false;
 }
 
@@ -334,7 +341,7 @@ raise_doubts(Fetch *fetch)
 			needs_match_bloom(fetch->needs, &exam->commitment.bloom, exam->height))
 			ask_opinion(fetch, exam->height);
 	}
-	for (int i = 0; i < fetch->suspects.count; i++)
+	for (int i = 0; i < fetch->suspects.count && needs_have_filter(fetch->needs); i++)
 		if (fetch->suspects.items[i] >= fetch->from &&
 			fetch->suspects.items[i] <= fetch->to)
 			ask_opinion(fetch, fetch->suspects.items[i]);
@@ -395,5 +402,7 @@ is_confirmed_at(const Fetch *fetch, int64 height)
 {
 	const Exam *exam = exam_at(fetch, height);
 
-	return exam != NULL ? exam->is_opinion || is_proved(exam) : fetch->method.by_blocks;
+	return exam != NULL && needs_have_filter(fetch->needs)
+			   ? exam->is_opinion || is_proved(exam)
+			   : fetch->method.by_blocks;
 }

@@ -14,6 +14,7 @@
 #include "fetch/needs.h"
 #include "node/protocol/common.h"
 #include "proof/receipts.h"
+#include "proof/transactions.h"
 
 #define FEW_TRANSACTIONS 8
 
@@ -150,7 +151,23 @@ add_call_by_hash(List *calls, const char *method, const uint8 *hash)
 	return calls;
 }
 
-/* Those of its stage. The header is asked for by number, so that it must be canonical. */
+static int
+lacking_parts(const Exam *exam)
+{
+	return exam->wanted & ~exam->contents.parts;
+}
+
+/* By number, so that it must be canonical. */
+List *
+exam_add_block_call(const Exam *exam, List *calls)
+{
+	return rpc_add_for_arrays(
+		calls, "eth_getBlockByNumber",
+		psprintf("[\"0x%llx\",%s]", (unsigned long long) exam->height,
+				 lacking_parts(exam) & PART_TRANSACTIONS ? "true" : "false"));
+}
+
+/* Those of its stage. */
 List *
 exam_calls(const Exam *exam)
 {
@@ -158,8 +175,7 @@ exam_calls(const Exam *exam)
 	List *calls = NIL;
 
 	if (exam->stage == STAGE_HEADER || exam->stage == STAGE_LIST)
-		return rpc_add_for_arrays(NIL, "eth_getBlockByNumber",
-								  psprintf("[\"0x%llx\",false]", height));
+		return exam_add_block_call(exam, NIL);
 	if (exam->stage == STAGE_RECEIPTS)
 		return add_call_by_hash(NIL, "eth_getBlockReceipts", exam->commitment.hash);
 	if (exam->stage == STAGE_ALL_LOGS)
@@ -171,6 +187,53 @@ exam_calls(const Exam *exam)
 		 i < (exam->stage == STAGE_EACH_RECEIPT ? exam->commitment.transactions : 1); i++)
 		calls = add_call_by_hash(calls, "eth_getTransactionReceipt", exam->transactions[i]);
 	return calls;
+}
+
+static bool
+is_another(Exam *exam, const Header *header)
+{
+	exam->is_of_other_branch =
+		exam->header != NULL && !keys_equal(header->hash.key, exam->header->hash.key);
+	return exam->is_of_other_branch;
+}
+
+static const char *
+take_contents(Exam *exam, const Json *block, const Commitment *commitment,
+			  const Rules *rules)
+{
+	bool is_whole = lacking_parts(exam) & PART_TRANSACTIONS;
+
+	if (!(lacking_parts(exam) & (PART_HEADER | PART_TRANSACTIONS)))
+		return NULL;
+	if (commitment->transactions == LOST_TRANSACTION_LIST)
+		return psprintf("it no longer has the transactions of block %lld",
+						(long long) exam->height);
+	if (!rules_allow_header(rules, commitment, exam->height))
+		conclude(exam, FOUND_DISPROVED, "its header does not reproduce its hash");
+	else if (is_whole && rules_demand_transactions(rules, commitment) &&
+			 transactions_contradict_root(block, palloc(transactions_scratch_bytes(block))))
+		conclude(exam, FOUND_DISPROVED,
+				 "its transactions do not reproduce its transactionsRoot");
+	exam->is_judged &= exam->finding != FOUND_DISPROVED;
+	return contents_take_block(&exam->contents, block, lacking_parts(exam))
+			   ? NULL
+			   : "the node gave a malformed transaction";
+}
+
+/* The answer to exam_add_block_call(), once it has its header. Returns as exam_take() does.
+ */
+const char *
+exam_take_contents(Exam *exam, const RpcCall *call, Rules *rules)
+{
+	const Header *header = answered_block(call, exam->height);
+	Commitment commitment;
+
+	if (header == NULL)
+		return rpc_call_failure(call);
+	if (is_another(exam, header))
+		return OTHER_BRANCH;
+	commitment_read(&commitment, call->result);
+	return take_contents(exam, call->result, &commitment, rules);
 }
 
 static const char *
@@ -186,9 +249,7 @@ take_header(Exam *exam, const RpcCall *call, Rules *rules)
 	}
 	if (header == NULL)
 		return rpc_call_failure(call);
-	exam->is_of_other_branch =
-		exam->header != NULL && !keys_equal(header->hash.key, exam->header->hash.key);
-	if (exam->is_of_other_branch)
+	if (is_another(exam, header))
 		return OTHER_BRANCH;
 	exam->header = exam->header ? exam->header : header;
 	commitment_read(&exam->commitment, call->result);
@@ -196,7 +257,7 @@ take_header(Exam *exam, const RpcCall *call, Rules *rules)
 	for (int i = 0; i < exam->commitment.transactions; i++, transaction = transaction->next)
 		(void) transaction_hash(transaction, exam->transactions[i]);
 	exam_set_commitment(exam, rules);
-	return NULL;
+	return take_contents(exam, call->result, &exam->commitment, rules);
 }
 
 /* False if one is malformed, or of another block. */
@@ -224,6 +285,8 @@ take_unproved(Exam *exam, const Json *receipts, Finding finding)
 	for (const Json *receipt = receipts; receipt && are_sound; receipt = receipt->next)
 		are_sound = add_logs(exam, json_field(receipt, "logs"));
 	exam->logs = are_sound ? exam->logs : NIL;
+	if (are_sound && exam->keeps_receipts)
+		contents_take_receipts(&exam->contents, receipts, NIL, false);
 	conclude(exam, finding, "its receipts do not reproduce its receiptsRoot");
 }
 
@@ -246,6 +309,8 @@ take_receipts(Exam *exam, const Json *receipts, Rules *rules, Source *source)
 	else if (verdict == RECEIPTS_PROVED && logs_of_proved(receipts, &exam->logs))
 	{
 		rules_note_proof(rules, commitment, exam->height, exam->logs, exam->has_outsiders);
+		if (exam->keeps_receipts)
+			contents_take_receipts(&exam->contents, receipts, exam->logs, true);
 		conclude(exam, FOUND_PROVED, NULL);
 	}
 	else if (verdict == RECEIPTS_PROVED)

@@ -51,6 +51,12 @@ typedef struct Exam
 	bool lacks_method;
 	bool is_of_other_branch; /* the node's block there is not the recorded one */
 
+	int wanted;			 /* parts */
+	bool keeps_receipts; /* since they may come to be */
+	Contents contents;
+	const char *trace_failure; /* in the form that was asked for first */
+	bool lacks_nested_traces;
+
 	/* The fetch's to use. */
 	bool is_ruled_out; /* by its bloom */
 	bool is_opinion;   /* on what eth_getLogs said */
@@ -65,6 +71,8 @@ extern void exam_begin(Exam *exam, const Source *source, bool insists);
 extern bool exam_is_asking(const Exam *exam);
 extern bool exam_shows_logs(const Exam *exam);
 extern int exam_weight(const Exam *exam);
+extern List *exam_add_block_call(const Exam *exam, List *calls);
+extern const char *exam_take_contents(Exam *exam, const RpcCall *call, Rules *rules);
 extern List *exam_calls(const Exam *exam);
 extern const char *exam_take(Exam *exam, List *calls, Rules *rules, Source *source);
 

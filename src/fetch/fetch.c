@@ -3,9 +3,10 @@
  *	  One range of blocks, and the rounds of calls that get what is needed of it.
  *
  * Each round asks for the first of these that is lacking: the meaning of an odd answer;
- * the proof of each block; the logs of those that have none; the checks on those logs; the
- * times of blocks and the header at the end. A fetch that is done goes on if its needs
- * grow. A fetch of no blocks only gets the header below it.
+ * the proof of each block; the logs of those that have none; the checks on those logs;
+ *other parts of blocks; contracts' state; the times of blocks and the header at the end. A
+ *fetch that is done goes on if its needs grow. A fetch of no blocks only gets the header
+ *below it.
  */
 #include "postgres.h"
 
@@ -13,7 +14,10 @@
 #include "utils/timestamp.h"
 
 #include "fetch/answers.h"
+#include "fetch/bitcoin.h"
 #include "fetch/checks.h"
+#include "fetch/parts.h"
+#include "fetch/readings.h"
 #include "fetch/shape.h"
 #include "node/protocol/common.h"
 
@@ -92,15 +96,6 @@ fetch_forget_needs(Fetch *fetch, const void *owner)
 	foreach (cell, fetch->needs)
 		if (((Need *) lfirst(cell))->owner == owner)
 			fetch->needs = foreach_delete_current(fetch->needs, cell);
-}
-
-static void
-add_purpose(Fetch *fetch, Purpose purpose)
-{
-	Purpose *kept = palloc(sizeof(Purpose));
-
-	*kept = purpose;
-	fetch->purposes = lappend(fetch->purposes, kept);
 }
 
 static List *
@@ -326,6 +321,7 @@ next_calls(Fetch *fetch, const Chain *chain)
 {
 	List *calls = ask_about_habits(fetch);
 
+	end_if_large(fetch);
 	if (calls == NIL)
 		calls = run_checks(fetch, prove_blocks);
 	if (calls == NIL && fetch->failure == FETCH_SOUND)
@@ -335,6 +331,13 @@ next_calls(Fetch *fetch, const Chain *chain)
 	settle_blocks(fetch, chain);
 	calls = run_checks(fetch, check_logs);
 	if (calls != NIL || fetch->failure != FETCH_SOUND)
+		return calls;
+	calls = run_checks(fetch, want_parts);
+	if (calls == NIL && fetch->failure == FETCH_SOUND)
+		calls = ask_lacking_parts(fetch);
+	if (calls == NIL && fetch->failure == FETCH_SOUND)
+		calls = ask_lacking_readings(fetch);
+	if (calls != NIL)
 		return calls;
 	settle_blocks(fetch, chain);
 	if (fetch->failure != FETCH_SOUND)
@@ -351,6 +354,8 @@ witness_for(const Fetch *fetch)
 {
 	const Exam *exam = ((Purpose *) linitial(fetch->purposes))->exam;
 
+	if (is_bitcoin(fetch->rules->settings))
+		return bitcoin_witness(fetch);
 	if (exam != NULL && exam->stage != STAGE_ALL_LOGS && exam->header != NULL &&
 		(exam->header->status == STATUS_CANONICAL || exam->stage == STAGE_RECEIPTS))
 		return NULL;
@@ -367,15 +372,18 @@ start_round(Fetch *fetch, const Chain *chain)
 		AllocSetContextCreate(fetch->context, "reorg_guard round", ALLOCSET_DEFAULT_SIZES);
 	fetch->purposes = NIL;
 	MemoryContextSwitchTo(fetch->round_context);
-	calls = next_calls(fetch, chain);
+	calls = is_bitcoin(fetch->rules->settings) ? bitcoin_calls(fetch, chain)
+											   : next_calls(fetch, chain);
 	fetch->is_done = calls == NIL && fetch->failure == FETCH_SOUND;
 	if (calls != NIL)
 	{
-		bool is_for_logs = ((Purpose *) linitial(fetch->purposes))->question == ASKS_LOGS;
+		bool can_be_large =
+			((Purpose *) linitial(fetch->purposes))->question == ASKS_LOGS ||
+			needs_have_wish(fetch->needs);
 
 		fetch->asked_at = GetCurrentTimestamp();
 		fetch->client = source_lend_client(fetch->source);
-		fetch->client->most_bytes = is_for_logs ? fetch->most_bytes : 0;
+		fetch->client->most_bytes = can_be_large ? fetch->most_bytes : 0;
 		rpc_send(fetch->client, calls, witness_for(fetch));
 	}
 	MemoryContextSwitchTo(caller);
@@ -390,7 +398,7 @@ fetch_begin(Fetch *fetch, const Chain *chain)
 	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
 
 	fetch->source->probes += fetch->shape.is_probe;
-	if (fetch->method.by_blocks)
+	if (fetch->method.by_blocks && !is_bitcoin(fetch->rules->settings))
 		examine_each_block(fetch, chain);
 	MemoryContextSwitchTo(caller);
 	start_round(fetch, chain);
@@ -422,7 +430,10 @@ take_failure(Fetch *fetch, RpcProgress progress)
 
 	if (progress == RPC_THROTTLED || client->over_rate)
 		source_note_throttled(fetch->source, client);
-	else if (client->retry_after == 0 && take_lack_of_receipts(fetch))
+	else if ((client->too_large && ask_fewer_readings(fetch)) ||
+			 (client->retry_after == 0 &&
+			  !(client->too_large && needs_have_wish(fetch->needs)) &&
+			  take_lack_of_receipts(fetch)))
 		return;
 	else if (!client->too_large)
 		back_off_after_failure(&fetch->source->back_off, client->retry_after);

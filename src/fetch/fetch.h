@@ -15,6 +15,7 @@ typedef enum FetchFailure
 	FETCH_THROTTLED,  /* the same, and surely not for what it asked */
 	FETCH_REFUSED,	  /* a call for logs failed, and its witness did not */
 	FETCH_TOO_LARGE,  /* for us */
+	FETCH_UNABLE,	  /* its node lacks a part that only some tables need */
 	FETCH_WRONG		  /* an answer cannot be believed */
 } FetchFailure;
 
@@ -106,6 +107,7 @@ typedef struct Fetch
 	int64 caught_at; /* where its node was wrong about history, or NO_HEIGHT */
 	bool is_disproved;
 	bool has_conflict; /* with a recorded header */
+	bool lacks_state;  /* of contracts, at a block */
 	bool lacks_witness;
 	List *opinions; /* of the sources that have fetched it so far */
 
@@ -114,6 +116,7 @@ typedef struct Fetch
 	int most_logs; /* in one */
 	size_t bytes;
 	bool has_asked_end;
+	int halvings; /* of the readings in a round */
 
 	/* The round under way, if it has a client. */
 	MemoryContext round_context;

@@ -1,6 +1,6 @@
 /*
  * needs.c
- *	  The logs that tables want, and the fewest calls that ask for them.
+ *	  What tables want of blocks, and the fewest calls that ask for their logs.
  *
  * A merged filter may match more logs than its parts do. That is harmless, since each table
  * tests every log itself.
@@ -46,6 +46,40 @@ filter_set_topics(LogFilter *filter, int place, Topics topics)
 		hash_combine(place, hash_bytes(topics.values[0], topics.count * ABI_WORD));
 }
 
+static bool
+topic_is_listed(const LogFilter *filter, const Log *log, int64 height)
+{
+	static const uint8 padding[ABI_WORD - ABI_ADDRESS_BYTES] = {0};
+	const uint8 *topic = log->topics[filter->list_topic];
+
+	return filter->list_topic < log->topic_count &&
+		   memcmp(topic, padding, sizeof(padding)) == 0 &&
+		   addresses_contain(filter->list, topic + sizeof(padding), height);
+}
+
+/* The values that a topic may have. It has none if they are more than "most". */
+static Topics
+topics_at(const LogFilter *filter, int place, int most)
+{
+	Topics topics = filter->topics[place];
+	ListCell *cell;
+
+	if (topics.count > 0 || filter->list == NULL || place != filter->list_topic ||
+		list_length(filter->list->in_order) > most)
+		return topics;
+	topics.values = palloc0((Size) list_length(filter->list->in_order) * ABI_WORD);
+	foreach (cell, filter->list->in_order)
+		memcpy(topics.values[topics.count++] + ABI_WORD - ABI_ADDRESS_BYTES,
+			   ((Address *) lfirst(cell))->bytes, ABI_ADDRESS_BYTES);
+	return topics;
+}
+
+static bool
+can_match(const LogFilter *filter)
+{
+	return filter != NULL && (filter->list == NULL || filter->list->in_order != NIL);
+}
+
 bool
 filter_matches(const LogFilter *filter, const Log *log, int64 height)
 {
@@ -57,7 +91,8 @@ filter_matches(const LogFilter *filter, const Log *log, int64 height)
 			return false;
 	return height >= filter->from_height &&
 		   (filter->addresses == NULL ||
-			addresses_contain(filter->addresses, log->address, height));
+			addresses_contain(filter->addresses, log->address, height)) &&
+		   (filter->list == NULL || topic_is_listed(filter, log, height));
 }
 
 List *
@@ -65,8 +100,71 @@ needs_add(List *needs, const LogFilter *filter, const void *owner)
 {
 	Need *need = palloc(sizeof(Need));
 
-	*need = (Need){filter, owner, 0};
+	*need = (Need){filter, .owner = owner};
 	return lappend(needs, need);
+}
+
+List *
+needs_add_wish(List *needs, const PartsWish *wish, const void *owner)
+{
+	needs = needs_add(needs, NULL, owner);
+	((Need *) llast(needs))->wish = wish;
+	return needs;
+}
+
+static int
+count_filters(List *needs)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach (cell, needs)
+		count += ((Need *) lfirst(cell))->filter != NULL;
+	return count;
+}
+
+bool
+needs_have_filter(List *needs)
+{
+	return count_filters(needs) > 0;
+}
+
+bool
+needs_have_wish(List *needs)
+{
+	return count_filters(needs) < list_length(needs);
+}
+
+int
+parts_of_every_block(List *needs, int64 height)
+{
+	int parts = 0;
+	ListCell *cell;
+
+	foreach (cell, needs)
+	{
+		const PartsWish *wish = ((Need *) lfirst(cell))->wish;
+
+		if (wish != NULL && height >= wish->from_height)
+			parts |= wish->of_every_block;
+	}
+	return parts;
+}
+
+int
+parts_of_block(List *needs, const Block *block)
+{
+	int parts = parts_of_every_block(needs, block->height);
+	ListCell *cell;
+
+	foreach (cell, needs)
+	{
+		const PartsWish *wish = ((Need *) lfirst(cell))->wish;
+
+		if (wish != NULL && wish->of_block != NULL && block->height >= wish->from_height)
+			parts |= wish->of_block(wish->arg, block);
+	}
+	return parts;
 }
 
 bool
@@ -75,7 +173,8 @@ needs_match(List *needs, const Log *log, int64 height)
 	ListCell *cell;
 
 	foreach (cell, needs)
-		if (filter_matches(((Need *) lfirst(cell))->filter, log, height))
+		if (((Need *) lfirst(cell))->filter != NULL &&
+			filter_matches(((Need *) lfirst(cell))->filter, log, height))
 			return true;
 	return false;
 }
@@ -88,7 +187,7 @@ block_is_needed(List *needs, const Block *block)
 	foreach (cell, block->logs)
 		if (needs_match(needs, lfirst(cell), block->height))
 			return true;
-	return false;
+	return block->contents != NULL && parts_of_every_block(needs, block->height) != 0;
 }
 
 static bool
@@ -107,7 +206,7 @@ filter_matches_bloom(const LogFilter *filter, const Bloom *bloom)
 	ListCell *cell;
 
 	for (int i = 0; i < ABI_MAX_TOPICS; i++)
-		if (!bloom_has_topic(bloom, filter->topics[i]))
+		if (!bloom_has_topic(bloom, topics_at(filter, i, MOST_TRIED_ON_A_BLOOM)))
 			return false;
 	if (filter->addresses == NULL ||
 		list_length(filter->addresses->in_order) > MOST_TRIED_ON_A_BLOOM)
@@ -128,7 +227,8 @@ needs_match_bloom(List *needs, const Bloom *bloom, int64 height)
 	{
 		const LogFilter *filter = ((Need *) lfirst(cell))->filter;
 
-		if (height >= filter->from_height && filter_matches_bloom(filter, bloom))
+		if (can_match(filter) && height >= filter->from_height &&
+			filter_matches_bloom(filter, bloom))
 			return true;
 	}
 	return false;
@@ -154,6 +254,15 @@ needs_summary(List *needs, const Block *block)
 		keccak_add(&keccak, log->data, log->length);
 		summary.count++;
 	}
+	if (block->contents != NULL)
+		contents_digest(block->contents, &keccak);
+	foreach (cell, block->readings)
+	{
+		const Reading *reading = lfirst(cell);
+
+		if (reading->answer != NULL && !reading->has_failed && !reading->at_head)
+			keccak_add(&keccak, reading->answer, VARSIZE(reading->answer));
+	}
 	keccak_finish(&keccak, summary.digest);
 	return summary;
 }
@@ -162,8 +271,11 @@ needs_summary(List *needs, const Block *block)
 static int
 addresses_to_ask(const Need *need)
 {
-	const AddressSet *set = need->filter->addresses;
+	const AddressSet *set;
 
+	if (!can_match(need->filter))
+		return 0;
+	set = need->filter->addresses;
 	return Max((set ? list_length(set->in_order) : 1) - need->asked, 0);
 }
 
@@ -175,7 +287,9 @@ key_of(const LogFilter *filter, Merging merging)
 	if (merging == MERGE_ALL)
 		return 0;
 	for (int i = 0; i < ABI_MAX_TOPICS; i++)
-		topics = 2 * topics + (filter->topics[i].count > 0);
+		topics = 2 * topics + (filter->topics[i].count > 0 ||
+							   (filter->list != NULL && filter->list_topic == i &&
+								list_length(filter->list->in_order) <= MOST_IN_A_CALL));
 	return 2 * topics + (filter->addresses != NULL);
 }
 
@@ -244,6 +358,14 @@ needs_count_calls(List *needs, Merging merging, int most_addresses)
 		for (const Member *member = first; member < end && names_addresses(first); member++)
 			if (member == first || compare_members(member - 1, member) != 0)
 				addresses += addresses_to_ask(member->need);
+		for (const Member *member = first; member < end; member++)
+		{
+			const AddressSet *list = member->need->filter->list;
+
+			if (list != NULL && list_length(list->in_order) <= most_addresses)
+				count.most_addresses =
+					Max(count.most_addresses, list_length(list->in_order));
+		}
 		count.calls += Max((addresses + most_addresses - 1) / most_addresses, 1);
 		count.most_addresses = Max(count.most_addresses, Min(addresses, most_addresses));
 	}
@@ -252,15 +374,17 @@ needs_count_calls(List *needs, Merging merging, int most_addresses)
 
 /* It has no values if any of the group's filters has none, or they are too many to send. */
 static Topics
-merged_topics(const Member *first, const Member *end, int place)
+merged_topics(const Member *first, const Member *end, int place, int most_listed)
 {
+	Topics *own = palloc((end - first) * sizeof(Topics));
 	Topics all = {NULL, 0};
 	int distinct = 0;
 
 	for (const Member *member = first; member < end; member++)
 	{
-		const Topics *topics = &member->need->filter->topics[place];
+		Topics *topics = &own[member - first];
 
+		*topics = topics_at(member->need->filter, place, most_listed);
 		if (topics->count == 0 || topics->count > MOST_IN_A_CALL)
 			return (Topics){NULL, 0};
 		all.count += topics->count;
@@ -268,7 +392,7 @@ merged_topics(const Member *first, const Member *end, int place)
 	all = (Topics){palloc((Size) all.count * ABI_WORD), 0};
 	for (const Member *member = first; member < end; member++)
 	{
-		const Topics *topics = &member->need->filter->topics[place];
+		const Topics *topics = &own[member - first];
 
 		memcpy(all.values + all.count, topics->values, (size_t) topics->count * ABI_WORD);
 		all.count += topics->count;
@@ -296,7 +420,7 @@ append_values(StringInfo json, Topics topics)
 }
 
 static char *
-topics_as_json(const Member *first, const Member *end)
+topics_as_json(const Member *first, const Member *end, int most_listed)
 {
 	Topics topics[ABI_MAX_TOPICS];
 	int count = 0;
@@ -304,7 +428,7 @@ topics_as_json(const Member *first, const Member *end)
 
 	for (int i = 0; i < ABI_MAX_TOPICS; i++)
 	{
-		topics[i] = merged_topics(first, end, i);
+		topics[i] = merged_topics(first, end, i, most_listed);
 		count = topics[i].count > 0 ? i + 1 : count;
 	}
 	initStringInfo(&json);
@@ -373,7 +497,7 @@ needs_as_filters(List *needs, Merging merging, int most_addresses, int64 to)
 		char *topics;
 
 		end = end_of_group(first);
-		topics = topics_as_json(first, end);
+		topics = topics_as_json(first, end, most_addresses);
 		filters = names_addresses(first)
 					  ? add_filters(filters, topics, merged_addresses(first, end, to),
 									most_addresses)

@@ -1,6 +1,6 @@
 /*
  * needs.h
- *	  The logs that tables want, and the fewest calls that ask for them.
+ *	  What tables want of blocks, and the fewest calls that ask for their logs.
  */
 #ifndef REORG_FETCH_NEEDS_H
 #define REORG_FETCH_NEEDS_H
@@ -29,12 +29,26 @@ typedef struct LogFilter
 	int64 from_height;
 	Topics topics[ABI_MAX_TOPICS];
 	uint32 topics_digest;
+	const AddressSet *list; /* one topic must be among these, if there are any */
+	int list_topic;
 } LogFilter;
 
-/* One table's filter, in one fetch. */
+/* What else a table wants of blocks. */
+typedef struct PartsWish
+{
+	int64 from_height;
+	int of_every_block; /* parts */
+
+	/* The parts that it wants of a block, given those that it has. May be NULL. */
+	int (*of_block)(const void *arg, const Block *block);
+	const void *arg;
+} PartsWish;
+
+/* One table's filter or its wish, in one fetch. */
 typedef struct Need
 {
 	const LogFilter *filter;
+	const PartsWish *wish;
 	const void *owner;
 	int asked; /* how many of its addresses; INT_MAX once nothing is left to ask */
 } Need;
@@ -67,6 +81,11 @@ extern void append_hex_string(StringInfo json, const uint8 *bytes, size_t count)
 extern void filter_set_topics(LogFilter *filter, int place, Topics topics);
 extern bool filter_matches(const LogFilter *filter, const Log *log, int64 height);
 extern List *needs_add(List *needs, const LogFilter *filter, const void *owner);
+extern List *needs_add_wish(List *needs, const PartsWish *wish, const void *owner);
+extern bool needs_have_filter(List *needs);
+extern bool needs_have_wish(List *needs);
+extern int parts_of_every_block(List *needs, int64 height);
+extern int parts_of_block(List *needs, const Block *block);
 extern bool needs_match(List *needs, const Log *log, int64 height);
 extern bool block_is_needed(List *needs, const Block *block);
 extern bool needs_match_bloom(List *needs, const Bloom *bloom, int64 height);

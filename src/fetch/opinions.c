@@ -32,7 +32,8 @@ is_self_evident(const Fetch *fetch)
 		if (!exam->commitment.hash_matches || exam->header->status != STATUS_CANONICAL)
 			return false;
 	}
-	return fetch->method.by_blocks && open_exams(fetch) == NIL;
+	return fetch->method.by_blocks && open_exams(fetch) == NIL &&
+		   !needs_have_wish(fetch->needs);
 }
 
 static bool

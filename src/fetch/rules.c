@@ -45,16 +45,32 @@ rules_demand_proof(const Rules *rules, const Commitment *commitment, int64 heigh
 		   (rules_are_known(rules) && commitment->hash_matches);
 }
 
+/* Whether its roots and its bloom cover all its transactions, as far as can be told. */
+static bool
+covers_all(const Rules *rules, const Commitment *commitment)
+{
+	const char *network = rules->settings->network ? rules->settings->network : "";
+
+	return commitment->hash_matches && !commitment->may_have_outsiders &&
+		   rules->precedent.sound_blooms != UNSOUND_BLOOMS &&
+		   strcmp(network, HYPEREVM) != 0 && strcmp(network, HYPEREVM_TESTNET) != 0;
+}
+
+/* A chain whose headers are Ethereum's also has its encoding of its types of transaction.
+ */
+bool
+rules_demand_transactions(const Rules *rules, const Commitment *commitment)
+{
+	return rules->settings->proof != PROOF_NONE && covers_all(rules, commitment);
+}
+
 /* Whether a log that this bloom lacks is surely not in the block. */
 bool
 rules_trust_bloom(const Rules *rules, const Commitment *commitment, int64 height)
 {
-	const char *network = rules->settings->network ? rules->settings->network : "";
-
-	return rules->precedent.sound_blooms >= ENOUGH_BLOOMS && commitment->hash_matches &&
-		   !commitment->may_have_outsiders && bloom_says_anything(&commitment->bloom) &&
-		   height % BLOCKS_BETWEEN_TESTS != 0 && strcmp(network, HYPEREVM) != 0 &&
-		   strcmp(network, HYPEREVM_TESTNET) != 0;
+	return rules->precedent.sound_blooms >= ENOUGH_BLOOMS &&
+		   covers_all(rules, commitment) && bloom_says_anything(&commitment->bloom) &&
+		   height % BLOCKS_BETWEEN_TESTS != 0;
 }
 
 static void
@@ -74,6 +90,13 @@ rules_note_header(Rules *rules, const Commitment *commitment, int64 height)
 							  commitment->transactions == NO_TRANSACTION_LIST;
 	if (commitment->hash_matches)
 		note_lowest(rules, &rules->precedent.hashes_from, height);
+}
+
+/* Of a block that matches whatever its chain's root is. */
+void
+rules_note_match(Rules *rules, int64 height)
+{
+	note_lowest(rules, &rules->precedent.receipts_from, height);
 }
 
 static bool
@@ -101,7 +124,7 @@ rules_note_proof(Rules *rules, const Commitment *commitment, int64 height, List 
 	int *sound = &rules->precedent.sound_blooms;
 	int before = *sound;
 
-	note_lowest(rules, &rules->precedent.receipts_from, height);
+	rules_note_match(rules, height);
 	rules->mismatches = 0;
 	rules->rest = (BackOff){0};
 	if (before == UNSOUND_BLOOMS || rules->settings->proof == PROOF_NONE)

@@ -12,6 +12,7 @@
 #include "catalog/worker_state.h"
 #include "fetch/source.h"
 #include "node/pool.h"
+#include "node/protocol.h"
 
 #define FIRST_WINDOW 4
 #define LARGEST_WINDOW 32
@@ -29,18 +30,19 @@
 #define MOST_RECEIPT_DOUBLINGS 8
 
 List *
-sources_open(List *endpoints)
+sources_open(const FollowSettings *settings)
 {
 	List *sources = NIL;
 	ListCell *cell;
 
-	foreach (cell, endpoints)
+	foreach (cell, settings->endpoints)
 	{
 		Source *source = palloc(sizeof(Source));
 
-		*source = (Source){CurrentMemoryContext,
-						   rpc_endpoint(lfirst(cell), (HttpDialect){0}, true),
-						   foreach_current_index(cell), .window.size = FIRST_WINDOW};
+		*source = (Source){
+			CurrentMemoryContext,
+			rpc_endpoint(lfirst(cell), protocol_by_name(settings->protocol)->http, true),
+			foreach_current_index(cell), .window.size = FIRST_WINDOW};
 		sources = lappend(sources, source);
 	}
 	return sources;

@@ -46,6 +46,7 @@ typedef struct Source
 	bool takes_any_address;
 	bool gives_empty_list;
 	bool gives_null_for_none;
+	bool nests_traces;
 	TimestampTz refuses_hashes_until;
 
 	/* Its receipts. */
@@ -77,7 +78,7 @@ typedef struct SourceWish
 	bool is_urgent; /* it need not wait for room, and goes to the preferred source */
 } SourceWish;
 
-extern List *sources_open(List *endpoints);
+extern List *sources_open(const FollowSettings *settings);
 extern void sources_close(List *sources);
 extern int64 sources_height(List *sources);
 extern Availability sources_choose(List *sources, SourceWish wish, Source **chosen);

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "dataset/factory.h"
+#include "load/entries.h"
 #include "load/range.h"
 
 bool
@@ -207,9 +208,10 @@ job_survey(Job *job, const Chain *chain, const Loader *loader)
 
 		if (table->listing.start_height == NO_HEIGHT)
 			job->ceiling = NO_HEIGHT;
-		if (table->factory_column != NO_COLUMN)
-			is_unmoved &= limit_by_factory(job, table, chain);
+		if (root_source(table)->factory_column != NO_COLUMN)
+			is_unmoved &= limit_by_factory(job, root_source(table), chain);
 	}
+	entries_read(job);
 	if (job->cursor > job_limit(job))
 		job_forget_trouble(job);
 	job->version = loader->version;

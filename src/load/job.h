@@ -10,7 +10,7 @@
 #include "fetch/shape.h"
 #include "load/status.h"
 
-#define NO_RELOAD INT64CONST(0)
+#define MOST_RANGES_OF_JOB 128
 #define MOST_BLOCKS_WRITTEN (INT64CONST(1) << 40)
 
 /* As in the column reloading.purpose. */
@@ -18,7 +18,8 @@ typedef enum ReloadPurpose
 {
 	RELOAD_ASKED,
 	RELOAD_PROOF,
-	RELOAD_RECHECK
+	RELOAD_RECHECK,
+	RELOAD_HISTORY
 } ReloadPurpose;
 
 /* An endpoint that was wrong about history. */
@@ -35,6 +36,21 @@ typedef struct Sampled
 	int ranges;
 	int tries; /* for a sample that tells anything */
 } Sampled;
+
+/* Of a job's tables that have watch lists. See entries.c. */
+typedef struct Lists
+{
+	Int64List guards;
+	bool are_checked;  /* their triggers, since the tables last changed */
+	bool have_changed; /* and the changes are to be taken before anything more is asked for
+						*/
+	TimestampTz next_take;
+	int64 restarted_at; /* its position, when changes last made it drop ranges */
+	TimestampTz taken_at;
+	TimestampTz waiting_since; /* some entries have had no reload of their history; or 0 */
+	List *foreseen;
+	bool has_wrong_foresight;
+} Lists;
 
 /* All that one process loads of one chain. */
 typedef struct Loading
@@ -74,8 +90,11 @@ typedef struct Job
 	ReloadPurpose purpose;
 	List *tables;
 	bool has_state;
-	bool has_inner_factory;
+	bool discovers; /* what it needs of blocks, in what it has got of them */
 	bool has_outer_factory;
+	bool has_logs;
+	bool walks_blocks; /* it needs something of every one */
+	Lists lists;
 	char *partner;	   /* the loader that it is to join, or NULL */
 	Int64List joiners; /* the loaders that are to join it */
 
@@ -101,7 +120,8 @@ typedef struct Job
 	struct Range *mark;		   /* the header that will let it commit up to its cursor */
 	uint32 refused_by;		   /* a bit for each source that would not serve its cursor */
 	int64 stuck_at;			   /* a higher block that failed, and waits for the cursor */
-	int party;				   /* only jobs of one party share a range */
+	int most_ranges;
+	int party; /* only jobs of one party share a range */
 	BackOff back_off;
 	bool is_broken; /* even looking at it fails, so that waits too */
 	Sampled sampled[MOST_SOURCES];

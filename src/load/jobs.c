@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "utils/inval.h"
 #include "utils/memutils.h"
 
 #include "base/invalidation.h"
@@ -48,6 +49,16 @@ jobs_may_be_outdated(void)
 	is_outdated = true;
 }
 
+SQL_FUNCTION(reorg_guard_outdate_jobs);
+
+/* reorg_guard.outdate_jobs(): in every process, once this transaction commits. */
+Datum
+reorg_guard_outdate_jobs(PG_FUNCTION_ARGS)
+{
+	CacheInvalidateRelcacheByRelid(store_oid(EVENT_TABLE_TABLE));
+	PG_RETURN_VOID();
+}
+
 bool
 jobs_are_outdated(void)
 {
@@ -86,7 +97,7 @@ outline_reloads(HTAB *outlines, const Chain *chain, List *listings)
 {
 	Int64List reloads =
 		private_int64s("SELECT unnest(ARRAY[id, guard_id,"
-					   " array_position('{asked, proof, recheck}', purpose) - 1])"
+					   " array_position('{asked, proof, recheck, history}', purpose) - 1])"
 					   " FROM reorg_guard.reloading WHERE chain_id = $1",
 					   SQL_ARGS(int64_arg(chain->id)));
 	ListCell *cell;
@@ -118,6 +129,8 @@ outline_loaders(HTAB *outlines, Chain *chain, List *listings)
 
 		outline->listings = lappend(outline->listings, lfirst(cell));
 		watch(table.relid);
+		if (OidIsValid(((Listing *) lfirst(cell))->watch))
+			watch(((Listing *) lfirst(cell))->watch);
 	}
 	foreach (cell, listings)
 	{
@@ -187,13 +200,22 @@ read_tables(Job *job, const Chain *chain, List *listings)
 
 	foreach (cell, listings)
 	{
-		EventTable *table = table_read(chain->id, lfirst(cell), job->tables);
+		EventTable *table =
+			table_read(chain->id, lfirst(cell), job->tables, job->reload_id);
 
 		if (table == NULL)
 			return false;
 		job->tables = lappend(job->tables, table);
-		job->has_inner_factory |= table->inner_factory != NULL;
-		job->has_outer_factory |= table->children != NULL && table->inner_factory == NULL;
+		table->takes_all = table->has_narrowed && job->reload_id != NO_RELOAD &&
+						   job->purpose != RELOAD_HISTORY;
+		job->discovers |= table_discovers(table);
+		job->has_outer_factory |=
+			root_source(table)->children != NULL && table->inner_factory == NULL;
+		job->has_logs |= needs_have_filter(table->dataset->declare(table, NIL, job));
+		job->walks_blocks |=
+			parts_of_every_block(table->dataset->declare(table, NIL, job), MAX_HEIGHT) != 0;
+		if (table->list != NULL && job->reload_id == NO_RELOAD)
+			int64s_append(&job->lists.guards, table->listing.table.guard_id);
 		if (job->reload_id == NO_RELOAD &&
 			strcmp(table->listing.wanted_loader, job->loader) != 0)
 			job->partner = table->listing.wanted_loader;
@@ -210,17 +232,20 @@ add_job(Loading *loading, const Chain *chain, const Outline *outline)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Job *job = palloc(sizeof(Job));
 
-	*job = (Job){context,
-				 loading,
-				 outline->key[0],
-				 pstrdup(loader ? loader->name : ""),
-				 outline->key[1],
-				 outline->purpose,
-				 .has_state = outline->has_state,
-				 .position = NO_HEIGHT,
-				 .created_at = GetCurrentTimestamp(),
-				 .most_blocks = MOST_BLOCKS_WRITTEN,
-				 .status = {CAUSE_UNKNOWN, .height = NO_HEIGHT}};
+	*job =
+		(Job){context,
+			  loading,
+			  outline->key[0],
+			  pstrdup(loader ? loader->name : ""),
+			  outline->key[1],
+			  outline->purpose,
+			  .has_state = outline->has_state,
+			  .position = NO_HEIGHT,
+			  .created_at = GetCurrentTimestamp(),
+			  .lists = {.restarted_at = NO_HEIGHT, .waiting_since = GetCurrentTimestamp()},
+			  .most_ranges = MOST_RANGES_OF_JOB,
+			  .most_blocks = MOST_BLOCKS_WRITTEN,
+			  .status = {CAUSE_UNKNOWN, .height = NO_HEIGHT}};
 	if (loader != NULL && read_tables(job, chain, outline->listings))
 	{
 		MemoryContextSetParent(context, loading->context);
@@ -248,7 +273,7 @@ set_joiners(Job *job, const Outline *outline)
 	for (int i = 0; i < outline->joiners.count; i++)
 		int64s_append(&job->joiners, outline->joiners.items[i]);
 	job->version = InvalidTransactionId;
-	job->is_unheld = false;
+	job->is_unheld = job->lists.are_checked = false;
 	MemoryContextSwitchTo(caller);
 }
 

@@ -9,6 +9,7 @@
  *     plan.c    what to ask for next       write.c     batches and reloads
  *     method.c  whom to ask, and how       standard.c  which blocks are proved
  *     trust.c   endpoints that were wrong  status.c    why a job does not get on
+ *     entries.c watch lists
  */
 #include "postgres.h"
 
@@ -18,6 +19,7 @@
 
 #include "base/transaction.h"
 #include "catalog/event.h"
+#include "load/entries.h"
 #include "load/loading.h"
 #include "load/method.h"
 #include "load/plan.h"
@@ -63,7 +65,7 @@ unload(void)
 	loading = NULL;
 }
 
-/* Leaves nothing loaded unless the chain is followed with evm. */
+/* Leaves nothing loaded unless the chain has a protocol that can be loaded. */
 static void
 load(const Chain *chain)
 {
@@ -78,7 +80,7 @@ load(const Chain *chain)
 	{
 		loaded->rules = (Rules){loaded->settings, loaded->settings->precedent};
 		loaded->loaded_at = GetCurrentTimestamp();
-		loaded->sources = sources_open(loaded->settings->endpoints);
+		loaded->sources = sources_open(loaded->settings);
 		MemoryContextSetParent(context, TopMemoryContext);
 		loading = loaded;
 		jobs_may_be_outdated();
@@ -214,8 +216,11 @@ fetch_more(const Chain *chain)
 	notice_reorgs(chain);
 	notice_moved_loaders(chain);
 	foreach (cell, loading->jobs)
+	{
 		if (look_at_job(loading->working = lfirst(cell), chain))
 			return true;
+		entries_look(lfirst(cell));
+	}
 	loading->working = NULL;
 	wait_for_more_tables();
 	http_progress();
@@ -285,7 +290,7 @@ loading_work(int64 chain_id, const Share *share)
 		TimestampTz wanted =
 			has_changed ? now : take_turn(loading->working = lfirst(cell), now);
 
-		due = Min(due, wanted);
+		due = Min(Min(due, wanted), entries_next_look(lfirst(cell)));
 		MemoryContextSwitchTo(caller);
 	}
 	loading->working = NULL;

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "fetch/bitcoin.h"
 #include "load/method.h"
 
 /* Ranges have samples until one tells anything, and then at each power of two. */
@@ -109,18 +110,28 @@ choose_method(List *jobs, const Source *source, int64 height, bool is_recent)
 	bool is_doubted = !is_recent && !source_is_trusted(source);
 	bool is_wanted = wants_proof(jobs, is_recent);
 	Method method = {is_recent, .explains = is_doubted};
+	bool walks_blocks = false;
+	bool has_logs = false;
 	ListCell *cell;
 
+	if (is_bitcoin(loading->settings))
+		return (Method){is_recent, .by_blocks = true, .by_hash = true, .proves = true};
+	foreach (cell, jobs)
+	{
+		walks_blocks |= ((Job *) lfirst(cell))->walks_blocks;
+		has_logs |= ((Job *) lfirst(cell))->has_logs;
+		method.explains |= ((Job *) lfirst(cell))->back_off.failures > 0;
+	}
 	method.proves = is_doubted || (is_wanted && has_receipts(source) &&
 								   !is_backing_off(&loading->rules.rest));
 	method.is_owed = is_wanted && !method.proves;
 	method.by_blocks =
 		is_recent || method.proves || needs_blocks_as_opinion(loading, source, height);
-	method.by_hash =
-		method.by_blocks && GetCurrentTimestamp() >= source->refuses_hashes_until;
-	method.samples = !is_recent && !method.proves && is_sample_due(jobs, source);
-	foreach (cell, jobs)
-		method.explains |= ((Job *) lfirst(cell))->back_off.failures > 0;
+	method.by_hash = !has_logs || (method.by_blocks &&
+								   GetCurrentTimestamp() >= source->refuses_hashes_until);
+	method.by_blocks |= walks_blocks;
+	method.samples =
+		has_logs && !is_recent && !method.proves && is_sample_due(jobs, source);
 	return method;
 }
 

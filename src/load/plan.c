@@ -13,9 +13,9 @@
 #include "load/range.h"
 
 #define MOST_BLOCKS_ONE_BY_ONE 32
+#define MOST_BLOCKS_WALKED 256
 
 /* Of what is fetched ahead of the writing. */
-#define MOST_RANGES_OF_JOB 128
 #define MOST_BYTES_AHEAD (16 * MEGABYTE)
 
 /* A range can be asked for in parts, so its reply is cut off if it is far too large. */
@@ -38,6 +38,7 @@ typedef struct Gap
 	List *jobs;
 	bool is_first; /* at some job's cursor */
 	bool wants_end;
+	bool is_walked;	 /* it is history, and every block is needed. That would slow others */
 	int ranges_held; /* by the job with the fewest */
 	TimestampTz asked_at;
 	TimestampTz set_out_at; /* of the job that did so last */
@@ -51,6 +52,7 @@ gap_of(Job *job, int64 from, int64 to)
 				 job->party,
 				 list_make1(job),
 				 from == job->cursor,
+				 .is_walked = job->walks_blocks && from <= job->loading->tip - NEAR_THE_TIP,
 				 .ranges_held = list_length(job->ranges),
 				 .asked_at = job->asked_at,
 				 .set_out_at = job->set_out_at ? job->set_out_at : GetCurrentTimestamp()};
@@ -73,6 +75,7 @@ static bool
 may_plan(const Job *job)
 {
 	return TransactionIdIsValid(job->version) && !job->is_broken &&
+		   !job->lists.have_changed &&
 		   (job->set_out_at != 0 || GetCurrentTimestamp() >= job->loading->new_jobs_wait);
 }
 
@@ -107,7 +110,7 @@ find_gap(Job *job, Gap *gap)
 	}
 	if (from > to ||
 		(from > job->cursor && (from >= job->stuck_at || job->back_off.failures > 0 ||
-								list_length(job->ranges) >= MOST_RANGES_OF_JOB)))
+								list_length(job->ranges) >= job->most_ranges)))
 		return false;
 	*gap = gap_of(job, from, Min(to, from + job->most_blocks - 1));
 	gap->wants_end = job->ceiling == gap->to && job->reload_id == NO_RELOAD;
@@ -138,6 +141,8 @@ by_place(const void *first, const void *second)
 
 	if (one->from != other->from)
 		return one->from > other->from ? 1 : -1;
+	if (one->is_walked != other->is_walked)
+		return one->is_walked - other->is_walked;
 	return is_mark(one) != is_mark(other) ? is_mark(other) - is_mark(one)
 										  : one->party - other->party;
 }
@@ -214,13 +219,13 @@ yield_of(const Gap *gap)
 
 /* Have each gap end where the next begins, and put last one that waits for a newcomer. */
 static void
-bring_together(Gap *gaps, int count, int64 last_of_history)
+bring_together(Gap *gaps, int count, int64 last_of_history, bool are_walked)
 {
 	Gap *below = NULL;
 
 	for (Gap *gap = gaps; gap < gaps + count; gap++)
 	{
-		if (is_mark(gap) || gap->party != 0)
+		if (is_mark(gap) || gap->party != 0 || gap->is_walked != are_walked)
 			continue;
 		if (below != NULL && below->to >= gap->from)
 		{
@@ -400,7 +405,9 @@ static bool
 start_range(Loading *loading, const Gap *gap, const Chain *chain, int64 last_of_history)
 {
 	bool is_recent = gap->from > last_of_history && !is_mark(gap);
-	int64 last_one_by_one = gap->from + MOST_BLOCKS_ONE_BY_ONE - 1;
+	int64 last_one_by_one =
+		gap->from +
+		(gap->is_walked && !is_recent ? MOST_BLOCKS_WALKED : MOST_BLOCKS_ONE_BY_ONE) - 1;
 	int64 to = Min(gap->to, is_recent ? last_one_by_one : last_of_history);
 	Header *anchor;
 	Source *source;
@@ -468,7 +475,8 @@ plan_ranges(Loading *loading, const Chain *chain)
 		int count = find_gaps(loading, gaps);
 
 		has_sent = false;
-		bring_together(gaps, count, last_of_history);
+		bring_together(gaps, count, last_of_history, false);
+		bring_together(gaps, count, last_of_history, true);
 		qsort(gaps, count, sizeof(Gap), by_turn);
 		for (int i = 0; i < count && gaps[i].ranges_held < INT_MAX; i++)
 			has_sent |= start_range(loading, &gaps[i], chain, last_of_history);

@@ -92,7 +92,7 @@ range_drop(Range *range)
 	{
 		Job *job = lfirst(cell);
 
-		if (job->has_inner_factory && has_answer && job->mark != range)
+		if (job->discovers && has_answer && job->mark != range)
 			job_restart(job, job->cursor);
 		else
 			range_leave(range, job);
@@ -141,6 +141,7 @@ stall(Job *job, const Fetch *fetch, bool is_alone)
 		return;
 	job_note_trouble(job,
 					 fetch->is_disproved   ? CAUSE_DISPROVED
+					 : fetch->lacks_state  ? CAUSE_NO_STATE
 					 : fetch->has_conflict ? CAUSE_CONFLICT
 										   : CAUSE_NODE,
 					 psprintf("cannot load block %lld: %s", (long long) job->cursor,
@@ -189,7 +190,7 @@ fail_at_its_block(const Range *range)
 	}
 	if (list_length(stalled) > 1 &&
 		(fetch->failure == FETCH_TOO_LARGE ||
-		 (fetch->failure == FETCH_REFUSED &&
+		 ((fetch->failure == FETCH_REFUSED || fetch->failure == FETCH_UNABLE) &&
 		  ((Job *) linitial(stalled))->back_off.failures > QUIET_FAILURES)))
 		split_into_parties(stalled);
 	return stalled;
@@ -255,7 +256,22 @@ take_first_answer(Range *range)
 	method_note_answer(range->jobs, range->fetch);
 }
 
-/* Children must be found in the chain's order. False while a lower range has yet to be. */
+static void
+discover_for(Job *job, Fetch *fetch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(fetch->context);
+	ListCell *cell;
+
+	job->loading->working = job;
+	discover_children(job->tables, fetch->blocks);
+	foreach (cell, job->tables)
+		table_discover(lfirst(cell), fetch->blocks, fetch->from);
+	job->loading->working = NULL;
+	MemoryContextSwitchTo(caller);
+}
+
+/* Children and calls must be found in the chain's order. False while a lower range has yet
+ * to be. */
 static bool
 discover(const Range *range)
 {
@@ -265,13 +281,12 @@ discover(const Range *range)
 	{
 		const Job *job = lfirst(cell);
 
-		if (job->has_inner_factory && job->mark != range &&
-			job->cursor != range->fetch->from)
+		if (job->discovers && job->mark != range && job->cursor != range->fetch->from)
 			return false;
 	}
 	foreach (cell, range->jobs)
-		if (((Job *) lfirst(cell))->has_inner_factory)
-			discover_children(((Job *) lfirst(cell))->tables, range->fetch->blocks);
+		if (((Job *) lfirst(cell))->discovers)
+			discover_for(lfirst(cell), range->fetch);
 	return true;
 }
 
@@ -345,7 +360,7 @@ poll_range(Range *range, const Chain *chain)
 	if (fetch->is_done && !range->has_taught)
 		take_first_answer(range);
 	foreach (cell, range->jobs)
-		may_grow |= ((Job *) lfirst(cell))->has_inner_factory;
+		may_grow |= ((Job *) lfirst(cell))->discovers;
 	if (fetch->is_done && (!may_grow || discover(range)))
 	{
 		if (may_grow)

@@ -64,15 +64,21 @@ standard_note(Job *job, const Fetch *fetch, int64 from)
 		to = end_of_run(fetch, from);
 		standard = standard_at(fetch, from);
 		was_hearsay |= is_hearsay(fetch, standard);
-		private_run("SELECT reorg_guard.note_standard($1, $2, $3, $4, $5, $6)",
-					SQL_ARGS(int64s_arg(guards), int64_arg(from),
-							 int64_arg(job->reload_id == NO_RELOAD ? MAX_HEIGHT : to),
-							 string_arg(standard_names[standard]),
-							 int64_arg(job->reload_id == NO_RELOAD || fetch->method.proves),
-							 string_arg(is_hearsay(fetch, standard)
-											? fetch->source->node->endpoint->name
-											: NULL)),
-					NULL, NULL);
+
+		/* It has proved only the rows that it added. */
+		if (job->purpose == RELOAD_HISTORY && standard == STANDARD_PROVED)
+			continue;
+		private_run(
+			"SELECT reorg_guard.note_standard($1, $2, $3, $4, $5, $6)",
+			SQL_ARGS(int64s_arg(guards), int64_arg(from),
+					 int64_arg(job->reload_id == NO_RELOAD ? MAX_HEIGHT : to),
+					 string_arg(standard_names[standard]),
+					 int64_arg(job->reload_id == NO_RELOAD ||
+							   (fetch->method.proves && job->purpose != RELOAD_HISTORY)),
+					 string_arg(is_hearsay(fetch, standard)
+									? fetch->source->node->endpoint->name
+									: NULL)),
+			NULL, NULL);
 	}
 	job->standard = standard;
 	job->served_by |= (uint32) was_hearsay << fetch->source->place;

@@ -23,6 +23,7 @@ static const char *const cause_names[] = {
 	[CAUSE_NODE] = "node",
 	[CAUSE_DISPROVED] = "disproved",
 	[CAUSE_CONFLICT] = "conflict",
+	[CAUSE_NO_STATE] = "no_state",
 	[CAUSE_ERROR] = "error",
 	[CAUSE_OUT_OF_ORDER] = "out_of_order",
 	[CAUSE_SLOW_WRITE] = "slow_write",

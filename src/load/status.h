@@ -19,6 +19,7 @@ typedef enum Cause
 	CAUSE_NODE,
 	CAUSE_DISPROVED,
 	CAUSE_CONFLICT, /* the node has another block than the recorded one */
+	CAUSE_NO_STATE, /* of contracts, at that block */
 	CAUSE_ERROR,
 	CAUSE_OUT_OF_ORDER, /* it would have to change a state table that is further on */
 	CAUSE_SLOW_WRITE,
@@ -54,7 +55,7 @@ extern void status_note_distance(Status *status, Ground *ground, int64 behind,
 static inline bool
 is_about_a_node(Cause cause)
 {
-	return cause == CAUSE_NODE || cause == CAUSE_DISPROVED || cause == CAUSE_CONFLICT;
+	return cause >= CAUSE_NODE && cause <= CAUSE_NO_STATE;
 }
 
 #endif

@@ -24,6 +24,7 @@
 #include "dataset/insert.h"
 #include "fetch/checks.h"
 #include "lineage/history.h"
+#include "load/entries.h"
 #include "load/jobs.h"
 #include "load/plan.h"
 #include "load/range.h"
@@ -198,7 +199,8 @@ finish_tables(const Job *job, const Fetch *fetch, int64 from, int64 to)
 	{
 		EventTable *table = lfirst(cell);
 
-		if (table->has_skipped || job->reload_id != NO_RELOAD)
+		if (job->purpose != RELOAD_HISTORY &&
+			(table->has_skipped || job->reload_id != NO_RELOAD))
 			note_skipped(table, fetch->blocks, from, to);
 		table->has_skipped = false;
 		if (table->listing.is_factory && job->reload_id == NO_RELOAD)
@@ -237,6 +239,12 @@ advance(Job *job, const Fetch *fetch, Rows rows)
 		write_batches(job, chain, loader, rows, end, has_triggers);
 		stop_clock(job, rows.count, has_triggers);
 	}
+	if (job->lists.guards.count > 0 && (has_triggers || job->lists.foreseen != NIL) &&
+		!entries_were_foreseen(job, from, end->height))
+	{
+		transaction_roll_back();
+		return false;
+	}
 	finish_tables(job, fetch, from, end->height);
 	transaction_commit();
 
@@ -265,19 +273,55 @@ finish_reloading(const Job *job, int64 to, int64 ticket)
 	transaction_commit();
 }
 
-/* True if all of them have had a second opinion. The others will get one next time. */
+static bool
+has_all_at(const EventTable *table, const Fetch *fetch, int64 height)
+{
+	ListCell *cell;
+
+	foreach (cell, table->dataset->has_all ? fetch->blocks : NIL)
+		if (((Block *) lfirst(cell))->height == height)
+			return table->dataset->has_all(lfirst(cell));
+	return table->dataset->has_all == NULL;
+}
+
+/*
+ * True if all of them have had a second opinion. The others will get one next time. Only
+ * the whole block can tell a row that the table no longer asks for from one that is false.
+ */
 static bool
 are_confirmed(Int64List heights, void *arg)
 {
 	Job *job = arg;
+	const EventTable *table = linitial(job->tables);
+	const Fetch *fetch = job->writing->fetch;
 	MemoryContext caller = MemoryContextSwitchTo(job->context);
 	int before = job->suspects.count;
 
 	for (int i = 0; i < heights.count; i++)
-		if (!is_confirmed_at(job->writing->fetch, heights.items[i]))
+		if (table->has_narrowed && table->dataset->has_all
+				? !has_all_at(table, fetch, heights.items[i]) &&
+					  !int64s_contain(fetch->suspects, heights.items[i])
+				: !is_confirmed_at(fetch, heights.items[i]))
 			int64s_append(&job->suspects, heights.items[i]);
 	MemoryContextSwitchTo(caller);
 	return job->suspects.count == before;
+}
+
+static Mending
+mending_for(Job *job, const Fetch *fetch)
+{
+	const EventTable *table = linitial(job->tables);
+	Mending mending = {job->position,
+					   fetch->to,
+					   job->purpose == RELOAD_HISTORY,
+					   table->is_list_of_history,
+					   .confirms = are_confirmed,
+					   job};
+
+	for (int i = 0; i < fetch->suspects.count && table->has_narrowed; i++)
+		if (!has_all_at(table, fetch, fetch->suspects.items[i]))
+			int64s_append(&mending.spared, fetch->suspects.items[i]);
+	return mending;
 }
 
 /* False if what was fetched has become useless, or needs a second opinion. */
@@ -298,7 +342,7 @@ reload(Job *job, const Fetch *fetch, Rows rows)
 		ticket =
 			private_int64("SELECT reorg_guard.ticket($1)", SQL_ARGS(int64_arg(chain->id)));
 		start_clock(job, has_triggers);
-		is_valid = mend_heights(table, rows, job->position, to, are_confirmed, job);
+		is_valid = mend_heights(table, rows, mending_for(job, fetch));
 		stop_clock(job, 0, has_triggers);
 	}
 	if (is_valid)
@@ -386,6 +430,17 @@ write_range(Job *job, Range *range)
 	return is_written;
 }
 
+static void
+take_entries(Job *job)
+{
+	Chain *chain = begin_with_chain(job->loading->chain_id);
+
+	job->lists.have_changed = false;
+	if (lock_if_unchanged(job, chain, NO_HEIGHT) != NULL)
+		entries_take(job);
+	transaction_commit();
+}
+
 /* NULL if there is none. */
 static Range *
 next_to_write(const Job *job)
@@ -409,6 +464,12 @@ job_write(Job *job)
 	bool has_written = false;
 	Range *range;
 
+	if (job->lists.have_changed)
+	{
+		take_entries(job);
+		MemoryContextSwitchTo(caller);
+		return true;
+	}
 	while (!has_written && (range = next_to_write(job)) != NULL)
 	{
 		MemoryContext context =

@@ -62,6 +62,13 @@ retraction_end(void)
 	writes_epoch++;
 }
 
+/* Of any table, and with whatever that sets off. */
+bool
+retraction_is_under_way(void)
+{
+	return retractions != NIL;
+}
+
 static bool
 is_retracting(const Guard *guard)
 {

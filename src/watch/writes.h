@@ -75,5 +75,6 @@ extern Removed *removed_from(int64 guard_id);
 
 extern void retraction_begin(List *relids);
 extern void retraction_end(void);
+extern bool retraction_is_under_way(void);
 
 #endif

@@ -1,0 +1,16 @@
+/*
+ * surplus.h
+ *	  Take rows out of an event table that should not have been loaded.
+ */
+#ifndef REORG_DATASET_SURPLUS_H
+#define REORG_DATASET_SURPLUS_H
+
+#include "dataset/table.h"
+
+extern const struct Occasion reloading;
+
+extern void remove_rows(Guard *guard, Int64List heights, const char *places);
+extern void remove_rows_of_entries(const EventTable *table, const AddressSet *gone,
+								   List *addresses);
+
+#endif

@@ -1,0 +1,117 @@
+/*
+ * contents.h
+ *	  What a block has besides its logs.
+ */
+#ifndef REORG_FETCH_CONTENTS_H
+#define REORG_FETCH_CONTENTS_H
+
+#include "abi/abi.h"
+#include "abi/keccak.h"
+#include "node/json.h"
+
+/* Bits. */
+typedef enum Part
+{
+	PART_HEADER = 1,
+	PART_TRANSACTIONS = 2, /* and withdrawals */
+	PART_RECEIPTS = 4,
+	PART_TRACES = 8
+} Part;
+
+/* A number of 256 bits, or an address, that may be absent. */
+typedef struct Word
+{
+	bool is_there;
+	uint8 bytes[ABI_WORD]; /* an address has the first twenty */
+} Word;
+
+typedef struct Receipt
+{
+	uint8 hash[ABI_WORD]; /* of its transaction */
+	int status;			  /* negative before Byzantium */
+	int64 gas_used;
+	int64 first_log; /* the index of that */
+	Word gas_price;
+	Word contract;
+} Receipt;
+
+typedef struct Transaction
+{
+	uint8 hash[ABI_WORD];
+	int64 type;
+	Word from;
+	Word to;
+	Word value;
+	Word nonce;
+	Word gas_price;
+	Word mint; /* by a deposit of the OP Stack */
+	uint8 *input;
+	int input_length;
+} Transaction;
+
+typedef enum MoveKind
+{
+	MOVE_CALL,
+	MOVE_CREATE,
+	MOVE_SELFDESTRUCT,
+	MOVE_WITHDRAWAL,
+	MOVE_MINT
+} MoveKind;
+
+/* Of the chain's own coin, that took effect. */
+typedef struct Move
+{
+	MoveKind kind;
+	int transaction; /* its place; negative for a withdrawal */
+	Word from;
+	Word to;
+	Word value;
+	int depth;
+	int32 path[FLEXIBLE_ARRAY_MEMBER]; /* from its transaction's call down to its own */
+} Move;
+
+/* Of a Bitcoin transaction. */
+typedef struct Output
+{
+	int transaction; /* its place */
+	int index;
+	bool is_coinbase;
+	uint8 transaction_hash[ABI_WORD];
+	char *coins;   /* as the node spelled that number */
+	char *address; /* NULL unless it has exactly one */
+	int length;
+	uint8 script[FLEXIBLE_ARRAY_MEMBER];
+} Output;
+
+typedef struct Contents
+{
+	int parts; /* that it has so far */
+
+	Word parent;
+	Word miner;
+	Word gas_used;
+	Word gas_limit;
+	Word base_fee;
+	int transaction_count; /* negative if the node does not say */
+
+	Transaction *transactions;
+	List *withdrawals; /* Move */
+	Receipt *receipts;
+	int receipt_count;
+	List *moves; /* by its traces */
+	List *outputs;
+} Contents;
+
+extern Word word_from_json(const Json *number);
+extern Word address_from_json(const Json *address);
+extern bool word_is_zero(Word word);
+extern bool contents_take_block(Contents *contents, const Json *block, int parts);
+extern void contents_take_receipts(Contents *contents, const Json *receipts,
+								   List *proved_logs, bool is_proved);
+extern const Receipt *contents_receipt(const Contents *contents, int64 place,
+									   const uint8 *hash);
+extern const Transaction *contents_transaction(const Contents *contents, int64 place,
+											   const uint8 *hash);
+extern void contents_digest(const Contents *contents, Keccak *keccak);
+
+#endif

@@ -1,0 +1,219 @@
+/*
+ * traces.c
+ *	  The movements of coin in a block's traces.
+ *
+ * trace_block gives a flat list of frames, each before those under it. geth's callTracer
+ *nests them. In both, a frame that fails undoes those under it, which show no error of
+ *their own. "untraced" is the hash of a transaction that may have no trace, as Polygon's
+ *own has none.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "fetch/traces.h"
+
+/* The EVM's limit, and a self-destruct under the deepest call. */
+#define MOST_DEPTH 1026
+
+#define MALFORMED "the node gave a malformed trace"
+#define LACKING "the node gave no trace of one of the block's transactions"
+
+typedef struct Walk
+{
+	List *moves;
+	int transaction;
+	int depth;
+	int32 path[MOST_DEPTH];
+} Walk;
+
+/* How each form spells the frames that can move coin. delegatecall and callcode cannot. */
+static const struct
+{
+	const char *word;
+	MoveKind kind;
+} kinds[] = {{"\"call\"", MOVE_CALL},
+			 {"\"create\"", MOVE_CREATE},
+			 {"\"create2\"", MOVE_CREATE},
+			 {"\"suicide\"", MOVE_SELFDESTRUCT},
+			 {"\"selfdestruct\"", MOVE_SELFDESTRUCT}};
+
+static bool
+find_kind(const Json *word, MoveKind *kind)
+{
+	for (int i = 0; i < lengthof(kinds); i++)
+		if (pg_strncasecmp(word->token, kinds[i].word, strlen(kinds[i].word)) == 0)
+		{
+			*kind = kinds[i].kind;
+			return true;
+		}
+	return false;
+}
+
+static bool
+has_failed(const Json *frame)
+{
+	const Json *error = json_field(frame, "error");
+
+	return error != NULL && error->token_end - error->token > (int) strlen("\"\"");
+}
+
+/* False if it is malformed. */
+static bool
+add_move(Walk *walk, MoveKind kind, const Json *from, const Json *to, const Json *value)
+{
+	Move found = {kind,
+				  walk->transaction,
+				  address_from_json(from),
+				  address_from_json(to),
+				  word_from_json(value),
+				  walk->depth};
+	Move *move;
+
+	if (word_is_zero(found.value))
+		return found.value.is_there || value == NULL;
+	move = palloc(sizeof(Move) + walk->depth * sizeof(int32));
+	*move = found;
+	memcpy(move->path, walk->path, walk->depth * sizeof(int32));
+	walk->moves = lappend(walk->moves, move);
+	return found.from.is_there && found.to.is_there && found.value.is_there;
+}
+
+static bool
+is_of(const Json *hash, const uint8 *bytes)
+{
+	uint8 given[ABI_WORD];
+
+	return json_bytes(hash, given, ABI_WORD) && memcmp(given, bytes, ABI_WORD) == 0;
+}
+
+static bool
+read_path(Walk *walk, const Json *path)
+{
+	walk->depth = 0;
+	for (const Json *step = json_first(path); step != NULL; step = step->next)
+	{
+		if (walk->depth == MOST_DEPTH || json_count(step) < 0)
+			return false;
+		walk->path[walk->depth++] = (int32) json_count(step);
+	}
+	return json_is(path, JSON_KIND_ARRAY);
+}
+
+static bool
+take_flat_frame(Walk *walk, const Json *frame)
+{
+	const Json *action = json_field(frame, "action");
+	const Json *word = json_field(action, "callType");
+	MoveKind kind;
+
+	word = word ? word : json_field(frame, "type");
+	if (word == NULL || !find_kind(word, &kind))
+		return word != NULL;
+	if (kind == MOVE_SELFDESTRUCT)
+		return add_move(walk, kind, json_field(action, "address"),
+						json_field(action, "refundAddress"), json_field(action, "balance"));
+	return add_move(walk, kind, json_field(action, "from"),
+					kind == MOVE_CALL ? json_field(action, "to")
+									  : json_field(json_field(frame, "result"), "address"),
+					json_field(action, "value"));
+}
+
+static bool
+is_untraced(const Contents *contents, int place, const uint8 *untraced)
+{
+	return place < contents->transaction_count &&
+		   memcmp(contents->transactions[place].hash, untraced, ABI_WORD) == 0;
+}
+
+static const char *
+finish(Contents *contents, const Walk *walk, const uint8 *untraced)
+{
+	if (walk->transaction + 1 + is_untraced(contents, walk->transaction + 1, untraced) !=
+		contents->transaction_count)
+		return LACKING;
+	contents->moves = walk->moves;
+	contents->parts |= PART_TRACES;
+	return NULL;
+}
+
+/* These return why they cannot be used, or NULL. This form is asked for by number. */
+const char *
+take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash,
+				 const uint8 *untraced)
+{
+	Walk walk = {.transaction = -1};
+	int failed_at = MOST_DEPTH; /* the depth of the failed frame that we are under */
+	int64 promised = 0;			/* frames that those above them have announced */
+
+	for (const Json *frame = json_first(traces); frame != NULL; frame = frame->next)
+	{
+		const Json *hash = json_field(frame, "transactionHash");
+
+		if (!is_of(json_field(frame, "blockHash"), block_hash))
+			return "the node gave the traces of another block";
+
+		/* A miner's reward. */
+		if (hash == NULL)
+			continue;
+		if (!read_path(&walk, json_field(frame, "traceAddress")))
+			return MALFORMED;
+		walk.transaction += walk.depth == 0;
+		if (walk.transaction < 0 || walk.transaction >= contents->transaction_count ||
+			!is_of(hash, contents->transactions[walk.transaction].hash))
+			return LACKING;
+		promised += Max(json_count(json_field(frame, "subtraces")), 0) - (walk.depth > 0);
+		if (walk.depth <= failed_at)
+			failed_at = has_failed(frame) ? walk.depth : MOST_DEPTH;
+		if (failed_at == MOST_DEPTH && !take_flat_frame(&walk, frame))
+			return MALFORMED;
+	}
+	return promised > 0 ? "the node left out a frame of a trace"
+						: finish(contents, &walk, untraced);
+}
+
+/* NOLINTBEGIN(misc-no-recursion): MOST_DEPTH bounds it */
+static bool
+take_nested_frame(Walk *walk, const Json *frame)
+{
+	const Json *word = json_field(frame, "type");
+	bool is_sound = word != NULL && walk->depth < MOST_DEPTH;
+	MoveKind kind;
+
+	check_stack_depth();
+	if (!is_sound || has_failed(frame))
+		return is_sound;
+	if (find_kind(word, &kind))
+		is_sound = add_move(walk, kind, json_field(frame, "from"), json_field(frame, "to"),
+							json_field(frame, "value"));
+	walk->path[walk->depth++] = 0;
+	for (const Json *call = json_first(json_field(frame, "calls")); call && is_sound;
+		 call = call->next)
+	{
+		is_sound = take_nested_frame(walk, call);
+		walk->path[walk->depth - 1]++;
+	}
+	walk->depth--;
+	return is_sound;
+}
+/* NOLINTEND(misc-no-recursion) */
+
+/* Older nodes do not name each trace's transaction. */
+const char *
+take_nested_traces(Contents *contents, const Json *traces, const uint8 *untraced)
+{
+	Walk walk = {.transaction = -1};
+
+	for (const Json *trace = json_first(traces); trace != NULL; trace = trace->next)
+	{
+		const Json *hash = json_field(trace, "txHash");
+
+		if (++walk.transaction >= contents->transaction_count ||
+			json_field(trace, "result") == NULL ||
+			(hash != NULL && !is_of(hash, contents->transactions[walk.transaction].hash)))
+			return LACKING;
+		if (!take_nested_frame(&walk, json_field(trace, "result")))
+			return MALFORMED;
+	}
+	return finish(contents, &walk, untraced);
+}
