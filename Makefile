@@ -6,18 +6,19 @@ SOURCES := $(wildcard $(HERE)src/*/*.[ch] $(HERE)src/*/*/*.[ch])
 OBJS = reorg_guard.o $(patsubst $(HERE)%.c,%.o,$(filter %.c,$(SOURCES)))
 
 # A folder calls only those before it, which scripts/check-layers enforces.
-C_LAYERS = base abi json proof catalog verdict watch image read state retract lineage api node \
+C_LAYERS = base abi json proof catalog verdict aggregate watch image read state retract lineage api node \
 	follow fetch dataset load mirror worker
 
 # An install and an update run these same files, in this order. So too for their folders.
 REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,local chains lineage loaders rows suspects cut_height coverage counted) \
 	$(addprefix chain/,writes ambiguity setbacks branches endpoints follow) \
+	$(addprefix aggregate/,statements sources) \
 	$(addprefix guard/,lookup via state_query predicate_sql grants views triggers names doubt) \
 	$(addprefix guard/,damage successors shared_state lists) \
 	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
-	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks) \
+	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks aggregates) \
 	$(addprefix mirror/,columns routes target rows rewrite append steps mirrors) \
 	$(addprefix events/,placing tables kinds reload lists alter contracts proof) \
 	$(addprefix events/,lone_headers progress) \

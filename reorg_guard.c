@@ -17,6 +17,7 @@
 #include "state/capture.h"
 #include "state/strays.h"
 #include "watch/claims.h"
+#include "watch/sources.h"
 #include "watch/writes.h"
 #include "worker/main.h"
 
@@ -41,6 +42,7 @@ _PG_init(void)
 	memo_init();
 	claims_init();
 	writes_init();
+	sources_init();
 	sift_init();
 	worker_control_init();
 }

@@ -14,7 +14,7 @@ DECLARE
         reorg_add_mirror, reorg_drop_mirror, reorg_set_floor, reorg_resume_mirror, reorg_allow,
         reorg_reload, reorg_load_contract, reorg_alter_events, reorg_load_blocks,
         reorg_load_transactions, reorg_load_native_transfers, reorg_load_calls,
-        reorg_load_outputs}';
+        reorg_load_outputs, reorg_add_aggregate}';
     admin constant text[] := '{reorg_add_chain, reorg_alter_chain, reorg_drop_chain, reorg_accept,
         reorg_acknowledge, reorg_drop_loader, reorg_purge, reorg_start_worker, reorg_stop_worker,
         reorg_schedule, reorg_unschedule, reorg_unfollow, reorg_lower_finality,
@@ -61,7 +61,7 @@ DECLARE
     open_to_all constant name[] := '{reorg_confirmations, reorg_depth_histogram, reorg_resume,
         reorg_check_table, reorg_missing, reorg_retracted, reorg_as_of, reorg_row_counts,
         reorg_lag_table, reorg_recommend_lag, reorg_audit, reorg_manifest, reorg_reconcile,
-        reorg_metrics, reorg_report, reorg_health, reorg_check_receipts}';
+        reorg_metrics, reorg_report, reorg_health, reorg_check_receipts, reorg_first, reorg_last}';
 
     -- Private, but called by views, triggers and the functions above with the user's
     -- rights. Each shows only what is public, or checks for SELECT on the table.
@@ -79,7 +79,8 @@ DECLARE
         undecoded_rows, report_events, height_names, inserted, deleted, updated, watch,
         unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
         error_for_reader, session_may_read, library_is_loaded, endpoint_calls, waiting_on,
-        skipped_logs, definition_for_reader, proved_from, note_entry, protocol_of}';
+        skipped_logs, definition_for_reader, proved_from, note_entry, protocol_of, collect,
+        pass_on, refuse_write, refuse_retired, aggregate_bound}';
     statement text;
     member pg_class;
 BEGIN

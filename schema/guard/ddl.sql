@@ -47,7 +47,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.take_member(g reorg_guard.guard, member r
     is_new boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM reorg_guard.refuse_inheritance(member);
+    PERFORM reorg_guard.refuse_inheritance(member), reorg_guard.check_joining(g, member);
     PERFORM reorg_guard.require_empty_member(g, member) WHERE NOT is_new;
     PERFORM reorg_guard.arrange_triggers(g, 'absent');
 
@@ -185,6 +185,7 @@ BEGIN
             PERFORM reorg_guard.follow_name(g);
         END LOOP;
         PERFORM reorg_guard.follow_via_key(o), reorg_guard.expect_crash(o),
+                reorg_guard.follow_in_aggregates(o),
                 reorg_guard.note_damage(o)
         FROM reorg_guard.guards_over(command.objid) o;
     END LOOP;
@@ -262,6 +263,7 @@ BEGIN
         END IF;
     END LOOP;
 
+    PERFORM reorg_guard.require_whole_aggregates();
     PERFORM reorg_guard.refuse_if_needed(objid, object_identity)
     FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table';
 

@@ -118,7 +118,7 @@ BEGIN
     -- has just altered the table.
     EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', tbl);
     guards := ARRAY(SELECT g FROM reorg_guard.guard g
-                    WHERE g.tbl = $1 AND g.active AND g.kind = 's');
+                    WHERE g.tbl = $1 AND g.active AND g.kind = 's' AND loader_id IS NOT NULL);
     PERFORM reorg_guard.fail('42809', format('%s is not a state table', tbl),
                              'Name a table of kind ''state'' in reorg_tables. '
                              'Fill any other with UPDATE.')

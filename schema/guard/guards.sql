@@ -414,7 +414,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS voi
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.misfit WHERE guard_id = $1;
-    SELECT reorg_guard.leave_list($1);
+    SELECT reorg_guard.leave_list($1), reorg_guard.forget_aggregate($1);
     DELETE FROM reorg_guard.event_table WHERE guard_id = $1;
     DELETE FROM reorg_guard.contract WHERE guard_id = $1;
     DELETE FROM reorg_guard.load_status
@@ -447,7 +447,14 @@ BEGIN
             format('Take it out with reorg_alter_cut(), or call reorg_drop_cut(%L, %L).',
                    reorg_guard.chain_name(k.chain_id), k.name))
         FROM reorg_guard.cuts_using(g.id) k;
-        PERFORM reorg_guard.refuse_if_parent(g, 'unguard'), reorg_guard.retire_guard(g.id);
+        PERFORM reorg_guard.refuse_if_parent(g, 'unguard'), reorg_guard.refuse_if_source(g, 'unguard');
+
+        -- It depends on what goes with the aggregate.
+        IF reorg_guard.is_aggregate(g) AND g.view IS NOT NULL THEN
+            EXECUTE format('DROP VIEW %s', g.view);
+            g.view := NULL;
+        END IF;
+        PERFORM reorg_guard.retire_guard(g.id);
         PERFORM reorg_guard.refuse_if_needed(NULL, tbl::text);
         UPDATE reorg_guard.table_name SET watched = false WHERE guard_id = g.id;
     END LOOP;
@@ -467,6 +474,7 @@ DECLARE
         SELECT min(reorg_guard.chain_name(o.chain_id)) FROM reorg_guard.guard o
         WHERE o.tbl = refresh_view.tbl AND o.active)));
 BEGIN
+    PERFORM reorg_guard.mend_aggregate(g.id) WHERE reorg_guard.is_aggregate(g);
     g.view := reorg_guard.build_view(tbl);
     PERFORM reorg_guard.build_view(tbl, cut)
     FROM (SELECT DISTINCT cut FROM reorg_guard.generated_view v WHERE v.tbl = $1) c
@@ -493,7 +501,8 @@ END $$;
 
 CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
     SELECT c.name AS chain, g.tbl, g.view,
-           CASE g.kind WHEN 'r' THEN 'rows' WHEN 'h' THEN 'headers' ELSE 'state' END AS kind,
+           CASE g.kind WHEN 'r' THEN 'rows' WHEN 'h' THEN 'headers'
+                ELSE CASE WHEN g.loader_id IS NULL THEN 'aggregate' ELSE 'state' END END AS kind,
            CASE WHEN g.via_id IS NULL THEN g.height_column END::name AS height_column,
            CASE WHEN g.via_id IS NULL THEN g.hash_column END::name AS hash_column,
            g.chain_column::name, g.chain_value,

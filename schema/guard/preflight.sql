@@ -224,7 +224,8 @@ $$;
 
 -- Have health look at a guard, until upkeep finds nothing wrong with it.
 CREATE OR REPLACE FUNCTION reorg_guard.vet_later(guard_id bigint) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO reorg_guard.misfit (guard_id) VALUES ($1)
+    INSERT INTO reorg_guard.misfit (guard_id)
+    SELECT $1 WHERE NOT EXISTS (SELECT FROM reorg_guard.aggregate a WHERE a.guard_id = $1)
 $$;
 
 -- The same for the guards of all that this table refers to.
@@ -279,7 +280,8 @@ BEGIN
     RETURN QUERY SELECT f.* FROM reorg_guard.mirror m, reorg_guard.target_findings(m) f
                  WHERE m.target = tbl
                     OR m.guard_id IN (SELECT id FROM reorg_guard.guard o WHERE o.tbl = tbl);
-    IF tbl IN (SELECT target FROM reorg_guard.mirror) THEN
+    IF tbl IN (SELECT target FROM reorg_guard.mirror
+               UNION ALL SELECT a.tbl FROM reorg_guard.aggregate a) THEN
         RETURN;
     END IF;
     RETURN QUERY SELECT * FROM reorg_guard.remote_findings(tbl);

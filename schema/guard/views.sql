@@ -82,7 +82,9 @@ BEGIN
     INTO chains FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
     WHERE v.tbl = $1 AND v.cut IS NOT DISTINCT FROM $2;
 
-    IF (chains.g).kind = 's' THEN
+    IF reorg_guard.is_aggregate(chains.g) THEN
+        RETURN reorg_guard.aggregate_view_query((chains.g).id, chains.cut_id);
+    ELSIF (chains.g).kind = 's' THEN
         RETURN reorg_guard.state_view_query(tbl, cut, width);
     END IF;
 

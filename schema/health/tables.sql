@@ -196,7 +196,7 @@ BEGIN
     -- The advice for a table in doubt would be to delete its rows.
     FOR g IN SELECT * FROM reorg_guard.guard o
              WHERE chain_id = c.id AND active AND doubted IS NULL
-               AND NOT reorg_guard.is_held_with_orphans(o)
+               AND NOT reorg_guard.is_held_with_orphans(o) AND NOT reorg_guard.is_aggregate(o)
              ORDER BY tbl::text
     LOOP
         IF g.loader_id IS NULL THEN

@@ -263,3 +263,26 @@ CREATE OR REPLACE FUNCTION reorg_guard.event_signature(declaration text) RETURNS
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_event_signature';
 CREATE OR REPLACE FUNCTION reorg_guard.outdate_jobs() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_outdate_jobs';
+
+-- For aggregates.
+
+CREATE OR REPLACE FUNCTION reorg_guard.collect(aggregate_id bigint, source_id bigint, event int,
+    tbl oid, VARIADIC "any") RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_collect';
+CREATE OR REPLACE FUNCTION reorg_guard.pass_on() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_pass_on';
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_write() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_refuse_write';
+CREATE OR REPLACE FUNCTION reorg_guard.build_aggregate(aggregate_id bigint) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_build_aggregate';
+CREATE OR REPLACE FUNCTION reorg_guard.take_back_retired(aggregate_id bigint, source_id bigint,
+    from_height bigint) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_take_back_retired';
+CREATE OR REPLACE FUNCTION reorg_guard.first_step(internal, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_first_step';
+CREATE OR REPLACE FUNCTION reorg_guard.last_step(internal, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_last_step';
+CREATE OR REPLACE FUNCTION reorg_guard.picked(internal, anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_picked';
+CREATE OR REPLACE FUNCTION reorg_guard.drop_relation(relation regclass) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_drop_relation';

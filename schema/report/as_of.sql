@@ -139,7 +139,8 @@ BEGIN
             MESSAGE = format('a reorg has yet to retract rows of %s', tbl),
             HINT = 'Try again when reorg_health() no longer names the table.';
     END IF;
-    PERFORM reorg_guard.require_whole(g, branch);
+    PERFORM reorg_guard.refuse_if_aggregate(g, 'read the past of'),
+            reorg_guard.require_whole(g, branch);
     RETURN CASE g.kind WHEN 's' THEN reorg_guard.state_as_of(g, branch)
                        ELSE reorg_guard.rows_as_of(g, branch) END;
 END $$;

@@ -32,7 +32,7 @@ BEGIN
     PERFORM reorg_guard.check_chain(chain);
     FOR counts IN SELECT t.chain, t.tbl, NULL, NULL, t.corrected, t.discarded
                   FROM @extschema@.reorg_tables t
-                  WHERE t.chain = coalesce($1, t.chain) AND t.kind <> 'state'
+                  WHERE t.chain = coalesce($1, t.chain) AND t.kind IN ('rows', 'headers')
                   ORDER BY t.chain, t.tbl::text
     LOOP
         BEGIN

@@ -174,6 +174,9 @@ DECLARE
     g reorg_guard.guard;
 BEGIN
     PERFORM reorg_guard.fold_if_rows_went(chain_id);
+    PERFORM reorg_guard.take_back_retired(aggregate_id, source_id, from_height)
+    FROM reorg_guard.aggregate_source JOIN reorg_guard.guard o ON o.id = source_id
+    WHERE o.loader_id = $2 ORDER BY aggregate_id;
     PERFORM reorg_guard.note_vacated(o.id, reorg_guard.upwards(from_height), on_purpose => true)
     FROM reorg_guard.mirror m JOIN reorg_guard.guard o ON o.id = m.guard_id WHERE o.loader_id = $2;
     FOR g IN SELECT * FROM reorg_guard.guard o

@@ -140,7 +140,6 @@ ALTER TABLE reorg_guard.chain
     ADD CONSTRAINT chain_halt CHECK (halted_cause IN ('a', 'f', 'd', 'u'));
 ALTER TABLE reorg_guard.guard
     ADD CONSTRAINT guard_kind CHECK (kind IN ('r', 'h', 's')),
-    ADD CONSTRAINT guard_state_owned CHECK (kind <> 's' OR NOT active OR loader_id IS NOT NULL),
     ADD CONSTRAINT guard_span CHECK (suspect_span >= 0);
 ALTER TABLE reorg_guard.suspect
     ADD CONSTRAINT suspect_heights CHECK (from_height <= to_height),
@@ -321,6 +320,33 @@ CREATE TABLE reorg_guard.reloading (
     reason      text,                           -- for a recheck
     spec        jsonb,                          -- for history: these parts replace the table's
     CONSTRAINT reload_heights CHECK (from_height BETWEEN 0 AND least(next_height, to_height))
+);
+
+-- A table that equals a query over guarded ones. See aggregate/statements.sql.
+CREATE TABLE reorg_guard.aggregate (
+    guard_id bigint PRIMARY KEY,
+    tbl      regclass NOT NULL,
+    rows     regclass NOT NULL,     -- a view: its query, short of the grouping
+    retired  regclass NOT NULL,     -- a table: what retention has taken
+    query    text NOT NULL          -- as it was given
+);
+
+CREATE TABLE reorg_guard.aggregate_source (
+    source_id    bigint NOT NULL,
+    aggregate_id bigint NOT NULL,
+    PRIMARY KEY (source_id, aggregate_id)
+);
+
+-- An aggregate's columns.
+CREATE TABLE reorg_guard.measure (
+    aggregate_id bigint NOT NULL,
+    place        int NOT NULL,
+    counter      int,                   -- the place of the count of its inputs
+    is_shown     boolean NOT NULL,
+    is_witness   boolean NOT NULL,      -- if rows that go have this value, the group is read again
+    role         text NOT NULL,
+    ordering     text,                  -- of a pick; or the equality operator of a key
+    PRIMARY KEY (aggregate_id, place)
 );
 
 -- Changes to watch lists, until they have had their effect on a table. See events/lists.sql.

@@ -39,7 +39,7 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.require_retraction(restarted), reorg_guard.fold_writes(restarted);
     SELECT array_agg(id), array_agg((reorg_guard.height_bounds(id, NULL)).low) INTO unowned, lowest
-    FROM reorg_guard.guard WHERE id = ANY (guards) AND loader_id IS NULL;
+    FROM reorg_guard.guard WHERE id = ANY (guards) AND loader_id IS NULL AND kind <> 's';
 
     PERFORM reorg_guard.lower_cuts(restarted, '{NULL}', '{-1}', 'a fresh start');
     PERFORM reorg_guard.restart_loader(chain, l)
@@ -64,7 +64,7 @@ BEGIN
     -- A loader that nobody has told may already be past these heights of the new chain.
     PERFORM reorg_guard.add_holes(g, multirange(reorg_guard.span(low, head)), 'rewound')
     FROM reorg_guard.guard g, coalesce(lowest[array_position(unowned, g.id)], head + 1) low
-    WHERE g.id = ANY (guards) AND head IS NOT NULL;
+    WHERE g.id = ANY (guards) AND head IS NOT NULL AND NOT reorg_guard.is_aggregate(g);
 
     UPDATE reorg_guard.follower
     SET revision = DEFAULT, first_revision = DEFAULT, passed = DEFAULT, backfilled = false,

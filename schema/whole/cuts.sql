@@ -65,12 +65,21 @@ BEGIN
     END LOOP;
 END $$;
 
+-- An aggregate is whole as far as its sources are, so they are in its cuts too.
+CREATE OR REPLACE FUNCTION reorg_guard.guards_for_cut(tables regclass[], chain text)
+RETURNS SETOF reorg_guard.guard LANGUAGE sql STABLE AS $$
+    SELECT * FROM reorg_guard.guard WHERE id IN (
+        SELECT unnest(ARRAY[g.id, s.source_id]) FROM reorg_guard.guards_of(tables, chain) g
+        LEFT JOIN reorg_guard.aggregate_source s ON s.aggregate_id = g.id)
+    ORDER BY id
+$$;
+
 -- True if any of them is new to the cut.
 CREATE OR REPLACE FUNCTION reorg_guard.set_cut_tables(k reorg_guard.cut, tables regclass[])
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     chain text := reorg_guard.chain_name(k.chain_id);
-    guards reorg_guard.guard[] := ARRAY(SELECT o FROM reorg_guard.guards_of(tables, chain) o);
+    guards reorg_guard.guard[] := ARRAY(SELECT o FROM reorg_guard.guards_for_cut(tables, chain) o);
     state_loaders text[] := ARRAY(SELECT name FROM reorg_guard.loader WHERE id IN (
         SELECT loader_id FROM unnest(guards) WHERE kind = 's') ORDER BY name);
     g reorg_guard.guard;
@@ -120,7 +129,7 @@ BEGIN
                 'tables', ARRAY(SELECT id FROM reorg_guard.cut_guards(k.id))),
             jsonb_build_object('lag', lag, 'release_on', release_on, 'delay', delay, 'pace', pace,
                                'tables',
-                               ARRAY(SELECT id FROM reorg_guard.guards_of(tables, chain))),
+                               ARRAY(SELECT id FROM reorg_guard.guards_for_cut(tables, chain))),
             'Change it with reorg_alter_cut().');
         RETURN;
     ELSIF NOT FOUND THEN

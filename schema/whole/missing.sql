@@ -140,7 +140,7 @@ BEGIN
             WHERE c.name = coalesce(chain, c.name)),
         guards AS MATERIALIZED (
             SELECT c.name, c.ticket, g FROM chains c JOIN reorg_guard.guard g ON g.chain_id = c.id
-            WHERE g.active)
+            WHERE g.active AND NOT reorg_guard.is_aggregate(g))
         SELECT name::text COLLATE "default", (g).tbl, lower(m.heights), upper(m.heights) - 1,
                m.reason, ticket
         FROM guards, reorg_guard.missing_heights(g) m

@@ -93,7 +93,9 @@ DECLARE
     bounds int8range;
     had int8multirange;
 BEGIN
-    PERFORM reorg_guard.refuse_if_parent(g, 'move the guard of');
+    PERFORM reorg_guard.refuse_if_parent(g, 'move the guard of'),
+            reorg_guard.refuse_if_source(g, 'move the guard of'),
+            reorg_guard.refuse_if_aggregate(g, 'move the guard of');
     PERFORM reorg_guard.find_column(to_tbl, 'the new table', name, '{}', CASE
                 WHEN name IN (g.height_column, g.work_column) THEN reorg_guard.number_types()
                 WHEN name = g.hash_column THEN reorg_guard.hash_types()

@@ -3,6 +3,7 @@
 
 CREATE OR REPLACE FUNCTION reorg_guard.require_unowned(g reorg_guard.guard)
 RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.refuse_if_aggregate(g, 'repair');
     SELECT reorg_guard.fail('55000', format('%s belongs to loader "%s"', g.tbl, l.name),
                             'That loader loads it again; reorg_rewind() sends it back.')
     FROM reorg_guard.loader l WHERE l.id = g.loader_id

@@ -76,7 +76,8 @@ BEGIN
     FOR g IN SELECT * FROM reorg_guard.guard WHERE id IN (
         SELECT coalesce((SELECT id FROM reorg_guard.guard WHERE id = k.pace_id AND active),
                         o.id)
-        FROM reorg_guard.cut_guards(k.id) o WHERE o.loader_id IS NULL) ORDER BY id
+        FROM reorg_guard.cut_guards(k.id) o WHERE o.loader_id IS NULL AND o.kind <> 's')
+        ORDER BY id
     LOOP
         bound := reorg_guard.lower_bound(bound, coalesce(reorg_guard.highest_written(
             g, vouched + 2, reorg_guard.tip_height(k.chain_id)) - 1, vouched),
@@ -97,7 +98,7 @@ DECLARE
     unread int8multirange;
     probe_from bigint;
 BEGIN
-    FOR g IN SELECT * FROM reorg_guard.cut_guards(k.id) LOOP
+    FOR g IN SELECT * FROM reorg_guard.cut_guards(k.id) o WHERE NOT reorg_guard.is_aggregate(o) LOOP
         probe_from := vouched + 1;
         unread := CASE WHEN NOT patient AND g.hash_column IS NOT NULL
                        THEN reorg_guard.unproven_heights(g) END;

@@ -61,4 +61,22 @@
 #define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #endif
 
+#if PG_VERSION_NUM >= 150000
+#define analyze_statement parse_analyze_fixedparams
+#else
+#define analyze_statement parse_analyze
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#define needs_no_permission(entry) ((entry)->perminfoindex = 0)
+#else
+#define needs_no_permission(entry) ((entry)->requiredPerms = 0)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
+#else
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#endif
+
 #endif

@@ -215,7 +215,10 @@ guard_list(Chain *chain)
 		Guard *guard = guard_from_row(&scan);
 
 		guard->chain = chain;
-		guards = lappend(guards, guard);
+
+		/* It follows its sources, whatever is done to them. */
+		if (!guard_is_aggregate(guard))
+			guards = lappend(guards, guard);
 	}
 	scan_end(&scan);
 	return guards;

@@ -74,4 +74,11 @@ extern void guard_save(const Guard *guard);
 extern void guards_unverify(List *guards, int64 height);
 extern void guards_require_fresh(Oid relid);
 
+/* It is a state table that no loader writes. */
+static inline bool
+guard_is_aggregate(const Guard *guard)
+{
+	return guard->kind == GUARD_STATE && guard->active && guard->loader_id == NO_LOADER;
+}
+
 #endif

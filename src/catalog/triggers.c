@@ -146,8 +146,8 @@ needed_triggers(const Guard *guard)
 	List *needed = NIL;
 	ListCell *cell;
 
-	if (guard->active && get_rel_relkind(guard->relid) != '\0' &&
-		!is_distributed(guard->relid))
+	if (guard->active && !guard_is_aggregate(guard) &&
+		get_rel_relkind(guard->relid) != '\0' && !is_distributed(guard->relid))
 		members = find_all_inheritors(guard->relid, NoLock, NULL);
 	foreach (cell, members)
 	{
@@ -237,6 +237,8 @@ find_firings(const void *relid)
 	List *members = find_all_inheritors(*(const Oid *) relid, NoLock, NULL);
 	Oid watch = LookupFuncName(list_make2(makeString(PRIVATE_SCHEMA), makeString("watch")),
 							   0, NULL, true);
+	Oid pass_on = LookupFuncName(
+		list_make2(makeString(PRIVATE_SCHEMA), makeString("pass_on")), 0, NULL, true);
 	List *firings = NIL;
 	ListCell *member;
 	ListCell *cell;
@@ -251,11 +253,12 @@ find_firings(const void *relid)
 
 			if (trigger->tgfoid == watch)
 				continue;
-			firings = list_append_unique_int(firings, FIRES_SOMETHING);
+			if (trigger->tgfoid != pass_on)
+				firings = list_append_unique_int(firings, FIRES_SOMETHING);
 			if (!TRIGGER_FOR_DELETE(trigger->tgtype))
 				continue;
 			firings = list_append_unique_int(firings, FIRES_ON_DELETE);
-			if (!OidIsValid(trigger->tgconstrrelid))
+			if (!OidIsValid(trigger->tgconstrrelid) && trigger->tgfoid != pass_on)
 				firings = list_append_unique_int(firings, FIRES_USERS_CODE_ON_DELETE);
 		}
 	}

@@ -9,12 +9,14 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "aggregate/apply.h"
 #include "base/identity.h"
 #include "base/query.h"
 #include "catalog/triggers.h"
 #include "dataset/bulk.h"
 #include "dataset/insert.h"
 #include "dataset/triggers.h"
+#include "watch/sources.h"
 
 #define MOST_ROWS 1000
 
@@ -103,6 +105,14 @@ note_skipped(EventTable *table, List *blocks, int64 from, int64 to)
 				NULL, NULL);
 }
 
+static void
+lock_at_once(Oid relid)
+{
+	if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
+		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+						errmsg("%s is locked", qualified_name(relid))));
+}
+
 /*
  * Those that get rows. It never waits, since other loaders would too. True if any has
  * triggers.
@@ -117,15 +127,17 @@ lock_tables(List *tables, Rows rows)
 	{
 		EventTable *table = lfirst(cell);
 		Oid relid = table->listing.table.relid;
+		Int64List aggregates;
 		int row = 0;
 
 		while (row < rows.count && rows.rows[row].table != table)
 			row++;
 		if (row == rows.count)
 			continue;
-		if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
-			ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-							errmsg("%s is locked", qualified_name(relid))));
+		lock_at_once(relid);
+		aggregates = aggregates_of(table->listing.table.guard_id);
+		for (int i = 0; i < aggregates.count; i++)
+			lock_at_once(aggregate_table(aggregates.items[i]));
 		has_triggers |= may_have_triggers(relid);
 	}
 	return has_triggers;
@@ -296,6 +308,8 @@ insert_rows(Row *rows, int count, bool has_triggers)
 	if (is_mixed && !has_triggers)
 		qsort(rows, count, sizeof(Row), by_table);
 
+	if (!has_triggers)
+		sources_hold_back();
 	SPI_connect();
 	context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard rows",
 									ALLOCSET_DEFAULT_SIZES);
@@ -305,4 +319,5 @@ insert_rows(Row *rows, int count, bool has_triggers)
 		done += insert_run(rows + done, count - done);
 	}
 	SPI_finish();
+	sources_pass_on();
 }

@@ -25,6 +25,7 @@
 #include "catalog/triggers.h"
 #include "verdict/survey.h"
 #include "watch/report.h"
+#include "watch/sources.h"
 #include "watch/via.h"
 
 static void
@@ -122,7 +123,10 @@ reorg_guard_watch(PG_FUNCTION_ARGS)
 	if (TRIGGER_FIRED_BEFORE(event) && is_hypertable(relid))
 		read_hypertable(guard_id, relid);
 	else if (TRIGGER_FIRED_BEFORE(event))
+	{
 		read_member(guard_id, relid, ROWS_DELETED);
+		source_note_leaving(guard_id, list_make1_oid(relid));
+	}
 	else
 		report_writes(guard_id,
 					  TRIGGER_FIRED_BY_INSERT(event)   ? ON_INSERT
@@ -130,6 +134,8 @@ reorg_guard_watch(PG_FUNCTION_ARGS)
 					  : TRIGGER_FIRED_BY_DELETE(event) ? ON_DELETE
 													   : ON_MEMBERS_CHANGE,
 					  trigger_depth() - 1);
+	if (TRIGGER_FIRED_BY_TRUNCATE(event) && TRIGGER_FIRED_AFTER(event))
+		sources_apply_leaving();
 	return PointerGetDatum(NULL);
 }
 
@@ -164,10 +170,15 @@ guards_losing(Link link, List *dropped)
 static void
 note_leaving(int64 guard_id, List *members)
 {
+	List *trees = NIL;
 	ListCell *cell;
 
 	if (writes_begin(guard_id, ON_MEMBERS_CHANGE) == NULL)
 		return;
+	foreach (cell, members)
+		trees = list_concat_unique_oid(trees,
+									   find_all_inheritors(lfirst_oid(cell), NoLock, NULL));
+	source_note_leaving(guard_id, trees);
 	if (private_int64("SELECT reorg_guard.retire_members($1, $2)::int::bigint",
 					  SQL_ARGS(int64_arg(guard_id), tables_arg(members))) > 0)
 		removed_from(guard_id)->left_holes = true;
@@ -255,6 +266,7 @@ report_leaving(Link link)
 	for (int i = 0; i < guard_ids.count; i++)
 		note_leaving(guard_ids.items[i], list_make1_oid(link.member));
 	report_writes(NO_GUARD, ON_MEMBERS_CHANGE, trigger_depth());
+	sources_apply_leaving();
 }
 
 /* It is not read, unless it may bring back what this transaction has removed. */
@@ -271,6 +283,9 @@ report_joining(Link link)
 			removed_from(guard_ids.items[i])->left_holes)
 			read_tree(guard_ids.items[i], link.member, ROWS_ATTACHED);
 	report_writes(NO_GUARD, ON_MEMBERS_CHANGE, trigger_depth());
+	for (int i = 0; i < guard_ids.count; i++)
+		source_take_joining(guard_ids.items[i],
+							find_all_inheritors(link.member, NoLock, NULL));
 }
 
 /* False if the command is about no link, or its tables do not exist. */
@@ -317,7 +332,12 @@ reorg_guard_before_members_change(PG_FUNCTION_ARGS)
 			find_link((AlterTableStmt *) statement, command, &link) &&
 			owns_relation(link.parent, GetUserId()) &&
 			list_member_oid(parents_of(link.member), link.parent))
+		{
+			private_run("SELECT reorg_guard.refuse_if_source(g, 'detach concurrently "
+						"from') FROM reorg_guard.guards_over($1) g",
+						SQL_ARGS(oid_arg(link.parent)), NULL, NULL);
 			report_leaving(link);
+		}
 	}
 	PG_RETURN_VOID();
 }
@@ -334,6 +354,7 @@ reorg_guard_after_members_change(PG_FUNCTION_ARGS)
 	if (!IsA(statement, AlterTableStmt))
 	{
 		report_writes(NO_GUARD, ON_MEMBERS_CHANGE, trigger_depth());
+		sources_apply_leaving();
 		PG_RETURN_VOID();
 	}
 	foreach (cell, ((AlterTableStmt *) statement)->cmds)

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from .database import Database
@@ -129,6 +130,18 @@ class Cluster:
         if extension and not template:
             database("CREATE EXTENSION reorg_guard")
         return database
+
+    @contextmanager
+    def restored_copy(self, db):
+        """A connection to a database that was made from a dump of this one."""
+        name, path = f"{db.name}_restored", self.home / f"{db.name}.dump"
+        self.run("pg_dump", "--format=custom", "--file", path, db.name)
+        try:
+            with self.create_database(name, extension=False) as copy:
+                self.run("pg_restore", "--exit-on-error", "--dbname", name, path)
+                yield copy
+        finally:
+            self.drop_database(name)
 
     def drop_database(self, name):
         for database in self._databases:

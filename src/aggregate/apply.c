@@ -1,0 +1,302 @@
+/*
+ * apply.c
+ *	  Change an aggregate by rows that its source has gained or lost.
+ *
+ * Those rows first go through its query, short of the grouping. Then statements that
+ * schema/aggregate/statements.sql writes add them or take them away. All of it runs as its
+ *owner.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "commands/trigger.h"
+#include "executor/tuptable.h"
+#include "nodes/value.h"
+#include "storage/bufmgr.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "aggregate/apply.h"
+#include "base/gate.h"
+#include "base/identity.h"
+#include "base/memo.h"
+#include "base/query.h"
+#include "catalog/guard.h"
+#include "catalog/triggers.h"
+
+/* As reorg_guard.aggregate_statements() gives them. Its sources follow. */
+typedef enum Statement
+{
+	ITS_TABLE,
+	ITS_RETIRED,
+	SQL_ROWS,
+	SQL_ADD,
+	SQL_LOCK,
+	SQL_SUBTRACT,
+	SQL_RETIRE,
+	SQL_TAKE_RETIRED,
+	SQL_TAKE_RETIRED_FROM,
+	SQL_GROUPS,
+	SQL_CLEAR,
+	SQL_FILL,
+	STATEMENTS
+} Statement;
+
+typedef struct Aggregate
+{
+	List *texts;
+	Oid relid;
+	const char *name;
+	MemoryContext context;
+	MemoryContext callers_context;
+	Identity caller;
+	ErrorContextCallback error_context;
+} Aggregate;
+
+static bool is_applying = false;
+
+static void
+keep_text(TupleTableSlot *row, void *arg)
+{
+	List **texts = arg;
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(*texts));
+
+	*texts = lappend(*texts, makeString(TextDatumGetCString(row->tts_values[0])));
+	MemoryContextSwitchTo(caller);
+}
+
+/* What is committed now, since a trigger exists for every snapshot. */
+static List *
+texts_of(const char *sql, int64 id)
+{
+	List *texts = list_make1(NULL);
+	Identity caller = become_extension_owner();
+
+	query_run(sql, SQL_ARGS(int64_arg(id)), QUERY_READ_LATEST, keep_text, &texts);
+	resume_identity(caller);
+	return list_delete_first(texts);
+}
+
+static void *
+find_statements(const void *id)
+{
+	return texts_of("SELECT reorg_guard.aggregate_statements($1)", *(const int64 *) id);
+}
+
+static void *
+find_aggregates(const void *id)
+{
+	return texts_of("SELECT aggregate_id::text FROM reorg_guard.aggregate_source WHERE "
+					"source_id = $1 ORDER BY aggregate_id",
+					*(const int64 *) id);
+}
+
+Int64List
+aggregates_of(int64 source_id)
+{
+	List *texts = memo_ask(find_aggregates, source_id, &source_id);
+	Int64List ids = {0};
+	ListCell *cell;
+
+	foreach (cell, texts)
+		int64s_append(&ids, strtoll(strVal(lfirst(cell)), NULL, 10));
+	return ids;
+}
+
+Oid
+aggregate_table(int64 id)
+{
+	return atooid(strVal(list_nth(memo_ask(find_statements, id, &id), ITS_TABLE)));
+}
+
+static void
+name_aggregate(void *aggregate)
+{
+	errcontext("keeping aggregate %s", ((Aggregate *) aggregate)->name);
+}
+
+static List *
+sources_of(const Aggregate *self)
+{
+	List *sources = NIL;
+
+	for (int i = STATEMENTS; i < list_length(self->texts); i++)
+		sources = lappend_oid(sources, atooid(strVal(list_nth(self->texts, i))));
+	return sources;
+}
+
+static void
+enter(Aggregate *self, int64 id)
+{
+	List *sources;
+	ListCell *cell;
+
+	self->context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard aggregate",
+										  ALLOCSET_DEFAULT_SIZES);
+	self->callers_context = MemoryContextSwitchTo(self->context);
+	self->texts = copyObject((List *) memo_ask(find_statements, id, &id));
+	self->relid = atooid(strVal(list_nth(self->texts, ITS_TABLE)));
+	self->name = qualified_name(self->relid);
+	self->error_context = (ErrorContextCallback){error_context_stack, name_aggregate, self};
+	error_context_stack = &self->error_context;
+	self->caller = become_table_owner(self->relid);
+	sources = sources_of(self);
+	foreach (cell, sources)
+		require_reader(lfirst_oid(cell), InvalidOid);
+}
+
+static void
+leave(Aggregate *self)
+{
+	resume_identity(self->caller);
+	error_context_stack = self->error_context.previous;
+	MemoryContextSwitchTo(self->callers_context);
+	MemoryContextDelete(self->context);
+}
+
+static EphemeralNamedRelation
+run(const Aggregate *self, Statement statement, Execution execution)
+{
+	bool was_applying = is_applying;
+	EphemeralNamedRelation volatile rows = NULL;
+
+	execution.sql = strVal(list_nth(self->texts, statement));
+	is_applying = true;
+	PG_TRY();
+	{
+		rows = run_statement(execution);
+	}
+	PG_FINALLY();
+	{
+		is_applying = was_applying;
+	}
+	PG_END_TRY();
+	return rows;
+}
+
+/* It frees the rows. */
+static void
+use_up(const Aggregate *self, Statement statement, EphemeralNamedRelation rows, int64 first,
+	   int64 second)
+{
+	/* Another writer of these groups must have committed before their rows are read again.
+	 */
+	if (rows_count(rows) > 0 && statement == SQL_SUBTRACT)
+		rows_free(run(self, SQL_LOCK, (Execution){.rows = rows}));
+	if (rows_count(rows) > 0)
+		rows_free(run(self, statement, (Execution){.rows = rows, {first, second}}));
+	rows_free(rows);
+}
+
+static EphemeralNamedRelation
+rows_between(const Aggregate *self, EphemeralNamedRelation rows, int64 low, int64 high)
+{
+	return run(
+		self, SQL_ROWS,
+		(Execution){.rows = rows, {low, high}, sources_of(self), rows->md.reliddesc});
+}
+
+static bool
+has_retired_rows(const Aggregate *self)
+{
+	Relation retired =
+		table_open(atooid(strVal(list_nth(self->texts, ITS_RETIRED))), AccessShareLock);
+	bool has_any = RelationGetNumberOfBlocks(retired) > 0;
+
+	table_close(retired, NoLock);
+	return has_any;
+}
+
+/* The rows have their source's shape. */
+void
+apply_change(int64 aggregate_id, int64 source_id, Change change,
+			 EphemeralNamedRelation rows)
+{
+	Int64List bounds = change != ROWS_WENT_BY_A_USER
+						   ? (Int64List){0}
+						   : private_int64s("SELECT unnest(reorg_guard.retention_of($1))",
+											SQL_ARGS(int64_arg(source_id)));
+	int64 floor = bounds.count > 0 ? bounds.items[0] : 0;
+	EphemeralNamedRelation kept;
+	Aggregate self;
+
+	enter(&self, aggregate_id);
+	kept = rows_between(&self, rows, floor, MAX_HEIGHT);
+	if (floor > 0)
+		use_up(&self, SQL_RETIRE, rows_between(&self, rows, 0, floor - 1), source_id,
+			   bounds.items[1]);
+	if (change == ROWS_CAME && has_retired_rows(&self))
+	{
+		/* A height that retention took is being written anew. */
+		EphemeralNamedRelation replaced =
+			run(&self, SQL_TAKE_RETIRED, (Execution){.rows = kept, {source_id}});
+
+		use_up(&self, SQL_ADD, kept, 0, 0);
+		use_up(&self, SQL_SUBTRACT, replaced, 0, 0);
+	}
+	else
+		use_up(&self, change <= ROWS_CAME_BY_UPDATE ? SQL_ADD : SQL_SUBTRACT, kept, 0, 0);
+	leave(&self);
+}
+
+/* From its sources, whose writers the caller keeps out, and from what retention has taken.
+ */
+void
+build_aggregate(int64 aggregate_id)
+{
+	EphemeralNamedRelation groups;
+	Aggregate self;
+
+	enter(&self, aggregate_id);
+	groups = run(&self, SQL_GROUPS, (Execution){.reads_latest = true});
+	rows_free(run(&self, SQL_CLEAR, (Execution){0}));
+	use_up(&self, SQL_FILL, groups, 0, 0);
+	leave(&self);
+}
+
+SQL_FUNCTION(reorg_guard_build_aggregate);
+
+/* reorg_guard.build_aggregate(aggregate_id) */
+Datum
+reorg_guard_build_aggregate(PG_FUNCTION_ARGS)
+{
+	build_aggregate(PG_GETARG_INT64(0));
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(reorg_guard_take_back_retired);
+
+/* reorg_guard.take_back_retired(aggregate_id, source_id, from_height), as a loader goes
+ * back. */
+Datum
+reorg_guard_take_back_retired(PG_FUNCTION_ARGS)
+{
+	Aggregate self;
+
+	enter(&self, PG_GETARG_INT64(0));
+	if (has_retired_rows(&self))
+		use_up(&self, SQL_SUBTRACT,
+			   run(&self, SQL_TAKE_RETIRED_FROM,
+				   (Execution){.arguments = {PG_GETARG_INT64(1), PG_GETARG_INT64(2)}}),
+			   0, 0);
+	leave(&self);
+	PG_RETURN_VOID();
+}
+
+SQL_FUNCTION(reorg_guard_refuse_write);
+
+/* BEFORE each statement on an aggregate's table. */
+Datum
+reorg_guard_refuse_write(PG_FUNCTION_ARGS)
+{
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		elog(ERROR, "not called as a trigger");
+	if (!is_applying && !lineage_is_replicated_too())
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("cannot write to aggregate %s",
+							   qualified_name(RelationGetRelid(
+								   ((TriggerData *) fcinfo->context)->tg_relation))),
+						errhint("It equals its query, so change its source. Or call "
+								"reorg_unguard_table() to make it a plain table.")));
+	return PointerGetDatum(NULL);
+}

@@ -1,0 +1,29 @@
+/*
+ * execute.h
+ *	  Run an aggregate's statements, over rows that are in no table.
+ */
+#ifndef REORG_AGGREGATE_EXECUTE_H
+#define REORG_AGGREGATE_EXECUTE_H
+
+#include "utils/queryenvironment.h"
+
+typedef struct Execution
+{
+	const char *sql; /* it may read "reorg_guard_rows", $1 and $2 */
+	EphemeralNamedRelation rows;
+	int64 arguments[2];
+
+	/* With these, it reads "rows" in place of one source, and nothing in place of the
+	 * others. */
+	List *sources;
+	Oid changed;
+
+	bool reads_latest; /* all that is committed now, at any isolation level */
+} Execution;
+
+extern EphemeralNamedRelation rows_create(Oid relid, TupleDesc desc);
+extern int64 rows_count(EphemeralNamedRelation rows);
+extern void rows_free(EphemeralNamedRelation rows);
+extern EphemeralNamedRelation run_statement(Execution execution);
+
+#endif
