@@ -14,20 +14,23 @@ DECLARE
         WHEN NOT reorg_guard.sees_writes(g.id) THEN 'can be written where no trigger sees it'
         ELSE (SELECT min(CASE WHEN relrowsecurity AND oid = tbl THEN 'has row security'
                               WHEN relpersistence <> 'p' THEN 'is unlogged'
-                              WHEN oid <> tbl AND NOT relispartition THEN 'has a child by inheritance' END)
+                              WHEN oid <> tbl AND NOT relispartition
+                              THEN 'has a child by inheritance' END)
               FROM pg_class WHERE oid IN (SELECT reorg_guard.members(tbl))) END;
 BEGIN
     IF fault IS NOT NULL THEN
         RAISE feature_not_supported USING
             MESSAGE = format('%s cannot be the source of an aggregate, since it %s', tbl, fault),
-            HINT = 'Name an event table, or a local table that reorg_guard_table() guards with a loader. Join other tables to the result when you read it.';
+            HINT = 'Name an event table, or a local table that reorg_guard_table() guards with a '
+                   'loader. Join other tables to the result when you read it.';
     END IF;
     RETURN g;
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_source(g reorg_guard.guard, action text)
 RETURNS void LANGUAGE sql STABLE AS $$
-    SELECT reorg_guard.fail('2BP01', format('cannot %s %s while aggregate %s reads it', action, g.tbl, a.tbl),
+    SELECT reorg_guard.fail('2BP01',
+        format('cannot %s %s while aggregate %s reads it', action, g.tbl, a.tbl),
                             format('Drop %s first, and add it again afterwards.', a.tbl))
     FROM reorg_guard.aggregate_source s JOIN reorg_guard.aggregate a ON a.guard_id = s.aggregate_id
     WHERE s.source_id = g.id
@@ -37,29 +40,35 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.aggregate_triggers(guard_id bigint)
 RETURNS TABLE (tbl regclass, name text, definition text) LANGUAGE sql STABLE AS $$
     SELECT g.tbl, format('reorg_guard_sum%s_%s', lower(event), $1),
-           format('AFTER %1$s ON %2$s FOR EACH ROW WHEN (%3$sreorg_guard.collect(%4$s, %5$s, %6$s)) '
-                  'EXECUTE FUNCTION reorg_guard.pass_on(%4$s, %5$s)', event, g.tbl, condition, $1, g.id, arguments)
+           format('AFTER %1$s ON %2$s FOR EACH ROW WHEN (%3$sreorg_guard.collect(%4$s, %5$s, '
+                  '%6$s)) '
+                  'EXECUTE FUNCTION reorg_guard.pass_on(%4$s, %5$s)', event, g.tbl, condition, $1,
+                  g.id, arguments)
     FROM reorg_guard.aggregate_source s JOIN reorg_guard.guard g ON g.id = s.source_id,
          (VALUES ('INSERT', '', '0, NEW.tableoid, NEW'),
-                 ('UPDATE', 'OLD.* OPERATOR(pg_catalog.*<>) NEW.* AND ', '1, NEW.tableoid, OLD, NEW'),
+                 ('UPDATE', 'OLD.* OPERATOR(pg_catalog.*<>) NEW.* AND ',
+                  '1, NEW.tableoid, OLD, NEW'),
                  ('DELETE', '', '2, OLD.tableoid, OLD')) t (event, condition, arguments)
     WHERE s.aggregate_id = $1 AND g.tbl IS NOT NULL
     UNION ALL
     SELECT tbl, 'reorg_guard_kept_' || $1, format(
-        'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s EXECUTE FUNCTION reorg_guard.refuse_write()', tbl)
+        'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s EXECUTE FUNCTION '
+        'reorg_guard.refuse_write()', tbl)
     FROM reorg_guard.aggregate WHERE guard_id = $1
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.make_aggregate_triggers(guard_id bigint) RETURNS void
 LANGUAGE sql AS $$
-    SELECT reorg_guard.create_trigger(tbl, format('CREATE OR REPLACE TRIGGER %I %s', name, definition))
+    SELECT reorg_guard.create_trigger(tbl,
+                                      format('CREATE OR REPLACE TRIGGER %I %s', name, definition))
     FROM reorg_guard.aggregate_triggers($1)
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.failed_aggregate_triggers(guard_id bigint)
 RETURNS TABLE (member regclass, name text) LANGUAGE sql STABLE AS $$
     SELECT member, name FROM reorg_guard.aggregate_triggers($1), reorg_guard.members(tbl) member
-    WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname, tgenabled) = (member, name::name, 'A'))
+    WHERE NOT EXISTS (SELECT FROM pg_trigger
+                      WHERE (tgrelid, tgname, tgenabled) = (member, name::name, 'A'))
 $$;
 
 -- Writers wait, and readers do not.
@@ -69,9 +78,11 @@ DECLARE
     tbl regclass;
 BEGIN
     IF count(DISTINCT (g.chain_id, coalesce(f.loader, l.name))) > 1
-       FROM unnest(tables) t, reorg_guard.checked_source(t) g JOIN reorg_guard.loader l ON l.id = g.loader_id
+       FROM unnest(tables) t, reorg_guard.checked_source(t) g JOIN reorg_guard.loader l
+           ON l.id = g.loader_id
        LEFT JOIN reorg_guard.event_table f ON f.guard_id = g.id THEN
-        RAISE feature_not_supported USING MESSAGE = 'the sources of an aggregate must share one loader',
+        RAISE feature_not_supported USING
+            MESSAGE = 'the sources of an aggregate must share one loader',
             HINT = 'Add an aggregate for each loader, and put them together when you read them.';
     END IF;
     FOREACH tbl IN ARRAY tables LOOP
@@ -84,7 +95,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.mend_aggregate(guard_id bigint) RETURNS v
 LANGUAGE plpgsql AS $$
 BEGIN
     IF EXISTS (SELECT FROM reorg_guard.failed_aggregate_triggers($1))
-       OR EXISTS (SELECT FROM reorg_guard.damage d WHERE (d.guard_id, problem) = ($1, 'trigger_off')) THEN
+       OR EXISTS (SELECT FROM reorg_guard.damage d
+                  WHERE (d.guard_id, problem) = ($1, 'trigger_off')) THEN
         PERFORM reorg_guard.make_aggregate_triggers($1);
         PERFORM reorg_guard.build_aggregate($1);
         DELETE FROM reorg_guard.damage d WHERE (d.guard_id, problem) = ($1, 'trigger_off');
@@ -115,30 +127,40 @@ BEGIN
         SELECT aggregate_id FROM reorg_guard.aggregate_source WHERE source_id = g.id)
     LOOP
         PERFORM reorg_guard.give_owner(a);
-        PERFORM reorg_guard.fail('0A000', format('cannot change column "%s" of aggregate %s', name, a.tbl),
+        PERFORM reorg_guard.fail('0A000',
+                                 format('cannot change column "%s" of aggregate %s', name, a.tbl),
                                  'Drop the table, and add it again with another query.')
-        FROM reorg_guard.measure_column m JOIN pg_attribute own ON (own.attrelid, own.attnum) = (a.tbl, m.number)
+        FROM reorg_guard.measure_column m JOIN pg_attribute own
+            ON (own.attrelid, own.attnum) = (a.tbl, m.number)
         JOIN pg_attribute kept ON (kept.attrelid, kept.attname) = (a.retired, m.part::name)
         WHERE m.aggregate_id = a.guard_id
-          AND (own.atttypid, own.atttypmod, own.attgenerated <> '') <> (kept.atttypid, kept.atttypmod, role = 'computed');
-        PERFORM reorg_guard.refuse_if_source(g, 'put row security, a child or an unlogged table into')
+          AND (own.atttypid, own.atttypmod, own.attgenerated <> '') <> (kept.atttypid,
+              kept.atttypmod, role = 'computed');
+        PERFORM reorg_guard.refuse_if_source(g,
+                                             'put row security, a child or an unlogged table into')
         FROM pg_class WHERE oid IN (SELECT reorg_guard.members(g.tbl))
-          AND (relrowsecurity AND oid = g.tbl OR relpersistence <> 'p' OR relkind = 'f' OR oid <> g.tbl AND NOT relispartition);
+          AND (relrowsecurity AND oid = g.tbl OR relpersistence <> 'p' OR relkind = 'f'
+               OR oid <> g.tbl AND NOT relispartition);
         INSERT INTO reorg_guard.damage SELECT a.guard_id, 'trigger_off', now()
-        FROM reorg_guard.failed_aggregate_triggers(a.guard_id) t JOIN pg_trigger ON (tgrelid, tgname) = (t.member, t.name::name)
+        FROM reorg_guard.failed_aggregate_triggers(a.guard_id) t JOIN pg_trigger
+            ON (tgrelid, tgname) = (t.member, t.name::name)
         LIMIT 1 ON CONFLICT DO NOTHING;
     END LOOP;
 END $$;
 
 -- Nothing says whether the rows of such a member are counted already.
-CREATE OR REPLACE FUNCTION reorg_guard.check_joining(g reorg_guard.guard, member regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.check_joining(g reorg_guard.guard, member regclass)
+RETURNS void
 LANGUAGE sql AS $$
     SELECT reorg_guard.follow_in_aggregates(g);
-    SELECT reorg_guard.fail('55000', format('%s has rows below the floor of %s, which aggregate %s may count already', member, g.tbl, a.tbl),
+    SELECT reorg_guard.fail('55000',
+                            format('%s has rows below the floor of %s, which aggregate %s may '
+                                   'count already', member, g.tbl, a.tbl),
                             format('Drop %s first, and add it again afterwards.', a.tbl))
     FROM reorg_guard.aggregate_source s JOIN reorg_guard.aggregate a ON a.guard_id = s.aggregate_id
     WHERE CASE WHEN s.source_id = g.id AND reorg_guard.floor_of(g) > 0
-               THEN (reorg_guard.height_bounds(g.id, member, 0, reorg_guard.floor_of(g) - 1)).low IS NOT NULL END
+               THEN (reorg_guard.height_bounds(g.id, member, 0,
+                                               reorg_guard.floor_of(g) - 1)).low IS NOT NULL END
 $$;
 
 -- Its table stays, if that is not what is going.
@@ -162,13 +184,16 @@ END $$;
 
 -- After a DROP, once the tables that went with it are forgotten.
 CREATE OR REPLACE FUNCTION reorg_guard.require_whole_aggregates() RETURNS void LANGUAGE sql AS $$
-    SELECT reorg_guard.fail('2BP01', format('cannot drop what aggregate %s reads or is made of', tbl),
+    SELECT reorg_guard.fail('2BP01', format('cannot drop what aggregate %s reads or is made of',
+                                            tbl),
                             format('Drop %s first.', tbl))
     FROM reorg_guard.aggregate a
     WHERE EXISTS (SELECT FROM pg_class WHERE oid = a.tbl)
       AND ((SELECT count(*) FROM pg_class WHERE oid IN (a.rows, a.retired)) < 2
-           OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = a.tbl AND attisdropped AND attnum <= (
-                          SELECT max(place) FROM reorg_guard.measure WHERE aggregate_id = a.guard_id)))
+           OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = a.tbl AND attisdropped
+                      AND attnum <= (
+                          SELECT max(place) FROM reorg_guard.measure
+                          WHERE aggregate_id = a.guard_id)))
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_aggregate(g reorg_guard.guard, action text)

@@ -42,7 +42,8 @@ $$;
 -- A list that tells groups apart. In an array, one NULL equals another.
 CREATE OR REPLACE FUNCTION reorg_guard.group_sql(a reorg_guard.aggregate, pattern text)
 RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT coalesce(string_agg(format(CASE WHEN is_array THEN '(%1$s), (%1$s IS NULL)' ELSE '(ARRAY[%s])' END,
+    SELECT coalesce(string_agg(format(CASE WHEN is_array THEN '(%1$s), (%1$s IS NULL)'
+                                           ELSE '(ARRAY[%s])' END,
                                       format(pattern, part, name)), ', ' ORDER BY place), '(true)')
     FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role = 'key'
 $$;
@@ -55,10 +56,12 @@ RETURNS text LANGUAGE sql STABLE AS $$
         WHEN role = 'key' THEN '%1$s'
         WHEN role IN ('rows', 'count') THEN 'coalesce(sum(%1$s), 0)::int8'
         WHEN role = 'sum' THEN 'sum(%1$s)::%4$s'
-        WHEN role = 'pick' THEN '@extschema@.reorg_first(%1$s ORDER BY %2$s) FILTER (WHERE c%3$s > 0)'
+        WHEN role = 'pick'
+        THEN '@extschema@.reorg_first(%1$s ORDER BY %2$s) FILTER (WHERE c%3$s > 0)'
         WHEN role = 'max' THEN 'max(%1$s)' ELSE 'min(%1$s)' END || ' AS %1$s',
         part, ordering, counter, type), ', ' ORDER BY place), more_columns), parts,
-        coalesce(nullif(concat_ws(', ', string_agg(part, ', ') FILTER (WHERE role = 'key'), also_by), ''), '()'))
+        coalesce(nullif(concat_ws(', ', string_agg(part, ', ') FILTER (WHERE role = 'key'),
+                                  also_by), ''), '()'))
     FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role <> 'computed'
 $$;
 
@@ -67,7 +70,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.parts_sql(a reorg_guard.aggregate, of_row
     of_retired text)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT format('(%s UNION ALL SELECT %s FROM %s p WHERE %s)',
-                  string_agg(format('SELECT %s FROM %s p WHERE %s', columns, a.rows, condition), ' UNION ALL '),
+                  string_agg(format('SELECT %s FROM %s p WHERE %s', columns, a.rows, condition),
+                             ' UNION ALL '),
                   columns, a.retired, of_retired)
     FROM reorg_guard.for_measures(a, '%s') columns, unnest(of_rows) condition GROUP BY columns
 $$;
@@ -75,7 +79,8 @@ $$;
 -- The table, with the names of a part.
 CREATE OR REPLACE FUNCTION reorg_guard.whole_sql(a reorg_guard.aggregate) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT format('(SELECT ctid AS tid, %s FROM %s)', string_agg(format('%I AS %s', name, part), ', '), a.tbl)
+    SELECT format('(SELECT ctid AS tid, %s FROM %s)',
+                  string_agg(format('%I AS %s', name, part), ', '), a.tbl)
     FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id
 $$;
 
@@ -84,12 +89,15 @@ CREATE OR REPLACE FUNCTION reorg_guard.stale_parts_sql(a reorg_guard.aggregate, 
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT reorg_guard.parts_sql(a, ARRAY[
         format('%s AND EXISTS (SELECT FROM stale s WHERE %s)', heights,
-               coalesce(reorg_guard.for_measures(a, 'p.%1$s %3$s s.%1$s', '{key}', ' AND '), 'true')),
-        format('EXISTS (SELECT FROM stale WHERE %1$s) AND %2$s AND %1$s AND %3$s', has_null, heights, is_stale)],
+               coalesce(reorg_guard.for_measures(a, 'p.%1$s %3$s s.%1$s', '{key}', ' AND '),
+                        'true')),
+        format('EXISTS (SELECT FROM stale WHERE %1$s) AND %2$s AND %1$s AND %3$s', has_null,
+               heights, is_stale)],
         format('EXISTS (TABLE stale) AND height <= %s AND %s', bound, is_stale))
     FROM format('EXISTS (TABLE stale) AND height BETWEEN (SELECT min(%s) FROM stale) AND %s',
                 reorg_guard.for_measures(a, '%s', '{lowest}'), bound) heights,
-         coalesce('num_nulls(' || reorg_guard.for_measures(a, '%s', '{key}') || ') > 0', 'false') has_null,
+         coalesce('num_nulls(' || reorg_guard.for_measures(a, '%s', '{key}') || ') > 0',
+                  'false') has_null,
          format('(%s) IN (SELECT %s FROM stale s)', reorg_guard.group_sql(a, 'p.%s'),
                 reorg_guard.group_sql(a, 's.%s')) is_stale
 $$;
@@ -104,20 +112,26 @@ RETURNS text LANGUAGE sql STABLE AS $body$
             FROM (%s) gone, LATERAL (SELECT * FROM %s t WHERE (%s) = (%s) OFFSET 0) t),
         stale AS MATERIALIZED (SELECT * FROM touched WHERE is_stale AND %s > 0),
         again AS MATERIALIZED (%s),
-        lessened AS (SELECT t.tid, %s FROM touched t LEFT JOIN again ON t.is_stale AND (%5$s) = (%10$s))$$,
+        lessened AS (SELECT t.tid, %s FROM touched t LEFT JOIN again ON t.is_stale
+                     AND (%5$s) = (%10$s))$$,
         string_agg(format(CASE
             WHEN role IN ('rows', 'count') THEN 't.%1$s - gone.%1$s'
-            WHEN role = 'sum' THEN 'CASE WHEN t.c%2$s > gone.c%2$s THEN coalesce(t.%1$s - gone.%1$s, t.%1$s) END'
+            WHEN role = 'sum'
+            THEN 'CASE WHEN t.c%2$s > gone.c%2$s THEN coalesce(t.%1$s - gone.%1$s, t.%1$s) END'
             ELSE 't.%1$s' END || ' AS %1$s', part, counter), ', ' ORDER BY place),
         coalesce('(' || string_agg(format(CASE
             WHEN is_witness THEN 'ARRAY[t.%1$s] = ARRAY[gone.%1$s] AND '
-                                 || CASE role WHEN 'pick' THEN 'gone.c%2$s > 0' ELSE 'num_nulls(gone.%1$s) = 0' END
-            WHEN role = 'sum' AND type = 'numeric'::regtype THEN 't.%1$s - t.%1$s <> 0' END, part, counter), ' OR ') || ')', 'false'),
-        reorg_guard.combined_sql(a, parts), reorg_guard.whole_sql(a), reorg_guard.group_sql(a, 't.%s'),
+                                 || CASE role WHEN 'pick' THEN 'gone.c%2$s > 0'
+                                              ELSE 'num_nulls(gone.%1$s) = 0' END
+            WHEN role = 'sum' AND type = 'numeric'::regtype THEN 't.%1$s - t.%1$s <> 0' END, part,
+            counter), ' OR ') || ')', 'false'),
+        reorg_guard.combined_sql(a, parts), reorg_guard.whole_sql(a),
+        reorg_guard.group_sql(a, 't.%s'),
         reorg_guard.group_sql(a, 'gone.%s'), min(part) FILTER (WHERE role = 'rows'),
         reorg_guard.combined_sql(a, reorg_guard.stale_parts_sql(a, bound)),
         string_agg(format(CASE
-            WHEN role IN ('min', 'max', 'pick') THEN 'CASE WHEN t.is_stale THEN again.%1$s ELSE t.%1$s END'
+            WHEN role IN ('min', 'max', 'pick')
+            THEN 'CASE WHEN t.is_stale THEN again.%1$s ELSE t.%1$s END'
             WHEN role = 'sum' AND type = 'numeric'::regtype
             THEN 'CASE WHEN t.%1$s - t.%1$s <> 0 THEN again.%1$s ELSE t.%1$s END'
             ELSE 't.%1$s' END || ' AS %1$s', part), ', ' ORDER BY place),
@@ -144,7 +158,8 @@ LANGUAGE sql STABLE AS $$
         FROM reorg_guard.measure_column
         WHERE aggregate_id = a.guard_id AND role NOT IN ('key', 'pick', 'computed')), (
         SELECT string_agg(assignment, ', ') FROM (
-            SELECT format('(%s) = (SELECT %s FROM (VALUES (t.%3$I, %s), (excluded.%3$I, %5$s)) v (n, %2$s) '
+            SELECT format('(%s) = (SELECT %s FROM (VALUES (t.%3$I, %s), (excluded.%3$I, %5$s)) v '
+                          '(n, %2$s) '
                           'WHERE n > 0 ORDER BY %6$s LIMIT 1)',
                           string_agg(quote_ident(m.name), ', '), string_agg(m.part, ', '), n.name,
                           string_agg(format('t.%I', m.name), ', '),
@@ -165,9 +180,12 @@ LANGUAGE sql STABLE AS $body$
         WHERE NOT EXISTS (SELECT FROM updated WHERE (%5$s) = (%6$s)) ORDER BY %7$s
         ON CONFLICT (%8$s) DO UPDATE SET %9$s$$,
         a.tbl, reorg_guard.for_measures(a, '%2$I'), reorg_guard.combined_sql(a, 'reorg_guard_rows'),
-        CASE WHEN reorg_guard.for_measures(a, '%s', '{computed}') IS NULL THEN 'SELECT * FROM added WHERE false'
-             ELSE format('UPDATE %s t SET %s FROM added excluded WHERE (%s) = (%s) RETURNING excluded.*', a.tbl, addition,
-                         reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'excluded.%2$I')) END,
+        CASE WHEN reorg_guard.for_measures(a, '%s', '{computed}') IS NULL
+             THEN 'SELECT * FROM added WHERE false'
+             ELSE format('UPDATE %s t SET %s FROM added excluded WHERE (%s) = (%s) RETURNING '
+                         'excluded.*', a.tbl, addition,
+                         reorg_guard.group_sql(a, 't.%2$I'),
+                         reorg_guard.group_sql(a, 'excluded.%2$I')) END,
         reorg_guard.group_sql(a, 'updated.%2$I'), reorg_guard.group_sql(a, 'added.%2$I'),
         coalesce(reorg_guard.for_measures(a, 'added.%2$I', '{key}'), '1'),
         reorg_guard.group_sql(a, '%2$I'), addition)
@@ -177,7 +195,8 @@ $body$;
 CREATE OR REPLACE FUNCTION reorg_guard.subtract_sql(a reorg_guard.aggregate) RETURNS text
 LANGUAGE sql STABLE AS $body$
     SELECT format($$%s,
-        emptied AS (DELETE FROM %2$s t WHERE t.ctid = ANY (ARRAY(SELECT tid FROM lessened WHERE NOT %3$s)))
+        emptied AS (DELETE FROM %2$s t
+                    WHERE t.ctid = ANY (ARRAY(SELECT tid FROM lessened WHERE NOT %3$s)))
         UPDATE %2$s t SET %4$s FROM lessened WHERE t.ctid = lessened.tid AND %3$s$$,
         reorg_guard.lessened_sql(a, 'reorg_guard_rows', reorg_guard.max_height()::text), a.tbl,
         reorg_guard.has_rows_sql(a),
@@ -190,14 +209,18 @@ CREATE OR REPLACE FUNCTION reorg_guard.retire_sql(a reorg_guard.aggregate) RETUR
 LANGUAGE sql STABLE AS $body$
     SELECT format($$
         WITH edge (top) AS (SELECT least($2, max(height) - 1) FROM reorg_guard_rows),
-        aged AS (DELETE FROM %1$s WHERE source_id = $1 AND NOT is_merged AND height <= (TABLE edge) RETURNING height, %2$s),
+        aged AS (DELETE FROM %1$s WHERE source_id = $1 AND NOT is_merged AND height <= (TABLE edge)
+                 RETURNING height, %2$s),
         recent AS (SELECT height, %2$s FROM reorg_guard_rows UNION ALL TABLE aged),
         merged AS (DELETE FROM %1$s p WHERE source_id = $1 AND is_merged AND height <= (TABLE edge)
-                   AND (%3$s) IN (SELECT %4$s FROM recent r WHERE height <= (TABLE edge)) RETURNING height, %2$s)
+                   AND (%3$s) IN (SELECT %4$s FROM recent r WHERE height <= (TABLE edge))
+                   RETURNING height, %2$s)
         INSERT INTO %1$s (%2$s, source_id, height, is_merged) %5$s$$,
-        a.retired, reorg_guard.for_measures(a, '%s'), reorg_guard.group_sql(a, 'p.%s'), reorg_guard.group_sql(a, 'r.%s'),
+        a.retired, reorg_guard.for_measures(a, '%s'), reorg_guard.group_sql(a, 'p.%s'),
+        reorg_guard.group_sql(a, 'r.%s'),
         reorg_guard.combined_sql(a,
-            '(SELECT *, CASE WHEN height > (TABLE edge) THEN height END AS apart FROM (TABLE recent UNION ALL TABLE merged) p)',
+            '(SELECT *, CASE WHEN height > (TABLE edge) THEN height END AS apart FROM (TABLE '
+            'recent UNION ALL TABLE merged) p)',
             '$1, max(height), apart IS NULL', 'apart'))
 $body$;
 
@@ -209,7 +232,8 @@ BEGIN
         RETURN true;
     END IF;
     RAISE object_not_in_prerequisite_state USING
-        MESSAGE = pg_catalog.format('aggregate %s still counts rows around height %s that retention has taken, and cannot tell them apart', tbl, height),
+        MESSAGE = pg_catalog.format('aggregate %s still counts rows around height %s that '
+                                    'retention has taken, and cannot tell them apart', tbl, height),
         HINT = 'Drop it, and add it again when those heights are loaded.';
 END $$;
 
@@ -219,25 +243,32 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     a reorg_guard.aggregate := o FROM reorg_guard.aggregate o WHERE o.guard_id = $1;
     lowest text := reorg_guard.for_measures(a, '%s', '{lowest}');
-    take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT reorg_guard.refuse_retired(%3$s, (%4$s))) RETURNING *';
+    take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
+                          'reorg_guard.refuse_retired(%3$s, (%4$s))) RETURNING *';
 BEGIN
     RETURN QUERY SELECT unnest(ARRAY[
         a.tbl::oid::text, a.retired::oid::text,
         format('SELECT * FROM %s WHERE height BETWEEN $1 AND $2', a.rows),
         reorg_guard.add_sql(a),
-        format('SELECT FROM %s t WHERE (%s) IN (SELECT %s FROM reorg_guard_rows p) ORDER BY %s FOR UPDATE',
+        format('SELECT FROM %s t WHERE (%s) IN (SELECT %s FROM reorg_guard_rows p) ORDER BY %s '
+               'FOR UPDATE',
                a.tbl, reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'),
                coalesce(reorg_guard.for_measures(a, 't.%2$I', '{key}'), 't.ctid')),
         reorg_guard.subtract_sql(a), reorg_guard.retire_sql(a),
-        format(take, a.retired, 'height IN (SELECT height FROM reorg_guard_rows)', a.tbl::oid, format(
+        format(take, a.retired, 'height IN (SELECT height FROM reorg_guard_rows)', a.tbl::oid,
+               format(
             'SELECT min(height) FROM reorg_guard_rows WHERE height <= (SELECT max(height) %1$s) '
-            'AND height >= (SELECT min(%2$s) %1$s)', format('FROM %s WHERE source_id = $1 AND is_merged', a.retired), lowest)),
+            'AND height >= (SELECT min(%2$s) %1$s)',
+            format('FROM %s WHERE source_id = $1 AND is_merged', a.retired), lowest)),
         format(take, a.retired, 'height >= $2', a.tbl::oid, format(
-            'SELECT $2 FROM %s WHERE source_id = $1 AND is_merged AND height >= $2 AND %s < $2 LIMIT 1', a.retired, lowest)),
+            'SELECT $2 FROM %s WHERE source_id = $1 AND is_merged AND height >= $2 AND %s < $2 '
+            'LIMIT 1', a.retired, lowest)),
         reorg_guard.combined_sql(a, CASE WHEN EXISTS (SELECT FROM reorg_guard.guard WHERE id = $1)
-                                         THEN reorg_guard.parts_sql(a, '{true}', 'true') ELSE a.rows::text END),
+                                         THEN reorg_guard.parts_sql(a, '{true}', 'true')
+                                             ELSE a.rows::text END),
         format('DELETE FROM %s', a.tbl),
-        format('INSERT INTO %s (%s) TABLE reorg_guard_rows', a.tbl, reorg_guard.for_measures(a, '%2$I'))]
+        format('INSERT INTO %s (%s) TABLE reorg_guard_rows', a.tbl,
+               reorg_guard.for_measures(a, '%2$I'))]
         || ARRAY(SELECT g.tbl::oid::text FROM reorg_guard.aggregate_source s
                  JOIN reorg_guard.guard g ON g.id = s.source_id WHERE aggregate_id = $1));
 END $$;
@@ -249,13 +280,15 @@ DECLARE
     kept_apart constant int := 1024;
 BEGIN
     RETURN ARRAY[coalesce(reorg_guard.floor_of(g), 0),
-                 least(reorg_guard.tip_height(chain_id) - kept_apart, reorg_guard.released_height(chain_id),
+                 least(reorg_guard.tip_height(chain_id) - kept_apart,
+                       reorg_guard.released_height(chain_id),
                        (SELECT min(height) FROM reorg_guard.cuts_using(g.id)))]
     FROM reorg_guard.guard g WHERE id = $1;
 END $$;
 
 -- The height of one of its views. A user's loader may not write a batch's blocks apart.
-CREATE OR REPLACE FUNCTION reorg_guard.aggregate_bound(guard_id bigint, cut_id bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION reorg_guard.aggregate_bound(guard_id bigint, cut_id bigint)
+RETURNS bigint
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF cut_id IS NOT NULL THEN
@@ -287,7 +320,8 @@ RETURNS text LANGUAGE sql STABLE AS $body$
         string_agg(format('(%s)::%s', coalesce(pg_get_expr(d.adbin, d.adrelid), quote_ident(name)),
                           format_type(atttypid, atttypmod)), ', ' ORDER BY place),
         reorg_guard.for_measures(a, '%1$s AS %2$I'), reorg_guard.has_rows_sql(a))
-    FROM reorg_guard.aggregate a JOIN reorg_guard.measure_column m ON m.aggregate_id = a.guard_id AND is_shown
+    FROM reorg_guard.aggregate a JOIN reorg_guard.measure_column m ON m.aggregate_id = a.guard_id
+        AND is_shown
     JOIN pg_attribute ON (attrelid, attnum) = (a.tbl, m.number)
     LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.tbl, m.number) AND role = 'computed',
     format('(SELECT reorg_guard.aggregate_bound(%s, %L))', $1, $2) bound,

@@ -54,10 +54,12 @@ BEGIN
     -- Enabling its trigger again does not bring the rows that it has missed.
     RETURN QUERY
         SELECT g.tbl::text, 'trigger_off', NULL::timestamptz,
-               format('A trigger that keeps aggregate %s is off or gone, or has been. Build it again: %s', g.tbl, refresh), refresh
+               format('A trigger that keeps aggregate %s is off or gone, or has been. Build it '
+                      'again: %s', g.tbl, refresh), refresh
         WHERE CASE WHEN reorg_guard.is_aggregate(g)
                    THEN EXISTS (SELECT FROM reorg_guard.failed_aggregate_triggers(g.id))
-                        OR EXISTS (SELECT FROM reorg_guard.damage WHERE (guard_id, problem) = (g.id, 'trigger_off')) END;
+                        OR EXISTS (SELECT FROM reorg_guard.damage
+                                   WHERE (guard_id, problem) = (g.id, 'trigger_off')) END;
     IF g.doubted IS NOT NULL THEN
         RETURN QUERY SELECT * FROM reorg_guard.doubt_damage(g);
     END IF;

@@ -447,7 +447,8 @@ BEGIN
             format('Take it out with reorg_alter_cut(), or call reorg_drop_cut(%L, %L).',
                    reorg_guard.chain_name(k.chain_id), k.name))
         FROM reorg_guard.cuts_using(g.id) k;
-        PERFORM reorg_guard.refuse_if_parent(g, 'unguard'), reorg_guard.refuse_if_source(g, 'unguard');
+        PERFORM reorg_guard.refuse_if_parent(g, 'unguard'),
+                reorg_guard.refuse_if_source(g, 'unguard');
 
         -- It depends on what goes with the aggregate.
         IF reorg_guard.is_aggregate(g) AND g.view IS NOT NULL THEN

@@ -77,7 +77,8 @@ BEGIN
     per_block := reorg_guard.block_interval(chain);
     RETURN QUERY
         WITH tables AS MATERIALIZED (
-            SELECT t.tbl FROM @extschema@.reorg_tables t WHERE t.chain = $1 AND t.kind IN ('rows', 'headers')),
+            SELECT t.tbl FROM @extschema@.reorg_tables t WHERE t.chain = $1
+                AND t.kind IN ('rows', 'headers')),
         counted AS (
             SELECT e.lag, sum(e.wrong) AS wrong, sum(e.held) AS held, sum(e.shown) AS shown
             FROM tables t, reorg_guard.reorg_lag_evidence(t.tbl, $1, max_lag) e GROUP BY e.lag),

@@ -121,7 +121,8 @@ DECLARE
                   FROM @extschema@.reorg_events e WHERE e.chain = $1;
 BEGIN
     IF EXISTS (SELECT FROM @extschema@.reorg_tables t
-               WHERE t.chain = $1 AND t.kind IN ('rows', 'headers') AND NOT reorg_guard.may_read(t.tbl)) THEN
+               WHERE t.chain = $1 AND t.kind IN ('rows', 'headers')
+                   AND NOT reorg_guard.may_read(t.tbl)) THEN
         RETURN NEXT 'The lag table needs SELECT on every guarded table.';
         RETURN;
     END IF;

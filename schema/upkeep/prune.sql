@@ -131,7 +131,8 @@ BEGIN
     PERFORM reorg_guard.expire_walks(c, tip), reorg_guard.drop_idle_loaders(c.id);
     FOR g IN
         SELECT * FROM reorg_guard.guard o WHERE o.chain_id = c.id AND o.active
-          AND (o.kind = 's' AND o.loader_id IS NOT NULL OR NOT EXISTS (SELECT FROM pg_class WHERE oid = o.tbl OFFSET 0)
+          AND (o.kind = 's' AND o.loader_id IS NOT NULL
+               OR NOT EXISTS (SELECT FROM pg_class WHERE oid = o.tbl OFFSET 0)
                OR o.id IN (SELECT guard_id FROM reorg_guard.misfit)
                OR EXISTS (SELECT FROM reorg_guard.coverage WHERE guard_id = o.id
                           AND state IN ('lacking', 'ambiguous') OFFSET 0))

@@ -4,7 +4,7 @@
  *
  * Those rows first go through its query, short of the grouping. Then statements that
  * schema/aggregate/statements.sql writes add them or take them away. All of it runs as its
- *owner.
+ * owner.
  */
 #include "postgres.h"
 
@@ -179,7 +179,8 @@ static void
 use_up(const Aggregate *self, Statement statement, EphemeralNamedRelation rows, int64 first,
 	   int64 second)
 {
-	/* Another writer of these groups must have committed before their rows are read again.
+	/*
+	 * Another writer of these groups must have committed before their rows are read again.
 	 */
 	if (rows_count(rows) > 0 && statement == SQL_SUBTRACT)
 		rows_free(run(self, SQL_LOCK, (Execution){.rows = rows}));
@@ -239,7 +240,8 @@ apply_change(int64 aggregate_id, int64 source_id, Change change,
 	leave(&self);
 }
 
-/* From its sources, whose writers the caller keeps out, and from what retention has taken.
+/*
+ * From its sources, whose writers the caller keeps out, and from what retention has taken.
  */
 void
 build_aggregate(int64 aggregate_id)
@@ -266,8 +268,10 @@ reorg_guard_build_aggregate(PG_FUNCTION_ARGS)
 
 SQL_FUNCTION(reorg_guard_take_back_retired);
 
-/* reorg_guard.take_back_retired(aggregate_id, source_id, from_height), as a loader goes
- * back. */
+/*
+ * reorg_guard.take_back_retired(aggregate_id, source_id, from_height), as a loader goes
+ * back.
+ */
 Datum
 reorg_guard_take_back_retired(PG_FUNCTION_ARGS)
 {

@@ -3,7 +3,7 @@
  *	  reorg_add_aggregate(): make the table, and the two relations that it is kept by.
  *
  * Its query, short of the grouping, is stored as a view. So PostgreSQL follows renames,
- *dumps it, and knows what it depends on. The other relation has what retention has taken.
+ * dumps it, and knows what it depends on. The other relation has what retention has taken.
  */
 #include "postgres.h"
 
@@ -197,7 +197,8 @@ store_measures(int64 id, List *measures)
 	}
 }
 
-/* In one order, and before the chain's lock, which is not held while their rows are read.
+/*
+ * In one order, and before the chain's lock, which is not held while their rows are read.
  */
 static SqlArg
 lock_sources(List *sources)

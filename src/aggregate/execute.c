@@ -3,7 +3,8 @@
  *	  Run an aggregate's statements, over rows that are in no table.
  *
  * SPI would not let us change a query between its rewriting and its planning. Nor would it
- *parse with one search path and run with another, and only users' functions may see theirs.
+ * parse with one search path and run with another, and only users' functions may see
+ * theirs.
  */
 #include "postgres.h"
 

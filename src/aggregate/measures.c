@@ -3,8 +3,8 @@
  *	  The columns that keep an aggregate's query.
  *
  * First come the query's own. Behind them is what it takes to add rows and to take them
- *away. Whatever the query computes from its aggregates, as an average, is a generated
- *column.
+ * away. Whatever the query computes from its aggregates, as an average, is a generated
+ * column.
  */
 #include "postgres.h"
 

@@ -210,8 +210,10 @@ height_of_source(const Query *query, int place, List **sources)
 		-1, COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1);
 }
 
-/* The height of the row that a query's own row comes from. Its subqueries get a column for
- * it. */
+/*
+ * The height of the row that a query's own row comes from. Its subqueries get a column for
+ * it.
+ */
 Expr *
 expose_height(Query *query, List **sources)
 {

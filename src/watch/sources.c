@@ -3,8 +3,9 @@
  *	  Pass the rows that an aggregate's source gains or loses on to it.
  *
  * As in conditions.c, a trigger's condition keeps each row, and is true only for the first.
- *So the trigger fires once, when the statement has ended. That reaches every partition, and
- *keeps COPY's batches. Rows are only ever applied by the subtransaction that wrote them.
+ * So the trigger fires once, when the statement has ended. That reaches every partition,
+ * and keeps COPY's batches. Rows are only ever applied by the subtransaction that wrote
+ * them.
  */
 #include "postgres.h"
 
@@ -262,7 +263,8 @@ reorg_guard_pass_on(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-/* For a caller that only inserts, and runs nobody's code, until it calls sources_pass_on().
+/*
+ * For a caller that only inserts, and runs nobody's code, until it calls sources_pass_on().
  */
 void
 sources_hold_back(void)
