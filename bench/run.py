@@ -5,6 +5,7 @@ import argparse
 import cuts
 import reads
 import writes
+from aggregates import aggregates
 from dataset import Dataset
 from events import events
 from fetching import fetching
@@ -18,7 +19,7 @@ from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
 PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "fetching",
-         "proof", "mirrors"]
+         "proof", "aggregates", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -75,6 +76,8 @@ def main() -> None:
         fetching(max(round(500 * options.scale), 20))
     if "proof" in options.only:
         proof(2 * headers)
+    if "aggregates" in options.only:
+        aggregates(options.scale, options.rounds)
     if "mirrors" in options.only:
         mirrors(20 * headers)
 

@@ -225,15 +225,15 @@ LANGUAGE sql STABLE AS $body$
 $body$;
 
 -- Fails unless the height is NULL.
-CREATE OR REPLACE FUNCTION reorg_guard.refuse_retired(tbl regclass, height bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_retired(height bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF height IS NULL THEN
         RETURN true;
     END IF;
     RAISE object_not_in_prerequisite_state USING
-        MESSAGE = pg_catalog.format('aggregate %s still counts rows around height %s that '
-                                    'retention has taken, and cannot tell them apart', tbl, height),
+        MESSAGE = pg_catalog.format('it still counts rows around height %s that retention has '
+                                    'taken, and cannot tell them apart', height),
         HINT = 'Drop it, and add it again when those heights are loaded.';
 END $$;
 
@@ -244,7 +244,7 @@ DECLARE
     a reorg_guard.aggregate := o FROM reorg_guard.aggregate o WHERE o.guard_id = $1;
     lowest text := reorg_guard.for_measures(a, '%s', '{lowest}');
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
-                          'reorg_guard.refuse_retired(%3$s, (%4$s))) RETURNING *';
+                          'reorg_guard.refuse_retired((%3$s))) RETURNING *';
 BEGIN
     RETURN QUERY SELECT unnest(ARRAY[
         a.tbl::oid::text, a.retired::oid::text,
@@ -255,12 +255,11 @@ BEGIN
                a.tbl, reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'),
                coalesce(reorg_guard.for_measures(a, 't.%2$I', '{key}'), 't.ctid')),
         reorg_guard.subtract_sql(a), reorg_guard.retire_sql(a),
-        format(take, a.retired, 'height IN (SELECT height FROM reorg_guard_rows)', a.tbl::oid,
-               format(
+        format(take, a.retired, 'height IN (SELECT height FROM reorg_guard_rows)', format(
             'SELECT min(height) FROM reorg_guard_rows WHERE height <= (SELECT max(height) %1$s) '
             'AND height >= (SELECT min(%2$s) %1$s)',
             format('FROM %s WHERE source_id = $1 AND is_merged', a.retired), lowest)),
-        format(take, a.retired, 'height >= $2', a.tbl::oid, format(
+        format(take, a.retired, 'height >= $2', format(
             'SELECT $2 FROM %s WHERE source_id = $1 AND is_merged AND height >= $2 AND %s < $2 '
             'LIMIT 1', a.retired, lowest)),
         reorg_guard.combined_sql(a, CASE WHEN EXISTS (SELECT FROM reorg_guard.guard WHERE id = $1)

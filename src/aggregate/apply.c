@@ -46,11 +46,9 @@ typedef struct Aggregate
 {
 	List *texts;
 	Oid relid;
-	const char *name;
 	MemoryContext context;
 	MemoryContext callers_context;
 	Identity caller;
-	ErrorContextCallback error_context;
 } Aggregate;
 
 static bool is_applying = false;
@@ -109,12 +107,6 @@ aggregate_table(int64 id)
 	return atooid(strVal(list_nth(memo_ask(find_statements, id, &id), ITS_TABLE)));
 }
 
-static void
-name_aggregate(void *aggregate)
-{
-	errcontext("keeping aggregate %s", ((Aggregate *) aggregate)->name);
-}
-
 static List *
 sources_of(const Aggregate *self)
 {
@@ -128,35 +120,38 @@ sources_of(const Aggregate *self)
 static void
 enter(Aggregate *self, int64 id)
 {
-	List *sources;
-	ListCell *cell;
-
 	self->context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard aggregate",
 										  ALLOCSET_DEFAULT_SIZES);
 	self->callers_context = MemoryContextSwitchTo(self->context);
 	self->texts = copyObject((List *) memo_ask(find_statements, id, &id));
 	self->relid = atooid(strVal(list_nth(self->texts, ITS_TABLE)));
-	self->name = qualified_name(self->relid);
-	self->error_context = (ErrorContextCallback){error_context_stack, name_aggregate, self};
-	error_context_stack = &self->error_context;
 	self->caller = become_table_owner(self->relid);
-	sources = sources_of(self);
-	foreach (cell, sources)
-		require_reader(lfirst_oid(cell), InvalidOid);
 }
 
 static void
 leave(Aggregate *self)
 {
 	resume_identity(self->caller);
-	error_context_stack = self->error_context.previous;
 	MemoryContextSwitchTo(self->callers_context);
 	MemoryContextDelete(self->context);
 }
 
 static EphemeralNamedRelation
+run_as_reader(const Aggregate *self, Execution execution)
+{
+	List *sources = sources_of(self);
+	ListCell *cell;
+
+	foreach (cell, sources)
+		require_reader(lfirst_oid(cell), InvalidOid);
+	return run_statement(execution);
+}
+
+/* An error names the aggregate, since the writer who gets it may know nothing of that. */
+static EphemeralNamedRelation
 run(const Aggregate *self, Statement statement, Execution execution)
 {
+	const char *name = qualified_name(self->relid);
 	bool was_applying = is_applying;
 	EphemeralNamedRelation volatile rows = NULL;
 
@@ -164,13 +159,21 @@ run(const Aggregate *self, Statement statement, Execution execution)
 	is_applying = true;
 	PG_TRY();
 	{
-		rows = run_statement(execution);
+		rows = run_as_reader(self, execution);
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
+		ErrorData *error;
+
 		is_applying = was_applying;
+		MemoryContextSwitchTo(self->context);
+		error = CopyErrorData();
+		FlushErrorState();
+		error->message = psprintf("aggregate %s: %s", name, error->message);
+		ReThrowError(error);
 	}
 	PG_END_TRY();
+	is_applying = was_applying;
 	return rows;
 }
 

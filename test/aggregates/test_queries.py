@@ -1,0 +1,106 @@
+"""The queries that an aggregate takes, and those that it refuses."""
+
+import pytest
+
+from aggregates.setups import add_aggregate, assert_equal, query_of, rows, trade
+from support.database import fails_with
+
+
+@pytest.mark.parametrize("query", [
+    "SELECT seller, sum(amount) FROM trades GROUP BY 1",
+    """SELECT upper(seller) AS "A '%s' name", count(*) AS c1 FROM trades GROUP BY 1 ORDER BY 1;""",
+    "SELECT sum(amount) FROM trades GROUP BY seller",
+    "SELECT seller FROM trades GROUP BY 1",
+    "SELECT ARRAY[seller] AS names, count(amount) FROM trades GROUP BY 1",
+    "SELECT seller, sum(amount) / nullif(count(amount), 0) + 1 AS n FROM trades GROUP BY 1",
+    "SELECT seller, avg(height), sum(height::int8), sum(height * interval '1 h') AS hours"
+    " FROM trades GROUP BY 1",
+    "SELECT n, count(*) FROM trades, generate_series(1, height % 3) n GROUP BY 1",
+    "SELECT n, count(*) FROM trades t LEFT JOIN LATERAL unnest(string_to_array(buyer, 'o')) n"
+    " ON true GROUP BY 1",
+    "WITH big AS (SELECT * FROM trades WHERE amount > 2) SELECT buyer, min(amount) FROM big"
+    " GROUP BY 1",
+    "SELECT reorg_first(amount ORDER BY height DESC, place DESC) FILTER (WHERE place = 0) AS v"
+    " FROM trades",
+])
+def test_it_equals_its_query(db, query):
+    def check():
+        assert rows(db, "TABLE t_final") == rows(db, query.replace("trades", "trades_final"))
+
+    add_aggregate(db, "t", query)
+    check()
+    db.grow("a", 9, 12)
+    trade(db, 9, (None, None, None), ("cy", "ann", 4))
+    check()
+    db.grow("b", 5, 13, parent="a4")
+    check()
+
+
+@pytest.mark.parametrize("query, words", [
+    ("SELECT sum(amount::float8) FROM trades", "double precision"),
+    ("SELECT count(DISTINCT buyer) FROM trades", "DISTINCT"),
+    ("SELECT count(*) FROM trades JOIN gifts USING (height)", "a join"),
+    ("SELECT count(*) FROM trades a, trades b", "a join"),
+    ("SELECT count(*) FROM trades WHERE height IN (SELECT height FROM gifts)", "subquery"),
+    ("SELECT buyer FROM trades GROUP BY 1 HAVING count(*) > 1", "HAVING"),
+    ("SELECT buyer FROM trades GROUP BY 1 LIMIT 1", "LIMIT"),
+    ("SELECT buyer FROM trades GROUP BY ROLLUP (1)", "grouping sets"),
+    ("SELECT rank() OVER (ORDER BY buyer) FROM trades GROUP BY buyer", "window"),
+    ("SELECT count(*) FROM trades WHERE random() < 0.5", "immutable"),
+    ("SELECT string_agg(buyer, ',') FROM trades", "string_agg"),
+    ("SELECT reorg_last(buyer) FROM trades", "ORDER BY"),
+    ("SELECT count(*) FROM (TABLE trades UNION TABLE gifts) t", "UNION"),
+    ("SELECT buyer FROM trades", "no grouping"),
+    ("SELECT count(*) FROM trades_final", "not guarded"),
+    ("SELECT count(*) FROM pg_class", "not guarded"),
+    ("SELECT count(*)", "no table"),
+    ("DELETE FROM trades", "one SELECT"),
+    ("", "one SELECT"),
+])
+def test_what_cannot_be_kept_exact_is_refused(db, query, words):
+    with fails_with("0A000", words) as caught:
+        db("SELECT reorg_add_aggregate('t', %s)", query)
+    assert caught.value.diag.message_hint
+
+
+def test_a_source_needs_one_named_loader_and_no_row_security(db):
+    db("CREATE TABLE other (LIKE trades INCLUDING ALL); SELECT reorg_guard_table('other', 'c')")
+    with fails_with("0A000", "no named loader"):
+        add_aggregate(db, "t", "SELECT count(*) FROM other")
+    db("SELECT reorg_unguard_table('other'), reorg_add_loader('c', 'm', 1),"
+       " reorg_guard_table('other', 'c', loader => 'm')")
+    with fails_with("0A000", "share one loader"):
+        add_aggregate(db, "t", query_of("owners", gifts="other"))
+    db("ALTER TABLE gifts ENABLE ROW LEVEL SECURITY")
+    with fails_with("0A000", "row security"):
+        add_aggregate(db, "owners")
+    add_aggregate(db)
+    with fails_with("2BP01", "row security"):
+        db("ALTER TABLE trades ENABLE ROW LEVEL SECURITY")
+
+
+def test_if_not_exists_takes_only_the_same_query(db):
+    add_aggregate(db)
+    db("SELECT reorg_add_aggregate('balances', %s, if_not_exists => true)", query_of("balances"))
+    with fails_with("42P07"):
+        add_aggregate(db)
+    with fails_with("42P07", "does not have this query"):
+        db("SELECT reorg_add_aggregate('balances', %s, true)", query_of("totals"))
+
+
+def test_a_nan_can_be_taken_back(db):
+    add_aggregate(db)
+    db.grow("a", 9, 9)
+    trade(db, 9, ("ann", "bob", "NaN"))
+    assert_equal(db, "balances")
+    assert_equal(db, "balances", "balances_final", trades="trades_final")
+    db.grow("b", 9, 10, parent="a8")
+    assert db.value("SELECT amount FROM balances WHERE account = 'bob'") == 36
+
+
+def test_a_row_on_which_the_query_fails_is_refused(db):
+    add_aggregate(db, "t", "SELECT sum(1 / amount) FROM trades")
+    db.grow("a", 9, 9)
+    with fails_with("22012", "aggregate public.t: division by zero"):
+        trade(db, 9, ("ann", "bob", 0))
+    assert db.value("SELECT reorg_resume('c', 'l')") == 9
