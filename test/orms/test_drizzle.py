@@ -1,4 +1,4 @@
-"""drizzle-kit's push, pull and migrate, with the set-up that docs/operations.md gives."""
+"""drizzle-kit's push, pull and migrate, with the set-up that docs/tables.md gives."""
 
 import os
 import re
@@ -14,7 +14,7 @@ pytestmark = needs("DRIZZLE_MODULES")
 @pytest.fixture
 def project(db, tmp_path):
     made = Project(db, tmp_path, os.environ["DRIZZLE_MODULES"], "drizzle-kit")
-    (documented,) = re.findall(r"tablesFilter: \[.*\]", (ROOT / "docs/operations.md").read_text())
+    (documented,) = re.findall(r"tablesFilter: \[.*\]", (ROOT / "docs/tables.md").read_text())
     made.write("drizzle.config.ts", f"""export default {{
         dialect: "postgresql", schema: "./schema.ts", out: "./drizzle", {documented},
         dbCredentials: {made.connection}}}""")

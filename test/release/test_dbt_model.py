@@ -1,4 +1,4 @@
-"""The model of docs/dbt.md, rendered by Jinja and run in the order that dbt would run it."""
+"""The model of docs/reading.md, rendered by Jinja and run in the order that dbt would run it."""
 
 import re
 
@@ -7,7 +7,7 @@ import pytest
 
 from support.cluster import ROOT
 
-(MODEL,) = re.findall(r"```jinja\n(.*?)```", (ROOT / "docs" / "dbt.md").read_text(), re.DOTALL)
+(MODEL,) = re.findall(r"```jinja\n(.*?)```", (ROOT / "docs" / "reading.md").read_text(), re.DOTALL)
 
 
 def dbt_run(db, after_hook=lambda: None):

@@ -1,7 +1,8 @@
 """The SQL in the README and the manual runs, and gives the output shown after it.
 
-Each page's ```sql blocks run in order in one database. Fragments that cannot run
-alone are marked ```pgsql. Those for a managed database run on a second server.
+A page's ```sql blocks run in order in one database, and each of the README's in a new one.
+Fragments that cannot run alone are marked ```pgsql. Those for a managed database run on a second
+server. A node's address is replaced by that of one that the test has started.
 """
 
 import re
@@ -12,11 +13,15 @@ import pytest
 
 from release.alarms import false_alarms
 from support.cluster import BINDIR, ROOT
+from support.database import wait_until
+from support.mock_logs import MockLogs
+from support.programs import require
 from support.remote import PASSWORD, Remote
 
-PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-         if "```sql" in page.read_text()]
+README = ROOT / "README.md"
+PAGES = [page for page in sorted((ROOT / "docs").glob("*.md")) if "```sql" in page.read_text()]
 ELSEWHERE = "-- On the managed database"
+NODE = "http://127.0.0.1:8545"
 
 
 def words(text):
@@ -28,6 +33,34 @@ def sql_blocks(page):
     return re.findall(r"```sql\n(.*?)```\n(?:\n```text\n(.*?)```)?", page.read_text(), re.DOTALL)
 
 
+def code_block(page, start):
+    """The one block of a page that starts so."""
+    (block,) = re.findall(rf"```\w+\n({re.escape(start)}.*?)```", page.read_text(), re.DOTALL)
+    return block
+
+
+def psql(dsn, sql):
+    done = subprocess.run(
+        [BINDIR / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-P", "footer=off", dsn],
+        input=sql, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, sql + done.stderr
+    return words(done.stdout)
+
+
+def run_block(dsn, sql, output):
+    shown = psql(dsn, sql)
+    assert not output or shown[-len(words(output)):] == words(output), sql
+
+
+FIRST_SCREEN, *LATER_SNIPPETS = sql_blocks(README)
+
+
+@pytest.fixture
+def node():
+    with MockLogs(10) as running:
+        yield running
+
+
 @pytest.fixture
 def managed(page):
     with ExitStack() as stack:
@@ -37,23 +70,40 @@ def managed(page):
         yield remote
 
 
+def test_first_screen(db, anvil):
+    """The test mines the blocks that the reader waits for, and then waits for the row."""
+    require("curl")
+    subprocess.run(code_block(README, "curl").replace(NODE, anvil.url), shell=True, check=True,
+                   capture_output=True)
+    anvil.mine(3)
+    db("DROP EXTENSION reorg_guard")
+    sql, output = FIRST_SCREEN
+    setup, query = re.split(r"SELECT pg_sleep.*", sql.replace(NODE, anvil.url))
+    psql(db.dsn, setup)
+    wait_until(lambda: psql(db.dsn, query) == words(output))
+
+
+@pytest.mark.parametrize("sql, output", LATER_SNIPPETS, ids=range(len(LATER_SNIPPETS)))
+def test_readme_snippet(db, node, sql, output):
+    db("DROP EXTENSION reorg_guard")
+    run_block(db.dsn, sql.replace(NODE, node.url), output)
+    assert false_alarms(db) == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(db, page, managed):
-    if "CREATE EXTENSION reorg_guard" in page.read_text():
-        db("DROP EXTENSION reorg_guard")
+def test_page(db, node, page, managed):
     for sql, output in sql_blocks(page):
         dsn = managed.dsn(user="app") if ELSEWHERE in sql else db.dsn
         if managed:
             sql = sql.replace("db.example.com", "127.0.0.1").replace("5432", str(managed.port))
             sql = sql.replace("your password", PASSWORD)
-        done = subprocess.run(
-            [BINDIR / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-P", "footer=off", dsn],
-            input=sql, capture_output=True, text=True, cwd=ROOT)
-        assert done.returncode == 0, sql + done.stderr
-        if output:
-            shown = words(re.sub(r"PID \d+", "PID 4242", done.stdout))
-            assert shown[-len(words(output)):] == words(output), sql + done.stdout
-    assert bool(false_alarms(db)) == (page.name == "writes.md"), "only that page deletes rows"
+        run_block(dsn, sql.replace(NODE, node.url), output)
+    assert false_alarms(db) == []
+    if managed:
+        db.grow("a", 1, 20, chain="eth")
+        db("INSERT INTO logs SELECT h, 'a' || h FROM generate_series(1, 20) h")
+        db("CALL reorg_maintain()")
+        assert managed.connect().value("SELECT count(*) FROM logs") == 8
 
 
 def anchors(page):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from release.test_docs import sql_blocks
+from release.test_docs import README, sql_blocks
 from support.cluster import ROOT, Cluster, server_directory
 
 pytestmark = [
@@ -69,7 +69,7 @@ def test_first_example(work, install):
 
     assert "Usage" in output_of(next(work.glob("root/**/bin/reorg_repair")), "--help")
 
-    sql, _ = sql_blocks(ROOT / "README.md")[0]
+    sql = next(sql for sql, _ in sql_blocks(README) if "reorg_depth_histogram" in sql)
     with Cluster(bindir) as cluster:
         db = cluster.connect()
         db(sql)
