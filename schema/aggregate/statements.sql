@@ -244,7 +244,7 @@ DECLARE
     a reorg_guard.aggregate := o FROM reorg_guard.aggregate o WHERE o.guard_id = $1;
     lowest text := reorg_guard.for_measures(a, '%s', '{lowest}');
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
-                          'reorg_guard.refuse_retired((%3$s))) RETURNING *';
+                          'reorg_guard.refuse_retired((%3$s)::int8)) RETURNING *';
 BEGIN
     RETURN QUERY SELECT unnest(ARRAY[
         a.tbl::oid::text, a.retired::oid::text,

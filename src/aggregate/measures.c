@@ -308,7 +308,8 @@ measures_of(Query *query, Expr *height)
 	}
 	(void) add_measure(&columns, (Measure){0, "rows", NULL, of_type(INT8OID), integer(1)},
 					   false);
-	(void) add_measure(&columns, (Measure){0, "lowest", NULL, of_type(INT8OID), height},
-					   false);
+	(void) add_measure(
+		&columns, (Measure){0, "lowest", NULL, of_type(INT8OID), cast(height, INT8OID)},
+		false);
 	return columns.measures;
 }

@@ -130,11 +130,19 @@ refuse_clauses(const Query *query)
 		refuse_query("FOR UPDATE", "Leave it out.");
 }
 
-static void add_height_column(RangeTblEntry *entry, List **sources);
+typedef struct Sources
+{
+	Oid height_type;
+	List *relids;
+	List *types; /* of their heights */
+} Sources;
+
+static void add_height_column(RangeTblEntry *entry, Sources *sources);
+static Expr *height_of_row(Query *query, Sources *sources);
 
 /* Returns the place of the first query in it. */
 static int
-add_to_union(Query *query, Node *part, List **sources)
+add_to_union(Query *query, Node *part, Sources *sources)
 {
 	SetOperationStmt *operation = (SetOperationStmt *) part;
 
@@ -147,7 +155,7 @@ add_to_union(Query *query, Node *part, List **sources)
 	}
 	if (operation->op != SETOP_UNION || !operation->all)
 		refuse_query("UNION, INTERSECT or EXCEPT", "Use UNION ALL.");
-	operation->colTypes = lappend_oid(operation->colTypes, INT8OID);
+	operation->colTypes = lappend_oid(operation->colTypes, sources->height_type);
 	operation->colTypmods = lappend_int(operation->colTypmods, -1);
 	operation->colCollations = lappend_oid(operation->colCollations, InvalidOid);
 	(void) add_to_union(query, operation->rarg, sources);
@@ -155,15 +163,15 @@ add_to_union(Query *query, Node *part, List **sources)
 }
 
 static Expr *
-last_column_of(const Query *query, int place)
+last_column_of(const Query *query, int place, Oid type)
 {
 	return (Expr *) makeVar(
 		place, (AttrNumber) list_length(rt_fetch(place, query->rtable)->eref->colnames),
-		INT8OID, -1, InvalidOid, 0);
+		type, -1, InvalidOid, 0);
 }
 
 static void
-add_height_column(RangeTblEntry *entry, List **sources)
+add_height_column(RangeTblEntry *entry, Sources *sources)
 {
 	Query *query = entry->subquery;
 	Expr *height;
@@ -176,8 +184,9 @@ add_height_column(RangeTblEntry *entry, List **sources)
 		refuse_query(entry->lateral ? "a join" : "ORDER BY in a subquery",
 					 entry->lateral ? JOIN_HINT : "Leave it out.");
 	height = query->setOperations
-				 ? last_column_of(query, add_to_union(query, query->setOperations, sources))
-				 : expose_height(query, sources);
+				 ? last_column_of(query, add_to_union(query, query->setOperations, sources),
+								  sources->height_type)
+				 : height_of_row(query, sources);
 	query->targetList =
 		lappend(query->targetList,
 				makeTargetEntry(height, (AttrNumber) (list_length(query->targetList) + 1),
@@ -186,7 +195,7 @@ add_height_column(RangeTblEntry *entry, List **sources)
 }
 
 static Expr *
-height_of_source(const Query *query, int place, List **sources)
+height_of_source(const Query *query, int place, Sources *sources)
 {
 	const RangeTblEntry *entry = rt_fetch(place, query->rtable);
 	char *name = private_string("SELECT (reorg_guard.checked_source($1)).height_column",
@@ -203,19 +212,20 @@ height_of_source(const Query *query, int place, List **sources)
 		 bms_next_member(read, -1) + FirstLowInvalidHeapAttributeNumber <= 0))
 		refuse_query("ONLY, TABLESAMPLE, a system column or a whole row",
 					 "Name the table, and the columns that you need.");
-	*sources = list_append_unique_oid(*sources, entry->relid);
 	get_atttypetypmodcoll(entry->relid, column, &type, &typmod, &collation);
+	sources->relids = list_append_unique_oid(sources->relids, entry->relid);
+	sources->types = list_append_unique_oid(sources->types, getBaseType(type));
 	return (Expr *) coerce_to_target_type(
-		NULL, (Node *) makeVar(place, column, type, typmod, collation, 0), type, INT8OID,
-		-1, COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1);
+		NULL, (Node *) makeVar(place, column, type, typmod, collation, 0), type,
+		sources->height_type, -1, COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1);
 }
 
 /*
  * The height of the row that a query's own row comes from. Its subqueries get a column for
  * it.
  */
-Expr *
-expose_height(Query *query, List **sources)
+static Expr *
+height_of_row(Query *query, Sources *sources)
 {
 	int stream = find_stream(query, (Node *) query->jointree);
 
@@ -224,10 +234,23 @@ expose_height(Query *query, List **sources)
 	if (rt_fetch(stream, query->rtable)->rtekind == RTE_RELATION)
 		return height_of_source(query, stream, sources);
 	add_height_column(rt_fetch(stream, query->rtable), sources);
-	return last_column_of(query, stream);
+	return last_column_of(query, stream, sources->height_type);
 }
 
 /* NOLINTEND(misc-no-recursion) */
+
+/* The height keeps its type if the sources agree on one, since a cast hides an index. */
+Expr *
+expose_height(Query *query, List **relids)
+{
+	Sources sources = {INT8OID};
+
+	(void) height_of_row(copyObject(query), &sources);
+	if (list_length(sources.types) == 1)
+		sources.height_type = linitial_oid(sources.types);
+	*relids = sources.relids;
+	return height_of_row(query, &sources);
+}
 
 /* With the caller's search path. */
 Query *

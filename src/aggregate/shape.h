@@ -9,6 +9,6 @@
 
 extern void refuse_query(const char *what, const char *hint) __attribute__((noreturn));
 extern Query *parse_aggregate_query(const char *text);
-extern Expr *expose_height(Query *query, List **sources);
+extern Expr *expose_height(Query *query, List **relids);
 
 #endif

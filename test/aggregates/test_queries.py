@@ -104,3 +104,15 @@ def test_a_row_on_which_the_query_fails_is_refused(db):
     with fails_with("22012", "aggregate public.t: division by zero"):
         trade(db, 9, ("ann", "bob", 0))
     assert db.value("SELECT reorg_resume('c', 'l')") == 9
+
+
+@pytest.mark.parametrize("kind", ["int", "bigint", "numeric"])
+def test_its_view_reads_the_source_by_its_index(db, kind):
+    db(f"ALTER TABLE trades ALTER height TYPE {kind}; SET enable_seqscan = off")
+    add_aggregate(db)
+    add_aggregate(db, "owners")
+    assert "Seq Scan on trades" not in str(db("EXPLAIN TABLE balances_final"))
+    db("DELETE FROM trades WHERE height = 1; UPDATE trades SET amount = 2 WHERE height = 4")
+    db.grow("a", 9, 9)
+    trade(db, 9, ("ann", "bob", 1))
+    assert db.value("SELECT max(amount) FROM balances_final") == 26
