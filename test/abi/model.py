@@ -30,6 +30,11 @@ class Log:
     def __init__(self, data):
         self.data = data
         self.bytes_read = 0
+        self.has_flaw = False
+
+    def unless_flawed(self, value, is_sound):
+        self.has_flaw |= not is_sound
+        return value if is_sound else None
 
     def take(self, at, length):
         require(at + length <= len(self.data))
@@ -68,28 +73,26 @@ class Log:
         if number := number_parts(type):
             signed, bits, places = number
             integer = self.integer(at, signed)
-            require(0 <= integer + signed * 2**(bits - 1) < 2**bits)
-            return scaled(integer, places)
+            return self.unless_flawed(scaled(integer, places),
+                                      0 <= integer + signed * 2**(bits - 1) < 2**bits)
         if type == "bool":
-            require((integer := self.integer(at)) < 2)
-            return integer == 1
+            return self.unless_flawed((integer := self.integer(at)) == 1, integer < 2)
         if type == "address":
-            require((integer := self.integer(at)) < 2**160)
-            return f"0x{integer:040x}"
+            self.has_flaw |= (integer := self.integer(at)) >= 2**160
+            return f"0x{integer % 2**160:040x}"
         if type == "bytes":
             return "0x" + self.take(at + 32, self.integer(at)).hex()
         if type == "string":
             content = self.take(at + 32, self.integer(at))
             text = content.decode(errors="replace")
-            require(text.encode() == content and "\0" not in text)
-            return text
+            return self.unless_flawed(text, text.encode() == content and "\0" not in text)
         word = self.take(at, 32)
-        require(not any(word[byte_count(type):]))
-        return "0x" + word[:byte_count(type)].hex()
+        size = byte_count(type)
+        return self.unless_flawed("0x" + word[:size].hex(), not any(word[size:]))
 
 
 def decode(inputs, topics, data):
-    """The columns, and how many bytes of the data were read for them."""
+    """The columns, whether all are sound, and how many bytes of the data were read for them."""
     log, indexed, columns = Log(data), Log(topics), []
     places = log.members([field for field in inputs if not field.get("indexed")], 0)
     topic_places = iter(range(0, len(topics), 32))
@@ -102,4 +105,4 @@ def decode(inputs, topics, data):
                 columns.append(log.member(*next(places)))
         except Undecodable:
             columns.append(None)
-    return columns, log.bytes_read
+    return columns, not (None in columns or log.has_flaw or indexed.has_flaw), log.bytes_read

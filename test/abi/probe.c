@@ -71,7 +71,10 @@ probe_parse(PG_FUNCTION_ARGS)
 								 TextDatumGetCString(hash), event->topic_count)));
 }
 
-/* JSON: for each argument null, or its column's type and its value as text. */
+/*
+ * JSON: for each argument null, or its column's type and its value as text. Then whether
+ * the log has no flaw.
+ */
 Datum
 probe_decode(PG_FUNCTION_ARGS)
 {
@@ -95,22 +98,21 @@ probe_decode(PG_FUNCTION_ARGS)
 						   binary_hashes, values, isnull);
 	free(topics_copy);
 	free(data_copy);
-	if (whole != (memchr(isnull, true, count) == NULL))
+	if (whole && memchr(isnull, true, count) != NULL)
 		elog(ERROR, "the result disagrees with the NULLs");
 
 	initStringInfo(&out);
 	appendStringInfoChar(&out, '[');
 	for (int i = 0; i < count; i++)
 	{
-		if (i > 0)
-			appendStringInfoChar(&out, ',');
 		if (isnull[i])
 			appendStringInfoString(&out, "null");
 		else
 			append_value(&out, values[i],
 						 abi_column_type(list_nth(event->fields, i), binary_hashes));
+		appendStringInfoChar(&out, ',');
 	}
-	appendStringInfoChar(&out, ']');
+	appendStringInfoString(&out, whole ? "true]" : "false]");
 	PG_RETURN_TEXT_P(cstring_to_text(out.data));
 }
 

@@ -14,6 +14,12 @@ READERS = {"numeric": Decimal, "boolean": lambda text: text == "t", "text": str,
            "jsonb": lambda text: json.loads(text, parse_float=Decimal)}
 
 
+class Columns(list):
+    def __init__(self, row):
+        *values, self.is_whole = row
+        super().__init__(value and READERS[value[0]](value[1]) for value in values)
+
+
 def words(*values):
     """Integers lie to the right of a word, and bytes to the left."""
     return b"".join(value.ljust(32, b"\0") if isinstance(value, bytes)
@@ -38,7 +44,7 @@ class Probe:
             "SELECT decode_log(e, t, d, %s)"
             " FROM unnest(%b::text[], %b::bytea[], %b::bytea[]) log(e, t, d)",
             binary_hashes, events, [bytes(32) + each for each in topics], data)
-        return [[value and READERS[value[0]](value[1]) for value in row] for row in rows]
+        return list(map(Columns, rows))
 
     def decode(self, arguments, data, topics=b"", binary_hashes=False):
         return self.decode_all([(f"E({arguments})", topics, data)], binary_hashes)[0]

@@ -34,6 +34,7 @@ def test_spellings_of_one_event(abi):
         json.dumps(TRANSFER_JSON),
         "\ufeff" + json.dumps(TRANSFER_JSON, indent="\u00a0"),
         json.dumps([FUNCTION_JSON, TRANSFER_JSON, {"inputs": []}]),
+        json.dumps([FUNCTION_JSON, f"event {TRANSFER}"]),
         json.dumps({"contractName": "Token", "abi": [TRANSFER_JSON]}),
     ]:
         assert abi.parse(text) == (TRANSFER, TRANSFER_HASH, 3), text
@@ -54,6 +55,15 @@ def test_canonical_forms(abi):
         event = abi.parse(f"E({given})")
         assert event.declaration == f"E({canonical})"
         assert abi.parse(event.declaration) == event
+
+
+def test_anonymous_events_have_a_topic_more_for_arguments(abi):
+    declaration = f"E({', '.join(['bool indexed'] * 4)}) anonymous"
+    for text in (f"event {declaration};",
+                 event_json(*[{"type": "bool", "indexed": True}] * 4, anonymous=True)):
+        event = abi.parse(text)
+        assert (event.declaration, event.topic_count) == (declaration, 4)
+    refusal(abi, declaration.replace("E(", "E(int indexed, "), "0A000")
 
 
 def test_errors_point_at_the_place(abi):
@@ -85,7 +95,6 @@ def test_errors_point_at_the_place(abi):
             "uint7", "uint0", "uint08", "int264", "uint256a", "uint" + "9" * 30, "fixed128",
             "fixed128x0", "ufixed8x81", "fixed7x1"]),
         *((f"E(|{type})", "22023", "bytes1 to bytes32") for type in ["bytes0", "bytes33"]),
-        ("E(uint a) |anonymous;", "0A000", "no signature"),
         ("E(int indexed, int indexed, int indexed, int |indexed)", "0A000", "anonymous"),
         ('{"name": "é", |]', "42601", "Copy the event"),
         ('[{"name": "E"}|', "42601", "Copy the event"),
@@ -125,7 +134,7 @@ def test_wrong_json(abi):
         ("{}", "name is missing"),
         ('{"name": "E"}', "inputs is missing"),
         (json.dumps(FUNCTION_JSON), 'type is "function"'),
-        (json.dumps([FUNCTION_JSON, "event E()"]), 'no entry of type "event"'),
+        (json.dumps([FUNCTION_JSON, "error E()"]), 'no entry of type "event"'),
         (event_json("bool"), "inputs[0] is not an object"),
         (event_json({"name": "a"}), "inputs[0].type is missing"),
         (event_json({"type": "tuple[]"}), "inputs[0].components is missing"),
@@ -143,5 +152,4 @@ def test_wrong_json(abi):
 
     several = json.dumps([TRANSFER_JSON, FUNCTION_JSON, TRANSFER_JSON | {"name": "Approval"}])
     assert refusal(abi, several, "22023").message_detail == "They are Transfer, Approval."
-    refusal(abi, event_json(anonymous=True), "0A000")
     refusal(abi, event_json(*[{"type": "bool", "indexed": True}] * 4), "0A000")

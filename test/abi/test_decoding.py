@@ -45,11 +45,20 @@ def test_keys_of_a_tuple(abi):
 
 
 def test_dirty_padding(abi):
-    for type, value in [("address", 2**160), ("bool", 2), ("bool", 257), ("uint8", 256),
+    for type, value in [("bool", 2), ("bool", 257), ("uint8", 256),
                         ("uint248", 2**255), ("int8", 128), ("int8", -129), ("int64", 2**255),
                         ("bytes1", b"ab"), ("bytes31", 1), ("function", 1), ("fixed8x1", 128)]:
         assert abi.decode(f"{type} indexed, {type}, {type}[1], int", words(value, value, 7),
-                          words(value)) == [None, None, None, 7], type
+                          words(value)) == [None, None, [None], 7], type
+        assert not abi.decode(f"{type}[1]", words(value)).is_whole
+
+
+def test_address_with_stray_bits_is_its_low_bytes(abi):
+    dirty, clean = words(2**160 + 0xAB), f"0x{0xAB:040x}"
+    for arguments, topics, value in [("address indexed", dirty, clean), ("address", b"", clean),
+                                     ("(address a)", b"", {"a": clean})]:
+        decoded = abi.decode(arguments, dirty, topics)
+        assert (decoded, decoded.is_whole) == ([value], False)
 
 
 def test_short_and_long_data(abi):
@@ -72,7 +81,7 @@ def test_wild_offsets_and_lengths(abi):
 def test_bad_strings(abi):
     for content in [b"a\0", b"\xff", b"\xc3", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"]:
         assert abi.decode("string, string[1], bytes", words(128, 96, 128, 32) + string(content)
-                          ) == [None, None, "0x" + content.hex()]
+                          ) == [None, [None], "0x" + content.hex()]
 
 
 def test_offsets_cannot_multiply_the_output(abi):
@@ -113,7 +122,7 @@ def test_other_encodings(probe_in, abi, encoding, held, not_held):
     for text in ["", "abc", f"a{held}z"]:
         assert decode(text.encode()) == [text, [text]]
     for content in [b"\xe9", b"\0", *(f"{held}{each}z".encode() for each in not_held)]:
-        assert decode(content) == [None, None]
+        assert decode(content) == [None, [None]]
     assert other.topic("string", f'"{held}"') == abi.topic("string", f'"{held}"')
 
     space = " " if encoding == "EUC_JP" else "\u00a0"

@@ -33,7 +33,7 @@ def check_against_viem(abi, samples):
 
     decoded = abi.decode_all((each.declaration, each.topics, each.data) for each in samples)
     for sample, columns in zip(samples, decoded, strict=True):
-        assert columns == sample.columns, sample.declaration
+        assert columns == sample.columns and columns.is_whole, sample.declaration
         assert b"".join(
             abi.topic(re.sub("^tuple", "()", field["type"]),
                       str(value) if isinstance(value, Decimal) else json.dumps(value))
@@ -58,10 +58,11 @@ def check_damaged_logs(abi, samples, chance):
              damage_bytes(each.data, chance)) for each in samples]
     for sample, log, columns in zip(samples, logs, abi.decode_all(logs), strict=True):
         _, topics, data = log
-        expected, bytes_read = model.decode(sample.event["inputs"], topics, data)
+        expected, is_whole, bytes_read = model.decode(sample.event["inputs"], topics, data)
         over_budget = bytes_read > 2 * len(data) + 4096
         for column, value in zip(columns, expected, strict=True):
             assert column == value or column is None and over_budget, log
+        assert columns.is_whole == is_whole or over_budget and not columns.is_whole, log
 
 
 def damage_text(text, chance):

@@ -90,7 +90,7 @@ def test_logs_that_anyone_can_emit(db, node):
     wait_until_level(db, node)
     assert db('SELECT log_index, "from" AS sender, value, undecoded FROM transfers ORDER BY 1') == [
         (0, address(1), None, {"topics": short.topics, "data": "0x01"}),
-        (2, None, 7, {"topics": dirty.topics, "data": word(7)})]
+        (2, address(0), 7, {"topics": dirty.topics, "data": word(7)})]
     assert progress(db).undecoded == 2
     node.reorg(1, 2)
     wait_until_level(db, node)
