@@ -139,6 +139,31 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.guard SET tbl = NULL, loader_id = g.loader_id WHERE id = g.id;
 $$;
 
+-- The worker's tables have gone with their schemas, and no program writes to their names. So
+-- nothing waits for others to take their place, unless a cut or a mirror has a table elsewhere.
+CREATE OR REPLACE FUNCTION reorg_guard.forget_deployment(schemas text[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    gone bigint[] := ARRAY(
+        SELECT g.id FROM reorg_guard.table_name n JOIN reorg_guard.guard g ON g.id = n.guard_id
+        JOIN reorg_guard.loader l ON l.id = g.loader_id
+        WHERE n.schema_name = ANY (schemas) AND g.tbl IS NULL AND l.loads_events);
+BEGIN
+    IF gone = '{}' THEN
+        RETURN;
+    END IF;
+    PERFORM reorg_guard.forget_cut(k.id) FROM reorg_guard.cut k
+    WHERE (SELECT bool_or(g.id = ANY (gone)) AND bool_and(g.tbl IS NULL)
+           FROM reorg_guard.cut_table t JOIN reorg_guard.guard g ON g.id = t.guard_id
+           WHERE t.cut_id = k.id)
+      AND NOT EXISTS (SELECT FROM reorg_guard.mirror WHERE cut_id = k.id);
+    gone := ARRAY(SELECT unnest(gone) EXCEPT SELECT guard_id FROM reorg_guard.cut_table
+                  EXCEPT SELECT pace_id FROM reorg_guard.cut);
+    DELETE FROM reorg_guard.table_name WHERE guard_id = ANY (gone);
+    PERFORM reorg_guard.forget_coverage(id) FROM unnest(gone) id;
+    PERFORM reorg_guard.wake_worker();
+END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.after_ddl() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -266,6 +291,10 @@ BEGIN
     PERFORM reorg_guard.require_whole_aggregates();
     PERFORM reorg_guard.refuse_if_needed(objid, object_identity)
     FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table';
+    PERFORM reorg_guard.follow_drops_from_lists();
+    PERFORM reorg_guard.forget_deployment(ARRAY(
+        SELECT address_names[1] FROM pg_event_trigger_dropped_objects()
+        WHERE object_type = 'schema'));
 
     -- With its last foreign partition gone, a table has its triggers in another place.
     PERFORM reorg_guard.arrange_triggers(o, 'absent') FROM reorg_guard.guard o

@@ -27,15 +27,35 @@ CREATE OR REPLACE FUNCTION reorg_guard.leave_list(guard_id bigint) RETURNS void 
     DELETE FROM reorg_guard.list_change WHERE guard_id = $1;
 $$;
 
--- Entries may come or change with no trigger's seeing it, if one is off or a column was altered.
+-- Entries may have come or changed with no trigger's seeing it, so all history is fetched again.
+CREATE OR REPLACE FUNCTION reorg_guard.note_unseen_entries(guard_id bigint) RETURNS void
+LANGUAGE sql AS $$
+    INSERT INTO reorg_guard.list_change (guard_id, since, kind) VALUES ($1, 0, 'u')
+$$;
+
+-- A restore makes triggers last, so one that is absent counts only if we saw it dropped.
 CREATE OR REPLACE FUNCTION reorg_guard.follow_altered_list(list regclass) RETURNS void
 LANGUAGE sql AS $$
-    INSERT INTO reorg_guard.list_change (guard_id, since, kind)
-    SELECT guard_id, 0, 'u' FROM reorg_guard.event_table
-    WHERE watch = list AND (NOT reorg_guard.list_is_seen(guard_id) OR EXISTS (
-        SELECT FROM pg_attribute WHERE attrelid = list AND age(xmin) <= 0
-          AND (attname IN ('address', 'from_height') OR attisdropped)
-          AND xmin <> (SELECT xmin FROM pg_attribute WHERE (attrelid, attnum) = (list, -1))))
+    SELECT reorg_guard.note_unseen_entries(guard_id) FROM reorg_guard.event_table
+    WHERE watch = list
+      AND (EXISTS (SELECT FROM reorg_guard.list_triggers(guard_id) WHERE tgenabled <> 'A')
+           OR EXISTS (
+               SELECT FROM pg_attribute
+               WHERE attrelid = list AND age(xmin) <= 0 AND attname IN ('address', 'from_height')
+                 AND xmin <> (SELECT xmin FROM pg_attribute WHERE (attrelid, attnum) = (list, -1))))
+$$;
+
+-- For the event trigger on sql_drop.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_drops_from_lists() RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.note_unseen_entries(f.guard_id)
+    FROM reorg_guard.event_table f, pg_event_trigger_dropped_objects() d
+    WHERE f.watch IS NOT NULL AND CASE d.object_type
+        WHEN 'table column'
+        THEN d.objid = f.watch AND d.address_names[3] IN ('address', 'from_height')
+        WHEN 'trigger'
+        THEN d.address_names[3] IN ('reorg_guard_list_' || f.guard_id,
+                                    'reorg_guard_unlist_' || f.guard_id)
+             AND NOT reorg_guard.list_is_seen(f.guard_id) END
 $$;
 
 -- Called once the tables that went with it are forgotten.
