@@ -43,7 +43,8 @@ BEGIN
     IF was.spec ? 'addresses' AND NOT f.spec ? 'addresses'
        OR was.watch IS NOT NULL AND (f.watch = was.watch) IS NOT TRUE
        OR f.column_names <> was.column_names
-       OR EXISTS (SELECT FROM jsonb_object_keys(was.spec -> 'matching') key WHERE NOT matching ? key)
+       OR EXISTS (SELECT FROM jsonb_object_keys(was.spec -> 'matching') key
+                  WHERE NOT matching ? key)
     THEN
         RETURN NEXT '{}';
         RETURN;
@@ -57,7 +58,8 @@ BEGIN
         WHERE added IS NOT NULL
         UNION ALL
         SELECT jsonb_build_object('matching', jsonb_set(matching, ARRAY[key], added))
-        FROM jsonb_each(matching), reorg_guard.new_values(value, was.spec -> 'matching' -> key) added
+        FROM jsonb_each(matching),
+             reorg_guard.new_values(value, was.spec -> 'matching' -> key) added
         WHERE added IS NOT NULL;
 END $$;
 
@@ -79,7 +81,8 @@ BEGIN
         UPDATE reorg_guard.event_table
         SET unproved = unproved + multirange(reorg_guard.span(height, f.start_height - 1))
         WHERE guard_id = f.guard_id;
-        PERFORM reorg_guard.add_reload(g, height, greatest(f.start_height, reorg_guard.floor_of(g)) - 1);
+        PERFORM reorg_guard.add_reload(g, height,
+                                       greatest(f.start_height, reorg_guard.floor_of(g)) - 1);
     END IF;
 END $$;
 
@@ -108,20 +111,23 @@ BEGIN
     IF (f.watch = was.watch) IS NOT TRUE THEN
         PERFORM reorg_guard.leave_list(f.guard_id);
     ELSIF request ? 'watch' AND NOT reorg_guard.list_is_seen(f.guard_id) THEN
-        PERFORM reorg_guard.follow_altered_list(f.watch);
+        PERFORM reorg_guard.note_unseen_entries(f.guard_id);
     END IF;
-    IF f.spec - '{transaction_columns, at_head}'::text[] <> was.spec - '{transaction_columns, at_head}'::text[]
-       OR f.watch IS DISTINCT FROM was.watch THEN
+    IF f.spec - '{transaction_columns, at_head}'::text[]
+       <> was.spec - '{transaction_columns, at_head}'::text[] OR f.watch IS DISTINCT FROM was.watch
+    THEN
         f.spec := f.spec || '{"has_narrowed": true}';
     END IF;
-    UPDATE reorg_guard.event_table SET (spec, watch, column_names) = (f.spec, f.watch, f.column_names)
+    UPDATE reorg_guard.event_table
+    SET (spec, watch, column_names) = (f.spec, f.watch, f.column_names)
     WHERE guard_id = f.guard_id;
     PERFORM reorg_guard.make_list_triggers(f) WHERE request ? 'watch';
 
     -- What was still to be fetched by the old settings is now fetched by the new.
     UPDATE reorg_guard.reloading SET spec = NULL
-    WHERE guard_id = f.guard_id AND (f.watch IS DISTINCT FROM was.watch
-                                     OR NOT spec ? 'entries' AND request ?| '{addresses, matching, watch_on}');
+    WHERE guard_id = f.guard_id
+      AND (f.watch IS DISTINCT FROM was.watch
+           OR NOT spec ? 'entries' AND request ?| '{addresses, matching, watch_on}');
     PERFORM reorg_guard.add_history(f.guard_id, 0, reorg_guard.max_height(), parts)
     FROM reorg_guard.lacking_by(f, was) parts;
     PERFORM reorg_guard.move_table_start(o, start) FROM reorg_guard.event_table o

@@ -22,8 +22,8 @@ LANGUAGE sql AS $$
     SELECT reorg_guard.outdate_jobs() WHERE guard_ids <> '{}';
 $$;
 
--- Entries that came and went again, or went and came, cancel out. With "own_up_to", it takes only
--- those that this transaction has added, and that count by that height.
+-- Changes cancel out only within a transaction, since the list may have been read between two.
+-- With "own_up_to", it takes only the entries that this one has added, and that count by there.
 CREATE OR REPLACE FUNCTION reorg_guard.take_list_changes(guard_id bigint, below bigint,
     own_up_to bigint)
 RETURNS TABLE (address bytea, since bigint, kind "char") LANGUAGE plpgsql AS $$
@@ -47,10 +47,10 @@ BEGIN
         net AS (
             SELECT address, since, sum(CASE kind WHEN 'a' THEN 1 ELSE -1 END) AS gain,
                    bool_or(kind = 'x') AND since < $2 AS has_left_rows
-            FROM taken GROUP BY address, since),
+            FROM taken GROUP BY address, since, xid),
         kept AS (
             INSERT INTO reorg_guard.list_change (guard_id, since, kind, address, below)
-            SELECT $1, since, 'a', address, $2 FROM net
+            SELECT DISTINCT $1, since, 'a'::"char", address, $2 FROM net
             WHERE gain > 0 AND greatest(since, start) < $2)
         SELECT address, since,
                CASE WHEN gain > 0 THEN 'a' WHEN has_left_rows THEN 'x' ELSE 'r' END::"char"

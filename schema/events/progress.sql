@@ -50,11 +50,13 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 DECLARE
     tbl regclass := g.tbl FROM reorg_guard.event_table f
                     JOIN reorg_guard.guard g ON g.id = f.guard_id WHERE g.id = $1;
+    undecoded text;
 BEGIN
-    RETURN CASE WHEN reorg_guard.undecoded_column(reorg_guard.find_event_table(tbl)) IS NULL THEN '0'
+    undecoded := reorg_guard.undecoded_column(reorg_guard.find_event_table(tbl));
+    RETURN CASE WHEN undecoded IS NULL THEN '0'
                 WHEN reorg_guard.try_lock(tbl) THEN reorg_guard.read_as_owner(tbl, format(
         'SELECT pg_catalog.count(*)::pg_catalog.text FROM %s WHERE %I IS NOT NULL', tbl,
-        reorg_guard.undecoded_column(reorg_guard.find_event_table(tbl)))) END;
+        undecoded)) END;
 EXCEPTION WHEN OTHERS THEN
     RETURN NULL;
 END $$;
@@ -69,7 +71,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.definition_for_reader(guard_id bigint) RETURNS jsonb
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN reorg_guard.session_may_read(g.tbl) THEN f.spec
-                ELSE f.spec - '{addresses, matching}'::text[] END - '{has_narrowed, factory_path, other_events}'::text[]
+                ELSE f.spec - '{addresses, matching}'::text[] END
+           - '{has_narrowed, factory_path, other_events}'::text[]
            || jsonb_strip_nulls(jsonb_build_object(
                   'start_height', f.start_height, 'loader', f.loader,
                   'binary_hashes', f.binary_hashes, 'factory', maker.tbl::text,

@@ -28,6 +28,7 @@ BEGIN
                    ON (f.chain_id, f.guard_id) = (g.chain_id, g.id), unnest(f.column_names) name
                  WHERE g.id = $1;
 END $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.check_resumable(tbl regclass, caller regrole,
     if_not_exists boolean)
 RETURNS void LANGUAGE plpgsql STABLE AS $$
@@ -109,7 +110,8 @@ RETURNS text LANGUAGE sql STABLE AS $$
 $$;
 
 -- A second deployment that joined the first's loader would rewind it along with its own tables.
-CREATE OR REPLACE FUNCTION reorg_guard.refuse_foreign_loader(f reorg_guard.event_table, tbl regclass)
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_foreign_loader(f reorg_guard.event_table,
+    tbl regclass)
 RETURNS void LANGUAGE sql STABLE AS $$
     SELECT reorg_guard.fail(
         '55006', format('loader "%s" has its tables in schema %s', f.loader, other),
@@ -118,7 +120,7 @@ RETURNS void LANGUAGE sql STABLE AS $$
     FROM reorg_guard.other_schema(f.chain_id, f.loader, tbl) other WHERE other IS NOT NULL
 $$;
 
--- Children and calls count from where their leader does. Any other table begins at the head, if known.
+-- Children and calls count from where their leader does. Others begin at the head, if it is known.
 CREATE OR REPLACE FUNCTION reorg_guard.default_start(f reorg_guard.event_table,
     leader reorg_guard.event_table)
 RETURNS bigint LANGUAGE sql STABLE AS $$
@@ -135,10 +137,12 @@ CREATE OR REPLACE FUNCTION reorg_guard.protocol_of(kind text) RETURNS text LANGU
     RETURN CASE kind WHEN 'outputs' THEN 'bitcoin' ELSE 'evm' END;
 
 -- What a kind keeps of a call's arguments.
-CREATE OR REPLACE FUNCTION reorg_guard.spec_of(request jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT request - '{tbl, prefix, chain, events, start_height, loader, binary_hashes, watch, source,
-                       factory, factory_column, if_not_exists, allow}'::text[]
-           || jsonb_strip_nulls(jsonb_build_object('addresses', array_agg(DISTINCT lower(a COLLATE "C"))))
+CREATE OR REPLACE FUNCTION reorg_guard.spec_of(request jsonb) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT request - '{tbl, prefix, chain, events, start_height, loader, binary_hashes, watch,
+                       source, factory, factory_column, if_not_exists, allow}'::text[]
+           || jsonb_strip_nulls(jsonb_build_object('addresses',
+                                                   array_agg(DISTINCT lower(a COLLATE "C"))))
     FROM jsonb_array_elements_text(request -> 'addresses') a
 $$;
 
@@ -150,20 +154,23 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     role text := CASE WHEN request ? 'source' THEN 'source' ELSE 'factory' END;
     leading_tbl regclass := (request ->> role)::oid;
-    leader reorg_guard.event_table := o FROM reorg_guard.event_table_of(leading_tbl) o WHERE leading_tbl IS NOT NULL;
+    leader reorg_guard.event_table := o FROM reorg_guard.event_table_of(leading_tbl) o
+                                      WHERE leading_tbl IS NOT NULL;
     chain text := coalesce(request ->> 'chain', reorg_guard.chain_name(leader.chain_id));
     start_height bigint := request -> 'start_height';
-    allowed text[] := reorg_guard.checked_codes(ARRAY(SELECT jsonb_array_elements_text(request -> 'allow')));
+    allowed text[] := reorg_guard.checked_codes(
+        ARRAY(SELECT jsonb_array_elements_text(request -> 'allow')));
+    protocol text := reorg_guard.protocol_of(kind);
     f reorg_guard.event_table;
     was reorg_guard.event_table;
 BEGIN
     f.chain_id := reorg_guard.lock_chain(chain);
     PERFORM reorg_guard.checked_height(coalesce(start_height, 0), 'start_height');
     IF NOT EXISTS (SELECT FROM reorg_guard.follower o
-                   WHERE o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(kind)) THEN
+                   WHERE o.chain_id = f.chain_id AND o.protocol = protocol) THEN
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('chain "%s" is not followed with protocol %L', chain, reorg_guard.protocol_of(kind)),
-            HINT = format('Call reorg_follow(%L, ''http://...'', %L) first.', chain, reorg_guard.protocol_of(kind));
+            MESSAGE = format('chain "%s" is not followed with protocol %L', chain, protocol),
+            HINT = format('Call reorg_follow(%L, ''http://...'', %L) first.', chain, protocol);
     END IF;
     IF leading_tbl IS NOT NULL THEN
         leader := reorg_guard.event_table_of(leading_tbl);
@@ -173,8 +180,8 @@ BEGIN
     END IF;
 
     was := reorg_guard.find_event_table(tbl);
-    SELECT kind, reorg_guard.spec_of(request), start_height, factory_place, (request ->> 'watch')::oid,
-           request -> 'binary_hashes', false, 0, 0,
+    SELECT kind, reorg_guard.spec_of(request), start_height, factory_place,
+           (request ->> 'watch')::oid, request -> 'binary_hashes', false, 0, 0,
            coalesce(request ->> 'loader', was.loader, leader.loader,
                     reorg_guard.default_loader(f.chain_id, tbl, request ->> 'prefix'))
     INTO f.kind, f.spec, f.start_height, f.factory_place, f.watch, f.binary_hashes, f.stopped,

@@ -94,7 +94,8 @@ BEGIN
         WHERE chain_id = c.id AND problem_at <= clock_timestamp()
           AND NOT reorg_guard.is_behind_reorg(loader_id)
         GROUP BY cause, error, reload_id,
-                 CASE WHEN cause = 'no_state' OR cause NOT IN ('no_slot', 'not_followed') AND NOT reorg_guard.is_about_a_node(cause)
+                 CASE WHEN cause = 'no_state' OR cause NOT IN ('no_slot', 'not_followed')
+                                                 AND NOT reorg_guard.is_about_a_node(cause)
                       THEN loader_id END
         ORDER BY min(guard_id)
     LOOP
@@ -140,28 +141,34 @@ BEGIN
 END $$;
 
 -- Logs that have a table's signature and another layout are most likely of another event, such as
--- ERC-721's Transfer. But not if their contract was named, or if no log has ever fitted.
+-- ERC-721's Transfer. But not if their contract was named, or if no log has ever fitted. Another
+-- table that has got rows with that signature, in another layout, is taken for the correction.
 CREATE OR REPLACE FUNCTION reorg_guard.skipped_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY
         SELECT g.tbl::text, 'events_skipped', NULL::timestamptz,
-               format('%s has left out %s logs, from block %s up, that have the signature of its event and '
-                      'other indexed arguments. Compare its declaration with the contract''s, and load '
-                      'the right one in its place or beside it. If they are of another event, run %s',
-                      g.tbl, s.logs, s.lowest, fix), fix
+               format('%s has left out %s logs, from block %s up, that have the signature of its '
+                      'event and other indexed arguments. Compare its declaration with the '
+                      'contract''s, and load the right one in its place or beside it. If they are '
+                      'of another event, run %s', g.tbl, s.logs, s.lowest, fix), fix
         FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id,
              LATERAL (SELECT sum(logs), min(height) FROM reorg_guard.skipped k
-                      WHERE k.guard_id = g.id AND height < (reorg_guard.loader_of(g.id)).position) s (logs, lowest),
+                      WHERE k.guard_id = g.id
+                        AND height < (reorg_guard.loader_of(g.id)).position) s (logs, lowest),
              format('SELECT reorg_allow(%L, ''{skipped_logs}'');', g.tbl) fix
         WHERE f.chain_id = c.id AND 'skipped_logs' <> ALL (g.allowed)
-          AND CASE WHEN f.spec ? 'addresses' OR isempty(reorg_guard.loaded_heights(g)) THEN s.logs > 0 END
+          AND CASE WHEN f.spec ? 'addresses' OR isempty(reorg_guard.loaded_heights(g))
+                   THEN s.logs > 0 END
           AND NOT EXISTS (
-              SELECT FROM reorg_guard.event_table o
+              SELECT FROM reorg_guard.event_table o JOIN reorg_guard.guard og ON og.id = o.guard_id
               WHERE o.chain_id = c.id AND o.start_height <= s.lowest AND NOT o.stopped
-                AND coalesce(o.spec -> 'addresses' @> (f.spec -> 'addresses'), NOT o.spec ? 'addresses')
+                AND NOT isempty(reorg_guard.loaded_heights(og))
+                AND coalesce(o.spec -> 'addresses' @> (f.spec -> 'addresses'),
+                             NOT o.spec ? 'addresses')
                 AND cardinality(string_to_array(o.spec ->> 'event', ' indexed'))
                     <> cardinality(string_to_array(f.spec ->> 'event', ' indexed'))
-                AND reorg_guard.event_signature(o.spec ->> 'event') = reorg_guard.event_signature(f.spec ->> 'event'))
+                AND reorg_guard.event_signature(o.spec ->> 'event')
+                    = reorg_guard.event_signature(f.spec ->> 'event'))
         ORDER BY g.id;
 END $$;

@@ -145,11 +145,11 @@ BEGIN
             reorg_guard.refuse_if_target(to_tbl);
 
     -- The worker would go on loading what the old table asked for.
-    PERFORM reorg_guard.fail('0A000',
-                             format('cannot move event table %s to %s, which has had a guard of '
-                                    'its own', from_tbl, to_tbl),
-                             format('To change what it loads, call reorg_alter_events(%L, ...).',
-                                    from_tbl))
+    PERFORM reorg_guard.fail(
+        '0A000',
+        format('cannot move event table %s to %s, which has had a guard of its own', from_tbl,
+               to_tbl),
+        format('To change what it loads, call reorg_alter_events(%L, ...).', from_tbl))
     FROM reorg_guard.guard g JOIN reorg_guard.event_table f ON f.guard_id = g.id
     WHERE g.tbl = from_tbl AND EXISTS (SELECT FROM reorg_guard.guard o WHERE o.tbl = to_tbl);
     PERFORM reorg_guard.fail('42710', format('%s is already guarded', to_tbl),

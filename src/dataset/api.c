@@ -3,7 +3,7 @@
  *	  Make and alter event tables.
  *
  * A request is a call's arguments by name, without those that are NULL. It is checked by
- *reading it as the worker will. The table itself is made or changed as the caller.
+ * reading it as the worker will. The table itself is made or changed as the caller.
  */
 #include "postgres.h"
 

@@ -3,7 +3,7 @@
  *	  reorg_load_contract(): a table for each event of an ABI.
  *
  * A table's name depends on the ABI alone, and not on its order or on the events that are
- *chosen.
+ * chosen.
  */
 #include "postgres.h"
 
@@ -63,8 +63,7 @@ are_one_event(const AbiEvent *one, const AbiEvent *other)
 	return share_signature(one, other) && strcmp(layout_of(one), layout_of(other)) == 0;
 }
 
-/* Overloads get the start of their signature's hash. So does a name that is cut, or is a
- * view's. */
+/* Overloads get the start of their hash. So does a name that is cut, or is a view's. */
 static char *
 table_name(const char *prefix, const AbiEvent *event, List *listed)
 {
@@ -182,8 +181,7 @@ other_signatures(List *listed)
 	return signatures;
 }
 
-/* Each event is watched on those of the columns that it has. With none, all are kept, and
- * refused. */
+/* Those of the columns that the event has. With none, all are kept, to be refused. */
 static List *
 watched_in(const AbiEvent *event, List *names)
 {

@@ -3,7 +3,7 @@
  *	  Which part of a factory's event has its children.
  *
  * It is an argument of addresses, or a field within one, as in "key.pool". Either may be in
- *arrays.
+ * arrays.
  */
 #include "postgres.h"
 
@@ -80,8 +80,7 @@ choices_in(Oid factory, char **named)
 	return choices;
 }
 
-/* Returns the request with "factory_path". The place is NO_COLUMN if there is no factory.
- */
+/* Returns the request with "factory_path". With no factory, the place is NO_COLUMN. */
 Jsonb *
 choose_factory_column(Jsonb *request, int *place)
 {

@@ -86,8 +86,7 @@ typedef struct Dataset
 	/* Whether it has all of a block, wanted or not. NULL if it always has. */
 	bool (*has_all)(const Block *block);
 
-	/* Add the readings that these blocks call for, all lower ones being written. May be
-	 * NULL. */
+	/* Add the readings that these blocks need, all lower ones being written. Or NULL. */
 	void (*discover)(EventTable *table, List *blocks, int64 from);
 
 	bool is_for_bitcoin;

@@ -3,7 +3,7 @@
  *	  A user's table of addresses, and the trigger that notes its changes.
  *
  * schema/events/lists.sql says what becomes of those notes. In them, an EVM address is its
- *twenty bytes, and a Bitcoin address is its text.
+ * twenty bytes, and a Bitcoin address is its text.
  */
 #include "postgres.h"
 
@@ -251,13 +251,24 @@ add_entry(Entry entry, void *arg)
 		addresses_add(self->table->list, key, entry.since);
 }
 
-/* All its entries, or "only" those of some addresses. Other loaders must not wait for its
- * lock. */
+/* The table's rows would tell its owner the entries, however we learn of them. */
+void
+require_list_reader(const EventTable *table)
+{
+	Identity caller = become_table_owner(table->listing.table.relid);
+
+	require_reader(table->listing.watch, InvalidOid);
+	resume_identity(caller);
+}
+
+/*
+ * All its entries, or "only" those of some addresses. Other loaders must not wait for its
+ * lock.
+ */
 void
 read_list(EventTable *table, const AddressSet *only)
 {
 	Oid relid = table->listing.watch;
-	Identity caller;
 	Relation list;
 	ListCell *cell;
 
@@ -265,9 +276,7 @@ read_list(EventTable *table, const AddressSet *only)
 		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 						errmsg("%s is locked", qualified_name(relid))));
 	list = table_open(relid, NoLock);
-	caller = become_table_owner(table->listing.table.relid);
-	require_reader(relid, InvalidOid);
-	resume_identity(caller);
+	require_list_reader(table);
 	foreach (cell, only ? only->in_order : NIL)
 		addresses_suspend(table->list, ((Address *) lfirst(cell))->bytes);
 	scan_list(list, table->dataset->is_for_bitcoin, add_entry, &(Reread){table, only});

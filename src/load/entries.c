@@ -3,10 +3,10 @@
  *	  Keep a job in step with its tables' watch lists.
  *
  * A list is read once. After that its changes are taken between batches. From the job's
- *position up they count at once, and a reload fetches their history below it.
+ * position up they count at once, and a reload fetches their history below it.
  *
  * An entry that the job's own triggers make must count within that very batch. So the batch
- *is rolled back, and is fetched and written again with the entry foreseen.
+ * is rolled back, and is fetched and written again with the entry foreseen.
  */
 #include "postgres.h"
 
@@ -193,14 +193,14 @@ take_change(TupleTableSlot *row, void *arg)
 	MemoryContextSwitchTo(caller);
 }
 
-/* With "own_up_to", only the entries that this transaction has added, and that count by
- * there. */
+/* With "own_up_to", only the entries of this transaction that count by that height. */
 static Changes
 take_changes(EventTable *table, int64 position, int64 own_up_to)
 {
 	Changes changes = {CurrentMemoryContext, table, .removed = addresses_create(),
 					   .retracted = addresses_create()};
 
+	require_list_reader(table);
 	private_run("SELECT * FROM reorg_guard.take_list_changes($1, $2, nullif($3, -1))",
 				SQL_ARGS(int64_arg(table->listing.table.guard_id), int64_arg(position),
 						 int64_arg(own_up_to)),
@@ -339,6 +339,13 @@ entries_were_foreseen(Job *job, int64 from, int64 to)
 		forget_foreseen(job, to);
 	if (made != NIL && job->lists.waiting_since == 0)
 		job->lists.waiting_since = GetCurrentTimestamp();
+
+	/* Its other changes count from a later block, which may be in the very next batch. */
+	job->lists.have_changed =
+		were_all && private_int64("SELECT EXISTS (SELECT FROM reorg_guard.list_change WHERE"
+								  " guard_id = ANY ($1) AND below IS NULL AND"
+								  " xid = pg_current_xact_id())::int::bigint",
+								  SQL_ARGS(int64s_arg(job->lists.guards))) > 0;
 
 	/* Whatever is fetched ahead of such batches is in vain. */
 	job->most_ranges = made != NIL ? 1 : Min(2 * job->most_ranges, MOST_RANGES_OF_JOB);

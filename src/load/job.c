@@ -86,6 +86,10 @@ move_to(Job *job, int64 position)
 	job->status.height = NO_HEIGHT;
 	job->back_off = (BackOff){0};
 	job->ground = (Ground){0};
+
+	/* A reorg may have taken entries, which must bring no rows on the new branch. */
+	job->lists.next_take = 0;
+	job->lists.restarted_at = NO_HEIGHT;
 	job_restart(job, position);
 	foreach (cell, job->tables)
 		forget_children(lfirst(cell), position);

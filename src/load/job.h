@@ -42,8 +42,7 @@ typedef struct Lists
 {
 	Int64List guards;
 	bool are_checked;  /* their triggers, since the tables last changed */
-	bool have_changed; /* and the changes are to be taken before anything more is asked for
-						*/
+	bool have_changed; /* so they are to be taken before anything more is done */
 	TimestampTz next_take;
 	int64 restarted_at; /* its position, when changes last made it drop ranges */
 	TimestampTz taken_at;

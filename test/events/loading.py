@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from support.database import wait_until
 from support.following import call_follow
-from support.mock_logs import TRANSFER
+from support.mock_logs import TRANSFER, address
 
 BALANCES = """
     CREATE TABLE balances (account text PRIMARY KEY, amount numeric);
@@ -26,12 +26,34 @@ def follow(db, node, chain="c", start=True, **options):
         db("SELECT reorg_start_worker()")
 
 
+def named(options):
+    casts = {"matching": "::jsonb", "factory": "::regclass", "watch": "::regclass"} | dict.fromkeys(
+        ["addresses", "watch_on", "transaction_columns", "events", "allow"], "::text[]")
+    return "".join(f", {name} => %s{casts.get(name, '')}" for name in options)
+
+
 def load(db, table="transfers", event=TRANSFER, chain="c", **options):
-    casts = {"matching": "::jsonb", "addresses": "::text[]", "factory": "::regclass"}
     options = {"start_height": 0} | options
-    named = "".join(f", {name} => %s{casts.get(name, '')}" for name in options)
-    return db.value(f"SELECT reorg_load_events(%s, %s, %s{named})::text", table, chain, event,
-                    *options.values())
+    return db.value(f"SELECT reorg_load_events(%s, %s, %s{named(options)})::text", table, chain,
+                    event, *options.values())
+
+
+def alter(db, table="transfers", **options):
+    db(f"SELECT reorg_alter_events(%s{named(options)})", table, *options.values())
+
+
+def add_list(db, *entries, name="watched", type="text"):
+    db(f"CREATE TABLE {name} (address {type}, from_height bigint)")
+    watch(db, *entries, name=name)
+
+
+def watch(db, *entries, name="watched"):
+    """Each is an address or its number, or a pair of that and a height."""
+    with db.transaction():
+        for entry in entries:
+            who, height = entry if isinstance(entry, tuple) else (entry, None)
+            db(f"INSERT INTO {name} VALUES (%s, %s)",
+               address(who) if isinstance(who, int) else who, height)
 
 
 def progress(db, table="transfers"):
@@ -53,6 +75,21 @@ def wait_until_level(db, node, table="transfers"):
         wait_until(is_level, f"{table} to be level")
     except AssertionError as failure:
         raise AssertionError(f"{failure}: {progress(db, table)} {db.status()}") from None
+
+
+def wait_until_done(db, node):
+    """Every table is level, and has all the history that it was asked for."""
+    def is_done():
+        return db("""SELECT 1 FROM reorg_event_tables e JOIN reorg_status s USING (chain)
+                     HAVING bool_and(tip_hash = %s AND position > tip_height
+                                     AND waiting_on IS NULL)""", node.block_hash(node.height()))
+
+    wait_until(is_done, "all history")
+
+
+def assert_has_all(db, node, keep=lambda height, log: True, table="transfers"):
+    wait_until_done(db, node)
+    assert_equals_node(db, node, table, keep)
 
 
 def rows(db, table="transfers"):
