@@ -26,20 +26,24 @@ Transfers = Counter[bytes]
 
 
 @cache
-def compiled() -> Any:
+def contracts_in(file: str) -> Any:
     request = {
         "language": "Solidity",
-        "sources": {"Token.sol": {"content": Path(__file__).with_name("Token.sol").read_text()}},
+        "sources": {file: {"content": Path(__file__).with_name(file).read_text()}},
         "settings": {"evmVersion": "shanghai", "optimizer": {"enabled": True},
-                     "outputSelection": {"*": {"Token": ["evm.bytecode.object",
-                                                         "evm.methodIdentifiers"]}}}}
+                     "outputSelection": {"*": {"*": ["abi", "evm.bytecode.object",
+                                                     "evm.methodIdentifiers"]}}}}
     output = subprocess.check_output([os.environ.get("SOLCJS", "solcjs"), "--standard-json"],
                                      input=json.dumps(request), text=True)
     # A remark on SMT solvers may come before the JSON.
     reply = json.loads(output[output.index("{"):])
     if "contracts" not in reply:
         raise RuntimeError("".join(error["formattedMessage"] for error in reply["errors"]))
-    return reply["contracts"]["Token.sol"]["Token"]["evm"]
+    return reply["contracts"][file]
+
+
+def compiled() -> Any:
+    return contracts_in("Token.sol")["Token"]["evm"]
 
 
 def call_data(signature: str, *words: int) -> str:

@@ -23,6 +23,21 @@ def wait_until(db: Connection, query: str, *params: object) -> None:
         time.sleep(0.02)
 
 
+def wait_until_level(db: Connection, token: Token) -> None:
+    """Every event table has the node's head, and all the history that it was asked for."""
+    wait_until(db, """SELECT bool_and(tip_hash = %s AND waiting_on IS NULL)
+                      FROM reorg_event_tables JOIN reorg_status USING (chain)""",
+               token.node.block_hash(token.node.height()))
+
+
+def follow(db: Connection, token: Token) -> None:
+    db.execute("CREATE EXTENSION IF NOT EXISTS reorg_guard")
+    db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth', lag => 0)")
+    # Anvil calls a block final at depth 64, and a reorg of a final block would halt the chain.
+    db.execute("SELECT reorg_follow('eth', %s, poll => '100 ms', use_finality => false)",
+               (token.node.url,))
+
+
 def wait_for_head(db: Connection, token: Token) -> None:
     height = token.node.height()
     wait_until(db, "SELECT true FROM transfers WHERE block_number = %s AND block_hash = %s",
@@ -52,11 +67,7 @@ def cut_adds_up(db: Connection) -> bool:
 def main() -> int:
     with psycopg.connect(autocommit=True) as db, token_on_anvil(per_block=10) as token:
         token.mine(HISTORY - 1)
-        db.execute("CREATE EXTENSION IF NOT EXISTS reorg_guard")
-        db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth', lag => 0)")
-        # Anvil calls a block final at depth 64, and a reorg of a final block would halt the chain.
-        db.execute("SELECT reorg_follow('eth', %s, poll => '100 ms', use_finality => false)",
-                   (token.node.url,))
+        follow(db, token)
         db.execute(Path(__file__).with_name("events.sql").read_bytes())
 
         results = [agrees(db, token, "the backfill")]

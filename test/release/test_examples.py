@@ -15,6 +15,9 @@ from try_it import compare, start_loader, wait_for_loader
 REORGS = 30
 KEYS = ["transaction_hash, log_index", "block_number, log_index", "block_hash, log_index", None]
 
+needs_solc = pytest.mark.skipif(not shutil.which(os.environ.get("SOLCJS", "solcjs")),
+                                reason="solc is absent")
+
 BALANCES = """
     CREATE TABLE balances (account int PRIMARY KEY, amount bigint NOT NULL);
     SELECT reorg_guard_state_table('balances', 'evm', 'loader');
@@ -125,7 +128,25 @@ def test_the_example_of_an_unchanged_loader(db):
     assert false_alarms(db) == []
 
 
-@pytest.mark.skipif(not shutil.which(os.environ.get("SOLCJS", "solcjs")), reason="solc is absent")
+@needs_solc
+def test_the_example_of_a_factory(db):
+    output = run_example(db, "try_factory.py")
+    assert output.count("0 wrong rows, 0 missing rows, 0 wrong reserves") == 4
+    for table in "pools", "pool_deposit", "pool_swap", "pool_sync":
+        assert db.value(f"SELECT count(*) FROM reorg_retracted(NULL::{table})") > 0
+    assert false_alarms(db) == []
+
+
+@needs_solc
+def test_the_example_of_deposits(db):
+    output = run_example(db, "try_deposits.py")
+    assert output.count("; 0 wrong balances, 0 unbacked credits") == 4
+    assert "credited at confirmation 6." in output
+    assert db.value("""SELECT count(*) FROM credits JOIN deposits d USING (transaction_hash,
+                           transaction_log_index) WHERE d.block_number <> credited_in""") > 0
+
+
+@needs_solc
 def test_the_example_of_events(db):
     output = run_example(db, "try_events.py")
     assert ("depth 100: 3,140 transfers up to block 314;"
