@@ -13,6 +13,9 @@ import erc20
 TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 BLOCKS_BETWEEN_LOGS = 9973
 
+# What goes with a poll every few seconds, whatever is being loaded.
+CHECKS = b'"eth_chainId"', b'"eth_syncing"', b'"safe"', b'"finalized"'
+
 
 class Proxy(ThreadingHTTPServer):
     """Use in a with block. A poll is a call for the latest block."""
@@ -22,7 +25,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, answer: Callable[[bytes], bytes], latency: float = 0) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.answer, self.latency = answer, latency
-        self.calls = self.polls = self.bytes = 0
+        self.calls = self.polls = self.checks = self.bytes = 0
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -45,6 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.calls += request.count(b'"method"')
             self.server.polls += request.count(b'"latest"')
+            self.server.checks += sum(map(request.count, CHECKS))
         time.sleep(self.server.latency)
         reply = self.server.answer(request)
         with self.server.lock:

@@ -12,6 +12,7 @@ from fetching import fetching
 from following import following
 from growth import growth, idle_worker
 from harness import sql
+from lists import lists
 from lookups import lookups
 from mirrors import mirrors
 from proof import proof
@@ -19,7 +20,7 @@ from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
 PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "fetching",
-         "proof", "aggregates", "mirrors"]
+         "lists", "proof", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -74,6 +75,8 @@ def main() -> None:
         events(headers // 5, options.rounds)
     if "fetching" in options.only:
         fetching(max(round(500 * options.scale), 20))
+    if "lists" in options.only:
+        lists(2 * headers)
     if "proof" in options.only:
         proof(2 * headers)
     if "aggregates" in options.only:
