@@ -102,15 +102,18 @@ CREATE OR REPLACE VIEW reorg_guard.table_trouble AS
                        AND NOT reorg_guard.session_may_read(tbl)), g.tbl)) END AS error
     FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     JOIN reorg_guard.load_status s ON s.loader_id = g.loader_id
-    JOIN reorg_guard.follower o ON o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(f.kind)
+    JOIN reorg_guard.follower o
+      ON o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(f.kind)
     WHERE NOT f.stopped AND (s.reload_id = 0 OR s.reload_id IN (
         SELECT id FROM reorg_guard.reloading r WHERE r.guard_id = f.guard_id))
     UNION ALL
     SELECT f.chain_id, f.guard_id, g.tbl, g.loader_id, f.loader, 0, 'not_followed', '-infinity',
-           NULL, NULL, format('the chain is not followed with protocol %L', reorg_guard.protocol_of(f.kind))
+           NULL, NULL,
+           format('the chain is not followed with protocol %L', reorg_guard.protocol_of(f.kind))
     FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
     WHERE NOT f.stopped AND NOT EXISTS (SELECT FROM reorg_guard.follower o
-                                        WHERE o.chain_id = f.chain_id AND o.protocol = reorg_guard.protocol_of(f.kind));
+                                        WHERE o.chain_id = f.chain_id
+                                          AND o.protocol = reorg_guard.protocol_of(f.kind));
 
 -- Such as "trigger credit on public.transfers". NULL unless a table was being written.
 CREATE OR REPLACE FUNCTION reorg_guard.culprit_of(t reorg_guard.table_trouble) RETURNS text

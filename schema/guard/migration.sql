@@ -104,7 +104,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.undecoded_column(f reorg_guard.event_table)
     RETURNS text LANGUAGE sql IMMUTABLE
     RETURN CASE WHEN f.kind IN ('events', 'calls') THEN f.column_names[
-        cardinality(f.column_names) - coalesce(jsonb_array_length(f.spec -> 'transaction_columns'), 0)] END;
+        cardinality(f.column_names)
+        - coalesce(jsonb_array_length(f.spec -> 'transaction_columns'), 0)] END;
 
 -- An event table's loader leaves out a column that was dropped.
 CREATE OR REPLACE FUNCTION reorg_guard.drop_from_event_tables(g reorg_guard.guard, column_name text)

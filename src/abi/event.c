@@ -61,10 +61,19 @@ List *
 abi_list_events(const char *text)
 {
 	char *plain;
+	List *events;
 
 	check_size(text, ABI_MAX_CONTRACT_BYTES);
 	plain = abi_plain_spaces(text);
-	return abi_is_json(plain) ? abi_events_in_json(plain) : abi_events_in_solidity(plain);
+	if (abi_is_json(plain))
+		return abi_events_in_json(plain);
+	events = abi_events_in_solidity(plain);
+	if (events == NIL && strstr(plain, "\"inputs\"") != NULL)
+		ereport(ERROR, (errcode(ERRCODE_SYNTAX_ERROR),
+						errmsg("the ABI has other text before its JSON"),
+						abi_errdetail_place(plain, plain),
+						errhint("Pass the JSON alone, from its first bracket.")));
+	return events;
 }
 
 /*

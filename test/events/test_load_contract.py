@@ -76,6 +76,9 @@ def test_wrong_abi_or_event(db, node):
         with pytest.raises(psycopg.Error) as caught:
             load_contract(db, abi)
         assert caught.value.sqlstate in ("22023", "42601") and caught.value.diag.message_hint, abi
+    for before in "// ERC-20\n", "export const abi = ":
+        with fails_with("42601", "before its JSON"):
+            load_contract(db, before + FORMS[0])
     for name in "transfer", "pause", "Transfer(address,uint256)":
         with fails_with("22023", "Transfer, Approval"):
             load_contract(db, FORMS[0], events=["Approval", name])

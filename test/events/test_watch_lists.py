@@ -1,5 +1,7 @@
 """Tables whose contracts or arguments come from a list that changes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from events.loading import (BALANCES, add_list, alter, assert_balances_add_up, assert_has_all,
@@ -420,3 +422,77 @@ def test_list_that_is_too_long_to_send(db, node):
                    transfer(2, receiver=7), transfer(3, receiver=1299), transfer(4, receiver=8))
     wait_until_done(db, node)
     assert [row.value for row in rows(db)] == [2, 3]
+
+
+def test_sessions_add_entries_during_a_backfill(db, node):
+    numbers = range(100, 160)
+    for height in range(1, 301, 13):
+        node.emit(height, *map(of, numbers))
+    follow(db, node)
+    add_list(db)
+
+    def add(share):
+        with db.another() as session:
+            for number in numbers[share::3]:
+                watch(session, (number, number))
+                node.wait_for_polls(1)
+
+    with ThreadPoolExecutor() as pool:
+        adders = [pool.submit(add, share) for share in range(3)]
+        load(db, watch="watched")
+        for _ in range(5):
+            node.mine_with(*map(of, numbers))
+            node.wait_for_polls(2)
+        for adder in adders:
+            adder.result()
+    assert_has_all(db, node, since({number: number for number in numbers}))
+
+
+def test_locked_list_stops_no_loading(db, node):
+    start(db, node, 1)
+    with db.another() as other, other.transaction():
+        other("TRUNCATE watched")
+        node.mine_with(of(1), of(2))
+        assert_has_all(db, node, since({1: 0}))
+        watch(other, 1, 2)
+    assert_has_all(db, node, since({1: 0, 2: 0}))
+
+
+def test_list_that_another_program_loads_and_a_reorg_thins(db, node):
+    """One address has a second entry, which stays."""
+    follow(db, node)
+    wait_until(lambda: db.status().tip_height == 300)
+    db("""CREATE TABLE watched (address text, from_height int, block_number int, block_hash text);
+          CREATE INDEX ON watched (block_number); SELECT reorg_guard_table('watched', 'c')""")
+    for number, height, found in (1, 0, 300), (2, 0, 300), (2, 200, 290):
+        db("INSERT INTO watched VALUES (%s, %s, %s, %s)", address(number), height, found,
+           node.block_hash(found))
+    load(db, watch="watched", binary_hashes=True)
+    wait_until_done(db, node)
+    assert len(rows(db)) == 30
+    node.reorg(1, 2)
+    wait_until_done(db, node)
+    assert db("SELECT block_number, get_byte(address, 19) FROM transfers ORDER BY 1") == [
+        (height, 2) for height in range(210, 300, 20)]
+
+
+def test_reorg_takes_an_entry_whose_rows_a_state_table_has_counted(db, node):
+    node.emit(298, created(1))
+    node.emit(299, of(1))
+    follow(db, node)
+    with db.transaction():
+        load_children(db)
+        db(BALANCES.replace("'transfers'", "'pairs'"))
+    wait_until_done(db, node)
+    for turn in range(3):
+        node.mine_with(created(20 + turn), of(20 + turn))
+        wait_until_done(db, node)
+        node.blocks = node.blocks[:-1]
+        for _ in range(2):
+            node.mine_with(of(1), of(20 + turn), branch="b")
+        assert_has_all(db, node, since({1: 298}))
+        assert_balances_add_up(db)
+    db("SELECT reorg_rewind('c', 'pairs', 295)")
+    assert_has_all(db, node, since({1: 298}))
+    assert_balances_add_up(db)
+    assert problems(db) == {}

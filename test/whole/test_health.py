@@ -89,10 +89,12 @@ ELSEWHERE = {"no_headers", "undo_outrun", "orphans_shown", "node_not_followed", 
              "worker_stuck", "upkeep_failing", "job_failing", "job_stopped", "history_blocked",
              "events_failing", "no_worker_slot", "hashes_unknown", "foreign_key_gone",
              "mirror_failing", "table_locked", "two_hashes", "mirror_paused", "mirror_gap",
-             "secrets_missing", "events_behind", "events_rechecked", "events_unproved"}
+             "secrets_missing", "events_behind", "events_rechecked", "events_unproved",
+             "events_skipped"}
 NO_PROBLEMS = {"broken_link", "other_branch", "other_network", "height_guessed",
                "unguarded_writes", "no_parent", "check_parents", "not_followed", "slow_write",
-               "losing_ground", "out_of_order", "no_slot"}
+               "losing_ground", "out_of_order", "no_slot", "no_state", "skipped_logs",
+               "every_block", "at_head"}
 
 
 @pytest.fixture
