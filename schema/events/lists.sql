@@ -63,11 +63,15 @@ BEGIN
       AND g.loader_id <> own.loader_id HAVING count(*) > 0;
 END $$;
 
--- These addresses are no longer listed. A reload that is under way would go on adding their rows.
-CREATE OR REPLACE FUNCTION reorg_guard.forget_entries(guard_id bigint, addresses bytea[])
+-- These addresses now count only from these heights, if at all. A reload that is under way would
+-- go on adding their rows.
+CREATE OR REPLACE FUNCTION reorg_guard.forget_entries(guard_id bigint, addresses bytea[],
+    heights bigint[])
 RETURNS void LANGUAGE sql AS $$
-    DELETE FROM reorg_guard.list_change
-    WHERE guard_id = $1 AND below IS NOT NULL AND address IN (SELECT unnest(addresses));
+    UPDATE reorg_guard.list_change c SET since = height
+    FROM unnest(addresses, heights) listed (address, height)
+    WHERE guard_id = $1 AND below IS NOT NULL AND c.address = listed.address AND since < height;
+    DELETE FROM reorg_guard.list_change WHERE guard_id = $1 AND since >= below;
     SELECT reorg_guard.revise_tables(ARRAY[$1])
     WHERE EXISTS (SELECT FROM reorg_guard.reloading WHERE guard_id = $1);
 $$;

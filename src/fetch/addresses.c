@@ -47,6 +47,15 @@ addresses_contain(const AddressSet *set, const uint8 *bytes, int64 height)
 	return address != NULL && address->since <= height;
 }
 
+/* PG_INT64_MAX if it does not count at all. */
+int64
+addresses_since(const AddressSet *set, const uint8 *bytes)
+{
+	Address *address = hash_search(set->by_address, bytes, HASH_FIND, NULL);
+
+	return address ? address->since : PG_INT64_MAX;
+}
+
 /* It counts from no height, until it is added again. Taking it out would cost a pass. */
 void
 addresses_suspend(AddressSet *set, const uint8 *bytes)

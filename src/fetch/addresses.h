@@ -27,6 +27,7 @@ typedef struct AddressSet
 extern AddressSet *addresses_create(void);
 extern void addresses_add(AddressSet *set, const uint8 *bytes, int64 since);
 extern bool addresses_contain(const AddressSet *set, const uint8 *bytes, int64 height);
+extern int64 addresses_since(const AddressSet *set, const uint8 *bytes);
 extern void addresses_suspend(AddressSet *set, const uint8 *bytes);
 extern void addresses_forget_from(AddressSet *set, int64 height);
 

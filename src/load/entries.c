@@ -212,7 +212,8 @@ static void
 follow_removals(const Job *job, const Changes *changes)
 {
 	EventTable *table = changes->table;
-	ArrayBuildState *gone = initArrayResult(BYTEAOID, CurrentMemoryContext, false);
+	ArrayBuildState *addresses = initArrayResult(BYTEAOID, CurrentMemoryContext, false);
+	Int64List heights = {0};
 	ListCell *cell;
 
 	/* A list may have an address twice. */
@@ -223,11 +224,12 @@ follow_removals(const Job *job, const Changes *changes)
 
 		entry_key(table, VARDATA(lfirst(cell)), (int) VARSIZE(lfirst(cell)) - VARHDRSZ,
 				  key);
-		if (!addresses_contain(table->list, key, MAX_HEIGHT))
-			accumArrayResult(gone, PointerGetDatum(lfirst(cell)), false, BYTEAOID, NULL);
+		accumArrayResult(addresses, PointerGetDatum(lfirst(cell)), false, BYTEAOID, NULL);
+		int64s_append(&heights, addresses_since(table->list, key));
 	}
-	private_run("SELECT reorg_guard.forget_entries($1, $2)",
-				SQL_ARGS(int64_arg(table->listing.table.guard_id), built_array_arg(gone)),
+	private_run("SELECT reorg_guard.forget_entries($1, $2, $3)",
+				SQL_ARGS(int64_arg(table->listing.table.guard_id),
+						 built_array_arg(addresses), int64s_arg(heights)),
 				NULL, NULL);
 	if (changes->retracted_addresses == NIL)
 		return;

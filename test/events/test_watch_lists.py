@@ -177,6 +177,16 @@ def test_removal_deletes_nothing(db):
         assert db("SELECT 1 FROM reorg_retracted(NULL::transfers)") == []
 
 
+def test_height_that_is_corrected_before_its_history_is_fetched(db, node):
+    start(db, node, 1)
+    db("SELECT reorg_stop_events('transfers')")
+    watch(db, (2, 5), (3, 5))
+    db("UPDATE watched SET from_height = 250 WHERE address = %s", address(2))
+    db("DELETE FROM watched WHERE address = %s", address(3))
+    load(db, watch="watched")
+    assert_has_all(db, node, since({1: 0, 2: 250}))
+
+
 def test_refilling_a_list_fetches_nothing(db, node):
     start(db, node, 1, (2, 100))
     node.requests.clear()
