@@ -24,6 +24,7 @@
 /* Changes may cost the ranges that are under way, or a pass over the list. */
 #define BUSY_PAUSE_MS 1000
 #define PAUSE_PER_WORK 4
+#define LONGEST_PAUSE_MS 2000
 
 typedef struct Entry
 {
@@ -271,7 +272,8 @@ entries_take(Job *job)
 	}
 	lists->taken_at = GetCurrentTimestamp();
 	lists->waiting_since = lists->waiting_since ? lists->waiting_since : began;
-	lists->next_take = lists->taken_at + PAUSE_PER_WORK * (lists->taken_at - began);
+	lists->next_take = Min(lists->taken_at + PAUSE_PER_WORK * (lists->taken_at - began),
+						   TimestampTzPlusMilliseconds(lists->taken_at, LONGEST_PAUSE_MS));
 	if (last != NULL && job->position + NEAR_THE_TIP < job->loading->tip)
 		lists->next_take = TimestampTzPlusMilliseconds(lists->next_take, BUSY_PAUSE_MS);
 }
