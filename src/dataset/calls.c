@@ -3,8 +3,8 @@
  *	  The kind of table that has what contracts answer to calls.
  *
  * A row of its source names a subject: a contract, with a value for each argument. The
- *table has a row for a subject at the block that first names it, or with "every_block" at
- *each.
+ * table has a row for a subject at the block that first names it, or with "every_block"
+ * at each.
  */
 #include "postgres.h"
 
@@ -22,9 +22,6 @@
 #define COLUMN_CONTRACT BLOCK_COLUMNS
 #define FIRST_ARGUMENT (COLUMN_CONTRACT + 1)
 #define SELECTOR_BYTES 4
-
-/* A longer answer is only kept. */
-#define MOST_BYTES_DECODED 65536
 
 typedef struct CallsState
 {
@@ -439,8 +436,7 @@ is_noted(const Naming *naming)
 	return false;
 }
 
-/* It is called again whenever more of the blocks has come, and that may name a subject
- * earlier. */
+/* It is called again when more has come, which may name a subject earlier. */
 static void
 discover_calls(EventTable *table, List *blocks, int64 from)
 {
@@ -509,9 +505,8 @@ fill_call(const Row *row, bool binary, Datum *values, bool *isnull)
 		const uint8 *answer = (uint8 *) VARDATA(reading->answer);
 		size_t length = VARSIZE(reading->answer) - VARHDRSZ;
 
-		if (!abi_decode_log(result, NULL, answer,
-							reading->has_failed || length > MOST_BYTES_DECODED ? 0 : length,
-							binary, values + place, isnull + place))
+		if (!abi_decode_log(result, NULL, answer, reading->has_failed ? 0 : length, binary,
+							values + place, isnull + place))
 		{
 			appendStringInfoChar(&undecoded, undecoded.len == 0 ? '{' : ',');
 			escape_json(&undecoded, result->name);

@@ -52,10 +52,10 @@ read_transfers(EventTable *table, Jsonb *spec)
 	Columns *columns = &table->columns;
 	List *parties = list_make2_int(COLUMN_FROM, COLUMN_TO);
 
-	*wish = (PartsWish){table->listing.start_height, PART_TRANSACTIONS,
+	*wish = (PartsWish){table->listing.start_height, PART_TRANSACTIONS | PART_WITHDRAWALS,
 						receipts_if_any_value, table};
 	if (spec_member(spec, "internal") == NULL || spec_flag(spec, "internal"))
-		*wish = (PartsWish){wish->from_height, PART_TRANSACTIONS | PART_TRACES};
+		*wish = (PartsWish){wish->from_height, wish->of_every_block | PART_TRACES};
 	*columns = block_columns(table->binary_hashes);
 	columns_add(columns, "transfer_index", INT8OID, true);
 	columns_add(columns, "transaction_index", INT8OID, false);

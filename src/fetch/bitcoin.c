@@ -3,8 +3,8 @@
  *	  The rounds of a fetch from a Bitcoin node.
  *
  * First come the hashes that are not recorded, and then each block by its hash. Its
- *transactions must reproduce its Merkle root. A fetch of no blocks gets only the header
- *below it.
+ * transactions must reproduce its Merkle root. A fetch of no blocks gets only the header
+ * below it.
  */
 #include "postgres.h"
 

@@ -29,8 +29,8 @@ typedef struct Reading
 	uint8 contract[ABI_ADDRESS_BYTES];
 	bool at_head; /* and not at its block */
 	bytea *question;
-	bytea *answer; /* NULL until it has come */
-	bool has_failed;
+	bytea *answer;	 /* NULL until it has come */
+	bool has_failed; /* or its answer is too long to decode */
 } Reading;
 
 typedef struct Block

@@ -151,13 +151,21 @@ do_without_receipts(Fetch *fetch, const Exam *exam)
 		refuse(fetch, exam, exam->why ? exam->why : "the node gives no receipts");
 }
 
+/* Receipts that are fetched anyway are proved in history too. */
+static bool
+wants_proof_of(const Fetch *fetch, const Exam *exam)
+{
+	return fetch->method.proves ||
+		   (exam->wanted & PART_RECEIPTS && fetch->rules->settings->proof != PROOF_NONE);
+}
+
 static void
 judge(Fetch *fetch, Exam *exam)
 {
 	exam->is_judged = true;
 	if (exam->finding == FOUND_NO_RECEIPTS)
 		do_without_receipts(fetch, exam);
-	else if (exam->finding == FOUND_MISMATCH && fetch->method.proves &&
+	else if (exam->finding == FOUND_MISMATCH && wants_proof_of(fetch, exam) &&
 			 exam->commitment.hash_matches &&
 			 fetch->rules->mismatches <= MISMATCHES_BY_CHANCE)
 		refuse(fetch, exam, exam->why);

@@ -98,8 +98,7 @@ read_withdrawals(Contents *contents, const Json *withdrawals)
 	return true;
 }
 
-/* Its header, and its transactions if they are among the parts. False if it is malformed.
- */
+/* Its header, and its transactions if they are among the parts. False if malformed. */
 bool
 contents_take_block(Contents *contents, const Json *block, int parts)
 {
@@ -125,12 +124,12 @@ contents_take_block(Contents *contents, const Json *block, int parts)
 	for (const Json *json = list->first; json != NULL; json = json->next)
 		if (!read_transaction(&contents->transactions[place++], json))
 			return false;
-	contents->parts |= PART_TRANSACTIONS | (place == 0 ? PART_RECEIPTS | PART_TRACES : 0);
+	contents->parts |= PART_TRANSACTIONS | PART_WITHDRAWALS |
+					   (place == 0 ? PART_RECEIPTS | PART_TRACES : 0);
 	return read_withdrawals(contents, json_field(block, "withdrawals"));
 }
 
-/* A root covers the running total of gas, and the place of each log, but not their fields.
- */
+/* A root covers the running total of gas and each log's place, but not their fields. */
 void
 contents_take_receipts(Contents *contents, const Json *receipts, List *proved_logs,
 					   bool is_proved)
@@ -166,8 +165,7 @@ contents_take_receipts(Contents *contents, const Json *receipts, List *proved_lo
 	contents->parts |= PART_RECEIPTS;
 }
 
-/* Among items that begin with a hash. It is at its place, unless the chain numbers oddly.
- */
+/* Among items that begin with a hash. It is at its place, unless a chain counts oddly. */
 static const void *
 find_by_hash(const void *items, size_t size, int count, int64 place, const uint8 *hash)
 {
@@ -213,12 +211,29 @@ digest_moves(List *moves, Keccak *keccak)
 	}
 }
 
+/* Only those of its transactions: some nodes list more. */
+static void
+digest_receipt(const Receipt *receipt, Keccak *keccak)
+{
+	if (receipt == NULL)
+		return;
+	keccak_add(keccak, &receipt->status, sizeof(receipt->status));
+	keccak_add(keccak, &receipt->gas_used, sizeof(receipt->gas_used));
+	keccak_add(keccak, &receipt->gas_price, sizeof(Word));
+	keccak_add(keccak, &receipt->contract, sizeof(Word));
+}
+
 /* Of what all nodes must agree on. */
 void
 contents_digest(const Contents *contents, Keccak *keccak)
 {
 	ListCell *cell;
 
+	keccak_add(keccak, &contents->miner, sizeof(Word));
+	keccak_add(keccak, &contents->gas_used, sizeof(Word));
+	keccak_add(keccak, &contents->gas_limit, sizeof(Word));
+	keccak_add(keccak, &contents->base_fee, sizeof(Word));
+	keccak_add(keccak, &contents->transaction_count, sizeof(contents->transaction_count));
 	for (int i = 0; contents->transactions && i < contents->transaction_count; i++)
 	{
 		const Transaction *transaction = &contents->transactions[i];
@@ -227,7 +242,10 @@ contents_digest(const Contents *contents, Keccak *keccak)
 		keccak_add(keccak, &transaction->from, sizeof(Word));
 		keccak_add(keccak, &transaction->to, sizeof(Word));
 		keccak_add(keccak, &transaction->value, sizeof(Word));
+		keccak_add(keccak, &transaction->nonce, sizeof(Word));
 		keccak_add(keccak, transaction->input, transaction->input_length);
+		if (contents->needs_receipts)
+			digest_receipt(contents_receipt(contents, i, transaction->hash), keccak);
 	}
 	digest_moves(contents->moves, keccak);
 	digest_moves(contents->withdrawals, keccak);
@@ -237,5 +255,7 @@ contents_digest(const Contents *contents, Keccak *keccak)
 
 		keccak_add(keccak, output->coins, strlen(output->coins) + 1);
 		keccak_add(keccak, output->script, output->length);
+		if (output->address != NULL)
+			keccak_add(keccak, output->address, strlen(output->address));
 	}
 }

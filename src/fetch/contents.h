@@ -13,9 +13,10 @@
 typedef enum Part
 {
 	PART_HEADER = 1,
-	PART_TRANSACTIONS = 2, /* and withdrawals */
+	PART_TRANSACTIONS = 2,
 	PART_RECEIPTS = 4,
-	PART_TRACES = 8
+	PART_TRACES = 8,
+	PART_WITHDRAWALS = 16 /* they come with transactions */
 } Part;
 
 /* A number of 256 bits, or an address, that may be absent. */
@@ -98,7 +99,8 @@ typedef struct Contents
 	List *withdrawals; /* Move */
 	Receipt *receipts;
 	int receipt_count;
-	List *moves; /* by its traces */
+	bool needs_receipts; /* and does not merely have them, for its logs */
+	List *moves;		 /* by its traces */
 	List *outputs;
 } Contents;
 

@@ -214,14 +214,21 @@ take_contents(Exam *exam, const Json *block, const Commitment *commitment,
 			 transactions_contradict_root(block, palloc(transactions_scratch_bytes(block))))
 		conclude(exam, FOUND_DISPROVED,
 				 "its transactions do not reproduce its transactionsRoot");
+	else if (lacking_parts(exam) & PART_WITHDRAWALS &&
+			 rules_demand_transactions(rules, commitment) &&
+			 withdrawals_contradict_root(block))
+		conclude(exam, FOUND_DISPROVED,
+				 "its withdrawals do not reproduce its withdrawalsRoot");
 	exam->is_judged &= exam->finding != FOUND_DISPROVED;
-	return contents_take_block(&exam->contents, block, lacking_parts(exam))
-			   ? NULL
-			   : "the node gave a malformed transaction";
+	if (!contents_take_block(&exam->contents, block, lacking_parts(exam)))
+		return psprintf("the node gave a malformed transaction of block %lld",
+						(long long) exam->height);
+	if (!rules_pay_withdrawals_in_coin(rules))
+		exam->contents.withdrawals = NIL;
+	return NULL;
 }
 
-/* The answer to exam_add_block_call(), once it has its header. Returns as exam_take() does.
- */
+/* As exam_take(), for the answer to exam_add_block_call() once it has its header. */
 const char *
 exam_take_contents(Exam *exam, const RpcCall *call, Rules *rules)
 {

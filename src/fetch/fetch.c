@@ -4,9 +4,9 @@
  *
  * Each round asks for the first of these that is lacking: the meaning of an odd answer;
  * the proof of each block; the logs of those that have none; the checks on those logs;
- *other parts of blocks; contracts' state; the times of blocks and the header at the end. A
- *fetch that is done goes on if its needs grow. A fetch of no blocks only gets the header
- *below it.
+ * other parts of blocks; contracts' state; the times of blocks and the header at the end.
+ * A fetch that is done goes on if its needs grow. A fetch of no blocks only gets the
+ * header below it.
  */
 #include "postgres.h"
 
@@ -362,6 +362,16 @@ witness_for(const Fetch *fetch)
 	return linitial(rpc_add(NIL, BY_NUMBER, header_params(fetch->anchor->height)));
 }
 
+static size_t
+room_for_round(const Fetch *fetch)
+{
+	Question question = ((Purpose *) linitial(fetch->purposes))->question;
+
+	if (question == ASKS_READING)
+		return room_for_readings(fetch);
+	return question == ASKS_LOGS || needs_have_wish(fetch->needs) ? fetch->most_bytes : 0;
+}
+
 static void
 start_round(Fetch *fetch, const Chain *chain)
 {
@@ -377,13 +387,9 @@ start_round(Fetch *fetch, const Chain *chain)
 	fetch->is_done = calls == NIL && fetch->failure == FETCH_SOUND;
 	if (calls != NIL)
 	{
-		bool can_be_large =
-			((Purpose *) linitial(fetch->purposes))->question == ASKS_LOGS ||
-			needs_have_wish(fetch->needs);
-
 		fetch->asked_at = GetCurrentTimestamp();
 		fetch->client = source_lend_client(fetch->source);
-		fetch->client->most_bytes = can_be_large ? fetch->most_bytes : 0;
+		fetch->client->most_bytes = room_for_round(fetch);
 		rpc_send(fetch->client, calls, witness_for(fetch));
 	}
 	MemoryContextSwitchTo(caller);

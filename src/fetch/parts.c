@@ -2,8 +2,8 @@
  * parts.c
  *	  Get what tables need of blocks besides their logs.
  *
- * What a table needs may depend on what it has seen, so this is gone through until nothing
- *is lacking. Each block's exam keeps its parts, and gets and proves its receipts.
+ * What a table needs may depend on what it has seen, so this is gone through until
+ * nothing is lacking. Each block's exam keeps its parts, and gets and proves its receipts.
  */
 #include "postgres.h"
 
@@ -64,6 +64,7 @@ want_parts_of(Fetch *fetch, Block *block)
 	exam->wanted |= parts;
 	if (!(parts & PART_RECEIPTS))
 		return;
+	exam->contents.needs_receipts = true;
 	if (exam->stage == STAGE_DONE)
 	{
 		if (exam->commitment.transactions != 0)
@@ -160,6 +161,9 @@ take_traces(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
 						  : take_flat_traces(&exam->contents, call->result,
 											 exam->commitment.hash, untraced);
 
+	/* Where calls go one by one, the first that fails ends its round. */
+	if (!call->answered)
+		return;
 	if (why == NULL)
 		fetch->source->nests_traces = is_nested;
 	else if (exam->trace_failure == NULL)

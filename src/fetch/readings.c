@@ -2,8 +2,9 @@
  * readings.c
  *	  Read contracts' state with eth_call.
  *
- * A call that the EVM ends is an answer. Any other error is the node's, and must never pass
- *for one. Nodes have no code in common for either, so the EVM's are known by their words.
+ * A call that the EVM ends is an answer. Any other error is the node's, and must never
+ * pass for one. Nodes have no code in common for either, so the EVM's are known by their
+ * words.
  */
 #include "postgres.h"
 
@@ -14,18 +15,31 @@
 
 #define READINGS_IN_A_ROUND 200
 
-/* A contract can make its answer as long as its gas allows. */
-#define MOST_BYTES_KEPT (1024 * 1024)
+/* A contract can make its answer as long as its gas allows. Erigon gives 100,000 bytes. */
+#define MOST_BYTES_DECODED 65536
+#define MOST_BYTES_KEPT 131072
+#define MOST_BYTES_IN_A_ROUND (12 * MEGABYTE)
+
+/* Of an error. What follows is the contract's own reason. */
+#define MOST_LETTERS_READ 160
+
+#define LAST_PRECOMPILE 0x11
 
 /* geth's code for a revert that has data. */
 #define RPC_REVERTED 3
 
-/* As geth, reth, Erigon, Nethermind, Besu and Anvil say it, in lower case. */
-static const char *const words_of_the_evm[] = {"revert",
+/*
+ * As geth, reth, Erigon, Nethermind, Besu and Anvil say it, in lower case. Each must begin
+ * a word: reth calls a failure of its own "Revm error".
+ */
+static const char *const words_of_the_evm[] = {"execution reverted",
+											   "transaction reverted",
+											   "vm execution error revert",
 											   "evm error",
 											   "vm exception",
 											   "out of gas",
 											   "outofgas",
+											   "memory limit exceeded during",
 											   "gas uint64 overflow",
 											   "invalid opcode",
 											   "invalid jump",
@@ -35,11 +49,15 @@ static const char *const words_of_the_evm[] = {"revert",
 											   "badjump",
 											   "stack underflow",
 											   "stackunderflow",
-											   "stack limit",
-											   "stackoverflow",
+											   "stack limit reached",
+											   "vm execution error stackoverflow",
 											   "return data out of bounds",
 											   "write protection",
-											   "max call depth"};
+											   "max call depth",
+											   "exceeding --rpc.returndata.limit"};
+
+/* Anvil's, when it cannot read the state of the chain that it has forked. */
+#define FATAL_WORDS "evm error fatal"
 
 static char *
 reading_params(const Reading *reading, const Block *block)
@@ -96,24 +114,55 @@ ask_fewer_readings(Fetch *fetch)
 	return true;
 }
 
+/* In a round's replies. 0, for as many as we can take, once it is down to one reading. */
+size_t
+room_for_readings(const Fetch *fetch)
+{
+	return list_length(fetch->purposes) > 1 ? MOST_BYTES_IN_A_ROUND : 0;
+}
+
+static char *
+lower_words(const Json *string)
+{
+	return json_is(string, JSON_KIND_STRING)
+			   ? asc_tolower(string->token + 1,
+							 Min(string->token_end - string->token - 2, MOST_LETTERS_READ))
+			   : "";
+}
+
+static bool
+has_phrase(const char *message, const char *phrase)
+{
+	const char *at = strstr(message, phrase);
+
+	return at != NULL && (at == message || at[-1] < 'a' || at[-1] > 'z');
+}
+
 static bool
 was_ended_by_the_evm(const RpcCall *call)
 {
 	const Json *error = json_field(call->answer, "error");
-	const Json *data = json_field(error, "data");
-	char *said = json_string(json_field(error, "message"));
 
 	/* Nethermind has them in its data. */
-	char *more = json_byte_count(data) < 0 ? json_string(data) : NULL;
-	char *message = psprintf("%s %s", said ? said : "", more ? more : "");
+	char *message = psprintf("%s %s", lower_words(json_field(error, "message")),
+							 lower_words(json_field(error, "data")));
 
 	if (call->error_code == RPC_REVERTED)
 		return true;
-	message = asc_tolower(message, strlen(message));
 	for (int i = 0; i < lengthof(words_of_the_evm); i++)
-		if (strstr(message, words_of_the_evm[i]) != NULL)
-			return true;
+		if (has_phrase(message, words_of_the_evm[i]))
+			return strncmp(message, FATAL_WORDS, strlen(FATAL_WORDS)) != 0;
 	return false;
+}
+
+/* Anyone can name one as a token. It has no functions, and errors in words of its own. */
+static bool
+is_precompile(const uint8 *contract)
+{
+	static const uint8 zeros[ABI_ADDRESS_BYTES - 1] = {0};
+
+	return memcmp(contract, zeros, sizeof(zeros)) == 0 && contract[sizeof(zeros)] > 0 &&
+		   contract[sizeof(zeros)] <= LAST_PRECOMPILE;
 }
 
 /* NULL unless it is hex. */
@@ -134,14 +183,21 @@ take_reading(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
 {
 	Reading *reading = purpose->reading;
 
-	reading->has_failed = call->failed && was_ended_by_the_evm(call);
+	/* Where calls go one by one, the first that fails ends its round. */
+	if (!call->answered)
+		return;
+	reading->has_failed =
+		call->failed && (was_ended_by_the_evm(call) || is_precompile(reading->contract));
 	reading->answer =
 		bytes_of(reading->has_failed ? json_field(json_field(call->answer, "error"), "data")
 									 : call->result);
 	if (reading->has_failed && reading->answer == NULL)
 		reading->answer = (bytea *) cstring_to_text("");
 	if (reading->answer != NULL)
+	{
+		reading->has_failed |= VARSIZE(reading->answer) - VARHDRSZ > MOST_BYTES_DECODED;
 		return;
+	}
 	fetch->lacks_state |= fetch->failure == FETCH_SOUND && !reading->at_head;
 	fetch_fail(fetch, FETCH_UNABLE,
 			   psprintf("it cannot read a contract at block %lld: %s",

@@ -9,6 +9,7 @@
 
 extern List *ask_lacking_readings(Fetch *fetch);
 extern void take_reading(Fetch *fetch, const RpcCall *call, const Purpose *purpose);
+extern size_t room_for_readings(const Fetch *fetch);
 extern bool ask_fewer_readings(Fetch *fetch);
 
 #endif

@@ -25,6 +25,22 @@
 #define HYPEREVM "chain id 999"
 #define HYPEREVM_TESTNET "chain id 998"
 
+/* Its validators are paid in a token. */
+#define GNOSIS "chain id 100"
+#define GNOSIS_TESTNET "chain id 10200"
+
+static bool
+is_network(const Rules *rules, const char *name)
+{
+	return rules->settings->network != NULL && strcmp(rules->settings->network, name) == 0;
+}
+
+bool
+rules_pay_withdrawals_in_coin(const Rules *rules)
+{
+	return !is_network(rules, GNOSIS) && !is_network(rules, GNOSIS_TESTNET);
+}
+
 bool
 rules_are_known(const Rules *rules)
 {
@@ -49,15 +65,12 @@ rules_demand_proof(const Rules *rules, const Commitment *commitment, int64 heigh
 static bool
 covers_all(const Rules *rules, const Commitment *commitment)
 {
-	const char *network = rules->settings->network ? rules->settings->network : "";
-
 	return commitment->hash_matches && !commitment->may_have_outsiders &&
 		   rules->precedent.sound_blooms != UNSOUND_BLOOMS &&
-		   strcmp(network, HYPEREVM) != 0 && strcmp(network, HYPEREVM_TESTNET) != 0;
+		   !is_network(rules, HYPEREVM) && !is_network(rules, HYPEREVM_TESTNET);
 }
 
-/* A chain whose headers are Ethereum's also has its encoding of its types of transaction.
- */
+/* A chain with Ethereum's headers also has its encoding of transactions. */
 bool
 rules_demand_transactions(const Rules *rules, const Commitment *commitment)
 {

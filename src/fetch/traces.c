@@ -3,9 +3,9 @@
  *	  The movements of coin in a block's traces.
  *
  * trace_block gives a flat list of frames, each before those under it. geth's callTracer
- *nests them. In both, a frame that fails undoes those under it, which show no error of
- *their own. "untraced" is the hash of a transaction that may have no trace, as Polygon's
- *own has none.
+ * nests them. In both, a frame that fails undoes those under it, which show no error of
+ * their own. "untraced" is the hash of a transaction that may have no trace, as Polygon's
+ * own has none.
  */
 #include "postgres.h"
 
@@ -198,7 +198,20 @@ take_nested_frame(Walk *walk, const Json *frame)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-/* Older nodes do not name each trace's transaction. */
+/* Older nodes do not name a trace's transaction. */
+static bool
+is_trace_of(const Json *trace, const Transaction *transaction)
+{
+	const Json *frame = json_field(trace, "result");
+	Word from = address_from_json(json_field(frame, "from"));
+	Word value = word_from_json(json_field(frame, "value"));
+
+	if (json_field(trace, "txHash") != NULL)
+		return frame != NULL && is_of(json_field(trace, "txHash"), transaction->hash);
+	return memcmp(&from, &transaction->from, sizeof(Word)) == 0 &&
+		   memcmp(value.bytes, transaction->value.bytes, ABI_WORD) == 0;
+}
+
 const char *
 take_nested_traces(Contents *contents, const Json *traces, const uint8 *untraced)
 {
@@ -206,11 +219,8 @@ take_nested_traces(Contents *contents, const Json *traces, const uint8 *untraced
 
 	for (const Json *trace = json_first(traces); trace != NULL; trace = trace->next)
 	{
-		const Json *hash = json_field(trace, "txHash");
-
 		if (++walk.transaction >= contents->transaction_count ||
-			json_field(trace, "result") == NULL ||
-			(hash != NULL && !is_of(hash, contents->transactions[walk.transaction].hash)))
+			!is_trace_of(trace, &contents->transactions[walk.transaction]))
 			return LACKING;
 		if (!take_nested_frame(&walk, json_field(trace, "result")))
 			return MALFORMED;

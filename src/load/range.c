@@ -270,8 +270,7 @@ discover_for(Job *job, Fetch *fetch)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Children and calls must be found in the chain's order. False while a lower range has yet
- * to be. */
+/* Children and calls are found in the chain's order. False while a lower range waits. */
 static bool
 discover(const Range *range)
 {

@@ -1,5 +1,6 @@
 import pytest
 
+from events.kinds import busy_chain
 from support.mock_logs import MockLogs, transfer
 
 
@@ -10,3 +11,16 @@ def node():
         for height in range(3, 1001, 7):
             running.emit(height, transfer(height), transfer(2**255 + height, receiver=height % 5))
         yield running
+
+
+@pytest.fixture(scope="session")
+def shared_busy_chain():
+    with busy_chain() as running:
+        yield running
+
+
+@pytest.fixture
+def busy(shared_busy_chain):
+    """What a test mines is taken back."""
+    with shared_busy_chain.doomed_branch() as chain:
+        yield chain

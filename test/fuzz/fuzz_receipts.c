@@ -1,13 +1,13 @@
 /*
  * fuzz_receipts.c
- *	  Any JSON may come as a header and its receipts, and none proves once its root is
- *changed.
+ *	  Any JSON may come as a block and its receipts. None proves under another root.
  */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proof/receipts.h"
+#include "proof/transactions.h"
 
 #define MOST_ALLOCATIONS 4096
 
@@ -65,10 +65,14 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	char *text = memcpy(allocate(size + 1), data, size);
 	bool too_many_values;
 	const Json *json;
+	const Json *block;
 
 	text[size] = '\0';
 	json = json_read(text, (int) size, true, allocate, &too_many_values);
 	prove(json_field(json, "header"), json_first(json_field(json, "receipts")));
+	block = json_field(json, "header");
+	(void) transactions_contradict_root(block, allocate(transactions_scratch_bytes(block)));
+	(void) withdrawals_contradict_root(block);
 	while (allocation_count > 0)
 		free(allocations[--allocation_count]);
 	return 0;

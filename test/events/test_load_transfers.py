@@ -1,0 +1,216 @@
+"""A table of native transfers has what took effect, by either form of trace."""
+
+import json
+
+import pytest
+
+from events.kinds import (ALICE, BOB, CAROL, RICH, add_list, assert_holds,
+                          assert_is_mended_and_mirrored, assert_stops_at, load_kind, number)
+from events.loading import follow, load, problems, rows, wait_until_level
+from support.database import wait_until
+from support.faulty_proxy import FaultyProxy, fail, on_results, rewrite_headers
+from support.mock_logs import word
+from support.mock_node import Reply, calls_of, error
+
+FLAT, NESTED = TRACES = "trace_block", "debug_traceBlockByHash"
+TABLE = "native_transfers"
+TO = 9
+
+
+def without(*methods):
+    return fail(*methods, code=-32601)
+
+
+def assert_sums_are_balances(db, chain):
+    sums = dict(db(f"""SELECT account, sum(amount) FROM {TABLE},
+                       LATERAL (VALUES ("to", value), ("from", -value)) v (account, amount)
+                       WHERE account <> %s GROUP BY 1""", RICH))
+    assert {ALICE, BOB, CAROL, chain.maze} < set(sums)
+    assert sums == {account: number(chain("eth_getBalance", account, "latest")) for account in sums}
+
+
+@pytest.mark.parametrize("hidden", TRACES)
+def test_every_column_through_a_reorg(db, busy, hidden):
+    with FaultyProxy(busy, without(hidden)) as node:
+        follow(db, node)
+        load_kind(db, TABLE)
+        with busy.doomed_branch():
+            busy.plain_block(), busy.tangled_block()
+            assert_holds(db, busy, TABLE, busy.native_transfers())
+        busy.tangled_block(), busy.mine(), busy.plain_block()
+        assert_holds(db, busy, TABLE, busy.native_transfers())
+        assert_sums_are_balances(db, busy)
+
+
+@pytest.mark.slow
+def test_binary_hashes_a_reload_a_cut_and_a_mirror(db, busy):
+    follow(db, busy)
+    load_kind(db, TABLE, binary_hashes=True)
+    assert_is_mended_and_mirrored(db, busy, TABLE, busy.native_transfers())
+
+
+def test_a_watch_list_finds_what_came_through_a_contract(db, busy):
+    follow(db, busy)
+    add_list(db, BOB)
+    load_kind(db, TABLE, watch="watched", watch_on=["to"])
+    moves = busy.native_transfers()
+    assert_holds(db, busy, TABLE, [row for row in moves if row[TO] == BOB])
+    add_list(db, CAROL)
+    assert_holds(db, busy, TABLE, [row for row in moves if row[TO] in (BOB, CAROL)])
+
+
+def gateway_without(methods, status):
+    return lambda body: (
+        Reply(error(None, -32600, "method not allowed"), status)
+        if any(call["method"] in methods for call in calls_of(body)) else None)
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("status", [None, 200, 403])
+def test_with_no_traces_it_stops_alone_and_says_so(db, busy, status):
+    with FaultyProxy(busy, without(*TRACES)) as node:
+        node.fault = status and gateway_without(TRACES, status)
+        follow(db, node)
+        with db.transaction():
+            load_kind(db, TABLE), load_kind(db, TABLE, "outer_transfers", internal=False)
+            load(db, addresses=[busy.token])
+        assert_holds(db, busy, "outer_transfers", busy.native_transfers(internal=False))
+        assert_stops_at(db, TABLE, 1, "no traces", [])
+        assert wait_until(lambda: [row for row in problems(db).values() if "traces" in row.detail])
+        busy.plain_block()
+        assert_holds(db, busy, "outer_transfers", busy.native_transfers(internal=False))
+        wait_until_level(db, busy)
+        assert len(rows(db)) == 10
+        node.heal()
+        assert_holds(db, busy, TABLE, busy.native_transfers())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", [200, 403, 500])
+def test_a_gateway_that_refuses_one_form(db, busy, status):
+    with FaultyProxy(busy) as node:
+        node.fault = gateway_without([FLAT], status)
+        follow(db, node)
+        load_kind(db, TABLE)
+        assert_holds(db, busy, TABLE, busy.native_transfers())
+
+
+def last_transaction_of(frames):
+    return [frame for frame in frames if frame["transactionHash"] == frames[-1]["transactionHash"]]
+
+
+GAPS = {
+    "a flat trace": (FLAT, lambda frames: frames[:-len(last_transaction_of(frames))]),
+    "a frame": (FLAT, lambda frames: frames[:1] + frames[2:]),
+    "another block": (FLAT, lambda frames: [frame | {"blockHash": word(1)} for frame in frames]),
+    "every flat trace": (FLAT, lambda frames: []),
+    "a nested trace": (NESTED, lambda traces: traces[1:]),
+    "a tracer's timeout": (NESTED, lambda traces: [
+        {"txHash": traces[0]["txHash"], "error": "execution timeout"}, *traces[1:]]),
+    "an old tracer's timeout": (NESTED, lambda traces: [
+        {"result": {"type": "CALL", "error": "execution timeout"}}, *traces[1:]]),
+    "nameless traces in another order": (NESTED, lambda traces: [
+        {"result": trace["result"]} for trace in traces[::-1]]),
+    "null": (NESTED, lambda traces: None),
+}
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("gap", GAPS)
+def test_a_block_waits_for_all_its_traces(db, busy, gap):
+    method, change = GAPS[gap]
+    height = busy.old[1]
+    names = hex(height), busy.block_hash(height)
+
+    def fault(proxy, call, ask):
+        is_hit = call["method"] == method and call["params"][0] in names
+        return change(ask(call)) if is_hit else ask(call)
+
+    with FaultyProxy(busy, without(*set(TRACES) - {method}), fault) as node:
+        follow(db, node)
+        load_kind(db, TABLE)
+        assert_stops_at(db, TABLE, height, "traces", busy.native_transfers())
+        node.heal()
+        assert_holds(db, busy, TABLE, busy.native_transfers())
+
+
+@pytest.mark.slow
+def test_a_miners_reward_is_left_out(db, busy):
+    def add_reward(frames):
+        return frames + [{"type": "reward", "blockHash": frames[0]["blockHash"], "traceAddress": [],
+                          "action": {"author": BOB, "value": "0x5", "rewardType": "block"}}]
+
+    with FaultyProxy(busy, without(NESTED), on_results([FLAT], add_reward)) as node:
+        follow(db, node)
+        load_kind(db, TABLE)
+        assert_holds(db, busy, TABLE, busy.native_transfers())
+
+
+def withdrawals(*amounts):
+    return {"withdrawals": [
+        {"index": hex(10**8 + index), "validatorIndex": "0x70000", "address": BOB,
+         "amount": hex(amount)}
+        for index, amount in enumerate(amounts)]}
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("internal, chain_id", [(True, 1), (False, 1), (True, 100)])
+def test_withdrawals(db, busy, internal, chain_id):
+    """Anvil makes none, so this chain's headers have another form. Gnosis pays them in a token."""
+    heights = [busy.old[0], busy.old[1] + 1, busy.new[1]]
+    with FaultyProxy(busy, rewrite_headers(lambda header: {"withdrawalsRoot": word(1)}),
+                     rewrite_headers(lambda header: withdrawals(2**64 - 1, 0, 3), heights),
+                     on_results(["eth_chainId"], lambda _: hex(chain_id))) as node:
+        follow(db, node)
+        load_kind(db, TABLE, internal=internal)
+        wait_until_level(db, busy, TABLE)
+    assert db(f"""SELECT block_number, transaction_index, transaction_hash, trace_address, "from" f,
+                         "to", value FROM {TABLE} WHERE kind = 'withdrawal'
+                  ORDER BY block_number, transfer_index""") == [
+        (height, None, None, None, None, BOB, gwei * 10**9)
+        for height in heights for gwei in (2**64 - 1, 3) if chain_id == 1]
+
+
+def test_an_invented_withdrawal_is_never_written(db, busy):
+    with FaultyProxy(busy, rewrite_headers(lambda header: withdrawals(10**7), busy.old[1:])
+                     ) as node:
+        follow(db, node)
+        load_kind(db, TABLE)
+        assert_stops_at(db, TABLE, busy.old[1], "withdrawalsRoot", busy.native_transfers())
+
+
+@pytest.mark.slow
+def test_a_quorum_of_both_forms_outvotes_a_false_trace(db, busy):
+    def inflate(frames):
+        return [frame | {"action": frame["action"] | {"value": "0x63"}} if frame["traceAddress"]
+                else frame for frame in frames]
+
+    with (FaultyProxy(busy, on_results([FLAT], inflate)) as liar,
+          FaultyProxy(busy, without(FLAT)) as nested, FaultyProxy(busy, without(NESTED)) as flat):
+        follow(db, liar, start=False)
+        for name, node in ("nested", nested), ("flat", flat):
+            db("SELECT reorg_add_endpoint('c', %s, %s)", name, node.url)
+        db("SELECT reorg_alter_follow('c', quorum => 2), reorg_start_worker()")
+        load_kind(db, TABLE)
+        assert_holds(db, busy, TABLE, busy.native_transfers())
+
+
+@pytest.mark.slow
+def test_a_trace_as_deep_as_the_evm_allows(db, busy):
+    """Python's JSON cannot nest so deep, so the frames are put in as text."""
+    depth = 1024
+    frame = f'{{"type":"CALL","from":"{ALICE}","to":"{BOB}","value":"0x1","calls":['
+    busy.transact(ALICE, 1)
+    height = busy.mine()
+
+    def deepen(traces):
+        return [trace | {"result": trace["result"] | {"calls": ["DEEP"]}} for trace in traces]
+
+    with FaultyProxy(busy, without(FLAT), on_results([NESTED], deepen)) as node:
+        node.fault = lambda body: Reply(json.dumps(node.answers(body)).replace(
+            '"DEEP"', frame * depth + "]}" * depth).encode())
+        follow(db, node)
+        load_kind(db, TABLE, start_height=height)
+        wait_until_level(db, busy, TABLE)
+    assert db.column(f"SELECT cardinality(trace_address) FROM {TABLE} ORDER BY transfer_index") == (
+        list(range(depth + 1)))
