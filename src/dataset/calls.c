@@ -182,7 +182,7 @@ declare_calls(const EventTable *table, List *needs, const void *owner)
 }
 
 static void
-encode_value(const AbiField *field, Datum value, Oid type, uint8 *word)
+encode_value(AbiField field, Datum value, Oid type, uint8 *word)
 {
 	JsonbValue scalar = {.type = jbvBool, .val.boolean = DatumGetBool(value)};
 
@@ -196,7 +196,10 @@ encode_value(const AbiField *field, Datum value, Oid type, uint8 *word)
 			(JsonbValue){.type = jbvString,
 						 .val.string = {(int) VARSIZE_ANY_EXHDR(DatumGetPointer(value)),
 										VARDATA_ANY(DatumGetPointer(value))}};
-	abi_encode_topic(field, &scalar, word);
+
+	/* A value of one word is encoded as its topic would be. */
+	field.indexed = true;
+	abi_encode_topic(&field, &scalar, word);
 }
 
 /* NULL if the row has no value for some part of it. */
@@ -214,8 +217,8 @@ naming_in(const EventTable *table, int contract, const Datum *values, const bool
 
 		if (isnull[place])
 			return NULL;
-		encode_value(i < 0 ? &(AbiField){.type = &address_type, .key = "address"}
-						   : list_nth(state->arguments.fields, i),
+		encode_value(i < 0 ? (AbiField){.type = &address_type, .key = "address"}
+						   : *(AbiField *) list_nth(state->arguments.fields, i),
 					 values[place], list_nth_oid(table->source->columns.types, place),
 					 naming->subject + (size_t) (i + 1) * ABI_WORD);
 	}
