@@ -39,6 +39,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.add_history(guard_id bigint, low bigint, high bigint,
     spec jsonb)
 RETURNS bigint LANGUAGE sql AS $$
+    SELECT reorg_guard.add_history(guard_id, $2, $3, NULL)
+    FROM reorg_guard.event_table WHERE source_id = $1;
     INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height,
                                        purpose, spec)
     SELECT f.chain_id, $1, lowest, lowest, highest, 'history', $4
@@ -163,6 +165,14 @@ CREATE OR REPLACE FUNCTION reorg_guard.next_to_reload(r reorg_guard.reloading) R
     RETURN greatest(r.next_height, (SELECT reorg_guard.floor_of(g) FROM reorg_guard.guard g
                                     WHERE id = r.guard_id AND r.purpose <> 'asked'));
 
+-- Calls come before the rows that name their contracts, so that triggers can read them.
+CREATE OR REPLACE FUNCTION reorg_guard.last_to_reload(r reorg_guard.reloading) RETURNS bigint
+    LANGUAGE sql STABLE
+    RETURN least(r.to_height, (
+        SELECT min(reorg_guard.next_to_reload(calls)) - 1
+        FROM reorg_guard.event_table f JOIN reorg_guard.reloading calls USING (guard_id)
+        WHERE f.source_id = r.guard_id AND NOT f.stopped AND calls.purpose IN ('asked', 'history')));
+
 -- True if it is over: it has reached its end, or its loader will load the rest in any case.
 CREATE OR REPLACE FUNCTION reorg_guard.end_reload(reload_id bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -184,7 +194,7 @@ BEGIN
 
         -- The rows that it has added may name new contracts.
         PERFORM reorg_guard.add_history(guard_id, r.from_height, r.to_height, NULL)
-        FROM reorg_guard.event_table WHERE source_id = r.guard_id AND r.purpose <> 'proof';
+        FROM reorg_guard.event_table WHERE source_id = r.guard_id AND r.purpose IN ('asked', 'recheck');
     END IF;
     RETURN true;
 END $$;

@@ -87,13 +87,18 @@ is_of(const Json *hash, const uint8 *bytes)
 	return json_bytes(hash, given, ABI_WORD) && memcmp(given, bytes, ABI_WORD) == 0;
 }
 
+/* The frame above it must have come, since that may be one that failed. */
 static bool
 read_path(Walk *walk, const Json *path)
 {
+	int previous_depth = walk->depth;
+
 	walk->depth = 0;
 	for (const Json *step = json_first(path); step != NULL; step = step->next)
 	{
-		if (walk->depth == MOST_DEPTH || json_count(step) < 0)
+		if (walk->depth == MOST_DEPTH || json_count(step) < 0 ||
+			(step->next != NULL && (walk->depth >= previous_depth ||
+									walk->path[walk->depth] != json_count(step))))
 			return false;
 		walk->path[walk->depth++] = (int32) json_count(step);
 	}

@@ -186,7 +186,8 @@ reload_bounds(const Job *job, const Loader *loader)
 {
 	return private_int64s(
 		"SELECT unnest(coalesce((SELECT ARRAY[reorg_guard.next_to_reload(r),"
-		" least(to_height, $2)] FROM reorg_guard.reloading r WHERE id = $1), '{0, -1}'))",
+		" least(reorg_guard.last_to_reload(r), $2)] FROM reorg_guard.reloading r"
+		" WHERE id = $1), '{0, -1}'))",
 		SQL_ARGS(int64_arg(job->reload_id), int64_arg(resume_height(loader) - 1)));
 }
 

@@ -12,7 +12,7 @@ from support.mock_logs import address, word
 
 ALICE, BOB, CAROL, STRANGER = ("0x" + pair * 20 for pair in ["a1", "b2", "c3", "d4"])
 
-# Anvil has this account's key. It pays the fees, and anyone else is impersonated.
+# Anvil has this account's key. It pays the fees, and Alice is impersonated.
 RICH = "0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266"
 
 # With so many blocks above it, a block is history.
@@ -59,6 +59,8 @@ class BusyChain(LogChain):
 
     def place_contracts(self):
         deploy = self.deploy
+        self("anvil_autoImpersonateAccount", False)
+        self("anvil_impersonateAccount", ALICE)
         self.transact(ALICE, 10**6)
         self.token, self.reverter = deploy(EMITTER[2:]), deploy(call(BOB, 5) + REVERT)
         self.payer, self.doomed = deploy(call(BOB, 7)), deploy(self_destruct(CAROL))

@@ -160,12 +160,8 @@ def test_each_odd_token_gives_a_row(db, node, chain, batches):
 
 
 def answer_calls_with(node, code, message, data=None, only=lambda call: True):
-    def fault(call):
-        if call["method"] == "eth_call" and only(call):
-            reply = error(call, code, message)
-            return reply | {"error": reply["error"] | ({"data": data} if data else {})}
-
-    node.item_fault = fault
+    node.item_fault = lambda call: (
+        call["method"] == "eth_call" and only(call) and error(call, code, message, data))
 
 
 @pytest.mark.sampled

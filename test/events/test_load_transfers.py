@@ -102,6 +102,7 @@ def last_transaction_of(frames):
 GAPS = {
     "a flat trace": (FLAT, lambda frames: frames[:-len(last_transaction_of(frames))]),
     "a frame": (FLAT, lambda frames: frames[:1] + frames[2:]),
+    "a last frame": (FLAT, lambda frames: frames[:3] + frames[4:]),
     "another block": (FLAT, lambda frames: [frame | {"blockHash": word(1)} for frame in frames]),
     "every flat trace": (FLAT, lambda frames: []),
     "a nested trace": (NESTED, lambda traces: traces[1:]),

@@ -78,7 +78,8 @@ class LogChain(Anvil):
                 self.connection.close()
                 raise
         if "error" in reply:
-            raise LookupError(reply["error"]["code"], reply["error"]["message"])
+            raise LookupError(reply["error"]["code"], reply["error"]["message"],
+                              reply["error"].get("data"))
         return reply["result"]
 
     def place_contracts(self):

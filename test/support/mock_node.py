@@ -18,9 +18,9 @@ HANG = object()
 CLOSE = object()
 
 
-def error(call, code, message="refused"):
+def error(call, code, message="refused", data=None):
     return {"jsonrpc": "2.0", "id": call and call["id"],
-            "error": {"code": code, "message": message}}
+            "error": {"code": code, "message": message} | ({"data": data} if data else {})}
 
 
 def calls_of(body):
