@@ -12,6 +12,7 @@ from fetching import fetching
 from following import following
 from growth import growth, idle_worker
 from harness import sql
+from kinds import kinds
 from lists import lists
 from lookups import lookups
 from mirrors import mirrors
@@ -20,7 +21,7 @@ from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
 PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "fetching",
-         "lists", "proof", "mirrors"]
+         "lists", "proof", "kinds", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -79,8 +80,8 @@ def main() -> None:
         lists(2 * headers)
     if "proof" in options.only:
         proof(2 * headers)
-    if "aggregates" in options.only:
-        aggregates(options.scale, options.rounds)
+    if "kinds" in options.only:
+        kinds(options.scale)
     if "mirrors" in options.only:
         mirrors(20 * headers)
 

@@ -7,8 +7,8 @@ from psycopg.rows import tuple_row
 
 from events.loading import progress, wait_until_level
 from support.database import wait_until
-from support.faulty_proxy import EMITTER, LogChain
-from support.mock_logs import address, word
+from support.faulty_proxy import LogChain
+from support.mock_logs import TRANSFER_TOPIC, address, word
 
 ALICE, BOB, CAROL, STRANGER = ("0x" + pair * 20 for pair in ["a1", "b2", "c3", "d4"])
 
@@ -20,6 +20,9 @@ RECENT = 130
 
 CALL, CALLCODE, DELEGATECALL = "f1", "f2", "f4"
 REVERT, INVALID = "5f5ffd", "fe"
+
+# It has no loop, since this Anvil gives an eth_call unlimited gas.
+TWO_TRANSFERS = f"600260017f{TRANSFER_TOPIC[2:]}60205fa3" * 2
 
 
 def push(value):
@@ -62,7 +65,7 @@ class BusyChain(LogChain):
         self("anvil_autoImpersonateAccount", False)
         self("anvil_impersonateAccount", ALICE)
         self.transact(ALICE, 10**6)
-        self.token, self.reverter = deploy(EMITTER[2:]), deploy(call(BOB, 5) + REVERT)
+        self.token, self.reverter = deploy(TWO_TRANSFERS), deploy(call(BOB, 5) + REVERT)
         self.payer, self.doomed = deploy(call(BOB, 7)), deploy(self_destruct(CAROL))
         self.middle = deploy(call(self.payer, 7) + INVALID)
         self.maze = deploy(
@@ -86,8 +89,7 @@ class BusyChain(LogChain):
         return self("eth_getTransactionReceipt", sent)["contractAddress"]
 
     def emit(self):
-        self.next_value += 2
-        self.transact(self.token, data=word(self.next_value - 2) + word(self.next_value)[2:])
+        self.transact(self.token)
 
     def plain_block(self):
         """Each type, a failure, a creation, and a sender who has signed nothing."""
