@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from psycopg.sql import SQL, Literal
@@ -126,7 +126,8 @@ def copy(db: Connection) -> float:
 
 
 def beside_the_floor(work: Workload) -> None:
-    way = min(WAYS, key=lambda way: download(work, *way))
+    sample = replace(work, calls=work.calls[::3])
+    way = min(WAYS, key=lambda way: download(sample, *way))
     rounds = []
     for _ in range(ROUNDS):
         with fresh_database() as db:
@@ -158,14 +159,14 @@ def of_blocks(count: int) -> None:
 
 
 def of_payments(blocks: int) -> None:
-    """Each is forwarded to a new account, with a log. Any other call gives the height."""
+    """Each logs a new payee. The coin goes to few accounts, as Anvil copies all for a call."""
     with anvil() as node:
         topic = node("web3_sha3", "0x" + b"Paid(address)".hex())
         node("anvil_setBalance", SENDER, hex(10**24))
         node("anvil_setCode", FORWARDER,
              "0x36602014600e57435f5260205ff35b"              # unless it is given one word
              f"365f5f377f{topic[2:]}365fa1"                  # log that word
-             "5f5f5f5f345f355af100")                         # and send the value there
+             "5f5f5f5f345f35600f16610100015af100")           # and send the value on
         readings: list[Call] = []
         for height in range(1, blocks + 1):
             payees = [f"{0xaa << 152 | height * PER_BLOCK + n:064x}" for n in range(PER_BLOCK)]
@@ -244,10 +245,10 @@ def of_outputs(blocks: int) -> None:
 
 
 def kinds(scale: float) -> None:
-    most = max(round(400 * scale), 100)
+    most = max(round(200 * scale), 100)
     for blocks in most // 10, most:
         print(f"\n=== Each kind over its floor, medians of {ROUNDS} rounds", flush=True)
-        of_blocks(10 * blocks)
+        of_blocks(30 * blocks)
         of_payments(blocks)
         if shutil.which("litecoind"):
             of_outputs(blocks)
