@@ -50,7 +50,8 @@ class TokenChain(BusyChain):
                                   for name in [b"A", b"B", b"C"])
         self.odd = {name: self.deploy(self.token_code(code)) for name, code in {
             "bytes32": answer(b"MKR"), "revert": REVERT, "reason": answer(7, how="fd"),
-            "invalid": INVALID, "huge": push(HUGE) + "5ff3", "greedy": push(2**40) + "5ff3"}.items()}
+            "invalid": INVALID, "huge": push(HUGE) + "5ff3",
+            "greedy": push(2**40) + "5ff3"}.items()}
 
     def name(self, *pairs, by=None):
         """One block."""
