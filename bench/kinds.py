@@ -181,11 +181,14 @@ def of_payments(blocks: int) -> None:
         count = blocks * PER_BLOCK
         beside_the_floor(walk("transactions", node, count, "eth_getBlockReceipts"))
         beside_the_floor(walk("native_transfers", node, 2 * count, "trace_block"))
+
+        # Anvil takes a millisecond for a call, so only the last fifth of the blocks has them.
+        start, count = blocks - blocks // 5 + 1, count // 5
         logs: list[Call] = [("eth_getLogs", [
             {"address": FORWARDER, "fromBlock": hex(low), "toBlock": hex(min(low + 9, blocks))}])
-            for low in range(1, blocks + 1, 10)]
-        beside_the_floor(Workload("calls", node.port, blocks, logs + readings, count, """
-            SELECT reorg_load_events('paid', 'c', 'Paid(address payee)', start_height => 1);
+            for low in range(start, blocks + 1, 10)]
+        beside_the_floor(Workload("calls", node.port, blocks, logs + readings[-count:], count, f"""
+            SELECT reorg_load_events('paid', 'c', 'Paid(address payee)', start_height => {start});
             SELECT reorg_load_calls('calls', 'paid',
                                     ARRAY['balanceOf(address payee) returns (uint256)'])"""))
 
