@@ -41,7 +41,7 @@ def test_every_column_through_a_reorg(db, busy, binary, proof):
     assert db.status().state == "ok"
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["transactions", "blocks"])
 def test_a_reload_a_cut_and_a_mirror(db, busy, kind):
     follow(db, busy)
@@ -75,7 +75,7 @@ def test_a_reload_keeps_the_rows_of_an_entry_that_was_removed(db, busy):
     assert_holds(db, busy, "transactions", expected)
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["blocks", "transactions", "native_transfers"])
 def test_an_earlier_start(db, busy, kind):
     follow(db, busy)
@@ -162,7 +162,7 @@ def test_a_header_with_a_false_field_is_never_written(db, busy):
         assert_stops_at(db, "blocks", 5, "does not reproduce its hash", busy.blocks())
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("habit", [
     fail(BLOCK_RECEIPTS, code=-32601), rewrite_headers(junk_root),
     on_results(HEADERS, lambda header: header | {"transactionsRoot": word(1)})],
@@ -187,7 +187,7 @@ def test_without_receipts_only_transactions_stop(db, busy):
         assert_stops_at(db, "transactions", 1, "no receipts", busy.transactions())
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("lie", [
     in_each_receipt(effectiveGasPrice="0x99"), in_each_receipt(contractAddress=BOB),
     in_first(**{"from": CAROL})], ids=["price", "contract", "sender"])

@@ -236,7 +236,7 @@ def test_added_to_a_source_that_has_rows(db, node, chain):
     assert len(node.calls("eth_call")) == 6
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("later", [True, False])
 def test_a_source_with_a_factory(db, node, chain, later):
     made = chain.name((chain.child, BOB))
@@ -255,7 +255,7 @@ def test_a_source_with_a_factory(db, node, chain, later):
     assert_holds(db, chain, "calls", chain.metadata((first, chain.b), (second, chain.a)))
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["watch", "addresses", "start_height"])
 def test_history_that_is_added_to_the_source_brings_its_contracts(db, node, chain, change):
     follow(db, node)
@@ -312,7 +312,7 @@ def test_a_source_of_transactions(db, node, chain):
     assert_holds(db, chain, "calls", chain.metadata((height, chain.a)))
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.parametrize("every_block", [False, True])
 def test_a_reload_a_cut_and_a_mirror(db, node, chain, every_block):
     start(db, node, chain, every_block=every_block)
