@@ -81,6 +81,7 @@ def test_start_height(db, node):
     assert problems(db) == {}
 
 
+@pytest.mark.slow
 def test_matching(db, node):
     start(db, node, matching=json.dumps({"to": address(7)}), addresses=[ONE])
     alter(db, matching=json.dumps({"to": [address(7), address(8)]}))
@@ -93,6 +94,7 @@ def test_matching(db, node):
     assert_has_all(db, node, of(ONE, TWO))
 
 
+@pytest.mark.slow
 def test_watch_and_watch_on(db, node):
     start(db, node, addresses=[ONE])
     add_list(db, 1, 2)
@@ -117,6 +119,7 @@ def test_watch_and_watch_on(db, node):
     assert progress(db).definition.keys().isdisjoint({"watch", "watch_on"})
 
 
+@pytest.mark.slow
 def test_changes_that_overtake_each_other(db, node):
     start(db, node, addresses=[ONE], start_height=200, matching=json.dumps({"to": address(7)}))
     with db.transaction():
@@ -126,6 +129,7 @@ def test_changes_that_overtake_each_other(db, node):
     assert_has_all(db, node, lambda height, log: log.address != THREE and height >= 100)
 
 
+@pytest.mark.slow
 def test_history_that_a_state_table_must_count(db, node):
     follow(db, node)
     with db.transaction():
@@ -212,6 +216,7 @@ def test_logs_of_another_layout(db, node):
     assert problems(db) == {}
 
 
+@pytest.mark.slow
 def test_upgrade_that_indexes_another_argument(db, node):
     start(db, node, addresses=[ONE])
     node.mine_with(Log(ONE, [TRANSFER_TOPIC, word(1), word(2), word(3)], "0x"))
@@ -292,6 +297,7 @@ def test_dropping_a_schema_leaves_nothing_behind(db, node):
     assert problems(db) == {}
 
 
+@pytest.mark.slow
 def test_cut_that_has_a_table_elsewhere_waits_for_the_schema(db, node):
     start(db, node)
     db("CREATE SCHEMA app")
@@ -306,6 +312,7 @@ def test_cut_that_has_a_table_elsewhere_waits_for_the_schema(db, node):
     assert problems(db) == {}
 
 
+@pytest.mark.slow
 def test_entries_of_a_stopped_table_wait_for_it(db, node):
     add_list(db, 1)
     start(db, node, watch="watched")

@@ -124,6 +124,7 @@ def test_anonymous_events(db, node):
     assert db("SELECT * FROM reorg_health()") == []
 
 
+@pytest.mark.slow
 def test_all_events_of_a_factorys_children(db, node):
     child = address(7)
     node.emit(5, created(7), transfer(1, contract=child), approval(2, contract=child), approval(3))

@@ -107,6 +107,7 @@ def test_malformed_entries_and_lists_are_refused(db, node):
             load(db, "other", **options)
 
 
+@pytest.mark.slow
 def test_altering_and_dropping_a_list(db, node):
     start(db, node, 1, (2, 200))
     with fails_with("2BP01", "watch list"):
@@ -147,6 +148,7 @@ def test_entry_that_commits_late_misses_nothing(db, node, isolation):
     assert_has_all(db, node, since({1: 0, 2: 301, 3: 301}))
 
 
+@pytest.mark.slow
 def test_indexed_arguments(db, node):
     for height in 20, 200, 299:
         node.emit(height, transfer(1, 7, 8), transfer(2, 8, 7), transfer(3, 8, 9),
@@ -177,6 +179,7 @@ def test_removal_deletes_nothing(db):
         assert db("SELECT 1 FROM reorg_retracted(NULL::transfers)") == []
 
 
+@pytest.mark.slow
 def test_height_that_is_corrected_before_its_history_is_fetched(db, node):
     start(db, node, 1)
     db("SELECT reorg_stop_events('transfers')")
@@ -205,6 +208,7 @@ def test_refilling_a_list_fetches_nothing(db, node):
     assert_has_all(db, node, since({1: 0, 2: 100}))
 
 
+@pytest.mark.slow
 def test_entry_that_is_away_just_while_the_list_is_read(db, node):
     start(db, node, 1, 2)
     db("SELECT reorg_stop_worker()")
@@ -254,6 +258,7 @@ def test_trigger_of_the_same_loader_makes_entries(db, node):
     assert_has_all(db, node, since({1: 105, 2: 303}))
 
 
+@pytest.mark.slow
 def test_trigger_makes_entries_for_the_next_batch(db, node):
     """A trigger that writes a state table cannot take any row late."""
     for number in range(10, 22):
@@ -270,6 +275,7 @@ def test_trigger_makes_entries_for_the_next_batch(db, node):
     assert_balances_add_up(db)
 
 
+@pytest.mark.slow
 def test_event_table_as_a_list_with_heights(db, node):
     node.emit(110, created(0, factory=address(1)))
     follow(db, node)
@@ -284,6 +290,7 @@ def test_event_table_as_a_list_with_heights(db, node):
 
 
 @pytest.mark.parametrize("loader", ["makers", "own"])
+@pytest.mark.sampled
 def test_reorg_that_takes_an_entry_takes_its_history(db, node, loader):
     """The list is an event table, whose contracts count from the start."""
     def announce(number):
@@ -330,6 +337,7 @@ def test_history_lowers_no_cut_and_reaches_a_mirror(db, node):
     assert problems(db) == {}
 
 
+@pytest.mark.slow
 def test_waiting_on_shows_the_history_that_is_left(db, node):
     start(db, node, 1)
     db("SELECT reorg_stop_worker()")
@@ -404,6 +412,7 @@ def test_no_role_learns_or_adds_the_entries_of_another(db, node):
         assert rows(db, "theirs") == node.transfers(since({1: 0}))
 
 
+@pytest.mark.slow
 def test_dump_and_restore(db, node):
     start(db, node, 1)
     db("SELECT reorg_stop_worker()")
@@ -423,6 +432,7 @@ def test_dump_and_restore(db, node):
         db.cluster.drop_database(copy.name)
 
 
+@pytest.mark.slow
 def test_list_that_is_too_long_to_send(db, node):
     """A node would not find a topic with stray bits, so none counts, however it is fetched."""
     start(db, node, 7, watch_on=["to"], addresses=[TOKEN])
@@ -434,6 +444,7 @@ def test_list_that_is_too_long_to_send(db, node):
     assert [row.value for row in rows(db)] == [2, 3]
 
 
+@pytest.mark.slow
 def test_sessions_add_entries_during_a_backfill(db, node):
     numbers = range(100, 160)
     for height in range(1, 301, 13):
@@ -458,6 +469,7 @@ def test_sessions_add_entries_during_a_backfill(db, node):
     assert_has_all(db, node, since({number: number for number in numbers}))
 
 
+@pytest.mark.slow
 def test_locked_list_stops_no_loading(db, node):
     start(db, node, 1)
     with db.another() as other, other.transaction():
@@ -468,6 +480,7 @@ def test_locked_list_stops_no_loading(db, node):
     assert_has_all(db, node, since({1: 0, 2: 0}))
 
 
+@pytest.mark.slow
 def test_list_that_another_program_loads_and_a_reorg_thins(db, node):
     """One address has a second entry, which stays."""
     follow(db, node)
@@ -486,6 +499,7 @@ def test_list_that_another_program_loads_and_a_reorg_thins(db, node):
         (height, 2) for height in range(210, 300, 20)]
 
 
+@pytest.mark.slow
 def test_reorg_takes_an_entry_whose_rows_a_state_table_has_counted(db, node):
     node.emit(298, created(1))
     node.emit(299, of(1))

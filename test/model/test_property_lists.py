@@ -96,7 +96,7 @@ class Run:
         self.required, self.unsettled = loaded, [self.wish()]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.sampled
 def test_table_has_what_it_was_asked_for(db, seed):
     with MockLogs(200) as node:

@@ -129,6 +129,7 @@ def test_the_example_of_an_unchanged_loader(db):
 
 
 @needs_solc
+@pytest.mark.slow
 def test_the_example_of_a_factory(db):
     output = run_example(db, "try_factory.py")
     assert output.count("0 wrong rows, 0 missing rows, 0 wrong reserves") == 4
