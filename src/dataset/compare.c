@@ -97,7 +97,7 @@ describe_sql(Comparison *self, const Datum *arrays)
 						 BOOLOID, NULL);
 	for (int i = 0; i < list_length(table->columns.names); i++)
 	{
-		Oid type = get_array_type(element_type(list_nth_oid(table->columns.types, i)));
+		Oid type = get_array_type(type_in_array(list_nth_oid(table->columns.types, i)));
 
 		sources = joined(sources, ", ",
 						 psprintf("pg_catalog.unnest(%s)",
@@ -300,7 +300,7 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 	else
 		for (int i = 0; i < list_length(columns->names); i++)
 			arrays[i] = PointerGetDatum(
-				construct_empty_array(element_type(list_nth_oid(columns->types, i))));
+				construct_empty_array(type_in_array(list_nth_oid(columns->types, i))));
 	self->count = (int) (*rows - self->rows);
 	if (*rows < end)
 		self->how.to = (*rows)->block->height - 1;

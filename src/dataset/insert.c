@@ -145,7 +145,7 @@ lock_tables(List *tables, Rows rows)
 
 /* Of the array that carries a column's values. There are no arrays of arrays. */
 Oid
-element_type(Oid column_type)
+type_in_array(Oid column_type)
 {
 	return type_is_array(column_type) ? TEXTOID : column_type;
 }
@@ -158,10 +158,10 @@ column_array(Oid type, Datum *values, bool *nulls, int count)
 	bool by_value;
 	char alignment;
 
-	for (int i = 0; i < count && type != element_type(type); i++)
+	for (int i = 0; i < count && type != type_in_array(type); i++)
 		if (!nulls[i])
 			values[i] = CStringGetTextDatum(OidOutputFunctionCall(F_ARRAY_OUT, values[i]));
-	type = element_type(type);
+	type = type_in_array(type);
 	get_typlenbyvalalign(type, &length, &by_value, &alignment);
 	return PointerGetDatum(construct_md_array(values, nulls, 1, &count, &lower_bound, type,
 											  length, by_value, alignment));
@@ -252,7 +252,7 @@ prepare_insert(EventTable *table)
 	table_close_plan(table);
 	types = palloc(width * sizeof(Oid));
 	for (int i = 0; i < width; i++)
-		types[i] = get_array_type(element_type(list_nth_oid(table->columns.types, i)));
+		types[i] = get_array_type(type_in_array(list_nth_oid(table->columns.types, i)));
 	plan = SPI_prepare_cursor(sql, width, types, CURSOR_OPT_GENERIC_PLAN);
 	if (plan == NULL || SPI_keepplan(plan) != 0)
 		elog(ERROR, "could not prepare \"%s\": %s", sql,

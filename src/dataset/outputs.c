@@ -56,7 +56,7 @@ emit_outputs(EventTable *table, const Block *block, Rows *rows)
 
 		if (key.is_there && table->list != NULL)
 			entry_key(table, output->address, (int) strlen(output->address), key.bytes);
-		is_wanted = table->list == NULL || is_listed(table, key, block->height);
+		is_wanted = table->list == NULL || is_watched(table, key, block->height);
 		if (is_wanted || table->takes_all)
 			rows_add(rows, (Row){table, block, output, 0, foreach_current_index(cell),
 								 !is_wanted});

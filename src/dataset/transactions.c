@@ -24,9 +24,9 @@ is_wanted(const EventTable *table, const Transaction *transaction, int64 height)
 {
 	return table->list == NULL ||
 		   (list_member_int(table->watch_on, COLUMN_FROM) &&
-			is_listed(table, transaction->from, height)) ||
+			is_watched(table, transaction->from, height)) ||
 		   (list_member_int(table->watch_on, COLUMN_TO) &&
-			is_listed(table, transaction->to, height));
+			is_watched(table, transaction->to, height));
 }
 
 /* A block with no row needs no receipts. */

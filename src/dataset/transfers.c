@@ -127,9 +127,9 @@ emit_transfers(EventTable *table, const Block *block, Rows *rows)
 		const Move *move = list_nth(moves, i);
 		bool is_wanted = table->list == NULL ||
 						 (list_member_int(table->watch_on, COLUMN_FROM) &&
-						  is_listed(table, move->from, block->height)) ||
+						  is_watched(table, move->from, block->height)) ||
 						 (list_member_int(table->watch_on, COLUMN_TO) &&
-						  is_listed(table, move->to, block->height));
+						  is_watched(table, move->to, block->height));
 
 		if (is_wanted || table->takes_all)
 			rows_add(rows,

@@ -228,7 +228,7 @@ entry_key(const EventTable *table, const char *address, int length, uint8 *key)
 }
 
 bool
-is_listed(const EventTable *table, Word address, int64 height)
+is_watched(const EventTable *table, Word address, int64 height)
 {
 	return address.is_there && addresses_contain(table->list, address.bytes, height);
 }
