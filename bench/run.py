@@ -21,7 +21,7 @@ from upkeep import upkeep
 
 ON_DATASET = ["reads", "cuts", "checks", "idle", "writes", "state", "headers"]
 PARTS = [*ON_DATASET, "growth", "lookups", "upkeep", "follow", "events", "fetching",
-         "lists", "proof", "kinds", "mirrors"]
+         "lists", "proof", "kinds", "aggregates", "mirrors"]
 
 
 def on_dataset(data: Dataset, parts: list[str], rounds: int) -> None:
@@ -82,6 +82,8 @@ def main() -> None:
         proof(2 * headers)
     if "kinds" in options.only:
         kinds(options.scale)
+    if "aggregates" in options.only:
+        aggregates(options.scale, options.rounds)
     if "mirrors" in options.only:
         mirrors(20 * headers)
 
