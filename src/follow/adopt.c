@@ -85,12 +85,12 @@ prepare_to_replace(Step *step, const Header *head)
 	return lock_unmoved(step) ? STEP_LEVEL : STEP_POLL_NOW;
 }
 
-/* The scout's branch goes on from our tip, or there is no tip. */
+/* The poller's branch goes on from our tip, or there is no tip. */
 StepResult
 adopt_extension(Step *step)
 {
 	List *run =
-		agreed_run(step->follower, step->scout->branch, step->tip ? 0 : AGREE_ANYWHERE);
+		agreed_run(step->follower, step->poller->branch, step->tip ? 0 : AGREE_ANYWHERE);
 
 	if (run != NIL)
 	{
@@ -108,8 +108,8 @@ StepResult
 adopt_rival(Step *step, Root root)
 {
 	bool is_linked = root == ROOT_LINKED;
-	bool is_above = ((Header *) linitial(step->scout->branch))->height > step->tip->height;
-	List *run = agreed_run(step->follower, step->scout->branch,
+	bool is_above = ((Header *) linitial(step->poller->branch))->height > step->tip->height;
+	List *run = agreed_run(step->follower, step->poller->branch,
 						   (is_above && !is_linked ? 0 : AGREE_AGAINST_TIP) |
 							   (is_linked ? 0 : AGREE_ANYWHERE));
 	StepResult result;
@@ -129,7 +129,7 @@ adopt_rival(Step *step, Root root)
 												  : record_downwards(step, run));
 }
 
-/* The scout's head is canonical, and it has dropped all above. */
+/* The poller's head is canonical, and it has dropped all above. */
 StepResult
 adopt_withdrawal(Step *step)
 {
@@ -139,12 +139,12 @@ adopt_withdrawal(Step *step)
 	StepResult result;
 	ListCell *cell;
 
-	foreach (cell, step->follower->scouts)
+	foreach (cell, step->follower->pollers)
 	{
-		const Scout *scout = lfirst(cell);
+		const Poller *poller = lfirst(cell);
 
-		if (has_left_our_tip(scout) && scout->branch == NIL)
-			int64s_append(&depths, step->tip->height - scout->status.head->height);
+		if (has_left_our_tip(poller) && poller->branch == NIL)
+			int64s_append(&depths, step->tip->height - poller->status.head->height);
 	}
 	depth = quorum_reaches(step->follower, depths, 0);
 	if (depth <= 0)

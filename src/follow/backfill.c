@@ -54,7 +54,7 @@ next_stretch(const Step *step)
 	{
 		Header *below = canonical_at_or_below(chain, child->height - 1);
 
-		if (below != NULL && !int64s_contain(step->scout->given_up, child->height))
+		if (below != NULL && !int64s_contain(step->poller->given_up, child->height))
 			stretch = (Stretch){child, below->height,
 								Max(canonical_at_or_above(chain, 0)->height, floor)};
 	}
@@ -63,53 +63,53 @@ next_stretch(const Step *step)
 	child =
 		stretch.child || wanted == MAX_HEIGHT ? NULL : canonical_at_or_above(chain, wanted);
 	if (child != NULL && child->height > wanted &&
-		!int64s_contain(step->scout->given_up, child->height) &&
+		!int64s_contain(step->poller->given_up, child->height) &&
 		(child->parent_height == NO_HEIGHT || child->parent_height >= wanted))
 		stretch = (Stretch){child, wanted, wanted};
 	return stretch;
 }
 
 static StepResult
-look_later(Scout *scout)
+look_later(Poller *poller)
 {
-	scout->next_look = TimestampTzPlusMilliseconds(
+	poller->next_look = TimestampTzPlusMilliseconds(
 		GetCurrentTimestamp(),
-		spell_is_steady(&scout->history_failures) ? STEADY_MS : LOOK_INTERVAL_MS);
+		streak_is_steady(&poller->history_failures) ? STEADY_MS : LOOK_INTERVAL_MS);
 	return STEP_LEVEL;
 }
 
 static void
-forget_history(Scout *scout)
+forget_history(Poller *poller)
 {
-	run_clear(&scout->history);
-	scout->history_failures.polls = 0;
-	scout->history_trouble.kind = TROUBLE_NONE;
+	run_clear(&poller->history);
+	poller->history_failures.polls = 0;
+	poller->history_trouble.kind = TROUBLE_NONE;
 }
 
 /* It is trouble once it has lasted. The head is followed meanwhile. */
 void
-note_history_failure(Scout *scout, const char *why)
+note_history_failure(Poller *poller, const char *why)
 {
-	Spell *failures = &scout->history_failures;
+	Streak *failures = &poller->history_failures;
 
-	spell_goes_on(failures);
-	(void) look_later(scout);
+	streak_goes_on(failures);
+	(void) look_later(poller);
 
 	/* By then the other endpoints have had their turn. */
-	if (!spell_is_steady(failures) ||
+	if (!streak_is_steady(failures) ||
 		TimestampDifferenceMilliseconds(failures->since, GetCurrentTimestamp()) <
-			2 * scout->follower->settings->poll_ms)
+			2 * poller->follower->settings->poll_ms)
 		return;
-	scout->history_trouble = trouble_of(
+	poller->history_trouble = trouble_of(
 		TROUBLE_HISTORY, psprintf("the headers below %lld cannot be recorded: %s",
-								  (long long) scout->history_top, why));
-	scout->history_trouble.height = scout->history_top - 1;
+								  (long long) poller->history_top, why));
+	poller->history_trouble.height = poller->history_top - 1;
 }
 
 static StepResult
 fail_history(Step *step, const char *why)
 {
-	note_history_failure(step->scout, why);
+	note_history_failure(step->poller, why);
 	return STEP_LEVEL;
 }
 
@@ -118,9 +118,9 @@ give_up(Step *step)
 {
 	MemoryContext caller = MemoryContextSwitchTo(step->follower->context);
 
-	int64s_append(&step->scout->given_up, step->scout->history_top);
+	int64s_append(&step->poller->given_up, step->poller->history_top);
 	MemoryContextSwitchTo(caller);
-	forget_history(step->scout);
+	forget_history(step->poller);
 	return STEP_LEVEL;
 }
 
@@ -144,16 +144,16 @@ note_backfilled(Step *step)
 static StepResult
 ask_for_lone_header(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 	int64 height = private_int64(
 		"SELECT reorg_guard.header_to_settle($1, ARRAY(SELECT unnest($2) - 1))",
-		SQL_ARGS(int64_arg(step->chain->id), int64s_arg(scout->given_up)));
+		SQL_ARGS(int64_arg(step->chain->id), int64s_arg(poller->given_up)));
 
-	if (height == NO_HEIGHT || height + 1 != scout->history_top)
-		forget_history(scout);
+	if (height == NO_HEIGHT || height + 1 != poller->history_top)
+		forget_history(poller);
 	if (height == NO_HEIGHT)
-		return look_later(scout);
-	scout->history_top = height + 1;
+		return look_later(poller);
+	poller->history_top = height + 1;
 	return ask_heights(step, STEP_LONE_HEADER, height, height);
 }
 
@@ -161,10 +161,10 @@ ask_for_lone_header(Step *step)
 StepResult
 start_backfill(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 	Stretch stretch;
 
-	if (GetCurrentTimestamp() < scout->next_look)
+	if (GetCurrentTimestamp() < poller->next_look)
 		return STEP_LEVEL;
 	stretch = next_stretch(step);
 	if (stretch.child == NULL)
@@ -172,29 +172,29 @@ start_backfill(Step *step)
 		note_backfilled(step);
 		return ask_for_lone_header(step);
 	}
-	if (stretch.child->height != scout->history_top)
-		forget_history(scout);
+	if (stretch.child->height != poller->history_top)
+		forget_history(poller);
 
 	/* From the child itself, since a checkpoint does not know its parent. */
-	scout->history_top = stretch.child->height;
+	poller->history_top = stretch.child->height;
 	return ask_heights(step, STEP_HISTORY, stretch.child->height, stretch.reach);
 }
 
 static StepResult
 record_history(Step *step, bool under_break)
 {
-	Scout *scout = step->scout;
-	List *run = agreed_run(step->follower, scout->history,
+	Poller *poller = step->poller;
+	List *run = agreed_run(step->follower, poller->history,
 						   AGREE_FROM_TOP | (under_break ? AGREE_ANYWHERE : 0));
 	Header *child;
 
 	if (list_length(run) < (under_break ? 1 : 2))
 		return fail_history(step, "too few endpoints have shown the same ones");
 	if (!lock_unmoved(step) ||
-		(child = canonical_at(step->chain, scout->history_top)) == NULL)
+		(child = canonical_at(step->chain, poller->history_top)) == NULL)
 		return STEP_POLL_NOW;
 
-	/* Another scout may have been quicker. */
+	/* Another poller may have been quicker. */
 	if (!under_break && child->parent_height != NO_HEIGHT &&
 		header_is_canonical(step->chain, list_nth(run, list_length(run) - 2)))
 		step->made_progress = true;
@@ -205,7 +205,7 @@ record_history(Step *step, bool under_break)
 	if (!step->made_progress)
 		return under_break ? give_up(step)
 						   : fail_history(step, "they conflict with the recorded ones");
-	forget_history(scout);
+	forget_history(poller);
 	return STEP_POLL_NOW;
 }
 
@@ -215,7 +215,7 @@ take_break(Step *step, const char *why)
 {
 	Stretch stretch = next_stretch(step);
 
-	if (stretch.child == NULL || stretch.child->height != step->scout->history_top)
+	if (stretch.child == NULL || stretch.child->height != step->poller->history_top)
 		return STEP_POLL_NOW;
 	if (!is_passed(step, stretch.lowest, stretch.child->height))
 		return fail_history(step, why);
@@ -226,16 +226,16 @@ take_break(Step *step, const char *why)
 StepResult
 take_history(Step *step)
 {
-	Scout *scout = step->scout;
-	const Inquiry *answer = &scout->node.inquiry;
-	Header *child = answered_header(scout);
+	Poller *poller = step->poller;
+	const Inquiry *answer = &poller->node.inquiry;
+	Header *child = answered_header(poller);
 
-	run_clear(&scout->history);
-	if (child == NULL || child->height != scout->history_top)
-		return take_break(step, answer_failure(scout));
+	run_clear(&poller->history);
+	if (child == NULL || child->height != poller->history_top)
+		return take_break(step, answer_failure(poller));
 	if (!header_is_canonical(step->chain, child))
 		return take_break(step, "the node has another block there");
-	run_prepend(scout, &scout->history, answer->headers);
+	run_prepend(poller, &poller->history, answer->headers);
 	if (list_length(answer->headers) > 1)
 		return record_history(step, false);
 
@@ -243,7 +243,7 @@ take_history(Step *step)
 	if (child->parent.key == NULL && child->height <= 1)
 		return give_up(step);
 
-	scout->walk_failure =
+	poller->walk_failure =
 		trouble_of(TROUBLE_HISTORY,
 				   answer->failure ? answer->failure
 								   : "a link is broken, since that block's parent is not "
@@ -253,52 +253,52 @@ take_history(Step *step)
 						   child->parent_height);
 	return ask_for_hash(step, STEP_HISTORY_PARENT, child->parent)
 			   ? STEP_ASKED
-			   : take_break(step, scout->walk_failure.text);
+			   : take_break(step, poller->walk_failure.text);
 }
 
 StepResult
 take_history_parent(Step *step)
 {
-	Scout *scout = step->scout;
-	Header *parent = answered_header(scout);
+	Poller *poller = step->poller;
+	Header *parent = answered_header(poller);
 
-	if (!is_parent_of(parent, linitial(scout->history)))
-		return take_break(step, scout->walk_failure.text);
-	run_prepend(scout, &scout->history, list_make1(parent));
+	if (!is_parent_of(parent, linitial(poller->history)))
+		return take_break(step, poller->walk_failure.text);
+	run_prepend(poller, &poller->history, list_make1(parent));
 	return record_history(step, false);
 }
 
 StepResult
 take_headers_under_break(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
-	run_clear(&scout->history);
-	run_prepend(scout, &scout->history, scout->node.inquiry.headers);
-	return scout->history == NIL ? give_up(step) : record_history(step, true);
+	run_clear(&poller->history);
+	run_prepend(poller, &poller->history, poller->node.inquiry.headers);
+	return poller->history == NIL ? give_up(step) : record_history(step, true);
 }
 
 /* If it cannot be had, health goes on naming the table. */
 StepResult
 take_lone_header(Step *step)
 {
-	Scout *scout = step->scout;
-	Header *header = answered_header(scout);
+	Poller *poller = step->poller;
+	Header *header = answered_header(poller);
 	List *agreed;
 
-	run_clear(&scout->history);
-	if (header == NULL || header->height != scout->history_top - 1)
+	run_clear(&poller->history);
+	if (header == NULL || header->height != poller->history_top - 1)
 		return give_up(step);
-	run_prepend(scout, &scout->history, list_make1(header));
-	agreed = agreed_run(step->follower, scout->history, AGREE_FROM_TOP);
+	run_prepend(poller, &poller->history, list_make1(header));
+	agreed = agreed_run(step->follower, poller->history, AGREE_FROM_TOP);
 	if (agreed == NIL)
-		return look_later(scout);
+		return look_later(poller);
 	if (!lock_unmoved(step))
 		return STEP_POLL_NOW;
 	if (!record_sparse_checkpoint(step->chain, linitial(agreed)))
 		return give_up(step);
 	step->made_progress = true;
 	worker_wake_at_commit();
-	forget_history(scout);
+	forget_history(poller);
 	return STEP_POLL_NOW;
 }

@@ -7,7 +7,7 @@
 
 #include "follow/step.h"
 
-extern void note_history_failure(Scout *scout, const char *why);
+extern void note_history_failure(Poller *poller, const char *why);
 extern StepResult start_backfill(Step *step);
 extern StepResult take_history(Step *step);
 extern StepResult take_history_parent(Step *step);

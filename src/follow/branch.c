@@ -2,7 +2,7 @@
  * branch.c
  *	  Find the headers that an endpoint has and lineage lacks, and link them to it.
  *
- * A scout goes up from our tip, or starts at the endpoint's head, and then walks down
+ * A poller goes up from our tip, or starts at the endpoint's head, and then walks down
  * until it meets a canonical header. All of that is in memory. So whatever an endpoint
  * says, nothing is written until a quorum has shown the same linked headers.
  */
@@ -24,57 +24,57 @@
 #define LONG_GAP 1000
 
 void
-forget_branch(Scout *scout)
+forget_branch(Poller *poller)
 {
-	run_clear(&scout->branch);
-	scout->branch_has_slid = scout->ancestry_checked = false;
-	scout->denied_height = NO_HEIGHT;
+	run_clear(&poller->branch);
+	poller->branch_has_slid = poller->ancestry_checked = false;
+	poller->denied_height = NO_HEIGHT;
 }
 
-/* Drop the headers that have become canonical, whichever scout recorded them. */
+/* Drop the headers that have become canonical, whichever poller recorded them. */
 static void
 trim_branch(const Step *step)
 {
-	Scout *scout = step->scout;
-	int below_tip = run_place(scout->branch, tip_height(step->chain) + 1);
+	Poller *poller = step->poller;
+	int below_tip = run_place(poller->branch, tip_height(step->chain) + 1);
 	int first = 0;
 
 	if (below_tip > 0 &&
-		header_is_canonical(step->chain, list_nth(scout->branch, below_tip - 1)))
+		header_is_canonical(step->chain, list_nth(poller->branch, below_tip - 1)))
 		first = below_tip;
 	while (first < below_tip &&
-		   header_is_canonical(step->chain, list_nth(scout->branch, first)))
+		   header_is_canonical(step->chain, list_nth(poller->branch, first)))
 		first++;
-	if (first == list_length(scout->branch))
-		forget_branch(scout);
+	if (first == list_length(poller->branch))
+		forget_branch(poller);
 	else if (first > 0)
-		run_keep(&scout->branch, first, MOST_HEADERS);
+		run_keep(&poller->branch, first, MOST_HEADERS);
 }
 
 /* How many of the branch's headers lead up to this one's parent. */
 static int
-length_under(const Scout *scout, const Header *header)
+length_under(const Poller *poller, const Header *header)
 {
-	int place = run_place(scout->branch, header->height);
+	int place = run_place(poller->branch, header->height);
 
-	if (scout->branch == NIL || place <= 0)
+	if (poller->branch == NIL || place <= 0)
 		return 0;
-	return is_parent_of(list_nth(scout->branch, place - 1), header) ? place : 0;
+	return is_parent_of(list_nth(poller->branch, place - 1), header) ? place : 0;
 }
 
 /*
  * Put a run on its parent, in place of whatever was there. Without one, it is the branch.
  */
 static void
-graft(Scout *scout, List *run)
+graft(Poller *poller, List *run)
 {
-	int length = length_under(scout, linitial(run));
+	int length = length_under(poller, linitial(run));
 
 	if (length == 0)
-		forget_branch(scout);
-	run_keep(&scout->branch, 0, length);
-	run_append(scout, &scout->branch, run);
-	run_keep(&scout->branch, 0, MOST_HEADERS);
+		forget_branch(poller);
+	run_keep(&poller->branch, 0, length);
+	run_append(poller, &poller->branch, run);
+	run_keep(&poller->branch, 0, MOST_HEADERS);
 }
 
 /* Is this where a walk down ends? */
@@ -95,54 +95,54 @@ is_rooted(const Step *step, const Header *header)
 static void
 slide_if_full(const Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
-	if (list_length(scout->branch) < MOST_HEADERS ||
-		recorded_status(step->chain, llast(scout->branch)) != STATUS_SIDE)
+	if (list_length(poller->branch) < MOST_HEADERS ||
+		recorded_status(step->chain, llast(poller->branch)) != STATUS_SIDE)
 		return;
-	run_keep(&scout->branch, MOST_HEADERS - 1, MOST_HEADERS);
-	scout->branch_has_slid = true;
+	run_keep(&poller->branch, MOST_HEADERS - 1, MOST_HEADERS);
+	poller->branch_has_slid = true;
 }
 
 /* The node prepares the next two batches while we read and record this one. */
 static void
 ask_ahead(Step *step, int64 from, int64 head)
 {
-	Scout *scout = step->scout;
-	NodeClient answered = scout->node;
+	Poller *poller = step->poller;
+	NodeClient answered = poller->node;
 
-	if (http_is_used(scout->ahead.rpc.http) && scout->ahead.inquiry.from_height == from)
+	if (http_is_used(poller->ahead.rpc.http) && poller->ahead.inquiry.from_height == from)
 	{
-		scout->node = scout->ahead;
-		scout->ahead = answered;
-		http_notice_reply(scout->node.rpc.http);
+		poller->node = poller->ahead;
+		poller->ahead = answered;
+		http_notice_reply(poller->node.rpc.http);
 	}
 	else
 		(void) ask_heights(step, STEP_UP, from, head);
 
 	/* A node that has had to refuse anything gets one request at a time. */
-	if (scout->node.inquiry.to_height < head && scout->back_off.failures == 0 &&
+	if (poller->node.inquiry.to_height < head && poller->back_off.failures == 0 &&
 		answered.rpc.node->limit == answered.rpc.node->max_limit)
-		node_ask_heights(&scout->ahead, scout->node.inquiry.to_height + 1, head);
+		node_ask_heights(&poller->ahead, poller->node.inquiry.to_height + 1, head);
 }
 
 /* The branch is as complete as it will be: offer it, and ask for more if there is more. */
 static StepResult
 settle(Step *step, Root root)
 {
-	Scout *scout = step->scout;
-	int64 head = scout->status.head->height;
-	int64 top = ((Header *) llast(scout->branch))->height;
-	bool extends = step->tip == NULL || is_parent_of(step->tip, linitial(scout->branch));
-	bool goes_on = top < head && list_length(scout->branch) < MOST_HEADERS;
-	bool asks_ahead = goes_on && extends && scout->step == STEP_UP &&
-					  top == scout->node.inquiry.to_height;
+	Poller *poller = step->poller;
+	int64 head = poller->status.head->height;
+	int64 top = ((Header *) llast(poller->branch))->height;
+	bool extends = step->tip == NULL || is_parent_of(step->tip, linitial(poller->branch));
+	bool goes_on = top < head && list_length(poller->branch) < MOST_HEADERS;
+	bool asks_ahead = goes_on && extends && poller->step == STEP_UP &&
+					  top == poller->node.inquiry.to_height;
 	StepResult result;
 
 	/* The endpoint may have been given another node since it last said its network. */
-	if (!extends && scout->full_status_at.poll != scout->polls)
+	if (!extends && poller->full_status_at.poll != poller->polls)
 	{
-		scout->wants_full_status = true;
+		poller->wants_full_status = true;
 		return STEP_POLL_NOW;
 	}
 	if (asks_ahead)
@@ -159,17 +159,17 @@ settle(Step *step, Root root)
 		return result;
 	if (asks_ahead)
 		return STEP_ASKED;
-	return top < head && (goes_on || scout->branch == NIL) ? STEP_POLL_NOW : STEP_LEVEL;
+	return top < head && (goes_on || poller->branch == NIL) ? STEP_POLL_NOW : STEP_LEVEL;
 }
 
 StepResult
 refuse_network(Step *step, const char *why)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
-	forget_branch(scout);
-	scout->status.head = NULL;
-	scout->heard_height = scout->held_height = NO_HEIGHT;
+	forget_branch(poller);
+	poller->status.head = NULL;
+	poller->heard_height = poller->held_height = NO_HEIGHT;
 	return step_fail(step, TROUBLE_OTHER_NETWORK, why);
 }
 
@@ -177,7 +177,7 @@ refuse_network(Step *step, const char *why)
 bool
 has_other_genesis(const Step *step)
 {
-	Header *genesis = answered_header(step->scout);
+	Header *genesis = answered_header(step->poller);
 
 	return genesis != NULL && !keys_equal(genesis->hash.key, step->settings->genesis_key);
 }
@@ -185,7 +185,7 @@ has_other_genesis(const Step *step)
 StepResult
 refuse_stranger(Step *step)
 {
-	step->scout->is_stranger = true;
+	step->poller->is_stranger = true;
 	return refuse_network(step,
 						  "the node shares no block with the recorded chain, as if on "
 						  "another network, or started again with another genesis");
@@ -195,17 +195,17 @@ refuse_stranger(Step *step)
 static StepResult
 link_branch(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 	Header *root;
 	Header *oldest;
 	Header *below;
 	int64 from;
 
 	trim_branch(step);
-	if (scout->branch == NIL)
+	if (poller->branch == NIL)
 		return STEP_POLL_NOW;
-	root = linitial(scout->branch);
-	if (step->tip == NULL || scout->branch_has_slid || is_rooted(step, root))
+	root = linitial(poller->branch);
+	if (step->tip == NULL || poller->branch_has_slid || is_rooted(step, root))
 		return settle(step, ROOT_LINKED);
 
 	oldest = canonical_at_or_above(step->chain, 0);
@@ -215,11 +215,11 @@ link_branch(Step *step)
 	/* No header in a gap can end the walk, so ask if the fork is above the gap's bottom. */
 	below = canonical_at_or_below(step->chain, root->height - 1);
 	if (below != NULL && root->height <= step->tip->height &&
-		root->height - below->height > LONG_GAP && below->height != scout->denied_height)
+		root->height - below->height > LONG_GAP && below->height != poller->denied_height)
 		return ask_heights(step, STEP_UNDER_GAP, below->height, below->height);
 
 	/* Before a long walk, see that it would end. */
-	if (!scout->ancestry_checked && root->height <= step->tip->height - FIRST_STRIDE + 1)
+	if (!poller->ancestry_checked && root->height <= step->tip->height - FIRST_STRIDE + 1)
 		return ask_heights(step, STEP_ANCESTRY, oldest->height, oldest->height + 1);
 
 	from = root->parent_height != NO_HEIGHT ? root->parent_height : root->height - 1;
@@ -232,13 +232,13 @@ link_branch(Step *step)
 StepResult
 branch_from_head(Step *step)
 {
-	Header *head = step->scout->status.head;
+	Header *head = step->poller->status.head;
 
-	if (step->scout->branch != NIL && same_block(llast(step->scout->branch), head))
+	if (step->poller->branch != NIL && same_block(llast(step->poller->branch), head))
 		return link_branch(step);
 	if (head->parent.key == NULL && head->height > 0)
 		return ask_heights(step, STEP_UP, head->height, head->height);
-	graft(step->scout, list_make1(head));
+	graft(step->poller, list_make1(head));
 	return link_branch(step);
 }
 
@@ -246,12 +246,12 @@ branch_from_head(Step *step)
 StepResult
 branch_upwards(Step *step)
 {
-	Scout *scout = step->scout;
-	Header *head = scout->status.head;
+	Poller *poller = step->poller;
+	Header *head = poller->status.head;
 	Header *top;
 
 	trim_branch(step);
-	top = scout->branch != NIL ? llast(scout->branch) : step->tip;
+	top = poller->branch != NIL ? llast(poller->branch) : step->tip;
 	if (head->height <= top->height + 1)
 		return branch_from_head(step);
 
@@ -260,7 +260,7 @@ branch_upwards(Step *step)
 		return ask_heights(step, STEP_UP, head->height, head->height);
 
 	/* With no room for more, only see that the endpoint still has what it showed. */
-	if (list_length(scout->branch) == MOST_HEADERS)
+	if (list_length(poller->branch) == MOST_HEADERS)
 		return ask_heights(step, STEP_UP, top->height, top->height);
 	return ask_heights(step, STEP_UP, top->height + 1, head->height);
 }
@@ -269,14 +269,14 @@ branch_upwards(Step *step)
 static StepResult
 look_higher(Step *step)
 {
-	Scout *scout = step->scout;
-	const Inquiry *answer = &scout->node.inquiry;
-	int64 head = scout->status.head->height;
+	Poller *poller = step->poller;
+	const Inquiry *answer = &poller->node.inquiry;
+	int64 head = poller->status.head->height;
 	int64 stride = step->tip ? Max(answer->from_height - step->tip->height - 1, 0)
 							 : (head - answer->to_height) / 2;
 
 	if (answer->from_height >= head)
-		return step_fail(step, TROUBLE_FAILING, answer_failure(scout));
+		return step_fail(step, TROUBLE_FAILING, answer_failure(poller));
 	return ask_heights(step, STEP_UP, Min(answer->to_height + 1 + stride, head), head);
 }
 
@@ -284,30 +284,30 @@ look_higher(Step *step)
 static bool
 is_suspect_run(const Step *step, List *run)
 {
-	const Scout *scout = step->scout;
-	const Header *head = scout->status.head;
+	const Poller *poller = step->poller;
+	const Header *head = poller->status.head;
 	const Header *last = llast(run);
 
 	if (step->tip == NULL || is_parent_of(step->tip, linitial(run)) ||
-		length_under(scout, linitial(run)) > 0 || head->parent.key == NULL ||
+		length_under(poller, linitial(run)) > 0 || head->parent.key == NULL ||
 		head->height - last->height > MOST_HEADERS ||
 		header_is_canonical(step->chain, linitial(run)))
 		return false;
 	return last->height == head->height ? !same_block(last, head)
-										: last->height != scout->node.inquiry.to_height;
+										: last->height != poller->node.inquiry.to_height;
 }
 
 StepResult
 take_higher_headers(Step *step)
 {
-	List *run = step->scout->node.inquiry.headers;
+	List *run = step->poller->node.inquiry.headers;
 
 	if (run == NIL)
 		return look_higher(step);
 	if (!is_suspect_run(step, run))
-		graft(step->scout, run);
-	else if (step->scout->is_retry)
-		graft(step->scout, list_make1(step->scout->status.head));
+		graft(step->poller, run);
+	else if (step->poller->is_retry)
+		graft(step->poller, list_make1(step->poller->status.head));
 	else
 		return STEP_POLL_NOW;
 	return link_branch(step);
@@ -317,11 +317,11 @@ take_higher_headers(Step *step)
 static Trouble
 walk_failure(const Step *step, const Header *root)
 {
-	const Scout *scout = step->scout;
-	const Header *other = answered_header(scout);
+	const Poller *poller = step->poller;
+	const Header *other = answered_header(poller);
 	Trouble trouble;
 
-	if (other != NULL && other->height == scout->node.inquiry.from_height)
+	if (other != NULL && other->height == poller->node.inquiry.from_height)
 		trouble = trouble_of(TROUBLE_BROKEN_LINK,
 							 "the node's headers did not link to the recorded ones: a "
 							 "block's parent is not the block below it");
@@ -329,7 +329,7 @@ walk_failure(const Step *step, const Header *root)
 		trouble = trouble_of(
 			TROUBLE_UNSERVED,
 			psprintf("the node does not serve the blocks that lead up to %lld: %s",
-					 (long long) root->height, answer_failure(scout)));
+					 (long long) root->height, answer_failure(poller)));
 	trouble.height = step->tip->height + 1;
 	return trouble;
 }
@@ -338,16 +338,16 @@ walk_failure(const Step *step, const Header *root)
 static StepResult
 take_obstacle(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
 	if (is_passed(step, step->tip->height + 1, step->tip->height + 1))
 		return settle(step, ROOT_PASSED);
 
 	/* A walk over what is pruned was long, and is kept. Any other may be out of date. */
-	if (scout->walk_failure.kind != TROUBLE_UNSERVED ||
-		((Header *) linitial(scout->branch))->parent.key == NULL)
-		forget_branch(scout);
-	step->trouble = scout->walk_failure;
+	if (poller->walk_failure.kind != TROUBLE_UNSERVED ||
+		((Header *) linitial(poller->branch))->parent.key == NULL)
+		forget_branch(poller);
+	step->trouble = poller->walk_failure;
 	return STEP_FAILED;
 }
 
@@ -360,13 +360,13 @@ take_genesis_at_obstacle(Step *step)
 static StepResult
 take_lacking_parent(Step *step)
 {
-	Scout *scout = step->scout;
-	Header *root = linitial(scout->branch);
+	Poller *poller = step->poller;
+	Header *root = linitial(poller->branch);
 
 	/* The chain may skip those heights, or a cache may go on serving an orphan. */
-	if (scout->node.inquiry.from_height != NO_HEIGHT)
+	if (poller->node.inquiry.from_height != NO_HEIGHT)
 	{
-		scout->walk_failure = walk_failure(step, root);
+		poller->walk_failure = walk_failure(step, root);
 		if (ask_for_hash(step, STEP_DOWN, root->parent))
 			return STEP_ASKED;
 	}
@@ -377,20 +377,20 @@ take_lacking_parent(Step *step)
 StepResult
 take_lower_headers(Step *step)
 {
-	Scout *scout = step->scout;
-	List *run = scout->node.inquiry.headers;
-	Header *first = answered_header(scout);
+	Poller *poller = step->poller;
+	List *run = poller->node.inquiry.headers;
+	Header *first = answered_header(poller);
 	int length = 1;
 
-	if (!is_parent_of(first, linitial(scout->branch)) ||
-		(first->parent.key == NULL && scout->node.inquiry.from_height == NO_HEIGHT &&
+	if (!is_parent_of(first, linitial(poller->branch)) ||
+		(first->parent.key == NULL && poller->node.inquiry.from_height == NO_HEIGHT &&
 		 first->height > 1))
 		return take_lacking_parent(step);
 
 	while (length < list_length(run) && !is_rooted(step, list_nth(run, length - 1)))
 		length++;
-	run_prepend(scout, &scout->branch, list_truncate(run, length));
-	run_keep(&scout->branch, 0, MOST_HEADERS);
+	run_prepend(poller, &poller->branch, list_truncate(run, length));
+	run_keep(&poller->branch, 0, MOST_HEADERS);
 	return link_branch(step);
 }
 
@@ -398,7 +398,7 @@ take_lower_headers(Step *step)
 StepResult
 take_ancestry(Step *step)
 {
-	List *run = step->scout->node.inquiry.headers;
+	List *run = step->poller->node.inquiry.headers;
 	Header *oldest = canonical_at_or_above(step->chain, 0);
 	bool shares = run == NIL;
 	ListCell *cell;
@@ -411,7 +411,7 @@ take_ancestry(Step *step)
 				  is_parent_of(oldest, header) ||
 				  keys_equal(header->parent.key, oldest->parent.key);
 	}
-	step->scout->ancestry_checked = true;
+	step->poller->ancestry_checked = true;
 	return shares ? link_branch(step) : refuse_stranger(step);
 }
 
@@ -419,13 +419,13 @@ take_ancestry(Step *step)
 StepResult
 take_header_under_gap(Step *step)
 {
-	Scout *scout = step->scout;
-	const Header *header = answered_header(scout);
+	Poller *poller = step->poller;
+	const Header *header = answered_header(poller);
 
 	if (header != NULL && header_is_canonical(step->chain, header))
 		return settle(step, ROOT_IN_GAP);
-	if (header == NULL && !scout->node.inquiry.no_such_block)
-		return step_fail(step, TROUBLE_FAILING, answer_failure(scout));
-	scout->denied_height = scout->node.inquiry.from_height;
+	if (header == NULL && !poller->node.inquiry.no_such_block)
+		return step_fail(step, TROUBLE_FAILING, answer_failure(poller));
+	poller->denied_height = poller->node.inquiry.from_height;
 	return link_branch(step);
 }

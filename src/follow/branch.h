@@ -7,7 +7,7 @@
 
 #include "follow/step.h"
 
-extern void forget_branch(Scout *scout);
+extern void forget_branch(Poller *poller);
 extern StepResult refuse_network(Step *step, const char *why);
 extern bool has_other_genesis(const Step *step);
 extern StepResult refuse_stranger(Step *step);

@@ -17,27 +17,27 @@
 static void
 deny_our_tip(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
-	if (scout->denial.polls == 0)
-		scout->doubt_began = GetCurrentTimestamp();
-	if (scout->denial_version != step->follower->tip_version)
-		scout->denial.polls = 0;
-	scout->denial_version = step->follower->tip_version;
-	spell_goes_on(&scout->denial);
-	scout->is_sure = spell_is_steady(&scout->denial);
+	if (poller->denial.polls == 0)
+		poller->doubt_began = GetCurrentTimestamp();
+	if (poller->denial_version != step->follower->tip_version)
+		poller->denial.polls = 0;
+	poller->denial_version = step->follower->tip_version;
+	streak_goes_on(&poller->denial);
+	poller->is_sure = streak_is_steady(&poller->denial);
 }
 
-/* If so, the scout counts against our tip from now on. */
+/* If so, the poller counts against our tip from now on. */
 bool
 is_convincing(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
 	/* A loader may have recorded something newer than what the endpoint said. */
-	if (!scout->is_sure || scout->poll_version != step->follower->tip_version)
+	if (!poller->is_sure || poller->poll_version != step->follower->tip_version)
 		return false;
-	scout->judged_version = step->follower->tip_version;
+	poller->judged_version = step->follower->tip_version;
 	return true;
 }
 
@@ -45,10 +45,10 @@ is_convincing(Step *step)
 StepResult
 doubt_branch(Step *step)
 {
-	if (step->scout->is_sure)
+	if (step->poller->is_sure)
 		return STEP_POLL_NOW;
 	return step_wait(step, TROUBLE_OTHER_BRANCH,
-					 recorded_status(step->chain, step->scout->status.head) ==
+					 recorded_status(step->chain, step->poller->status.head) ==
 							 STATUS_SUPERSEDED
 						 ? "the node is on a branch that was replaced by the recorded chain"
 						 : "the node is on a shorter branch than the recorded chain");
@@ -61,16 +61,16 @@ doubt_branch(Step *step)
 static StepResult
 wait_for_lagging_node(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
-	scout->denial.polls = 0;
-	if (scout->status.head->height >= scout->lacked_height)
+	poller->denial.polls = 0;
+	if (poller->status.head->height >= poller->lacked_height)
 	{
-		scout->lag.polls = 0;
-		scout->lacked_height = step->tip->height;
+		poller->lag.polls = 0;
+		poller->lacked_height = step->tip->height;
 	}
-	spell_goes_on(&scout->lag);
-	return spell_is_steady(&scout->lag)
+	streak_goes_on(&poller->lag);
+	return streak_is_steady(&poller->lag)
 			   ? step_wait(step, TROUBLE_BEHIND, "the node is behind the recorded chain")
 			   : STEP_LEVEL;
 }
@@ -79,21 +79,21 @@ wait_for_lagging_node(Step *step)
 static StepResult
 take_agreeing_head(Step *step, bool is_canonical)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
-	forget_branch(scout);
-	if (scout->status.head->height == step->tip->height)
+	forget_branch(poller);
+	if (poller->status.head->height == step->tip->height)
 	{
-		scout->denial.polls = 0;
-		scout->lacked_height = NO_HEIGHT;
+		poller->denial.polls = 0;
+		poller->lacked_height = NO_HEIGHT;
 		return STEP_LEVEL;
 	}
-	if (scout->status.syncing == SYNCING_YES)
+	if (poller->status.syncing == SYNCING_YES)
 		return step_fail(step, TROUBLE_BEHIND, "the node is syncing");
 	if (!is_canonical && step->settings->genesis_key != NULL)
 		return ask_heights(step, STEP_CHECK_GENESIS, 0, 0);
-	if (is_canonical && scout->node.protocol->tells_off_chain &&
-		scout->status.syncing == SYNCING_NO &&
+	if (is_canonical && poller->node.protocol->tells_off_chain &&
+		poller->status.syncing == SYNCING_NO &&
 		ask_for_hash(step, STEP_OUR_TIP, step->tip->hash))
 		return STEP_ASKED;
 	return wait_for_lagging_node(step);
@@ -108,19 +108,19 @@ take_genesis_check(Step *step)
 StepResult
 take_low_head(Step *step)
 {
-	Scout *scout = step->scout;
-	const Header *head = scout->status.head;
+	Poller *poller = step->poller;
+	const Header *head = poller->status.head;
 	HeaderStatus recorded = recorded_status(step->chain, head);
 
 	if (recorded == STATUS_CANONICAL ||
 		(recorded != STATUS_SUPERSEDED && !header_is_disproved(step->chain, head)))
 		return take_agreeing_head(step, recorded == STATUS_CANONICAL);
-	if (scout->status.syncing == SYNCING_YES)
+	if (poller->status.syncing == SYNCING_YES)
 		return step_fail(step, TROUBLE_OTHER_BRANCH, SYNCING_AND_DIFFERENT);
 
 	/* Any other head looks the same as that of a cache, or of a node on a stale fork. */
-	scout->is_sure = head->height == step->tip->height && recorded != STATUS_SUPERSEDED;
-	return scout->is_sure
+	poller->is_sure = head->height == step->tip->height && recorded != STATUS_SUPERSEDED;
+	return poller->is_sure
 			   ? branch_from_head(step)
 			   : ask_heights(step, STEP_AT_OUR_TIP, step->tip->height, step->tip->height);
 }
@@ -135,8 +135,8 @@ take_denial(Step *step)
 static StepResult
 wait_for_sight_of_tip(Step *step)
 {
-	step->scout->denial.polls = 0;
-	return step->scout->status.syncing == SYNCING_NO
+	step->poller->denial.polls = 0;
+	return step->poller->status.syncing == SYNCING_NO
 			   ? doubt_branch(step)
 			   : step_wait(step, TROUBLE_OTHER_BRANCH, SYNCING_AND_DIFFERENT);
 }
@@ -145,31 +145,31 @@ wait_for_sight_of_tip(Step *step)
 static bool
 may_be_stuck(const Step *step)
 {
-	const Scout *scout = step->scout;
+	const Poller *poller = step->poller;
 
 	/* Our tip may have come from others, whose silence now says nothing against it. */
-	if (2 * step->settings->quorum <= list_length(step->follower->scouts) &&
-		scout->held_version != step->follower->tip_version)
+	if (2 * step->settings->quorum <= list_length(step->follower->pollers) &&
+		poller->held_version != step->follower->tip_version)
 		return true;
-	return scout->status.syncing != SYNCING_NO ||
-		   recorded_status(step->chain, scout->status.head) == STATUS_SUPERSEDED;
+	return poller->status.syncing != SYNCING_NO ||
+		   recorded_status(step->chain, poller->status.head) == STATUS_SUPERSEDED;
 }
 
 /* What the endpoint has at our tip's height. Only its word counts, and not a failure. */
 StepResult
 take_block_at_our_tip(Step *step)
 {
-	Scout *scout = step->scout;
-	const Header *head = scout->status.head;
-	const Header *there = answered_header(scout);
+	Poller *poller = step->poller;
+	const Header *head = poller->status.head;
+	const Header *there = answered_header(poller);
 
-	if (scout->node.inquiry.from_height != step->tip->height)
+	if (poller->node.inquiry.from_height != step->tip->height)
 		return STEP_POLL_NOW;
-	if (there == NULL && !scout->node.inquiry.no_such_block)
-		return step_fail(step, TROUBLE_FAILING, answer_failure(scout));
+	if (there == NULL && !poller->node.inquiry.no_such_block)
+		return step_fail(step, TROUBLE_FAILING, answer_failure(poller));
 	if (same_block(there, step->tip))
 	{
-		scout->denial.polls = 0;
+		poller->denial.polls = 0;
 		return step_wait(
 			step, TROUBLE_BEHIND,
 			"the node is giving a stale head, and also the tip of the recorded "
@@ -187,12 +187,12 @@ take_block_at_our_tip(Step *step)
 StepResult
 take_our_tip(Step *step)
 {
-	Scout *scout = step->scout;
-	bool has_seen = same_block(answered_header(scout), step->tip);
+	Poller *poller = step->poller;
+	bool has_seen = same_block(answered_header(poller), step->tip);
 
-	if (!header_is_canonical(step->chain, scout->status.head))
+	if (!header_is_canonical(step->chain, poller->status.head))
 		return has_seen ? take_denial(step) : wait_for_sight_of_tip(step);
-	if (!has_seen || !scout->node.inquiry.off_chain)
+	if (!has_seen || !poller->node.inquiry.off_chain)
 		return wait_for_lagging_node(step);
 
 	deny_our_tip(step);

@@ -75,11 +75,11 @@ typedef struct Trouble
 } Trouble;
 
 /* For how long something has held in every poll. */
-typedef struct Spell
+typedef struct Streak
 {
 	int polls;
 	TimestampTz since;
-} Spell;
+} Streak;
 
 typedef struct PollMoment
 {
@@ -90,8 +90,8 @@ typedef struct PollMoment
 
 typedef struct Follower Follower;
 
-/* A scout finds out what one endpoint has. Its runs of headers are linked, and ascend. */
-typedef struct Scout
+/* A poller finds out what one endpoint has. Its runs of headers are linked, and ascend. */
+typedef struct Poller
 {
 	Follower *follower;
 	const Endpoint *endpoint;
@@ -128,12 +128,12 @@ typedef struct Scout
 	Trouble walk_failure; /* by height, while the same header is asked for by hash */
 
 	/* Whether to believe it against our tip. */
-	Spell denial;
+	Streak denial;
 	int64 denial_version;
 	TimestampTz doubt_began;
 	bool is_sure;		  /* in this poll */
 	int64 judged_version; /* the tip that it is sure to have left, or NO_VERSION */
-	Spell lag;
+	Streak lag;
 	int64 lacked_height;
 
 	/* How far lineage is known to be its chain, and its marks up to there. */
@@ -147,7 +147,7 @@ typedef struct Scout
 	bool asked_genesis;
 	List *history;
 	int64 history_top; /* the height of the recorded header that they are under */
-	Spell history_failures;
+	Streak history_failures;
 	Int64List given_up; /* such heights, which were passed and cannot be mended */
 	TimestampTz next_look;
 	bytea *genesis_key;
@@ -157,14 +157,14 @@ typedef struct Scout
 	Trouble saved_trouble;
 	bool trouble_is_known;
 	bool trouble_was_saved;
-} Scout;
+} Poller;
 
 struct Follower
 {
 	MemoryContext context;
 	Oid table; /* ids start again if the extension is dropped and created */
 	FollowSettings *settings;
-	List *scouts; /* in order of preference */
+	List *pollers; /* in order of preference */
 	TimestampTz loaded_at;
 
 	bytea *tip_key;

@@ -14,8 +14,8 @@
 static int64
 mark_height(const Step *step, const Header *mark, int64 stored)
 {
-	const Scout *scout = step->scout;
-	const Header *head = scout->status.head;
+	const Poller *poller = step->poller;
+	const Header *head = poller->status.head;
 	int64 shared;
 
 	if (mark == NULL || mark->height > head->height)
@@ -32,7 +32,7 @@ mark_height(const Step *step, const Header *mark, int64 stored)
 
 	/* A batch that stops short of the head may end on a stale fork. */
 	shared = tip_height(step->chain);
-	if (scout->branch == NIL || !same_block(llast(scout->branch), head))
+	if (poller->branch == NIL || !same_block(llast(poller->branch), head))
 		shared -= STARTING_DEPTH;
 	return Max(Min(mark->height, shared), NO_HEIGHT);
 }
@@ -40,20 +40,20 @@ mark_height(const Step *step, const Header *mark, int64 stored)
 void
 raise_marks(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 	Int64List all_safe = {0};
 	Int64List all_finalized = {0};
 	int64 safe;
 	int64 finalized;
 	ListCell *cell;
 
-	scout->safe_height = mark_height(step, scout->status.safe, step->chain->safe_height);
-	scout->finalized_height =
-		mark_height(step, scout->status.finalized, step->chain->finalized_recorded);
-	foreach (cell, step->follower->scouts)
+	poller->safe_height = mark_height(step, poller->status.safe, step->chain->safe_height);
+	poller->finalized_height =
+		mark_height(step, poller->status.finalized, step->chain->finalized_recorded);
+	foreach (cell, step->follower->pollers)
 	{
-		int64s_append(&all_safe, ((Scout *) lfirst(cell))->safe_height);
-		int64s_append(&all_finalized, ((Scout *) lfirst(cell))->finalized_height);
+		int64s_append(&all_safe, ((Poller *) lfirst(cell))->safe_height);
+		int64s_append(&all_finalized, ((Poller *) lfirst(cell))->finalized_height);
 	}
 	safe = quorum_reaches(step->follower, all_safe, NO_HEIGHT);
 	finalized = quorum_reaches(step->follower, all_finalized, NO_HEIGHT);
@@ -99,9 +99,9 @@ learn_genesis(Step *step)
 {
 	Header *recorded;
 
-	if (step->settings->genesis_key != NULL || step->scout->asked_genesis)
+	if (step->settings->genesis_key != NULL || step->poller->asked_genesis)
 		return STEP_LEVEL;
-	step->scout->asked_genesis = true;
+	step->poller->asked_genesis = true;
 	recorded = canonical_at(step->chain, 0);
 	if (recorded == NULL)
 		return ask_heights(step, STEP_LEARN_GENESIS, 0, 0);
@@ -112,15 +112,15 @@ learn_genesis(Step *step)
 StepResult
 take_genesis(Step *step)
 {
-	Header *genesis = answered_header(step->scout);
+	Header *genesis = answered_header(step->poller);
 	int count = 0;
 	ListCell *cell;
 
 	if (genesis == NULL)
 		return STEP_LEVEL;
-	step->scout->genesis_key = key_copy(genesis->hash.key, step->follower->context);
-	foreach (cell, step->follower->scouts)
-		count += keys_equal(((Scout *) lfirst(cell))->genesis_key, genesis->hash.key);
+	step->poller->genesis_key = key_copy(genesis->hash.key, step->follower->context);
+	foreach (cell, step->follower->pollers)
+		count += keys_equal(((Poller *) lfirst(cell))->genesis_key, genesis->hash.key);
 	if (count >= step->settings->quorum && step->settings->genesis_key == NULL)
 		store_genesis(step, genesis->hash.key);
 	return STEP_LEVEL;
@@ -128,7 +128,7 @@ take_genesis(Step *step)
 
 /*
  * The chain keeps up while a quorum has our tip as its head, and none has a higher one.
- * Endpoints that lag or differ will do for as long as the tip moves. Called for a scout
+ * Endpoints that lag or differ will do for as long as the tip moves. Called for a poller
  * that is on our chain.
  */
 void
@@ -141,18 +141,18 @@ beat_if_level(Step *step, const Header *tip)
 	int higher = 0;
 	ListCell *cell;
 
-	foreach (cell, follower->scouts)
+	foreach (cell, follower->pollers)
 	{
-		const Scout *scout = lfirst(cell);
+		const Poller *poller = lfirst(cell);
 
-		if (scout->status.head == NULL || !was_heard_lately(scout))
+		if (poller->status.head == NULL || !was_heard_lately(poller))
 			continue;
 		level +=
-			same_block(scout->status.head, tip) && scout->heard_at >= follower->beat_at;
-		higher += scout->status.head->height > tip->height &&
-				  scout->trouble.kind != TROUBLE_OTHER_BRANCH;
+			same_block(poller->status.head, tip) && poller->heard_at >= follower->beat_at;
+		higher += poller->status.head->height > tip->height &&
+				  poller->trouble.kind != TROUBLE_OTHER_BRANCH;
 	}
-	if (has_moved ? higher < quorum || same_block(step->scout->status.head, tip)
+	if (has_moved ? higher < quorum || same_block(step->poller->status.head, tip)
 				  : higher < quorum && level >= quorum)
 	{
 		pulse_beat(step->chain->id);

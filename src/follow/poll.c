@@ -20,26 +20,26 @@
 static StepResult
 begin_lineage(Step *step)
 {
-	Scout *scout = step->scout;
-	int64 head = scout->status.head->height;
+	Poller *poller = step->poller;
+	int64 head = poller->status.head->height;
 	int64 start = step->settings->start_height;
 	Int64List heads = {0};
 	ListCell *cell;
 
-	forget_branch(scout);
+	forget_branch(poller);
 	if (start > head)
 		return step_fail(step, TROUBLE_BEHIND, "the node has not reached start_height");
 	if (start != NO_HEIGHT)
 		return ask_heights(step, STEP_UP, start, head);
 
 	/* Some nodes always know of one more block. */
-	if (scout->status.syncing == SYNCING_YES &&
-		(scout->status.blocks_to_come == 0 ||
-		 scout->status.blocks_to_come > STARTING_DEPTH))
+	if (poller->status.syncing == SYNCING_YES &&
+		(poller->status.blocks_to_come == 0 ||
+		 poller->status.blocks_to_come > STARTING_DEPTH))
 		return step_fail(step, TROUBLE_BEHIND, "the node is syncing");
 
-	foreach (cell, step->follower->scouts)
-		int64s_append(&heads, ((Scout *) lfirst(cell))->heard_height);
+	foreach (cell, step->follower->pollers)
+		int64s_append(&heads, ((Poller *) lfirst(cell))->heard_height);
 	start = Min(quorum_reaches(step->follower, heads, NO_HEIGHT), head);
 	if (start == NO_HEIGHT)
 		return STEP_LEVEL;
@@ -51,35 +51,36 @@ static bool
 must_hear_others(const Step *step)
 {
 	return step->settings->network == NULL && !follower_has_heard_all(step->follower) &&
-		   (step->scout != linitial(step->follower->scouts) || step->settings->quorum > 1);
+		   (step->poller != linitial(step->follower->pollers) ||
+			step->settings->quorum > 1);
 }
 
 static StepResult
 take_status(Step *step)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 	const char *network;
 
-	keep_status(scout, step->tip);
+	keep_status(poller, step->tip);
 	if (must_hear_others(step))
 		return STEP_LEVEL;
 	network = agreed_network(step->follower);
-	if (network != NULL && scout->status.network == NULL)
+	if (network != NULL && poller->status.network == NULL)
 	{
-		forget_status(scout);
+		forget_status(poller);
 		return step_fail(step, TROUBLE_FAILING,
 						 "the node did not say which network it is on");
 	}
-	if (network != NULL && strcmp(network, scout->status.network) != 0)
+	if (network != NULL && strcmp(network, poller->status.network) != 0)
 		return refuse_network(step, psprintf("the node is on another network: %s, not %s",
-											 scout->status.network, network));
+											 poller->status.network, network));
 
 	if (step->tip == NULL)
 		return begin_lineage(step);
-	if (scout->status.head->height <= step->tip->height)
+	if (poller->status.head->height <= step->tip->height)
 		return take_low_head(step);
-	scout->is_sure = true;
-	scout->denial.polls = 0;
+	poller->is_sure = true;
+	poller->denial.polls = 0;
 	return branch_upwards(step);
 }
 
@@ -102,7 +103,7 @@ dispatch(Step *step)
 		[STEP_UNDER_BREAK] = take_headers_under_break,
 		[STEP_LONE_HEADER] = take_lone_header,
 	};
-	FollowStep purpose = step->scout->step;
+	FollowStep purpose = step->poller->step;
 
 	if (step->tip == NULL && purpose != STEP_STATUS && purpose != STEP_UP)
 		return STEP_POLL_NOW;
@@ -122,11 +123,12 @@ notice_tip(Follower *follower, const Chain *chain, const Header *tip)
 	/* After a reorg, these heights may name other blocks. */
 	before = header_by_key(chain, follower->tip_key);
 	if (before == NULL || before->status != STATUS_CANONICAL)
-		foreach (cell, follower->scouts)
+		foreach (cell, follower->pollers)
 		{
-			Scout *scout = lfirst(cell);
+			Poller *poller = lfirst(cell);
 
-			scout->held_height = scout->safe_height = scout->finalized_height = NO_HEIGHT;
+			poller->held_height = poller->safe_height = poller->finalized_height =
+				NO_HEIGHT;
 		}
 
 	if (follower->tip_key != NULL)
@@ -142,19 +144,19 @@ notice_tip(Follower *follower, const Chain *chain, const Header *tip)
 static StepResult
 use_agreement(Step *step, const Header *tip, StepResult result)
 {
-	Scout *scout = step->scout;
+	Poller *poller = step->poller;
 
 	if (step->trouble.kind == TROUBLE_OTHER_BRANCH)
-		scout->held_height = NO_HEIGHT;
+		poller->held_height = NO_HEIGHT;
 	if (step->trouble.kind == TROUBLE_OTHER_BRANCH ||
-		!(step->holds_tip || header_is_canonical(step->chain, scout->status.head)))
+		!(step->holds_tip || header_is_canonical(step->chain, poller->status.head)))
 		return result;
 
-	scout->is_stranger = false;
-	scout->held_height = step->holds_tip ? tip->height : scout->status.head->height;
-	if (scout->held_height == tip->height)
-		scout->held_version = step->follower->tip_version;
-	worker_note_agreement(scout->endpoint->id, true);
+	poller->is_stranger = false;
+	poller->held_height = step->holds_tip ? tip->height : poller->status.head->height;
+	if (poller->held_height == tip->height)
+		poller->held_version = step->follower->tip_version;
+	worker_note_agreement(poller->endpoint->id, true);
 	store_network(step);
 	raise_marks(step);
 	beat_if_level(step, tip);
@@ -168,15 +170,15 @@ use_agreement(Step *step, const Header *tip, StepResult result)
 StepResult
 follow_take_answer(Step *step)
 {
-	Scout *scout = step->scout;
-	bool is_about_head = !step_is_about_history(scout->step);
+	Poller *poller = step->poller;
+	bool is_about_head = !step_is_about_history(poller->step);
 	bool is_first_look = step->follower->tip_version == 0;
 	StepResult result;
 	Header *tip;
 
-	if (scout->step == STEP_STATUS && !status_is_enough(scout))
+	if (poller->step == STEP_STATUS && !status_is_enough(poller))
 	{
-		ask_status(scout);
+		ask_status(poller);
 		return STEP_ASKED;
 	}
 	step->tip = canonical_tip(step->chain);
@@ -184,19 +186,19 @@ follow_take_answer(Step *step)
 	if (is_first_look)
 		step->follower->beat_version = step->follower->tip_version;
 	if (!is_about_head)
-		step->trouble = scout->trouble;
+		step->trouble = poller->trouble;
 	result = dispatch(step);
 
 	tip = step->chain->held != NULL ? canonical_tip(step->chain) : step->tip;
 	if (step->chain->held != NULL && notice_tip(step->follower, step->chain, tip))
 	{
 		step->made_progress = true;
-		scout->poll_version = step->follower->tip_version;
+		poller->poll_version = step->follower->tip_version;
 	}
 	if (is_about_head && result != STEP_FAILED && tip != NULL && !must_hear_others(step))
 		result = use_agreement(step, tip, result);
 	if (step->trouble.kind == TROUBLE_OTHER_BRANCH ||
 		step->trouble.kind == TROUBLE_OTHER_NETWORK)
-		worker_note_agreement(scout->endpoint->id, false);
+		worker_note_agreement(poller->endpoint->id, false);
 	return result;
 }

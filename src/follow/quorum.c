@@ -20,8 +20,8 @@ follower_has_heard_all(const Follower *follower)
 {
 	ListCell *cell;
 
-	foreach (cell, follower->scouts)
-		if (!((Scout *) lfirst(cell))->was_tried)
+	foreach (cell, follower->pollers)
+		if (!((Poller *) lfirst(cell))->was_tried)
 			return TimestampDifferenceExceeds(follower->loaded_at, GetCurrentTimestamp(),
 											  STEADY_MS);
 	return true;
@@ -29,31 +29,31 @@ follower_has_heard_all(const Follower *follower)
 
 /* Whether it has given a head within the chain's patience, even if it fails now. */
 bool
-was_heard_lately(const Scout *scout)
+was_heard_lately(const Poller *poller)
 {
-	const FollowSettings *settings = scout->follower->settings;
+	const FollowSettings *settings = poller->follower->settings;
 
-	return scout->heard_height != NO_HEIGHT &&
-		   TimestampDifferenceMilliseconds(scout->heard_at, GetCurrentTimestamp()) <=
+	return poller->heard_height != NO_HEIGHT &&
+		   TimestampDifferenceMilliseconds(poller->heard_at, GetCurrentTimestamp()) <=
 			   settings->patience_ms + settings->poll_ms;
 }
 
 bool
-has_left_our_tip(const Scout *scout)
+has_left_our_tip(const Poller *poller)
 {
-	return scout->status.head != NULL &&
-		   scout->judged_version == scout->follower->tip_version;
+	return poller->status.head != NULL &&
+		   poller->judged_version == poller->follower->tip_version;
 }
 
 /* The endpoint's own copy of a header that it has shown, or NULL. */
 static Header *
-as_shown_by(const Scout *scout, const Header *header)
+as_shown_by(const Poller *poller, const Header *header)
 {
-	Header *found = run_find(scout->branch, header);
+	Header *found = run_find(poller->branch, header);
 
-	if (scout->status.head == NULL)
+	if (poller->status.head == NULL)
 		return NULL;
-	return found ? found : run_find(scout->history, header);
+	return found ? found : run_find(poller->history, header);
 }
 
 static bool
@@ -88,7 +88,7 @@ agreed_header(const Follower *follower, const Header *header, bool against_tip,
 	int count = 0;
 	ListCell *cell;
 
-	foreach (cell, follower->scouts)
+	foreach (cell, follower->pollers)
 		if (!against_tip || has_left_our_tip(lfirst(cell)))
 		{
 			Header *copy = as_shown_by(lfirst(cell), header);
@@ -116,7 +116,7 @@ agreed_header(const Follower *follower, const Header *header, bool against_tip,
 List *
 agreed_run(const Follower *follower, List *run, int rules)
 {
-	Header **copies = palloc(list_length(follower->scouts) * sizeof(Header *));
+	Header **copies = palloc(list_length(follower->pollers) * sizeof(Header *));
 	List *agreed = NIL;
 
 	for (int i = 0; i < list_length(run); i++)
@@ -145,16 +145,16 @@ is_outranked(const Follower *follower, const Header *head)
 	int opponents = 0;
 	ListCell *cell;
 
-	foreach (cell, follower->scouts)
+	foreach (cell, follower->pollers)
 	{
-		const Scout *scout = lfirst(cell);
+		const Poller *poller = lfirst(cell);
 
-		if (same_block(scout->status.head, head) || as_shown_by(scout, head) != NULL)
+		if (same_block(poller->status.head, head) || as_shown_by(poller, head) != NULL)
 			has_backer = true;
-		else if (was_heard_lately(scout))
+		else if (was_heard_lately(poller))
 			opponents +=
-				scout->held_height > head->height ||
-				(scout->held_height == head->height && scout->status.head && !has_backer);
+				poller->held_height > head->height ||
+				(poller->held_height == head->height && poller->status.head && !has_backer);
 	}
 	return opponents >= follower->settings->quorum;
 }
@@ -192,16 +192,16 @@ agreed_network(const Follower *follower)
 
 	if (follower->settings->network != NULL)
 		return follower->settings->network;
-	foreach (outer, follower->scouts)
+	foreach (outer, follower->pollers)
 	{
-		const char *network = ((Scout *) lfirst(outer))->status.network;
+		const char *network = ((Poller *) lfirst(outer))->status.network;
 		int count = 0;
 
-		if (((Scout *) lfirst(outer))->is_stranger)
+		if (((Poller *) lfirst(outer))->is_stranger)
 			continue;
-		foreach (inner, follower->scouts)
+		foreach (inner, follower->pollers)
 		{
-			const char *other = ((Scout *) lfirst(inner))->status.network;
+			const char *other = ((Poller *) lfirst(inner))->status.network;
 
 			count += network != NULL && other != NULL && strcmp(network, other) == 0;
 		}

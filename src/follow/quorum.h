@@ -15,8 +15,8 @@
 		  */
 
 extern bool follower_has_heard_all(const Follower *follower);
-extern bool was_heard_lately(const Scout *scout);
-extern bool has_left_our_tip(const Scout *scout);
+extern bool was_heard_lately(const Poller *poller);
+extern bool has_left_our_tip(const Poller *poller);
 extern List *agreed_run(const Follower *follower, List *run, int rules);
 extern bool is_outranked(const Follower *follower, const Header *head);
 extern int64 quorum_reaches(const Follower *follower, Int64List values, int64 otherwise);

@@ -1,6 +1,6 @@
 /*
  * run.c
- *	  The runs of linked, ascending headers that scouts keep.
+ *	  The runs of linked, ascending headers that pollers keep.
  */
 #include "postgres.h"
 
@@ -67,9 +67,9 @@ run_clear(List **run)
 
 /* Add copies of ascending headers at the top. */
 void
-run_append(const Scout *scout, List **run, List *headers)
+run_append(const Poller *poller, List **run, List *headers)
 {
-	MemoryContext caller = MemoryContextSwitchTo(scout->follower->context);
+	MemoryContext caller = MemoryContextSwitchTo(poller->follower->context);
 	ListCell *cell;
 
 	foreach (cell, headers)
@@ -79,9 +79,9 @@ run_append(const Scout *scout, List **run, List *headers)
 
 /* Add copies of descending headers at the bottom. */
 void
-run_prepend(const Scout *scout, List **run, List *headers)
+run_prepend(const Poller *poller, List **run, List *headers)
 {
-	MemoryContext caller = MemoryContextSwitchTo(scout->follower->context);
+	MemoryContext caller = MemoryContextSwitchTo(poller->follower->context);
 	List *lower = NIL;
 
 	for (int i = list_length(headers) - 1; i >= 0; i--)

@@ -2,7 +2,7 @@
  * schedule.c
  *	  The worker's set of followed chains, and when each endpoint is asked.
  *
- * Each endpoint has its own scout, with its own requests and its own back-off, so one
+ * Each endpoint has its own poller, with its own requests and its own back-off, so one
  * that is slow delays no other.
  */
 #include "postgres.h"
@@ -40,23 +40,23 @@ static const char *const trouble_names[] = {
 static List *followers = NIL;
 
 /* Whose step is under way, and so to blame for an error. */
-static Scout *stepping = NULL;
+static Poller *stepping = NULL;
 
-static Scout *
-make_scout(Follower *follower, const Endpoint *endpoint)
+static Poller *
+make_poller(Follower *follower, const Endpoint *endpoint)
 {
-	Scout *scout = palloc0(sizeof(Scout));
+	Poller *poller = palloc0(sizeof(Poller));
 	const Protocol *protocol = protocol_by_name(follower->settings->protocol);
 	RpcEndpoint *rpc = rpc_endpoint(endpoint, protocol->http, !protocol->refuses_batches);
 
-	scout->follower = follower;
-	scout->endpoint = endpoint;
-	scout->heard_height = scout->held_height = scout->safe_height =
-		scout->finalized_height = scout->denied_height = NO_HEIGHT;
-	scout->judged_version = scout->held_version = NO_VERSION;
-	node_open(&scout->node, protocol, rpc, follower->settings->check_parents);
-	node_open(&scout->ahead, protocol, rpc, follower->settings->check_parents);
-	return scout;
+	poller->follower = follower;
+	poller->endpoint = endpoint;
+	poller->heard_height = poller->held_height = poller->safe_height =
+		poller->finalized_height = poller->denied_height = NO_HEIGHT;
+	poller->judged_version = poller->held_version = NO_VERSION;
+	node_open(&poller->node, protocol, rpc, follower->settings->check_parents);
+	node_open(&poller->ahead, protocol, rpc, follower->settings->check_parents);
+	return poller;
 }
 
 static Follower *
@@ -75,8 +75,8 @@ add_follower(int64 chain_id)
 	if (follower->settings != NULL)
 	{
 		foreach (cell, follower->settings->endpoints)
-			follower->scouts =
-				lappend(follower->scouts, make_scout(follower, lfirst(cell)));
+			follower->pollers =
+				lappend(follower->pollers, make_poller(follower, lfirst(cell)));
 		pulse_begin(chain_id, follower->settings->first_revision);
 		MemoryContextSetParent(context, TopMemoryContext);
 		MemoryContextSwitchTo(TopMemoryContext);
@@ -107,10 +107,10 @@ close_follower(Follower *follower)
 {
 	ListCell *cell;
 
-	foreach (cell, follower->scouts)
+	foreach (cell, follower->pollers)
 	{
-		http_close(((Scout *) lfirst(cell))->node.rpc.http);
-		http_close(((Scout *) lfirst(cell))->ahead.rpc.http);
+		http_close(((Poller *) lfirst(cell))->node.rpc.http);
+		http_close(((Poller *) lfirst(cell))->ahead.rpc.http);
 	}
 	MemoryContextDelete(follower->context);
 }
@@ -151,10 +151,10 @@ followed_chain(const Follower *follower)
 }
 
 static void
-set_trouble(Scout *scout, Trouble trouble)
+set_trouble(Poller *poller, Trouble trouble)
 {
-	scout->trouble = trouble;
-	scout->trouble_is_known = true;
+	poller->trouble = trouble;
+	poller->trouble_is_known = true;
 }
 
 static bool
@@ -167,210 +167,210 @@ same_trouble(const Trouble *one, const Trouble *other)
 
 /* Only a change is written and logged. */
 static void
-save_trouble(Scout *scout)
+save_trouble(Poller *poller)
 {
 	const Trouble *trouble =
-		scout->trouble.kind != TROUBLE_NONE ? &scout->trouble : &scout->history_trouble;
+		poller->trouble.kind != TROUBLE_NONE ? &poller->trouble : &poller->history_trouble;
 	const char *text = trouble->kind != TROUBLE_NONE ? trouble->text : NULL;
 	Chain *chain;
 
-	if (!scout->trouble_is_known ||
-		(scout->trouble_was_saved && same_trouble(trouble, &scout->saved_trouble)))
+	if (!poller->trouble_is_known ||
+		(poller->trouble_was_saved && same_trouble(trouble, &poller->saved_trouble)))
 		return;
 	transaction_begin("following");
-	chain = followed_chain(scout->follower);
+	chain = followed_chain(poller->follower);
 	if (chain != NULL)
 		private_run("SELECT reorg_guard.note_endpoint($1, $2, $3, $4, $5)",
-					SQL_ARGS(int64_arg(scout->follower->settings->revision),
-							 int64_arg(scout->endpoint->id),
+					SQL_ARGS(int64_arg(poller->follower->settings->revision),
+							 int64_arg(poller->endpoint->id),
 							 string_arg(trouble_names[trouble->kind]),
 							 int64_arg(trouble->height), string_arg(text)),
 					NULL, NULL);
 	if (chain != NULL && text != NULL)
 		ereport(LOG, (errmsg("following chain \"%s\" at endpoint \"%s\": %s", chain->name,
-							 scout->endpoint->name, text)));
+							 poller->endpoint->name, text)));
 	transaction_commit();
-	scout->saved_trouble = *trouble;
-	scout->trouble_was_saved = true;
+	poller->saved_trouble = *trouble;
+	poller->trouble_was_saved = true;
 }
 
 static void
-rest(Scout *scout, TimestampTz since, int64 milliseconds)
+rest(Poller *poller, TimestampTz since, int64 milliseconds)
 {
-	http_cancel(scout->node.rpc.http);
-	http_cancel(scout->ahead.rpc.http);
-	scout->step = scout->paused = STEP_IDLE;
-	scout->next_poll = TimestampTzPlusMilliseconds(since, milliseconds);
+	http_cancel(poller->node.rpc.http);
+	http_cancel(poller->ahead.rpc.http);
+	poller->step = poller->paused = STEP_IDLE;
+	poller->next_poll = TimestampTzPlusMilliseconds(since, milliseconds);
 }
 
 static void
-back_off(Scout *scout, Trouble trouble)
+back_off(Poller *poller, Trouble trouble)
 {
-	const FollowSettings *settings = scout->follower->settings;
+	const FollowSettings *settings = poller->follower->settings;
 
-	back_off_after_failure(&scout->back_off, scout->node.rpc.retry_after);
+	back_off_after_failure(&poller->back_off, poller->node.rpc.retry_after);
 	if (!settings->polls_by_pace)
-		back_off_at_least(&scout->back_off, settings->poll_ms);
-	set_trouble(scout, trouble);
-	rest(scout, scout->back_off.until, 0);
+		back_off_at_least(&poller->back_off, settings->poll_ms);
+	set_trouble(poller, trouble);
+	rest(poller, poller->back_off.until, 0);
 }
 
 /* The node may be failing us because loaders use up its quota. */
 static void
-put_headers_first(Scout *scout)
+put_headers_first(Poller *poller)
 {
-	TimestampTz next = Max(scout->next_poll, GetCurrentTimestamp());
+	TimestampTz next = Max(poller->next_poll, GetCurrentTimestamp());
 
-	pool_put_headers_first(scout->endpoint,
-						   scout->was_held_up &&
-								   scout->back_off.failures <= HEADERS_FIRST_FAILURES
+	pool_put_headers_first(poller->endpoint,
+						   poller->was_held_up &&
+								   poller->back_off.failures <= HEADERS_FIRST_FAILURES
 							   ? TimestampTzPlusMilliseconds(next, HEADERS_FIRST_MS)
 							   : 0);
 }
 
 static void
-back_off_from_node(Scout *scout, Trouble trouble)
+back_off_from_node(Poller *poller, Trouble trouble)
 {
-	scout->was_held_up =
-		trouble.kind == TROUBLE_FAILING && !step_is_about_history(scout->step);
-	back_off(scout, trouble);
-	put_headers_first(scout);
+	poller->was_held_up =
+		trouble.kind == TROUBLE_FAILING && !step_is_about_history(poller->step);
+	back_off(poller, trouble);
+	put_headers_first(poller);
 }
 
 /* Under a rate limit, a poll that began again each time might never get to its end. */
 static void
-pause_step(Scout *scout)
+pause_step(Poller *poller)
 {
-	FollowStep step = scout->step;
+	FollowStep step = poller->step;
 
 	/* A request that got through shows that the last pause was long enough. */
-	if (scout->node.rpc.answered > 0 || step != STEP_STATUS)
-		scout->back_off.failures =
-			Min(scout->back_off.failures, scout->node.rpc.resumes - 1);
-	back_off_from_node(scout, trouble_of(TROUBLE_FAILING, scout->node.rpc.failure));
-	if (scout->node.rpc.retry_after <= LONGEST_PAUSE_SECONDS)
-		scout->paused = step;
+	if (poller->node.rpc.answered > 0 || step != STEP_STATUS)
+		poller->back_off.failures =
+			Min(poller->back_off.failures, poller->node.rpc.resumes - 1);
+	back_off_from_node(poller, trouble_of(TROUBLE_FAILING, poller->node.rpc.failure));
+	if (poller->node.rpc.retry_after <= LONGEST_PAUSE_SECONDS)
+		poller->paused = step;
 }
 
 static void
-take_failure(Scout *scout)
+take_failure(Poller *poller)
 {
-	if (scout->step == STEP_STATUS)
-		forget_status(scout);
-	else if (scout->step >= STEP_HISTORY)
-		note_history_failure(scout, answer_failure(scout));
-	back_off_from_node(scout, trouble_of(TROUBLE_FAILING, answer_failure(scout)));
+	if (poller->step == STEP_STATUS)
+		forget_status(poller);
+	else if (poller->step >= STEP_HISTORY)
+		note_history_failure(poller, answer_failure(poller));
+	back_off_from_node(poller, trouble_of(TROUBLE_FAILING, answer_failure(poller)));
 }
 
 static void
-begin_or_resume(Scout *scout)
+begin_or_resume(Poller *poller)
 {
-	scout->poll_began = GetCurrentTimestamp();
-	scout->step = scout->paused;
-	if (scout->step == STEP_IDLE)
-		ask_status(scout);
+	poller->poll_began = GetCurrentTimestamp();
+	poller->step = poller->paused;
+	if (poller->step == STEP_IDLE)
+		ask_status(poller);
 	else
-		node_resume(&scout->node);
+		node_resume(&poller->node);
 }
 
 /* Those that waited for a quorum can go on. */
 static void
-wake_other_scouts(const Scout *mover)
+wake_other_pollers(const Poller *mover)
 {
 	ListCell *cell;
 
-	foreach (cell, mover->follower->scouts)
+	foreach (cell, mover->follower->pollers)
 	{
-		Scout *scout = lfirst(cell);
+		Poller *poller = lfirst(cell);
 
-		if (scout != mover && scout->back_off.failures == 0 &&
-			(scout->history != NIL ||
-			 (scout->branch != NIL &&
-			  scout->heard_height > ((Header *) llast(scout->branch))->height)))
-			scout->next_poll = scout->next_look = 0;
+		if (poller != mover && poller->back_off.failures == 0 &&
+			(poller->history != NIL ||
+			 (poller->branch != NIL &&
+			  poller->heard_height > ((Header *) llast(poller->branch))->height)))
+			poller->next_poll = poller->next_look = 0;
 	}
 }
 
 static int64
-poll_interval(const Scout *scout)
+poll_interval(const Poller *poller)
 {
-	const Follower *follower = scout->follower;
+	const Follower *follower = poller->follower;
 	bool is_in_doubt =
-		scout->denial.polls > 0 &&
-		!TimestampDifferenceExceeds(scout->doubt_began, scout->poll_began, STEADY_MS);
+		poller->denial.polls > 0 &&
+		!TimestampDifferenceExceeds(poller->doubt_began, poller->poll_began, STEADY_MS);
 	bool awaits_others =
 		follower->tip_key == NULL &&
-		!TimestampDifferenceExceeds(follower->loaded_at, scout->poll_began, STEADY_MS) &&
-		list_length(follower->scouts) > 1;
-	int64 usual = follower->settings->polls_by_pace ? pace_poll_ms(&scout->pace)
+		!TimestampDifferenceExceeds(follower->loaded_at, poller->poll_began, STEADY_MS) &&
+		list_length(follower->pollers) > 1;
+	int64 usual = follower->settings->polls_by_pace ? pace_poll_ms(&poller->pace)
 													: follower->settings->poll_ms;
 
 	return Max(is_in_doubt || awaits_others ? Min(usual, DOUBTFUL_POLL_MS) : usual,
-			   pool_shortest_poll_ms(scout->endpoint));
+			   pool_shortest_poll_ms(poller->endpoint));
 }
 
 /* True if it recorded anything. */
 static bool
-take_answer(Scout *scout)
+take_answer(Poller *poller)
 {
-	Step step = {scout, scout->follower, scout->follower->settings};
+	Step step = {poller, poller->follower, poller->follower->settings};
 	StepResult result = STEP_LEVEL;
 
 	transaction_begin("following");
-	step.chain = followed_chain(scout->follower);
+	step.chain = followed_chain(poller->follower);
 	if (step.chain != NULL)
 		result = follow_take_answer(&step);
 
 	if (result == STEP_FAILED)
-		back_off_from_node(scout, step.trouble);
+		back_off_from_node(poller, step.trouble);
 	else if (result == STEP_LEVEL || step.made_progress ||
-			 step_is_about_history(scout->step))
+			 step_is_about_history(poller->step))
 	{
-		scout->back_off.failures = 0;
-		set_trouble(scout, step.trouble);
+		poller->back_off.failures = 0;
+		set_trouble(poller, step.trouble);
 	}
 	if (step.made_progress)
-		wake_other_scouts(scout);
+		wake_other_pollers(poller);
 
 	/* Poll again at once only for progress, or a stuck node would be flooded. */
-	if (result == STEP_POLL_NOW && (step.made_progress || !scout->is_retry))
+	if (result == STEP_POLL_NOW && (step.made_progress || !poller->is_retry))
 	{
-		scout->is_retry = !step.made_progress;
-		rest(scout, GetCurrentTimestamp(), 0);
+		poller->is_retry = !step.made_progress;
+		rest(poller, GetCurrentTimestamp(), 0);
 	}
 	else if (result == STEP_POLL_NOW || result == STEP_LEVEL)
 	{
-		scout->is_retry = false;
-		rest(scout, scout->poll_began, poll_interval(scout));
+		poller->is_retry = false;
+		rest(poller, poller->poll_began, poll_interval(poller));
 	}
-	if (scout->was_held_up && result != STEP_FAILED)
+	if (poller->was_held_up && result != STEP_FAILED)
 	{
-		scout->was_held_up = result != STEP_LEVEL && !step_is_about_history(scout->step);
-		put_headers_first(scout);
+		poller->was_held_up = result != STEP_LEVEL && !step_is_about_history(poller->step);
+		put_headers_first(poller);
 	}
 	transaction_commit();
 	return step.made_progress;
 }
 
 static bool
-step(Scout *scout)
+step(Poller *poller)
 {
 	bool made_progress = false;
 
-	if (scout->step != STEP_IDLE)
+	if (poller->step != STEP_IDLE)
 	{
-		RpcProgress progress = node_poll(&scout->node);
+		RpcProgress progress = node_poll(&poller->node);
 
 		if (progress == RPC_FAILED)
-			take_failure(scout);
+			take_failure(poller);
 		else if (progress == RPC_THROTTLED)
-			pause_step(scout);
+			pause_step(poller);
 		else if (progress == RPC_DONE)
-			made_progress = take_answer(scout);
+			made_progress = take_answer(poller);
 	}
-	if (scout->step == STEP_IDLE && GetCurrentTimestamp() >= scout->next_poll)
-		begin_or_resume(scout);
-	save_trouble(scout);
+	if (poller->step == STEP_IDLE && GetCurrentTimestamp() >= poller->next_poll)
+		begin_or_resume(poller);
+	save_trouble(poller);
 	return made_progress;
 }
 
@@ -379,9 +379,9 @@ next_poll_of(const Follower *follower, TimestampTz next)
 {
 	ListCell *cell;
 
-	foreach (cell, follower->scouts)
-		if (((Scout *) lfirst(cell))->step == STEP_IDLE)
-			next = Min(next, ((Scout *) lfirst(cell))->next_poll);
+	foreach (cell, follower->pollers)
+		if (((Poller *) lfirst(cell))->step == STEP_IDLE)
+			next = Min(next, ((Poller *) lfirst(cell))->next_poll);
 	return next;
 }
 
@@ -400,7 +400,7 @@ followers_work(void (*on_progress)(int64 chain_id))
 	http_progress();
 	foreach (outer, followers)
 	{
-		foreach (inner, ((Follower *) lfirst(outer))->scouts)
+		foreach (inner, ((Follower *) lfirst(outer))->pollers)
 		{
 			stepping = lfirst(inner);
 			if (step(stepping))
@@ -417,14 +417,14 @@ followers_work(void (*on_progress)(int64 chain_id))
 bool
 followers_abandon_step(const ErrorData *error)
 {
-	Scout *scout = stepping;
+	Poller *poller = stepping;
 
 	stepping = NULL;
-	if (scout == NULL)
+	if (poller == NULL)
 		return false;
-	back_off(scout, trouble_of(TROUBLE_FAILING,
-							   psprintf("could not record headers: %s", error->message)));
+	back_off(poller, trouble_of(TROUBLE_FAILING,
+								psprintf("could not record headers: %s", error->message)));
 	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
-		scout->back_off.failures = 0;
+		poller->back_off.failures = 0;
 	return true;
 }

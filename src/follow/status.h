@@ -8,9 +8,9 @@
 
 #include "follow/follower.h"
 
-extern void ask_status(Scout *scout);
-extern bool status_is_enough(Scout *scout);
-extern void keep_status(Scout *scout, const Header *tip);
-extern void forget_status(Scout *scout);
+extern void ask_status(Poller *poller);
+extern bool status_is_enough(Poller *poller);
+extern void keep_status(Poller *poller, const Header *tip);
+extern void forget_status(Poller *poller);
 
 #endif

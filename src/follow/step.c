@@ -37,24 +37,24 @@ trouble_of(TroubleKind kind, const char *text)
 
 /* Why the last answer lacks something. */
 const char *
-answer_failure(const Scout *scout)
+answer_failure(const Poller *poller)
 {
-	return scout->node.inquiry.failure ? scout->node.inquiry.failure
-									   : "the node gave another block than was asked for";
+	return poller->node.inquiry.failure ? poller->node.inquiry.failure
+										: "the node gave another block than was asked for";
 }
 
 /* The last answer's first header, or NULL. */
 Header *
-answered_header(const Scout *scout)
+answered_header(const Poller *poller)
 {
-	return scout->node.inquiry.headers ? linitial(scout->node.inquiry.headers) : NULL;
+	return poller->node.inquiry.headers ? linitial(poller->node.inquiry.headers) : NULL;
 }
 
 StepResult
 ask_heights(Step *step, FollowStep purpose, int64 from, int64 to)
 {
-	step->scout->step = purpose;
-	node_ask_heights(&step->scout->node, from, to);
+	step->poller->step = purpose;
+	node_ask_heights(&step->poller->node, from, to);
 	return STEP_ASKED;
 }
 
@@ -62,10 +62,10 @@ ask_heights(Step *step, FollowStep purpose, int64 from, int64 to)
 bool
 ask_for_hash(Step *step, FollowStep purpose, BlockHash hash)
 {
-	if (step->scout->node.protocol->by_hash == NULL || hash.key == NULL)
+	if (step->poller->node.protocol->by_hash == NULL || hash.key == NULL)
 		return false;
-	step->scout->step = purpose;
-	node_ask_header(&step->scout->node, hash.text);
+	step->poller->step = purpose;
+	node_ask_header(&step->poller->node, hash.text);
 	return true;
 }
 
@@ -132,16 +132,16 @@ is_passed(const Step *step, int64 low, int64 high)
 }
 
 void
-spell_goes_on(Spell *spell)
+streak_goes_on(Streak *streak)
 {
-	if (spell->polls == 0)
-		spell->since = GetCurrentTimestamp();
-	spell->polls = Min(spell->polls + 1, STEADY_POLLS);
+	if (streak->polls == 0)
+		streak->since = GetCurrentTimestamp();
+	streak->polls = Min(streak->polls + 1, STEADY_POLLS);
 }
 
 bool
-spell_is_steady(const Spell *spell)
+streak_is_steady(const Streak *streak)
 {
-	return spell->polls >= STEADY_POLLS &&
-		   TimestampDifferenceExceeds(spell->since, GetCurrentTimestamp(), STEADY_MS);
+	return streak->polls >= STEADY_POLLS &&
+		   TimestampDifferenceExceeds(streak->since, GetCurrentTimestamp(), STEADY_MS);
 }

@@ -13,7 +13,7 @@
 /* One step's view of things. */
 typedef struct Step
 {
-	Scout *scout;
+	Poller *poller;
 	Follower *follower;
 	FollowSettings *settings;
 	Chain *chain;
@@ -27,8 +27,8 @@ typedef struct Step
 extern StepResult step_wait(Step *step, TroubleKind kind, const char *text);
 extern StepResult step_fail(Step *step, TroubleKind kind, const char *text);
 extern Trouble trouble_of(TroubleKind kind, const char *text);
-extern const char *answer_failure(const Scout *scout);
-extern Header *answered_header(const Scout *scout);
+extern const char *answer_failure(const Poller *poller);
+extern Header *answered_header(const Poller *poller);
 extern StepResult ask_heights(Step *step, FollowStep purpose, int64 from, int64 to);
 extern bool ask_for_hash(Step *step, FollowStep purpose, BlockHash hash);
 extern bool lock_unmoved(Step *step);
@@ -38,7 +38,7 @@ extern HeaderStatus recorded_status(const Chain *chain, const Header *header);
 extern bool header_is_canonical(const Chain *chain, const Header *header);
 extern bool header_is_disproved(const Chain *chain, const Header *header);
 extern bool is_passed(const Step *step, int64 low, int64 high);
-extern void spell_goes_on(Spell *spell);
-extern bool spell_is_steady(const Spell *spell);
+extern void streak_goes_on(Streak *streak);
+extern bool streak_is_steady(const Streak *streak);
 
 #endif

@@ -262,7 +262,7 @@ def test_more_skipped_heights_than_a_batch(db, node):
 
 
 @pytest.mark.slow
-def test_reorg_longer_than_a_scout_keeps(db):
+def test_reorg_longer_than_a_poller_keeps(db):
     with MockEvm(height=10_200) as node:
         followed = Followed(db, node, start_height=0, batch_size=2000)
         followed.wait_for_tip()
