@@ -13,9 +13,9 @@ C_LAYERS = base abi json proof catalog verdict aggregate watch image read state 
 REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix chain/,local chains lineage loaders rows suspects cut_height coverage counted) \
 	$(addprefix chain/,writes ambiguity setbacks branches endpoints follow) \
-	$(addprefix aggregate/,statements sources) \
-	$(addprefix guard/,lookup via state_query predicate_sql grants views triggers names doubt) \
-	$(addprefix guard/,damage successors shared_state lists) \
+	$(addprefix aggregate/,first_last statements sources) \
+	$(addprefix guard/,lookup via state_query predicate_sql grants views remake triggers names) \
+	$(addprefix guard/,doubt damage successors shared_state lists) \
 	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks aggregates) \

@@ -1,27 +1,48 @@
 import itertools
 import os
 import shutil
+import subprocess
 from collections import defaultdict
+from functools import cache
+from pathlib import Path
 
 import pytest
 
 from support.anvil import EvmNode
 from support.cluster import SHARED_DATA, Cluster
 
+ONE_IN = 5
+
 _numbers = itertools.count()
 
 
+@cache
+def sample_seed():
+    """REORG_SAMPLE, or else from the content of the commit. Outside git it is 0."""
+    tree = subprocess.run("git rev-parse HEAD^{tree}", shell=True, cwd=Path(__file__).parent,
+                          capture_output=True, text=True).stdout
+    return int(os.environ.get("REORG_SAMPLE") or int(tree[:6] or "0", 16))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not os.environ.get("REORG_SLOW"):
+        terminalreporter.write_line(f"REORG_SAMPLE={sample_seed()} chose the sampled variants."
+                                    " make test-slow runs the rest.")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    turns = defaultdict(itertools.count)
+def pytest_collection_modifyitems(config, items):
+    variants = defaultdict(list)
     for item in items:
-        if item.get_closest_marker("sampled") and next(turns[item.function]) % 5:
+        if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
+            variants[item.function].append(item)
+    for group in variants.values():
+        chosen = group[sample_seed() % min(len(group), ONE_IN)::ONE_IN]
+        for item in set(group) - set(chosen):
             item.add_marker("slow")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("REORG_SLOW"):
-        pytest.skip("slow: make test-slow runs it")
+    if not os.environ.get("REORG_SLOW"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")

@@ -100,21 +100,11 @@ LANGUAGE sql AS $$
     WHERE grantee <> (SELECT relowner FROM pg_class WHERE oid = view)
 $$;
 
--- For a view that is made anew. Its own grants stay its own.
-CREATE OR REPLACE FUNCTION reorg_guard.inherit_grants(old regclass, new regclass) RETURNS void
-LANGUAGE sql AS $$
-    SELECT reorg_guard.grant_select(new, grantee, name, is_grantable)
-    FROM reorg_guard.select_grants(old)
-    WHERE place = 0 OR name IN (SELECT name FROM reorg_guard.columns(new));
-    SELECT reorg_guard.note_copy(new, reorg_guard.grantee_of(c), on_columns, suspended)
-    FROM reorg_guard.copied_grant c WHERE view = old;
-$$;
-
 CREATE OR REPLACE FUNCTION reorg_guard.grant_sources(view regclass) RETURNS SETOF regclass
 LANGUAGE sql STABLE AS $$
     SELECT DISTINCT source
     FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id,
-         unnest(ARRAY[g.tbl, g.view]) source
+         unnest(ARRAY[g.tbl, reorg_guard.view_of(g)]) source
     WHERE v.view = $1 AND source <> $1
 $$;
 
@@ -221,7 +211,8 @@ BEGIN
     FOR c IN SELECT * FROM reorg_guard.copied_grant WHERE view IN (
                  SELECT v.view
                  FROM reorg_guard.generated_view v JOIN reorg_guard.guard g ON g.id = v.guard_id
-                 WHERE g.tbl = ANY (changed) OR g.view = ANY (changed) AND v.cut IS NOT NULL)
+                 WHERE g.tbl = ANY (changed)
+                    OR v.cut IS NOT NULL AND reorg_guard.view_of(g) = ANY (changed))
     LOOP
         IF NOT is_grant THEN
             PERFORM reorg_guard.follow_revoke(c);

@@ -195,14 +195,14 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.install_guard(g reorg_guard.guard, if_not_exists boolean)
-RETURNS reorg_guard.guard LANGUAGE plpgsql AS $$
+RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
     existing reorg_guard.guard := o FROM reorg_guard.guard o
                                   WHERE (o.tbl, o.chain_id) = (g.tbl, g.chain_id) AND o.active;
 BEGIN
     -- Another session may have guarded it while we waited for our locks.
     IF if_not_exists AND existing.id IS NOT NULL THEN
-        RETURN existing;
+        RETURN reorg_guard.view_of(existing);
     END IF;
 
     -- Sharing first: a table that must be unguarded should keep its key until then.
@@ -229,7 +229,7 @@ BEGIN
     PERFORM reorg_guard.succeed_namesake(g);
     PERFORM reorg_guard.take_name(g), reorg_guard.note_unread_rows(g);
     PERFORM reorg_guard.want_headers_under(g);
-    g.view := reorg_guard.build_view(g.tbl);
+    PERFORM reorg_guard.build_view(g.tbl);
     PERFORM reorg_guard.build_view(g.tbl, cut) FROM reorg_guard.generated_view
     WHERE guard_id = g.id AND cut IS NOT NULL;
 
@@ -238,7 +238,7 @@ BEGIN
     PERFORM reorg_guard.vet_later(o.id) FROM reorg_guard.guard o, reorg_guard.other_parents(o) p
     WHERE o.chain_id = g.chain_id AND o.active AND o.via_id IS NOT NULL
       AND g.id IN (o.id, (p.other).id);
-    RETURN g;
+    RETURN reorg_guard.view_of(g);
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.guard_table(tbl regclass, chain text, height_column name,
@@ -256,7 +256,7 @@ BEGIN
             allow);
     END IF;
     IF g.id IS NOT NULL THEN
-        RETURN g.view;
+        RETURN reorg_guard.view_of(g);
     END IF;
 
     g := reorg_guard.draft_guard(tbl, chain, 'r', loader, view_name, allow);
@@ -265,8 +265,7 @@ BEGIN
         PERFORM reorg_guard.check_value(
             via, 'via', num_nonnulls(height_column, hash_column, chain_column, chain_value) = 0,
             'given without height_column, hash_column and chain_column, which are its parent''s');
-        RETURN (reorg_guard.install_guard(reorg_guard.with_via(g, via, via_column),
-                                          if_not_exists)).view;
+        RETURN reorg_guard.install_guard(reorg_guard.with_via(g, via, via_column), if_not_exists);
     END IF;
 
     PERFORM reorg_guard.check_value(via_column, 'via_column', false, 'given with via')
@@ -278,8 +277,8 @@ BEGIN
     END IF;
     g.height_column := reorg_guard.checked_height_column(tbl, height_column, chain);
     g.hash_column := reorg_guard.hash_column(tbl, hash_column, reorg_guard.looks_like_headers(tbl));
-    RETURN (reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
-                                      if_not_exists)).view;
+    RETURN reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
+                                     if_not_exists);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_table(tbl regclass, chain text,
@@ -325,7 +324,7 @@ BEGIN
             'check_parents', check_parents), allow);
     END IF;
     IF g.id IS NOT NULL THEN
-        RETURN g.view;
+        RETURN reorg_guard.view_of(g);
     END IF;
 
     g := reorg_guard.draft_guard(tbl, chain, 'h', loader, view_name, allow);
@@ -343,8 +342,8 @@ BEGIN
     g.work_column := reorg_guard.find_column(tbl, 'work_column', work_column, '{}',
                                              reorg_guard.number_types());
     g.time_column := reorg_guard.time_column(tbl, time_column);
-    RETURN (reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
-                                      if_not_exists)).view;
+    RETURN reorg_guard.install_guard(reorg_guard.with_chain_column(g, chain_column, chain_value),
+                                     if_not_exists);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_track_headers(tbl regclass, chain text,
@@ -384,7 +383,7 @@ BEGIN
             'chain_column', chain_column, 'chain_value', chain_value), allow);
     END IF;
     IF g.id IS NOT NULL THEN
-        RETURN g.view;
+        RETURN reorg_guard.view_of(g);
     END IF;
 
     g := reorg_guard.draft_guard(tbl, chain, 's', loader, view_name, allow);
@@ -396,7 +395,7 @@ BEGIN
     g.undo_blocks := undo_blocks;
     g.undo_height := position FROM reorg_guard.loader_position WHERE id = g.loader_id;
     g.undo_batch := nextval('reorg_guard.batch_id_seq');
-    RETURN (reorg_guard.install_guard(g, if_not_exists)).view;
+    RETURN reorg_guard.install_guard(g, if_not_exists);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_guard_state_table(tbl regclass, chain text,
@@ -411,6 +410,7 @@ COMMENT ON FUNCTION @extschema@.reorg_guard_state_table IS
 CREATE OR REPLACE FUNCTION reorg_guard.retire_guard(guard_id bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.undo WHERE guard_id = $1;
     DELETE FROM reorg_guard.undo_filter WHERE guard_id = $1;
+    DELETE FROM reorg_guard.guard_view WHERE guard_id = $1;
     UPDATE reorg_guard.cut_table SET view = NULL WHERE guard_id = $1;
     DELETE FROM reorg_guard.damage WHERE guard_id = $1;
     DELETE FROM reorg_guard.misfit WHERE guard_id = $1;
@@ -434,6 +434,7 @@ DECLARE
                            WHERE g.tbl = unguard_table.tbl AND g.active AND chain IS NULL
                            ORDER BY g.chain_id);
     g reorg_guard.guard;
+    view regclass;
 BEGIN
     -- A table that only bears the name of a guarded one is declared to be another.
     IF reorg_guard.give_up_name(tbl, chain) AND chains = '{}' THEN
@@ -449,17 +450,18 @@ BEGIN
         FROM reorg_guard.cuts_using(g.id) k;
         PERFORM reorg_guard.refuse_if_parent(g, 'unguard'),
                 reorg_guard.refuse_if_source(g, 'unguard');
+        view := reorg_guard.view_of(g);
 
         -- It depends on what goes with the aggregate.
-        IF reorg_guard.is_aggregate(g) AND g.view IS NOT NULL THEN
-            EXECUTE format('DROP VIEW %s', g.view);
-            g.view := NULL;
+        IF reorg_guard.is_aggregate(g) AND view IS NOT NULL THEN
+            EXECUTE format('DROP VIEW %s', view);
+            view := NULL;
         END IF;
         PERFORM reorg_guard.retire_guard(g.id);
         PERFORM reorg_guard.refuse_if_needed(NULL, tbl::text);
         UPDATE reorg_guard.table_name SET watched = false WHERE guard_id = g.id;
     END LOOP;
-    PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, g.view),
+    PERFORM reorg_guard.drop_idle_triggers(tbl), reorg_guard.release_view(tbl, NULL, view),
             reorg_guard.vet_parents(tbl);
 END $$;
 
@@ -476,7 +478,7 @@ DECLARE
         WHERE o.tbl = refresh_view.tbl AND o.active)));
 BEGIN
     PERFORM reorg_guard.mend_aggregate(g.id) WHERE reorg_guard.is_aggregate(g);
-    g.view := reorg_guard.build_view(tbl);
+    PERFORM reorg_guard.build_view(tbl);
     PERFORM reorg_guard.build_view(tbl, cut)
     FROM (SELECT DISTINCT cut FROM reorg_guard.generated_view v WHERE v.tbl = $1) c
     WHERE cut IS NOT NULL;
@@ -486,7 +488,7 @@ BEGIN
             reorg_guard.arrange_triggers(o, 'disabled')
     FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
     PERFORM reorg_guard.note_damage(o) FROM reorg_guard.guard o WHERE o.tbl = $1 AND o.active;
-    RETURN g.view;
+    RETURN reorg_guard.view_of(g);
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_refresh_view(tbl regclass, chain text DEFAULT NULL)
@@ -501,7 +503,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE VIEW @extschema@.reorg_tables AS
-    SELECT c.name AS chain, g.tbl, g.view,
+    SELECT c.name AS chain, g.tbl,
+           (SELECT view FROM reorg_guard.generated_view WHERE guard_id = g.id AND cut IS NULL),
            CASE g.kind WHEN 'r' THEN 'rows' WHEN 'h' THEN 'headers'
                 ELSE CASE WHEN g.loader_id IS NULL THEN 'aggregate' ELSE 'state' END END AS kind,
            CASE WHEN g.via_id IS NULL THEN g.height_column END::name AS height_column,

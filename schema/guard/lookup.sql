@@ -73,7 +73,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.named_columns(g reorg_guard.guard) RETURN
 
 -- The views of each guarded table. "cut" is NULL for <table>_final.
 CREATE OR REPLACE VIEW reorg_guard.generated_view AS
-    SELECT id AS guard_id, tbl, NULL::text COLLATE "C" AS cut, NULL::bigint AS cut_id, view,
+    SELECT id AS guard_id, tbl, NULL::text COLLATE "C" AS cut, NULL::bigint AS cut_id,
+           coalesce((SELECT view FROM reorg_guard.guard_view WHERE guard_id = id), view) AS view,
            view_name
     FROM reorg_guard.guard WHERE active
     UNION ALL
@@ -81,3 +82,8 @@ CREATE OR REPLACE VIEW reorg_guard.generated_view AS
     FROM reorg_guard.cut_table t
     JOIN reorg_guard.cut k ON k.id = t.cut_id JOIN reorg_guard.guard g ON g.id = t.guard_id
     WHERE g.active;
+
+CREATE OR REPLACE FUNCTION reorg_guard.view_of(g reorg_guard.guard) RETURNS regclass
+LANGUAGE sql STABLE AS $$
+    SELECT view FROM reorg_guard.generated_view WHERE guard_id = g.id AND cut IS NULL
+$$;

@@ -24,17 +24,8 @@ LANGUAGE sql STABLE AS $$
     ORDER BY v.view
 $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.set_aside(view regclass, gets_new_columns boolean)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.set_aside(view regclass) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    -- A label may be what masks a column.
-    IF gets_new_columns AND EXISTS (
-        SELECT FROM pg_seclabel
-        WHERE (classoid, objoid) = ('pg_class'::regclass, view) AND objsubid > 0) THEN
-        RAISE dependent_objects_still_exist USING
-            MESSAGE = format('the columns of view %s would lose their security labels', view),
-            HINT = 'Remove the labels, and set them again after the change.';
-    END IF;
     EXECUTE format('CREATE OR REPLACE VIEW %s %s AS SELECT %s WHERE false', view,
                    reorg_guard.view_options(view), string_agg(
                        format('NULL::%s %s AS %I', format_type(atttypid, atttypmod),
@@ -60,7 +51,8 @@ LANGUAGE sql AS $$
     WHERE c.type::text <> ALL (usable)
 $$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.put_back(view regclass) RETURNS void
+-- If its columns change, "sources" has the table's number for each that it had.
+CREATE OR REPLACE FUNCTION reorg_guard.put_back(view regclass, sources int[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v reorg_guard.generated_view := o FROM reorg_guard.generated_view o WHERE o.view = $1 LIMIT 1;
@@ -71,7 +63,13 @@ BEGIN
     END IF;
     PERFORM reorg_guard.check_column_types(g) FROM reorg_guard.guard g
     WHERE g.tbl = v.tbl AND g.active;
-    PERFORM reorg_guard.build_view(v.tbl, v.cut, with_grants => false);
+    IF sources = '{}' THEN
+        PERFORM reorg_guard.build_view(v.tbl, v.cut, with_grants => false);
+    ELSE
+        PERFORM reorg_guard.remake_view(v.tbl, v.cut, view, ARRAY(
+            SELECT c.name FROM unnest(sources) WITH ORDINALITY s (number, place)
+            LEFT JOIN reorg_guard.columns(v.tbl) c USING (number) ORDER BY place));
+    END IF;
 END $$;
 
 -- The guards whose triggers have a condition on this column.

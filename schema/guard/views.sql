@@ -210,8 +210,12 @@ CREATE OR REPLACE FUNCTION reorg_guard.view_options(view regclass) RETURNS text 
 CREATE OR REPLACE FUNCTION reorg_guard.register_view(tbl regclass, cut text, view regclass,
     name text DEFAULT NULL)
 RETURNS void LANGUAGE sql AS $$
-    UPDATE reorg_guard.guard g SET view = $3, view_name = coalesce($4, g.view_name)
-    WHERE g.tbl = $1 AND g.active AND $2 IS NULL AND g.view IS DISTINCT FROM $3;
+    UPDATE reorg_guard.guard g SET view = NULL, view_name = coalesce($4, g.view_name)
+    WHERE g.tbl = $1 AND g.active AND $2 IS NULL AND (g.view IS NOT NULL OR $4 <> g.view_name);
+    DELETE FROM reorg_guard.guard_view v USING reorg_guard.guard g
+    WHERE g.id = guard_id AND g.tbl = $1 AND $2 IS NULL AND v.view IS DISTINCT FROM $3;
+    INSERT INTO reorg_guard.guard_view SELECT id, $3 FROM reorg_guard.guard g
+    WHERE g.tbl = $1 AND g.active AND $2 IS NULL AND $3 IS NOT NULL ON CONFLICT DO NOTHING;
     UPDATE reorg_guard.cut_table t SET view = $3, view_name = coalesce($4, t.view_name)
     FROM reorg_guard.generated_view v
     WHERE (v.guard_id, v.cut_id) = (t.guard_id, t.cut_id) AND v.tbl = $1 AND v.cut = $2
@@ -239,7 +243,7 @@ BEGIN
     END IF;
     PERFORM reorg_guard.secure_view(tbl, v.view);
     PERFORM reorg_guard.copy_grants(tbl, v.view) WHERE with_grants;
-    PERFORM reorg_guard.copy_grants(g.view, v.view) FROM reorg_guard.guard g
+    PERFORM reorg_guard.copy_grants(reorg_guard.view_of(g), v.view) FROM reorg_guard.guard g
     WHERE g.id = v.guard_id AND cut IS NOT NULL AND with_grants;
     PERFORM reorg_guard.register_view(tbl, cut, v.view);
     RETURN v.view;

@@ -88,7 +88,7 @@ BEGIN
         SELECT g.tbl::text, 'orphans_shown', reorg_guard.suspect_since(g),
                format('Retraction is off, and %s shows rows of replaced blocks. Remove them with '
                       'reorg_alter_chain(%L, retraction => ''immediate'') and reorg_retract(%2$L); '
-                      'in a gap between checkpoints, by hand.', g.view, c.name),
+                      'in a gap between checkpoints, by hand.', reorg_guard.view_of(g), c.name),
                reorg_guard.retracting_sql(c, true)
         FROM reorg_guard.guard g
         WHERE CASE WHEN g.chain_id = c.id AND g.active THEN reorg_guard.shows_orphans(g) END

@@ -60,6 +60,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.read_as_owner(tbl regclass, query text,
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_read_as_owner';
 CREATE OR REPLACE FUNCTION reorg_guard.run_as_owner(tbl regclass, statement text) RETURNS bigint
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_owner';
+CREATE OR REPLACE FUNCTION reorg_guard.run_as_role(role oid, statement text) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_run_as_role';
 CREATE OR REPLACE FUNCTION reorg_guard.height_bounds(guard_id bigint, member regclass,
     from_height bigint DEFAULT 0, to_height bigint DEFAULT NULL, alone boolean DEFAULT false,
     OUT low bigint, OUT high bigint)

@@ -108,7 +108,7 @@ CREATE TABLE reorg_guard.guard (
     undo_height       bigint NOT NULL DEFAULT -1,   -- lowest position undo can reach
     loader_id         bigint,
     tbl               regclass,                     -- NULL once dropped
-    view              regclass,
+    view              regclass,                     -- from a dump of 1.0 or 1.1; see guard_view
     active            boolean NOT NULL DEFAULT true,
     kind              "char" NOT NULL,              -- rows, headers, mutable state
     restore           boolean NOT NULL DEFAULT false,
@@ -353,6 +353,13 @@ CREATE TABLE reorg_guard.cut (
     CONSTRAINT cut_by_name UNIQUE (chain_id, name),
     CONSTRAINT cut_heights CHECK (height BETWEEN -1 AND peak),
     CONSTRAINT cut_falls CHECK (falls BETWEEN 0 AND setbacks)
+);
+
+-- Each guard's <table>_final. It is apart from the guard's row, since a reorg may hold that row
+-- while it waits for the ALTER TABLE that makes the view anew.
+CREATE TABLE reorg_guard.guard_view (
+    guard_id bigint PRIMARY KEY,
+    view     regclass NOT NULL
 );
 
 CREATE TABLE reorg_guard.cut_table (

@@ -430,3 +430,11 @@ SELECT f.chain_id, f.guard_id, f.start_height, f.start_height, c.from_height - 1
 FROM reorg_guard.event_table f JOIN reorg_guard.coverage c USING (guard_id)
 WHERE c.state = 'loaded' AND f.start_height < c.from_height
   AND f.guard_id IN (SELECT factory_id FROM reorg_guard.event_table);
+
+CREATE TABLE reorg_guard.guard_view (
+    guard_id bigint PRIMARY KEY,
+    view     regclass NOT NULL
+);
+
+INSERT INTO reorg_guard.guard_view SELECT id, view FROM reorg_guard.guard WHERE view IS NOT NULL;
+UPDATE reorg_guard.guard SET view = NULL;

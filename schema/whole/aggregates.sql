@@ -1,18 +1,6 @@
 
 -- Adding an aggregate. src/aggregate/define.c has read its query, and made its relations.
 
-CREATE OR REPLACE AGGREGATE @extschema@.reorg_first(anyelement) (
-    SFUNC = reorg_guard.first_step, STYPE = internal, FINALFUNC = reorg_guard.picked,
-    FINALFUNC_EXTRA, PARALLEL = SAFE);
-COMMENT ON AGGREGATE @extschema@.reorg_first(anyelement) IS
-    'the value in the first row of its ORDER BY, even if that is NULL';
-
-CREATE OR REPLACE AGGREGATE @extschema@.reorg_last(anyelement) (
-    SFUNC = reorg_guard.last_step, STYPE = internal, FINALFUNC = reorg_guard.picked,
-    FINALFUNC_EXTRA, PARALLEL = SAFE);
-COMMENT ON AGGREGATE @extschema@.reorg_last(anyelement) IS
-    'the value in the last row of its ORDER BY, even if that is NULL';
-
 CREATE OR REPLACE FUNCTION reorg_guard.check_same_aggregate(tbl regclass, query text,
     if_not_exists boolean)
 RETURNS void LANGUAGE sql STABLE AS $$

@@ -23,32 +23,23 @@ BEGIN
 END $$;
 
 -- A view is replaced if the new table begins with its columns, which keeps the views that depend
--- on it. Otherwise it is made anew, and only its options and grants are kept.
+-- on it. Otherwise it is made anew.
 CREATE OR REPLACE FUNCTION reorg_guard.move_view(from_tbl regclass, to_tbl regclass, cut text,
     view regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     v pg_class := c FROM pg_class c WHERE c.oid = view;
-    options text := reorg_guard.view_options(view);
-    built regclass;
 BEGIN
-    IF view IS NULL
-       OR reorg_guard.column_list(from_tbl, width => v.relnatts)
-          = reorg_guard.column_list(to_tbl, width => v.relnatts)
-      AND reorg_guard.column_types(view, v.relnatts)
-          = reorg_guard.column_types(to_tbl, v.relnatts) THEN
-        PERFORM reorg_guard.build_view(to_tbl, cut);
-        RETURN;
+    IF view IS NOT NULL
+       AND (reorg_guard.column_list(from_tbl, width => v.relnatts)
+            = reorg_guard.column_list(to_tbl, width => v.relnatts)
+            AND reorg_guard.column_types(view, v.relnatts)
+                = reorg_guard.column_types(to_tbl, v.relnatts)) IS NOT TRUE THEN
+        PERFORM reorg_guard.remake_view(to_tbl, cut, view, ARRAY(
+            SELECT new.name FROM reorg_guard.columns(view) old
+            LEFT JOIN reorg_guard.columns(to_tbl) new USING (name) ORDER BY old.number));
     END IF;
-
-    EXECUTE format('ALTER VIEW %s RENAME TO %I', view, 'reorg_guard ' || v.oid);
-    PERFORM reorg_guard.register_view(to_tbl, cut, NULL, v.relname);
-    built := reorg_guard.build_view(to_tbl, cut);
-    PERFORM reorg_guard.inherit_grants(view, built);
-    IF options IS NOT NULL THEN
-        EXECUTE format('ALTER VIEW %s SET %s', built, substr(options, length('WITH ') + 1));
-    END IF;
-    EXECUTE format('DROP VIEW %s', view);
+    PERFORM reorg_guard.build_view(to_tbl, cut);
 EXCEPTION WHEN dependent_objects_still_exist THEN
     RAISE dependent_objects_still_exist USING
         MESSAGE = format('view %s must be made anew, and other objects depend on it', view),
@@ -172,7 +163,7 @@ BEGIN
     END LOOP;
     PERFORM reorg_guard.note_damage(g), reorg_guard.vet_later(g.id), reorg_guard.wake_worker()
     FROM reorg_guard.guards_over(to_tbl) g;
-    RETURN (reorg_guard.guard_of(to_tbl, chains[1])).view;
+    RETURN reorg_guard.view_of(reorg_guard.guard_of(to_tbl, chains[1]));
 END $$;
 
 CREATE OR REPLACE FUNCTION @extschema@.reorg_move_guard(from_tbl regclass, to_tbl regclass)

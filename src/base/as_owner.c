@@ -107,6 +107,19 @@ reorg_guard_run_as_owner(PG_FUNCTION_ARGS)
 										   NO_SQL_ARGS, NULL, NULL));
 }
 
+SQL_FUNCTION(reorg_guard_run_as_role);
+
+/* reorg_guard.run_as_role(role, statement) */
+Datum
+reorg_guard_run_as_role(PG_FUNCTION_ARGS)
+{
+	Identity caller = become_role(PG_GETARG_OID(0));
+
+	query_run(text_to_cstring(PG_GETARG_TEXT_PP(1)), NO_SQL_ARGS, QUERY_WRITE, NULL, NULL);
+	resume_identity(caller);
+	PG_RETURN_VOID();
+}
+
 SQL_FUNCTION(reorg_guard_read_as_owner);
 
 /*

@@ -65,6 +65,12 @@ become_extension_owner(void)
 				  InvalidOid);
 }
 
+Identity
+become_role(Oid role)
+{
+	return become(role, SECURITY_RESTRICTED_OPERATION, "pg_catalog, pg_temp", InvalidOid);
+}
+
 /*
  * Our own statements qualify every name. The path is for the owner's triggers,
  * which often do not, and it is fixed so that the caller cannot steer them.

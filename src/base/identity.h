@@ -19,6 +19,7 @@ extern Oid relation_owner(Oid relid);
 
 /* An error undoes these too. */
 extern Identity become_extension_owner(void);
+extern Identity become_role(Oid role);
 extern Identity become_table_owner(Oid relid);
 extern void resume_identity(Identity previous);
 extern Oid table_being_touched(void);

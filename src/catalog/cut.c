@@ -58,14 +58,15 @@ cut_height(int64 cut_id)
 	return height;
 }
 
-/* InvalidOid if the table has no view in that cut. */
+/* InvalidOid if it has none in that cut. Like the catalogs, this goes by no old snapshot.
+ */
 Oid
 cut_view(int64 cut_id, const Guard *guard)
 {
 	StoreScan scan;
 	Oid view = InvalidOid;
 
-	scan_begin(&scan, CUT_MEMBER_BY_GUARD, guard->chain->snapshot);
+	scan_begin(&scan, CUT_MEMBER_BY_GUARD, SnapshotSelf);
 	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
 	scan_where(&scan, 2, BTEqualStrategyNumber, cut_id);
 	if (scan_next(&scan, ForwardScanDirection) && !column_is_null(&scan, MEMBER_VIEW))

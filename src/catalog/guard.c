@@ -74,7 +74,7 @@ guard_from_row(const StoreScan *scan)
 	guard->undo_height = column_int64(scan, at->undo_height);
 	guard->loader_id = column_int64(scan, at->loader_id);
 	guard->relid = column_oid(scan, at->tbl);
-	guard->view = column_oid(scan, at->view);
+	guard->older_view = column_oid(scan, at->view);
 	guard->active = column_bool(scan, at->active);
 	guard->kind = DatumGetChar(column_datum(scan, at->kind));
 	guard->restore = column_bool(scan, at->restore);
@@ -291,4 +291,21 @@ guards_require_fresh(Oid relid)
 				guard_read(column_int64(&scan, places_in(&scan)->id), LATEST)->id);
 	scan_end(&scan);
 	UnregisterSnapshot(now);
+}
+
+/* InvalidOid if it was dropped. Like the catalogs, this goes by no old snapshot. */
+Oid
+guard_view(const Guard *guard)
+{
+	Oid view = guard->older_view;
+	StoreScan scan;
+
+	if (!store_exists(GUARD_VIEW_BY_GUARD))
+		return view;
+	scan_begin(&scan, GUARD_VIEW_BY_GUARD, SnapshotSelf);
+	scan_where(&scan, 1, BTEqualStrategyNumber, guard->id);
+	if (scan_next(&scan, ForwardScanDirection))
+		view = column_oid(&scan, column_named(&scan, "view"));
+	scan_end(&scan);
+	return view;
 }

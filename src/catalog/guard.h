@@ -27,7 +27,7 @@ typedef struct Guard
 	int64 chain_id;
 	int64 loader_id;
 	Oid relid;
-	Oid view;
+	Oid older_view; /* as 1.0 and 1.1 stored it */
 	bool active;
 	GuardKind kind;
 	bool restore;
@@ -70,6 +70,7 @@ extern Guard *guard_of_trigger(const TriggerData *trigger, GuardKind kind);
 extern List *guard_list(Chain *chain);
 extern Guard *guard_among(List *guards, int64 id);
 extern char *guard_table_name(const Guard *guard);
+extern Oid guard_view(const Guard *guard);
 extern void guard_save(const Guard *guard);
 extern void guards_unverify(List *guards, int64 height);
 extern void guards_require_fresh(Oid relid);

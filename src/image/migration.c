@@ -3,8 +3,9 @@
  *	  Keep our views out of the way of ALTER COLUMN TYPE, DROP COLUMN and DROP TABLE.
  *
  * Before such a statement, each view that would block it is set aside: it gets a query that
- * reads nothing. Afterwards it is built again, or follows its table. It stays locked, so no
- * other session sees it meanwhile. The SQL half is schema/guard/migration.sql.
+ * reads nothing. Afterwards it gets its query back, is made anew with other columns, or
+ * follows its table. It stays locked, so no other session sees it meanwhile. The SQL half
+ *is schema/guard/migration.sql.
  */
 #include "postgres.h"
 
@@ -23,7 +24,7 @@
 #include "base/query.h"
 #include "base/values.h"
 #include "base/version.h"
-#include "image/view_columns.h"
+#include "image/view_dependents.h"
 
 /* One thing that a statement does to a table. */
 typedef struct Change
@@ -298,9 +299,8 @@ reorg_guard_before_migration(PG_FUNCTION_ARGS)
 	{
 		AsideView *aside = lfirst(cell);
 
-		private_run("SELECT reorg_guard.set_aside($1, $2)",
-					SQL_ARGS(oid_arg(aside->view), bool_arg(aside->sources != NIL)), NULL,
-					NULL);
+		private_run("SELECT reorg_guard.set_aside($1)", SQL_ARGS(oid_arg(aside->view)),
+					NULL, NULL);
 		aside->statement = statement;
 		keep_aside_view(aside);
 	}
@@ -310,21 +310,13 @@ reorg_guard_before_migration(PG_FUNCTION_ARGS)
 static void
 put_back(const AsideView *aside)
 {
-	List *extras = aside->sources != NIL ? view_remove_columns(aside->view) : NIL;
-	AttrNumber column = 0;
-	ListCell *source;
+	ArrayBuildState *sources = initArrayResult(INT4OID, CurrentMemoryContext, false);
 	ListCell *cell;
 
-	private_run("SELECT reorg_guard.put_back($1)", SQL_ARGS(oid_arg(aside->view)), NULL,
-				NULL);
-	forboth (source, aside->sources, cell, extras)
-	{
-		bool dropped =
-			get_atttype(aside->table, (AttrNumber) lfirst_int(source)) == InvalidOid;
-
-		if (!dropped)
-			view_restore_extras(aside->view, ++column, lfirst(cell));
-	}
+	foreach (cell, aside->sources)
+		accumArrayResult(sources, Int32GetDatum(lfirst_int(cell)), false, INT4OID, NULL);
+	private_run("SELECT reorg_guard.put_back($1, $2)",
+				SQL_ARGS(oid_arg(aside->view), built_array_arg(sources)), NULL, NULL);
 }
 
 /* The table to which a statement gives a column, or a column's new name; or NULL. */

@@ -160,7 +160,7 @@ moment_view(const Moment *moment, const Guard *guard)
 {
 	if (moment->is_listed)
 		return InvalidOid;
-	return moment->cut_id == NO_CUT ? guard->view : cut_view(moment->cut_id, guard);
+	return moment->cut_id == NO_CUT ? guard_view(guard) : cut_view(moment->cut_id, guard);
 }
 
 Int64List

@@ -36,6 +36,7 @@ def test_a_reorg_goes_below_the_height_at_which_it_was_made(db):
 @pytest.mark.parametrize("statement", [
     "INSERT INTO balances (account) VALUES ('cy')", "UPDATE balances SET amount = 0",
     "DELETE FROM balances", "TRUNCATE balances"])
+@pytest.mark.sampled
 def test_nobody_else_writes_it(db, statement):
     add_aggregate(db)
     with fails_with("55000", "cannot write to aggregate"):
@@ -51,6 +52,7 @@ def test_nobody_else_writes_it(db, statement):
     "SET session_replication_role = replica; UPDATE trades SET amount = 2 WHERE height = 3",
     "TRUNCATE trades",
 ])
+@pytest.mark.sampled
 def test_any_write_reaches_it(db, statement):
     for name in "balances", "candles", "totals":
         add_aggregate(db, name)
@@ -131,6 +133,7 @@ def test_it_follows_renames_and_new_columns(db):
     ("ALTER TABLE balances ALTER amount TYPE int", "0A000"),
     ("SELECT * FROM reorg_as_of(NULL::balances, 'a3')", "42809"),
 ])
+@pytest.mark.sampled
 def test_what_would_break_it_is_refused(db, statement, sqlstate):
     add_aggregate(db)
     with fails_with(sqlstate):
@@ -139,6 +142,7 @@ def test_what_would_break_it_is_refused(db, statement, sqlstate):
 
 @pytest.mark.parametrize("statement", ["DROP TABLE balances", "DROP TABLE balances CASCADE",
                                        "SELECT reorg_unguard_table('balances')"])
+@pytest.mark.sampled
 def test_removing_it_leaves_nothing(db, statement):
     def inventory():
         return db("""SELECT oid FROM pg_trigger UNION ALL

@@ -23,6 +23,7 @@ from support.database import fails_with
     "SELECT reorg_first(amount ORDER BY height DESC, place DESC) FILTER (WHERE place = 0) AS v"
     " FROM trades",
 ])
+@pytest.mark.sampled
 def test_it_equals_its_query(db, query):
     def check():
         assert rows(db, "TABLE t_final") == rows(db, query.replace("trades", "trades_final"))
@@ -57,6 +58,7 @@ def test_it_equals_its_query(db, query):
     ("DELETE FROM trades", "one SELECT"),
     ("", "one SELECT"),
 ])
+@pytest.mark.sampled
 def test_what_cannot_be_kept_exact_is_refused(db, query, words):
     with fails_with("0A000", words) as caught:
         db("SELECT reorg_add_aggregate('t', %s)", query)
@@ -107,6 +109,7 @@ def test_a_row_on_which_the_query_fails_is_refused(db):
 
 
 @pytest.mark.parametrize("kind", ["int", "bigint", "numeric"])
+@pytest.mark.sampled
 def test_its_view_reads_the_source_by_its_index(db, kind):
     db(f"ALTER TABLE trades ALTER height TYPE {kind}; SET enable_seqscan = off")
     add_aggregate(db)

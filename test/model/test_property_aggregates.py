@@ -117,6 +117,7 @@ class Life:
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled
 def test_an_aggregate_equals_its_query(db, seed):
     life = Life(db, seed)
     life.live(45)

@@ -149,6 +149,15 @@ def test_views_keep_what_was_given_to_them(db, owner):
         db.another(second)("SELECT n FROM api.shown")
 
 
+def test_a_view_keeps_its_triggers_and_defaults(db, owner):
+    owner("""CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql
+                 AS $$ BEGIN RAISE 'got %', NEW.n; END $$;
+             CREATE TRIGGER tell INSTEAD OF INSERT ON t_final FOR EACH ROW EXECUTE FUNCTION tell();
+             ALTER VIEW t_final ALTER n SET DEFAULT 7; ALTER TABLE t DROP extra""")
+    with fails_with("P0001", "got 7"):
+        owner("INSERT INTO t_final DEFAULT VALUES")
+
+
 def test_other_sessions_follow(db, owner):
     db("PREPARE total AS SELECT sum(t.n + s.n)::int FROM t_final t, s_final s")
     assert db.value("EXECUTE total") == 26
