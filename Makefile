@@ -19,7 +19,7 @@ REPLACEABLE = kernel/c base/checks base/columns \
 	$(addprefix guard/,advice guesses misfits remote preflight strays guards layouts ddl migration fill) \
 	$(addprefix retract/,foreign_keys undo holes archive orphans) \
 	$(addprefix whole/,tickets copied removals floor missing repair settle cuts move breaks aggregates) \
-	$(addprefix mirror/,columns routes target rows rewrite append steps mirrors) \
+	$(addprefix mirror/,columns routes target rows rewrite append steps state_rows state mirrors) \
 	$(addprefix events/,placing tables kinds reload lists alter contracts proof) \
 	$(addprefix events/,lone_headers progress) \
 	$(addprefix upkeep/,sweep prune schedule) \

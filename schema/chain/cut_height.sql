@@ -73,7 +73,7 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.forget_mirror(mirror_id bigint) RETURNS void
 LANGUAGE sql AS $$
     DELETE FROM reorg_guard.mirror WHERE id = $1;
-    SELECT reorg_guard.set_local('mirror', $1, NULL);
+    SELECT reorg_guard.set_local('mirror', $1, NULL), reorg_guard.set_local('filled', $1, NULL);
 $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.forget_cut(cut_id bigint) RETURNS void LANGUAGE sql AS $$

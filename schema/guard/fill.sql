@@ -140,6 +140,10 @@ BEGIN
     filled := reorg_guard.run_unlogged(tbl, ARRAY(SELECT loader_id FROM unnest(guards)),
                                        format('UPDATE %s SET %I = %s', tbl, column_name, value));
     PERFORM reorg_guard.fill_undo(g, column_name, value) FROM unnest(guards) g;
+
+    -- Not in the mirror's own row, which a step may hold while it waits for this table.
+    PERFORM reorg_guard.set_local('filled', m.id, gen_random_uuid()::text)
+    FROM reorg_guard.mirror m JOIN unnest(guards) g ON g.id = m.guard_id;
     RETURN filled;
 END $$;
 

@@ -183,6 +183,15 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
     UNION ALL
     SELECT * FROM reorg_guard.height_index_findings(m.target, NULL, m.height_column,
                                                     'step of its mirror')
+    WHERE m.height_column IS NOT NULL
+    UNION ALL
+    SELECT 'warning',
+           format('%s has no index on its key, so every step of its mirror scans it', m.target),
+           format('CREATE UNIQUE INDEX ON %s (%s);', m.target, string_agg(quote_ident(name), ', ')),
+           'no_index'
+    FROM reorg_guard.guard g, unnest(reorg_guard.key_columns(g)) name
+    WHERE g.id = m.guard_id AND g.kind = 's'
+    HAVING bool_and(EXISTS (SELECT FROM reorg_guard.height_index_findings(m.target, NULL, name, '')))
     ORDER BY 1, 2
 $$;
 

@@ -1,6 +1,20 @@
 
 -- Queries that read a state table as it was before some of its batches.
 
+-- What tells the rows of a state table or an aggregate apart.
+CREATE OR REPLACE FUNCTION reorg_guard.key_columns(g reorg_guard.guard) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT name::text FROM (
+            SELECT name, place FROM reorg_guard.measure_column
+            WHERE aggregate_id = g.id AND role = 'key'
+            UNION ALL
+            SELECT attname, array_position(conkey, attnum)
+            FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+            WHERE conrelid = g.tbl AND contype = 'p' AND NOT reorg_guard.is_aggregate(g)) key
+        ORDER BY place)
+$$;
+
 -- A view that held a constant of the table's row type would block ADD COLUMN ... DEFAULT.
 CREATE OR REPLACE FUNCTION reorg_guard.template_sql(tbl regclass) RETURNS text LANGUAGE sql STABLE
     RETURN format('(SELECT coalesce(t.*) FROM %s t WHERE false)', tbl);

@@ -14,6 +14,8 @@ BEGIN
     FOR m IN SELECT * FROM reorg_guard.mirror_state WHERE chain_id = c.id ORDER BY id LOOP
         busy_since := (reorg_guard.pulse(m.id)).failing_since;
         allowed := least(c.stale_after, current_setting('reorg_guard.mirror_timeout')::interval);
+        allowed := allowed + reorg_guard.step_allowance(m.id)
+                   - current_setting('reorg_guard.mirror_timeout')::interval;
         copied := reorg_guard.mirrored_height(m.id);
         error := reorg_guard.error_for_reader(m.last_error, tbl, m.target)
                  FROM reorg_guard.guard WHERE id = m.guard_id;

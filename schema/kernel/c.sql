@@ -133,6 +133,12 @@ CREATE OR REPLACE FUNCTION reorg_guard.copy_rows(source regclass, query text, ta
     is_direct boolean, statement text, OUT rows_read bigint, OUT rows_written bigint,
     OUT top bigint, OUT write_seconds float8)
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_copy_rows';
+CREATE OR REPLACE FUNCTION reorg_guard.copy_state(source regclass, query text, target regclass,
+    is_direct boolean, statements text[], OUT height bigint, OUT rows_written bigint,
+    OUT rows_wrong bigint)
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_copy_state';
+CREATE OR REPLACE FUNCTION reorg_guard.allow_step(milliseconds float8) RETURNS void
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_allow_step';
 CREATE OR REPLACE FUNCTION reorg_guard.commit_remote(is_last boolean) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_commit_remote';
 

@@ -80,7 +80,30 @@ LANGUAGE sql STABLE AS $$
     WHERE c.oid = s.attrelid AND t.oid = target AND remedy IS NOT NULL
 $$;
 
--- Each column of the target that is written, its height first, and the SQL for its value.
+-- All but those that an aggregate needs for itself.
+CREATE OR REPLACE FUNCTION reorg_guard.shown_columns(g reorg_guard.guard) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN ARRAY(SELECT name::text FROM reorg_guard.columns(g.tbl)
+             WHERE NOT reorg_guard.is_aggregate(g) OR name IN (
+                 SELECT name FROM reorg_guard.measure_column WHERE aggregate_id = g.id AND is_shown));
+
+-- State is written by key, so the target must take all of it.
+CREATE OR REPLACE FUNCTION reorg_guard.require_key(g reorg_guard.guard, target regclass,
+    targets text[])
+RETURNS void LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail('0A000', format('aggregate %s does not show its whole key', g.tbl),
+                            'Add it again, with all that it is grouped by among its columns.')
+    WHERE NOT reorg_guard.key_columns(g) <@ reorg_guard.shown_columns(g);
+    SELECT reorg_guard.fail('42703', format('%s lacks column "%s" of the key of %s', target, name,
+                                            g.tbl),
+                            'Give it that column, and not as a generated one.')
+    FROM unnest(reorg_guard.key_columns(g)) name WHERE (name = ANY (targets)) IS NOT TRUE;
+    SELECT reorg_guard.fail('42703', format('%s has no column of %s', target, g.tbl),
+                            'Give it those that it should get.')
+    WHERE targets IS NULL;
+$$;
+
+-- Each column of the target that is written, any height first, and the SQL for its value.
 -- A table with no height gives its root's. Raises an error unless the two tables fit.
 CREATE OR REPLACE FUNCTION reorg_guard.mirrored_columns(m reorg_guard.mirror, g reorg_guard.guard,
     OUT targets text[], OUT sources text[])
@@ -89,17 +112,24 @@ DECLARE
     root reorg_guard.guard := reorg_guard.root_of(g);
     remotely text := CASE WHEN reorg_guard.server_of(m.target) <> 0
                           THEN ' -- and likewise on the other server' END;
+    shown text[] := reorg_guard.shown_columns(g);
     t pg_attribute;
     s pg_attribute;
     is_height boolean;
 BEGIN
+    IF (g.kind = 's') <> (m.height_column IS NULL) THEN
+        RAISE wrong_object_type USING
+            MESSAGE = format('%s is not the kind of table that it was', g.tbl),
+            HINT = format('Call reorg_drop_mirror(%L), and add the mirror again.', m.target);
+    END IF;
     PERFORM reorg_guard.find_column(m.target, 'height_column', m.height_column, '{}',
-                                    reorg_guard.number_types());
+                                    reorg_guard.number_types())
+    WHERE g.kind <> 's';
     FOR t IN SELECT * FROM pg_attribute
              WHERE attrelid = m.target AND attnum > 0 AND NOT attisdropped
              ORDER BY attname <> m.height_column, attnum
     LOOP
-        is_height := t.attname = m.height_column;
+        is_height := (t.attname = m.height_column) IS TRUE;
         IF t.attgenerated <> '' THEN
             CONTINUE WHEN NOT is_height;
             RAISE generated_always USING
@@ -107,7 +137,7 @@ BEGIN
                 HINT = format('ALTER TABLE %s ALTER %I DROP EXPRESSION;%s', m.target, t.attname,
                               remotely);
         END IF;
-        s := a FROM pg_attribute a WHERE a.attnum > 0
+        s := a FROM pg_attribute a WHERE (is_height OR a.attname = ANY (shown))
              AND a.attrelid = CASE WHEN is_height THEN root.tbl ELSE g.tbl END
              AND a.attname = CASE WHEN is_height THEN root.height_column ELSE t.attname END;
         IF s.attname IS NULL THEN
@@ -117,7 +147,7 @@ BEGIN
                 MESSAGE = format('%s has column "%s", which %s lacks', m.target, t.attname, g.tbl),
                 HINT = format('Drop it, %sor rename it to one of %s.',
                               CASE WHEN t.attname <> ALL (m.columns) THEN 'give it a default, ' END,
-                              reorg_guard.column_list(g.tbl));
+                              (SELECT string_agg(quote_ident(name), ', ') FROM unnest(shown) name));
         END IF;
 
         -- Whoever added the mirror gave away only the columns that it had then.
@@ -142,4 +172,5 @@ BEGIN
             ELSE reorg_guard.source_value_sql(
                 CASE WHEN is_height THEN g.height_column ELSE s.attname::text END, t) END;
     END LOOP;
+    PERFORM reorg_guard.require_key(g, m.target, targets) WHERE g.kind = 's';
 END $$;

@@ -79,11 +79,7 @@ BEGIN
         INTO is_wrong FROM reorg_guard.compare(r, batch);
         heights := heights - batch;
     END LOOP;
-    IF is_wrong THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('%s has rows, and they are not the cut''s', m.target),
-            HINT = format('Choose another table, or empty this one: DELETE FROM %s;', m.target);
-    END IF;
+    PERFORM reorg_guard.refuse_rows(m.target) WHERE is_wrong;
     IF reorg_guard.ask_source(r, format('SELECT ''found'' %s LIMIT 1', reorg_guard.source_rows_sql(
            r, reorg_guard.span(0, r.bottom - 1)))) IS NOT NULL THEN
         RAISE WARNING USING
@@ -106,11 +102,14 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.require(target, 'target'), reorg_guard.require_owner(tbl),
             reorg_guard.require_owner(target);
-    IF g.kind = 's' THEN
-        RAISE wrong_object_type USING
-            MESSAGE = format('%s is a state table, whose rows cannot be appended by height', tbl),
-            HINT = 'Mirror the table that it is computed from, and keep it by a trigger on the '
-                   'target, for INSERT and DELETE.';
+    IF g.kind = 's' AND height_column IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('%s is mirrored by key, so its target has no height column', tbl),
+            HINT = 'Leave out height_column.';
+    ELSIF g.kind = 's' AND reorg_guard.is_distributed(target) THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('%s cannot be mirrored into distributed table %s', tbl, target),
+            HINT = 'Name a plain or partitioned table, or a foreign table.';
     ELSIF if_not_exists AND m.id IS NOT NULL THEN
         PERFORM reorg_guard.require_same(format('the mirror into %s', target),
             jsonb_build_object('cut', m.cut_id, 'tbl', m.guard_id, 'height_column',
@@ -126,9 +125,11 @@ BEGIN
     m.target := target;
     m.columns := '{}';
     m.given_columns := ARRAY(SELECT name FROM reorg_guard.columns(tbl));
-    m.height_column := reorg_guard.target_height_column(g, target, height_column);
+    m.height_column := reorg_guard.target_height_column(g, target, height_column)
+                       WHERE g.kind <> 's';
     PERFORM reorg_guard.act_on(f, false) FROM reorg_guard.target_findings(m) f;
-    m := reorg_guard.adopt_target(m, k.height);
+    m := CASE g.kind WHEN 's' THEN reorg_guard.adopt_state(m, k.height)
+                     ELSE reorg_guard.adopt_target(m, k.height) END;
 
     PERFORM FROM reorg_guard.cut_table WHERE (guard_id, cut_id) = (g.id, k.id) FOR KEY SHARE;
     IF NOT FOUND THEN
@@ -173,7 +174,12 @@ DECLARE
     m reorg_guard.mirror := reorg_guard.callers_mirror(target);
     r reorg_guard.route;
 BEGIN
-    IF reorg_guard.is_claimed('mirror', m.id) THEN
+    IF m.height_column IS NULL THEN
+        UPDATE reorg_guard.mirror SET stamp = NULL, caught_up_at = clock_timestamp()
+        WHERE id = m.id;
+        PERFORM reorg_guard.claim('mirror', m.id), reorg_guard.wake_worker();
+        RETURN;
+    ELSIF reorg_guard.is_claimed('mirror', m.id) THEN
         UPDATE reorg_guard.mirror SET gaps = '{}' WHERE id = m.id;
         RETURN;
     END IF;
@@ -189,7 +195,7 @@ END $$;
 CREATE OR REPLACE FUNCTION @extschema@.reorg_resume_mirror(target regclass)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_open_gate';
 COMMENT ON FUNCTION @extschema@.reorg_resume_mirror IS
-    'let a mirror go on in a copy of its database, or accept a gap in its target';
+    'let a mirror go on in a copy of its database, accept a gap, or compare all of its state';
 
 CREATE OR REPLACE FUNCTION reorg_guard.drop_mirror(target regclass) RETURNS void
 LANGUAGE plpgsql AS $$

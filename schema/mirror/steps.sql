@@ -1,5 +1,6 @@
 
--- One step of a mirror: a transaction that moves one batch of whole blocks.
+-- One step of a mirror: a transaction that moves one batch of whole blocks. For state
+-- tables and aggregates, see state.sql.
 --
 -- A step does the first of these that there is to do:
 --   take back  lineage has replaced the blocks above some height. The mirror's bookmark shows it
@@ -14,6 +15,11 @@
 -- The other server commits before ours does, and either commit can be lost. So a step begins by
 -- asking the target where it ends. It takes no lock that a header or a reorg needs.
 
+-- For a mirror of state whose blocks all stand.
+CREATE OR REPLACE FUNCTION reorg_guard.state_is_due(height bigint, stamp text, cut_height bigint)
+    RETURNS boolean LANGUAGE sql IMMUTABLE
+    RETURN height < cut_height OR stamp IS NULL AND height = cut_height AND height >= 0;
+
 -- A mirror "waits" while another target of the cut on its server has rows to take back, since new
 -- rows could be joined to those. It is "paused" in a copy of the database that it was added in.
 CREATE OR REPLACE VIEW reorg_guard.mirror_state AS
@@ -23,9 +29,10 @@ CREATE OR REPLACE VIEW reorg_guard.mirror_state AS
                reorg_guard.server_of(m.target) AS server,
                NOT reorg_guard.is_claimed('mirror', m.id) AS paused
         FROM reorg_guard.mirror m JOIN reorg_guard.cut k ON k.id = m.cut_id)
-    SELECT *, NOT paused AND (fork IS NOT NULL OR setbacks < cut_setbacks OR NOT waits
-                              AND (least(height, lower(unchecked - deferred) - 1) < cut_height
-                                   OR upper(unchecked) - 1 <= cut_height) IS TRUE) AS has_work
+    SELECT *, NOT paused AND (fork IS NOT NULL OR setbacks < cut_setbacks OR NOT waits AND CASE
+        WHEN height_column IS NULL THEN reorg_guard.state_is_due(height, stamp, cut_height)
+        ELSE least(height, lower(unchecked - deferred) - 1) < cut_height
+             OR upper(unchecked) - 1 <= cut_height END IS TRUE) AS has_work
     FROM (SELECT *, bool_or(fork < top AND NOT paused) OVER (PARTITION BY cut_id, server) IS TRUE
                     AS waits FROM forks) f;
 
@@ -90,9 +97,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.save_mirror(m reorg_guard.mirror, cut_hei
 RETURNS void LANGUAGE sql AS $$
     UPDATE reorg_guard.mirror
     SET (height, top, bottom, setbacks, unchecked, bookmark, wrong_above, copied_rows, batch_rows,
-         columns, gaps, deferred)
+         columns, gaps, deferred, stamp)
       = (m.height, m.top, m.bottom, m.setbacks, m.unchecked, m.bookmark, m.wrong_above,
-         m.copied_rows, m.batch_rows, m.columns, m.gaps, m.deferred),
+         m.copied_rows, m.batch_rows, m.columns, m.gaps, m.deferred, m.stamp),
         caught_up_at = CASE WHEN least(m.height, lower(m.unchecked) - 1) >= cut_height
                             THEN clock_timestamp() ELSE caught_up_at END,
         failing_since = NULL, last_error = NULL
@@ -181,7 +188,9 @@ BEGIN
 
     -- If the cut falls meanwhile, the source may seem to lack rows, or have another branch's.
     BEGIN
-        has_moved := reorg_guard.move_family(reorg_guard.route_of(m), k, is_second_try);
+        has_moved := CASE
+            WHEN m.height_column IS NULL THEN reorg_guard.move_state(reorg_guard.route_of(m), k)
+            ELSE reorg_guard.move_family(reorg_guard.route_of(m), k, is_second_try) END;
         IF has_moved AND (reorg_guard.cut_now(k.id)).falls <> k.falls THEN
             RAISE object_not_in_prerequisite_state;
         END IF;
@@ -191,8 +200,10 @@ BEGIN
                 RAISE;
             END IF;
             RETURN true;
+        WHEN SQLSTATE 'RG001' THEN -- from move_state(), which must begin again
+            RETURN true;
         WHEN unique_violation OR foreign_key_violation OR restrict_violation THEN
-            IF is_second_try THEN
+            IF is_second_try OR m.height_column IS NULL THEN
                 RAISE;
             END IF;
             RETURN reorg_guard.mirror_step(mirror_id, is_second_try => true);

@@ -1,6 +1,10 @@
 
 -- What a mirror asks of its target before it writes: its keys, its relatives, and where it ends.
 
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_rows(target regclass) RETURNS void LANGUAGE sql STABLE
+RETURN reorg_guard.fail('55000', format('%s has rows, and they are not the cut''s', target),
+                        format('Choose another table, or empty this one: DELETE FROM %s;', target));
+
 -- For the rest of the remote transaction. A step whose connection was cut may still commit there,
 -- so the next waits for its lock before it looks. Nor may that server forget a commit.
 CREATE OR REPLACE FUNCTION reorg_guard.hold_target(r reorg_guard.route) RETURNS void
@@ -63,7 +67,7 @@ LANGUAGE sql AS $$
 $$;
 
 -- The mirrors of this one's cut whose targets are tied to its own by foreign keys, itself included
--- and parents first. They move in one transaction.
+-- and parents first. They move in one transaction. A mirror of state moves alone.
 CREATE OR REPLACE FUNCTION reorg_guard.family_of(r reorg_guard.route) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -74,6 +78,7 @@ BEGIN
     SELECT array_agg(o.id), array_agg(reorg_guard.name_there(o.target)) INTO ids, names
     FROM reorg_guard.mirror o JOIN pg_class c ON c.oid = o.target
     WHERE o.cut_id = (r.m).cut_id AND reorg_guard.is_claimed('mirror', o.id)
+      AND o.height_column IS NOT NULL
       AND reorg_guard.server_of(o.target) = reorg_guard.server_of((r.m).target)
       AND reorg_guard.is_direct(o.target) = r.is_direct
       AND (NOT r.is_direct OR relowner = (SELECT relowner FROM pg_class WHERE oid = (r.m).target));

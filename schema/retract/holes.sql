@@ -178,7 +178,8 @@ BEGIN
     FROM reorg_guard.aggregate_source JOIN reorg_guard.guard o ON o.id = source_id
     WHERE o.loader_id = $2 ORDER BY aggregate_id;
     PERFORM reorg_guard.note_vacated(o.id, reorg_guard.upwards(from_height), on_purpose => true)
-    FROM reorg_guard.mirror m JOIN reorg_guard.guard o ON o.id = m.guard_id WHERE o.loader_id = $2;
+    FROM reorg_guard.mirror m JOIN reorg_guard.guard o ON o.id = m.guard_id
+    WHERE o.loader_id = $2 AND o.kind <> 's';
     FOR g IN SELECT * FROM reorg_guard.guard o
              WHERE o.chain_id = $1 AND o.active AND o.loader_id = $2 AND EXISTS (
                  SELECT FROM reorg_guard.coverage c

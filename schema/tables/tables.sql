@@ -400,7 +400,7 @@ CREATE TABLE reorg_guard.mirror (
     failing_since timestamptz,
     batch_rows    int NOT NULL DEFAULT 1000,
     target        regclass NOT NULL UNIQUE,
-    height_column text NOT NULL,                -- the target's
+    height_column text,                         -- the target's; NULL if it mirrors state
     columns       text[] NOT NULL,              -- those of the target that it has been filling
     given_columns text[] NOT NULL,              -- those of the source that it was added with
     last_error    text,
@@ -410,6 +410,7 @@ CREATE TABLE reorg_guard.mirror (
     bottom        bigint,                       -- the lowest row that the target has had
     gaps          int8multirange NOT NULL DEFAULT '{}',  -- it lacks these, as the source does
     deferred      int8multirange NOT NULL DEFAULT '{}',  -- unchecked, and tied together by keys
+    stamp         text,                         -- see mirror/state.sql
     CONSTRAINT mirror_counts CHECK (setbacks >= 0 AND batch_rows >= 1),
     CONSTRAINT mirror_failure CHECK ((failing_since IS NULL) = (last_error IS NULL))
 );

@@ -221,7 +221,8 @@ WHERE datname = current_database() AND EXISTS (SELECT FROM reorg_guard.chain) AN
 ALTER TABLE reorg_guard.mirror ADD unchecked int8multirange NOT NULL DEFAULT '{}',
     ADD bookmark bytea, ADD wrong_above bigint, ADD bottom bigint,
     ADD gaps int8multirange NOT NULL DEFAULT '{}',
-    ADD deferred int8multirange NOT NULL DEFAULT '{}';
+    ADD deferred int8multirange NOT NULL DEFAULT '{}', ADD stamp text,
+    ALTER height_column DROP NOT NULL;
 UPDATE reorg_guard.mirror m
 SET bookmark = (SELECT key FROM reorg_guard.header h JOIN reorg_guard.cut k USING (chain_id)
                 WHERE k.id = m.cut_id AND status = 'c' AND h.height >= m.height

@@ -19,13 +19,17 @@ BEGIN
     END IF;
 END $$;
 
--- Undo is kept for undo_blocks, and for every batch that a view still takes back.
+-- Undo is kept for undo_blocks, and for every batch that a view still takes back. A mirror
+-- finds the changed keys in it, but holds it only while it works.
 CREATE OR REPLACE FUNCTION reorg_guard.prune_undo(g reorg_guard.guard) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     horizon bigint := least(position - 1 - g.undo_blocks, reorg_guard.released_height(g.chain_id),
                             (SELECT min(k.height) FROM reorg_guard.cut_table t
-                             JOIN reorg_guard.cut k ON k.id = t.cut_id WHERE t.guard_id = g.id))
+                             JOIN reorg_guard.cut k ON k.id = t.cut_id WHERE t.guard_id = g.id),
+                            (SELECT min(height) FROM reorg_guard.mirror m
+                             WHERE guard_id = g.id AND stamp IS NOT NULL AND last_error IS NULL
+                               AND reorg_guard.is_claimed('mirror', m.id)))
                       FROM reorg_guard.loader_position WHERE id = g.loader_id;
     last reorg_guard.batch := b FROM reorg_guard.batch b
         WHERE b.loader_id = g.loader_id AND NOT b.undone AND b.to_height <= horizon

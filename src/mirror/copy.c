@@ -11,8 +11,10 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
+#include "utils/array.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -173,6 +175,20 @@ read_batch(void *arg)
 	resume_identity(caller);
 }
 
+/* Of the arguments source and query. */
+static void
+fill_batch(Batch *batch, FunctionCallInfo fcinfo)
+{
+	*batch = (Batch){
+		.source = PG_GETARG_OID(0),
+		.query = text_to_cstring(PG_GETARG_TEXT_PP(1)),
+		.context = CurrentMemoryContext,
+		.relation = {.md = {.name = "reorg_guard_batch", .enrtype = ENR_NAMED_TUPLESTORE},
+					 .reldata = tuplestore_begin_heap(false, false, work_mem)}};
+	run_and_unlock(read_batch, batch);
+	batch->relation.md.enrtuples = (double) batch->rows;
+}
+
 /* Every value is quoted, so that only a NULL is empty. */
 static void
 append_csv(StringInfo line, TupleTableSlot *row, FmgrInfo *outputs)
@@ -258,21 +274,15 @@ SQL_FUNCTION(reorg_guard_copy_rows);
 Datum
 reorg_guard_copy_rows(PG_FUNCTION_ARGS)
 {
-	Batch batch = {
-		.source = PG_GETARG_OID(0),
-		.query = text_to_cstring(PG_GETARG_TEXT_PP(1)),
-		.context = CurrentMemoryContext,
-		.relation = {.md = {.name = "reorg_guard_batch", .enrtype = ENR_NAMED_TUPLESTORE},
-					 .reldata = tuplestore_begin_heap(false, false, work_mem)}};
+	Batch batch;
 	StoreRow result = {0};
 	uint64 rows_written = 0;
 	TimestampTz began;
 
-	run_and_unlock(read_batch, &batch);
+	fill_batch(&batch, fcinfo);
 	began = GetCurrentTimestamp();
 	if (batch.rows > 0)
 	{
-		batch.relation.md.enrtuples = (double) batch.rows;
 		rows_written = (PG_GETARG_BOOL(3) ? send_batch : write_rows_as_owner)(
 			PG_GETARG_OID(2), text_to_cstring(PG_GETARG_TEXT_PP(4)), &batch.relation);
 		row_set(&result, COL_TOP, Int64GetDatum(batch.top));
@@ -283,5 +293,59 @@ reorg_guard_copy_rows(PG_FUNCTION_ARGS)
 	row_set(&result, COL_ROWS_WRITTEN, Int64GetDatum((int64) rows_written));
 	row_set(&result, COL_WRITE_SECONDS,
 			Float8GetDatum((double) (GetCurrentTimestamp() - began) / USECS_PER_SEC));
+	return result_row(fcinfo, &result);
+}
+
+/* The columns of reorg_guard.copy_state(). */
+enum
+{
+	COL_STATE_HEIGHT,
+	COL_STATE_WRITTEN,
+	COL_STATE_WRONG
+};
+
+SQL_FUNCTION(reorg_guard_copy_state);
+
+/*
+ * reorg_guard.copy_state(source, query, target, is_direct, statements) runs several
+ * statements over one batch, unless it is empty. For a remote target the first is the COPY
+ * that brings it there. The last writes nothing, and finds what is still wrong.
+ */
+Datum
+reorg_guard_copy_state(PG_FUNCTION_ARGS)
+{
+	Oid target = PG_GETARG_OID(2);
+	int guc_level = NewGUCNestLevel();
+	Batch batch;
+	StoreRow result = {0};
+	Datum *statements;
+	int count;
+	uint64 rows_written = 0;
+	uint64 rows = 0;
+
+	deconstruct_array(PG_GETARG_ARRAYTYPE_P(4), TEXTOID, -1, false, TYPALIGN_INT,
+					  &statements, NULL, &count);
+	use_plain_forms(false);
+	fill_batch(&batch, fcinfo);
+	for (int i = 0; i < count && batch.rows > 0; i++)
+	{
+		char *statement = TextDatumGetCString(statements[i]);
+
+		rows_written += rows;
+		if (!PG_GETARG_BOOL(3))
+			rows = write_rows_as_owner(target, statement, &batch.relation);
+		else if (i > 0)
+			rows = remote_write(target, statement, "");
+		else
+			(void) send_batch(target, statement, &batch.relation);
+	}
+	tuplestore_end(batch.relation.reldata);
+	AtEOXact_GUC(false, guc_level);
+
+	if (batch.rows > 0)
+		row_set(&result, COL_STATE_HEIGHT,
+				Int64GetDatum(batch.top == UNUSABLE_HEIGHT ? -1 : batch.top));
+	row_set(&result, COL_STATE_WRITTEN, Int64GetDatum((int64) rows_written));
+	row_set(&result, COL_STATE_WRONG, Int64GetDatum((int64) rows));
 	return result_row(fcinfo, &result);
 }

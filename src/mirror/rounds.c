@@ -14,6 +14,7 @@
 #include "utils/timeout.h"
 
 #include "base/attempt.h"
+#include "base/identity.h"
 #include "base/query.h"
 #include "base/transaction.h"
 #include "catalog/pulse.h"
@@ -23,7 +24,7 @@
 #define DEFAULT_TIMEOUT_MS 20000
 #define TIMEOUT_ERROR \
 	"a step took longer than reorg_guard.mirror_timeout. The target's server may not " \
-	"answer, or a table may be locked or lack an index on its height"
+	"answer, or a table may be locked or lack an index on its height or key"
 
 void
 mirrors_define_settings(void)
@@ -88,6 +89,20 @@ step_timer(void)
 	if (timer == MAX_TIMEOUTS)
 		timer = RegisterTimeout(USER_TIMEOUT, cancel_step);
 	return timer;
+}
+
+SQL_FUNCTION(reorg_guard_allow_step);
+
+/* reorg_guard.allow_step(milliseconds) gives the step that is under way a longer limit. */
+Datum
+reorg_guard_allow_step(PG_FUNCTION_ARGS)
+{
+	if (PG_GETARG_FLOAT8(0) > mirror_timeout && get_timeout_active(step_timer()))
+	{
+		set_local("reorg_guard.mirror_timeout", psprintf("%.0f", PG_GETARG_FLOAT8(0)));
+		enable_timeout_after(step_timer(), mirror_timeout);
+	}
+	PG_RETURN_VOID();
 }
 
 /* Returns whether it had gone off. Its cancel must not hit a later statement. */

@@ -2,7 +2,7 @@ import pytest
 
 from mirror.setups import add_source, add_target
 from support.cluster import has_extension
-from support.remote import Remote
+from support.remote import Remote, Wire
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +11,12 @@ def remote():
         pytest.skip("postgres_fdw is not installed")
     with Remote() as server:
         yield server
+
+
+@pytest.fixture
+def wire(remote):
+    with Wire(remote.port) as proxy:
+        yield proxy
 
 
 @pytest.fixture(params=["local", "foreign"])

@@ -1,5 +1,10 @@
 """A chain whose table t has three rows a block, and mirrors of it into a table named copy."""
 
+from contextlib import suppress
+
+import psycopg
+
+from support.database import wait_until
 from whole.setups import add_chain, add_cut, add_owned_table, load
 
 COLUMNS = "height int, block_hash text, tx text"
@@ -50,3 +55,12 @@ def rows(db, table="copy"):
 
 def maintain(db):
     db("CALL reorg_maintain()")
+
+
+def reconnect(db):
+    def connected():
+        with suppress(psycopg.OperationalError):
+            db.reconnect()
+            return db("SELECT 1")
+    db.close()
+    wait_until(connected)

@@ -9,7 +9,8 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from mirror.setups import add_mirror, add_source, add_target, extend, maintain, mirror, rows
+from mirror.setups import (add_mirror, add_source, add_target, extend, maintain, mirror, reconnect,
+                           rows)
 from support.cluster import Cluster
 from support.database import fails_with, wait_until
 from support.remote import Remote, Wire
@@ -18,27 +19,12 @@ from whole.setups import problems
 BRANCHES = (chr(letter) for letter in itertools.count(0x100))
 
 
-@pytest.fixture
-def wire(remote):
-    with Wire(remote.port) as proxy:
-        yield proxy
-
-
 def set_up(db, remote, wire):
     add_source(db)
     there = remote.link(db, wire.port)
     add_target(db, there)
     add_mirror(db)
     return there
-
-
-def reconnect(db):
-    def connected():
-        with suppress(psycopg.OperationalError):
-            db.reconnect()
-            return db("SELECT 1")
-    db.close()
-    wait_until(connected)
 
 
 def at_every_point(db, there, wire, fault, recover=lambda: None):

@@ -155,10 +155,6 @@ def test_other_refusals(db):
     add_source(db)
     add_target(db)
     add_table(db, "uncut")
-    db("CREATE TABLE totals (id int PRIMARY KEY);"
-       "SELECT reorg_guard_state_table('totals', 'c', 'l')")
-    with fails_with("42809", "trigger on the target"):
-        add_mirror(db, table="totals")
     with fails_with("42704", "not in cut"):
         add_mirror(db, table="uncut")
     with fails_with("42704", "not a mirror"):
