@@ -191,7 +191,8 @@ RETURNS SETOF @extschema@.reorg_finding LANGUAGE sql STABLE AS $$
            'no_index'
     FROM reorg_guard.guard g, unnest(reorg_guard.key_columns(g)) name
     WHERE g.id = m.guard_id AND g.kind = 's'
-    HAVING bool_and(EXISTS (SELECT FROM reorg_guard.height_index_findings(m.target, NULL, name, '')))
+    HAVING bool_and(EXISTS (
+        SELECT FROM reorg_guard.height_index_findings(m.target, NULL, name, '')))
     ORDER BY 1, 2
 $$;
 

@@ -85,7 +85,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.shown_columns(g reorg_guard.guard) RETURN
 LANGUAGE sql STABLE
 RETURN ARRAY(SELECT name::text FROM reorg_guard.columns(g.tbl)
              WHERE NOT reorg_guard.is_aggregate(g) OR name IN (
-                 SELECT name FROM reorg_guard.measure_column WHERE aggregate_id = g.id AND is_shown));
+                 SELECT name FROM reorg_guard.measure_column
+                 WHERE aggregate_id = g.id AND is_shown));
 
 -- State is written by key, so the target must take all of it.
 CREATE OR REPLACE FUNCTION reorg_guard.require_key(g reorg_guard.guard, target regclass,
@@ -147,7 +148,7 @@ BEGIN
                 MESSAGE = format('%s has column "%s", which %s lacks', m.target, t.attname, g.tbl),
                 HINT = format('Drop it, %sor rename it to one of %s.',
                               CASE WHEN t.attname <> ALL (m.columns) THEN 'give it a default, ' END,
-                              (SELECT string_agg(quote_ident(name), ', ') FROM unnest(shown) name));
+                              reorg_guard.name_list(shown));
         END IF;
 
         -- Whoever added the mirror gave away only the columns that it had then.

@@ -46,38 +46,47 @@ BEGIN
 END $$;
 
 -- A join does not reach an aggregate's index, and lists of values do. Each of their combinations is
--- looked up, so long lists cost more than a scan.
-CREATE OR REPLACE FUNCTION reorg_guard.listed_keys_sql(r reorg_guard.route) RETURNS text
+-- looked up, so long lists cost more than a scan. Keys with a NULL get a condition of their own.
+CREATE OR REPLACE FUNCTION reorg_guard.listed_keys_sql(r reorg_guard.route) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    listed record;
+    key record;
 BEGIN
     SELECT string_agg(format('pg_catalog.count(DISTINCT %I)', name), ' * ') AS combinations,
-           string_agg(format('(t.%1$I %2$s ANY (ARRAY(SELECT DISTINCT %1$I FROM touched_keys)) '
-                             'OR t.%1$I IS NULL)', name, ordering), ' AND ') AS condition
-    INTO listed FROM reorg_guard.measure_column
-    WHERE aggregate_id = (r.g).id AND role = 'key' AND NOT is_array;
-    IF listed.condition IS NULL THEN
-        RETURN NULL;
+           string_agg(listed, ' AND ') AS is_listed, string_agg(is_null, ' OR ') AS has_null,
+           string_agg(format('(%s OR %s)', listed, is_null), ' AND ') AS is_near
+    INTO key FROM reorg_guard.measure_column m JOIN pg_type t ON t.oid = m.type,
+    format('t.%1$I %2$s ANY (ARRAY(SELECT DISTINCT %1$I FROM touched_keys))', name,
+           ordering) listed,
+    format('t.%I IS NULL', name) is_null
+    WHERE aggregate_id = (r.g).id AND role = 'key' AND NOT is_array AND typtype <> 'c';
+    IF key.is_listed IS NULL THEN
+        RETURN '{true}';
+    ELSIF reorg_guard.ask_source(r, format('SELECT (1.0 * %s > 20000)::pg_catalog.text FROM (%s) t',
+                                           key.combinations,
+                                           reorg_guard.touched_keys_sql(r)))::boolean THEN
+        RETURN '{true}';
     END IF;
-    RETURN CASE WHEN reorg_guard.ask_source(r, format(
-        'SELECT (1.0 * %s <= 20000)::pg_catalog.text FROM (%s) t', listed.combinations,
-        reorg_guard.touched_keys_sql(r)))::boolean THEN listed.condition END;
+    RETURN ARRAY[key.is_listed, format(
+        '%1$s AND (%2$s) AND EXISTS (SELECT FROM touched_keys t WHERE %2$s)', key.is_near,
+        key.has_null)];
 END $$;
 
--- Is the row t among touched_keys?
-CREATE OR REPLACE FUNCTION reorg_guard.is_touched_sql(r reorg_guard.route) RETURNS text
+-- The rows that the cut shows for touched_keys.
+CREATE OR REPLACE FUNCTION reorg_guard.touched_rows_sql(r reorg_guard.route) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     a reorg_guard.aggregate := o FROM reorg_guard.aggregate o WHERE guard_id = (r.g).id;
-    key text[] := reorg_guard.key_columns(r.g);
+    shown text := reorg_guard.shown_state_sql(r);
 BEGIN
     IF a.tbl IS NULL THEN
-        RETURN format('(%s) IN (TABLE touched_keys)', reorg_guard.name_list(key, 't.'));
+        RETURN format('SELECT * FROM (%s) t WHERE (%s) IN (TABLE touched_keys)', shown,
+                      reorg_guard.name_list(reorg_guard.key_columns(r.g), 't.'));
     END IF;
-    RETURN concat_ws(' AND ', reorg_guard.listed_keys_sql(r), format(
-        '(%s) IN (SELECT %s FROM touched_keys u)', reorg_guard.group_sql(a, 't.%2$I'),
-        reorg_guard.group_sql(a, 'u.%2$I')));
+    RETURN format('SELECT * FROM (%s) t WHERE (%s) IN (SELECT %s FROM touched_keys u)',
+                  string_agg(format('SELECT * FROM (%s) t WHERE %s', shown, listed), ' UNION ALL '),
+                  reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'u.%2$I'))
+    FROM unnest(reorg_guard.listed_keys_sql(r)) listed;
 END $$;
 
 -- One statement, so that the rows are those of the height that comes with them. A collation of the
@@ -101,13 +110,11 @@ BEGIN
                       repeat(', NULL', cardinality(r.targets)));
     END IF;
     RETURN format(
-        'WITH touched_keys AS MATERIALIZED (%2$s), '
-        'shown AS MATERIALIZED (SELECT * FROM (%3$s) t WHERE %4$s) '
-        '%1$s, true, %5$s FROM shown UNION ALL %1$s, false, %6$s FROM touched_keys u '
-        'WHERE NOT EXISTS (SELECT FROM shown t WHERE %7$s = %8$s)',
-        head, reorg_guard.touched_keys_sql(r), reorg_guard.shown_state_sql(r),
-        reorg_guard.is_touched_sql(r), lists.whole_row, lists.only_key,
-        reorg_guard.row_text_sql(reorg_guard.name_list(key, 't.')),
+        'WITH touched_keys AS MATERIALIZED (%2$s), shown AS MATERIALIZED (%3$s) '
+        '%1$s, true, %4$s FROM shown UNION ALL %1$s, false, %5$s FROM touched_keys u '
+        'WHERE NOT EXISTS (SELECT FROM shown t WHERE %6$s = %7$s)',
+        head, reorg_guard.touched_keys_sql(r), reorg_guard.touched_rows_sql(r), lists.whole_row,
+        lists.only_key, reorg_guard.row_text_sql(reorg_guard.name_list(key, 't.')),
         reorg_guard.row_text_sql(reorg_guard.name_list(key, 'u.')));
 END $$;
 
@@ -127,12 +134,12 @@ RETURNS TABLE (kind text, condition text) LANGUAGE sql STABLE AS $$
                '%s = %s', reorg_guard.row_text_sql(theirs), reorg_guard.row_text_sql(ours)))
     FROM (SELECT string_agg(theirs, ', ') AS theirs, string_agg(ours, ', ') AS ours,
                  string_agg(theirs || ' = ' || ours, ' AND ') AS equal,
-                 string_agg(theirs || ' IS NULL', ' OR ') AS has_null
+                 string_agg(format('(%1$s = %2$s OR %1$s IS NULL)', theirs, ours), ' AND ') AS near
           FROM reorg_guard.paired_columns(r) WHERE is_key) key,
     LATERAL (VALUES (is_whole, 'true', NULL),
                     (NOT is_whole, format('pg_catalog.num_nulls(%s) = 0', ours), equal),
                     (NOT is_whole AND reorg_guard.is_aggregate(r.g),
-                     format('pg_catalog.num_nulls(%s) > 0', ours), '(' || has_null || ')'))
+                     format('pg_catalog.num_nulls(%s) > 0', ours), near))
         m (applies, kind, by_index)
     WHERE applies
 $$;
@@ -169,9 +176,13 @@ BEGIN
     is_same := reorg_guard.row_text_sql(c.theirs) || ' = ' || reorg_guard.row_text_sql(c.ours);
 
     FOR m IN SELECT * FROM reorg_guard.key_matches(r, is_whole) LOOP
-        surplus := format(CASE WHEN is_whole THEN 'FROM %s t WHERE NOT EXISTS (SELECT FROM %s b WHERE'
-                               ELSE 'FROM %s t WHERE EXISTS (SELECT FROM %s b WHERE NOT' END
-                          || ' b.column1 AND %s AND %s)', r.relation, batch, m.kind, m.condition);
+        -- So that the target is not read for a kind that the batch does not have.
+        m.condition := format('%s AND EXISTS (SELECT FROM %s b WHERE %s)', m.condition, batch,
+                              m.kind);
+        surplus := format(CASE
+            WHEN is_whole THEN 'FROM %s t WHERE NOT EXISTS (SELECT FROM %s b WHERE b.column1'
+            ELSE 'FROM %s t WHERE EXISTS (SELECT FROM %s b WHERE NOT b.column1' END
+            || ' AND %s AND %s)', r.relation, batch, m.kind, m.condition);
         lacking := format('FROM %s b WHERE b.column1 AND %s AND NOT EXISTS (SELECT FROM %s t '
                           'WHERE %s', batch, m.kind, r.relation, m.condition);
         deletes := deletes || ('DELETE ' || surplus);

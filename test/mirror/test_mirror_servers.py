@@ -8,6 +8,7 @@ import pytest
 
 from mirror.setups import (COLUMNS, add_mirror, add_source, add_target, extend, maintain, mirror,
                            rows)
+from mirror.states import add_copy, assert_mirrored
 from support.cluster import free_port
 from support.database import fails_with, wait_until
 from support.programs import pgbouncer
@@ -42,6 +43,14 @@ def test_the_other_clients_of_a_pooler_notice_nothing(db, remote):
             change()
             maintain(db)
             assert sorted(application.execute("TABLE copy")) == rows(db, "t_k")
+            assert application.execute(SESSION).fetchone() == before
+
+        db("""SELECT reorg_add_aggregate('counts', 'SELECT tx, count(*) FROM t GROUP BY 1');
+              SELECT reorg_alter_cut('c', 'k', '{counts}')""")
+        add_copy(db, there, "counts", "tx text, count bigint")
+        for height in 9, 10:
+            extend(db, "b", height, height)
+            assert_mirrored(db, there, "counts")
             assert application.execute(SESSION).fetchone() == before
 
 

@@ -7,6 +7,7 @@ import pytest
 from mirror.setups import add_mirror, maintain, mirror
 from mirror.states import TARGETS, add_copy, add_states, assert_mirrored, block, state
 from support.database import fails_with, wait_until
+from support.two_chains import TwoChains
 from whole.setups import add_table, cut, load, problems
 
 
@@ -52,6 +53,29 @@ def test_a_block_sends_only_its_own_keys(db, there):
     block(db, "a6")
     assert_mirrored(db, there)
     assert mirror(db, "sums_copy").height == 5
+
+
+@pytest.mark.slow
+def test_a_step_reads_only_the_keys_that_it_sends(db):
+    add_states(db)
+    with db.transaction():
+        db.grow("a", 1, 500)
+        db("""SELECT reorg_advance('c', 'l', 1, 500, 'a500');
+              INSERT INTO t SELECT h, 'a' || h, h || '.' || i, i
+              FROM generate_series(1, 500) h, generate_series(1, 200) i;
+              INSERT INTO balances SELECT account, amount FROM t""")
+    block(db, "a501", ("7.1", 1), (None, 1))
+    for name in "balances", "sums", "candles":
+        add_copy(db, None, name)
+    maintain(db)
+    block(db, "a502", ("7.1", 1), ("8.1", 1))
+    db("ANALYZE")
+    db.reconnect()
+    with db.transaction():
+        db("SELECT reorg_guard.mirror_step(id) FROM reorg_guard.mirror")
+        assert db("""SELECT relname, seq_tup_read, idx_tup_fetch FROM pg_stat_xact_user_tables
+                     WHERE schemaname = 'public' AND seq_tup_read + idx_tup_fetch > 100""") == []
+    assert set(db.column("SELECT height FROM reorg_mirrors")) == {501}
 
 
 def test_an_idle_mirror_writes_nothing(db, there):
@@ -198,6 +222,20 @@ def test_odd_names_types_and_spellings_of_keys(db, far):
         assert mirror(db, "odd_copy").height == height
 
 
+def test_keys_that_are_arrays_or_rows_may_be_null(db, far):
+    add_states(db, lag=0)
+    for end in {db, far or db}:
+        end("CREATE TYPE pair AS (account text, amount numeric)")
+    db("""SELECT reorg_add_aggregate('odd', 'SELECT nullif(ARRAY[account], ''{ann}'') AS list,
+              CASE WHEN amount > 1 THEN ROW(account, nullif(amount, 2))::pair END AS pair,
+              count(*) FROM t GROUP BY 1, 2');
+          SELECT reorg_alter_cut('c', 'k', '{odd}')""")
+    add_copy(db, far, "odd", "list text[], pair pair, count bigint")
+    for height in 1, 2:
+        block(db, f"a{height}", *[(name, n) for name in ("ann", "bob", None) for n in (1, 2, 3)])
+        assert_mirrored(db, far or db, "odd")
+
+
 def test_each_end_is_touched_as_its_own_owner(db):
     add_history(db)
     db(f"""CREATE ROLE {db.name}_a; CREATE ROLE {db.name}_b; GRANT SELECT ON t TO {db.name}_a""")
@@ -248,6 +286,39 @@ def test_a_target_with_no_index_on_its_key_is_a_finding(db):
     add_mirror(db, table="candles")
     db(db.value("SELECT fix FROM reorg_check_table('copy') WHERE code = 'no_index'"))
     assert db("SELECT * FROM reorg_check_table('copy')") == []
+
+
+def test_a_shared_table_gives_one_chains_rows(db):
+    chains = TwoChains(db)
+    db("CREATE TABLE shared (chain text, id int, PRIMARY KEY (chain, id))")
+    chains.guard("shared")
+    db("""SELECT reorg_add_cut(c, 'k', '{shared}', lag => 0) FROM unnest('{x, y}'::text[]) c;
+          CREATE TABLE copy (LIKE shared INCLUDING ALL);
+          SELECT reorg_add_mirror('x', 'k', 'shared', 'copy')""")
+    for change in ("INSERT INTO shared VALUES ('x', 1), ('y', 2)",
+                   "UPDATE shared SET chain = translate(chain, 'xy', 'yx')"):
+        chains.write("x y", change)
+        maintain(db)
+        assert db("TABLE copy") == db("SELECT * FROM shared WHERE chain = 'x'")
+
+
+def test_a_dump_is_paused_until_it_takes_over(db, remote, cluster):
+    add_history(db)
+    there = remote.link(db)
+    for name in "balances", "sums":
+        add_copy(db, there, name)
+    maintain(db)
+    restored = cluster.create_database(f"{db.name}_dump", extension=False)
+    cluster.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", restored.name,
+                input=cluster.run("pg_dump", db.name).stdout)
+    block(db, "a4")
+    maintain(db)
+    maintain(restored)
+    assert_mirrored(db, there, "balances", "sums")
+    for fix in restored.column("SELECT fix FROM reorg_health() WHERE problem = 'mirror_paused'"):
+        restored(fix)
+    assert_mirrored(restored, there, "balances", "sums")
+    restored.close()
 
 
 def test_the_worker_keeps_it(db, there):
