@@ -20,7 +20,7 @@ TARGETS = {
 def add_states(db, lag=1):
     add_chain(db, tip=0)
     db("""SELECT reorg_add_loader('c', 'l', 1);
-          CREATE TABLE t (height int, block_hash text, account text, amount numeric);
+          CREATE TABLE t (height bigint, block_hash text, account text, amount numeric);
           CREATE INDEX ON t (height);
           CREATE TABLE balances (account text PRIMARY KEY, amount numeric);
           SELECT reorg_guard_table('t', 'c', loader => 'l'),

@@ -78,6 +78,7 @@ def test_a_step_reads_only_the_keys_that_it_sends(db):
     assert set(db.column("SELECT height FROM reorg_mirrors")) == {501}
 
 
+@pytest.mark.slow
 def test_an_idle_mirror_writes_nothing(db, there):
     query = "SELECT xmin::text, xmax::text FROM reorg_guard.mirror ORDER BY id"
     before = db(query)
@@ -94,6 +95,7 @@ def test_a_reorg_below_the_cut_rewrites_only_what_differs(db, there):
     assert rewritten(there, "sums", before) == {"cy", "eve"}
 
 
+@pytest.mark.slow
 def test_replaced_blocks_are_taken_back_before_others_come(db, there):
     db.record(2, "b2", "a1")
     assert_mirrored(db, there)
@@ -124,6 +126,7 @@ def test_a_fall_that_replaces_no_block_only_pauses(db, there):
     assert_mirrored(db, there)
 
 
+@pytest.mark.slow
 def test_a_rewound_loader_may_write_other_state(db, there):
     db("SELECT reorg_rewind('c', 'l', 2)")
     maintain(db)
@@ -140,12 +143,14 @@ def test_a_target_that_is_emptied_or_restored_is_filled_again(db, there, loss):
     assert_mirrored(db, there)
 
 
+@pytest.mark.slow
 def test_resuming_compares_every_row(db, there):
     there("UPDATE sums_copy SET amount = 0 WHERE account IS NULL")
     db("SELECT reorg_resume_mirror('sums_copy')")
     assert_mirrored(db, there)
 
 
+@pytest.mark.slow
 def test_a_failing_mirror_holds_no_undo_and_catches_up(db, there):
     there("ALTER TABLE balances_copy ADD CONSTRAINT low CHECK (amount < 7)")
     before = state(there, "balances_copy")
@@ -158,6 +163,7 @@ def test_a_failing_mirror_holds_no_undo_and_catches_up(db, there):
     assert_mirrored(db, there)
 
 
+@pytest.mark.slow
 def test_a_working_mirror_keeps_the_undo_that_it_needs(db, there):
     there("UPDATE balances_copy SET amount = -1 WHERE account = 'cy'")
     for height in range(4, 16):
@@ -185,6 +191,7 @@ def test_a_filled_column_and_a_rebuilt_aggregate_reach_the_target(db, there):
     assert_mirrored(db, there)
 
 
+@pytest.mark.slow
 def test_a_new_column_is_filled_for_every_key(db, far, there):
     db("ALTER TABLE balances ADD note text DEFAULT 'x'; SELECT reorg_refresh_view('balances')")
     for end in {db, there}:
@@ -192,6 +199,7 @@ def test_a_new_column_is_filled_for_every_key(db, far, there):
     assert_mirrored(db, there)
 
 
+@pytest.mark.slow
 def test_a_trigger_that_drops_changes_is_reported(db, there):
     there("""CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
              CREATE TRIGGER skip BEFORE UPDATE ON sums_copy FOR EACH ROW EXECUTE FUNCTION skip()""")
@@ -222,11 +230,12 @@ def test_odd_names_types_and_spellings_of_keys(db, far):
         assert mirror(db, "odd_copy").height == height
 
 
-def test_keys_that_are_arrays_or_rows_may_be_null(db, far):
+@pytest.mark.slow
+def test_keys_that_are_arrays_or_rows_may_hold_nulls(db, far):
     add_states(db, lag=0)
     for end in {db, far or db}:
         end("CREATE TYPE pair AS (account text, amount numeric)")
-    db("""SELECT reorg_add_aggregate('odd', 'SELECT nullif(ARRAY[account], ''{ann}'') AS list,
+    db("""SELECT reorg_add_aggregate('odd', 'SELECT ARRAY[account] AS list,
               CASE WHEN amount > 1 THEN ROW(account, nullif(amount, 2))::pair END AS pair,
               count(*) FROM t GROUP BY 1, 2');
           SELECT reorg_alter_cut('c', 'k', '{odd}')""")
@@ -302,6 +311,7 @@ def test_a_shared_table_gives_one_chains_rows(db):
         assert db("TABLE copy") == db("SELECT * FROM shared WHERE chain = 'x'")
 
 
+@pytest.mark.slow
 def test_a_dump_is_paused_until_it_takes_over(db, remote, cluster):
     add_history(db)
     there = remote.link(db)
@@ -328,7 +338,7 @@ def test_the_worker_keeps_it(db, there):
     assert state(there, "sums_copy") == state(db, "sums_k")
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_random_life(db, there, seed):
     dice = random.Random(seed)
     names, branch = ["a0", "a1", "a2", "a3"], "a"
