@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_load_events(tbl text, chain text, e
     binary_hashes boolean DEFAULT NULL, if_not_exists boolean DEFAULT false,
     watch regclass DEFAULT NULL, watch_on text[] DEFAULT NULL,
     transaction_columns text[] DEFAULT NULL, allow text[] DEFAULT NULL)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_load';
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_load_events';
 COMMENT ON FUNCTION @extschema@.reorg_load_events IS
     'create a table for a contract event, guard it, and have the worker keep it loaded';
 
@@ -24,7 +24,7 @@ COMMENT ON FUNCTION @extschema@.reorg_load_contract IS
 CREATE OR REPLACE FUNCTION @extschema@.reorg_load_blocks(tbl text, chain text,
     start_height bigint DEFAULT NULL, loader text DEFAULT NULL, binary_hashes boolean DEFAULT NULL,
     if_not_exists boolean DEFAULT false, allow text[] DEFAULT NULL)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_load';
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_load_events';
 COMMENT ON FUNCTION @extschema@.reorg_load_blocks IS
     'have the worker keep a table of an EVM chain''s blocks';
 
@@ -32,7 +32,7 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_load_transactions(tbl text, chain t
     watch regclass DEFAULT NULL, watch_on text[] DEFAULT NULL,
     start_height bigint DEFAULT NULL, loader text DEFAULT NULL, binary_hashes boolean DEFAULT NULL,
     if_not_exists boolean DEFAULT false, allow text[] DEFAULT NULL)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_load';
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_load_events';
 COMMENT ON FUNCTION @extschema@.reorg_load_transactions IS
     'have the worker keep a table of an EVM chain''s transactions';
 
@@ -40,7 +40,7 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_load_native_transfers(tbl text, cha
     watch regclass DEFAULT NULL, watch_on text[] DEFAULT NULL, internal boolean DEFAULT true,
     start_height bigint DEFAULT NULL, loader text DEFAULT NULL, binary_hashes boolean DEFAULT NULL,
     if_not_exists boolean DEFAULT false, allow text[] DEFAULT NULL)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_load';
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_load_events';
 COMMENT ON FUNCTION @extschema@.reorg_load_native_transfers IS
     'have the worker keep a table of the movements of an EVM chain''s own coin';
 
@@ -49,7 +49,7 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_load_calls(tbl text, source regclas
     every_block boolean DEFAULT false, at_head boolean DEFAULT false,
     start_height bigint DEFAULT NULL, loader text DEFAULT NULL, binary_hashes boolean DEFAULT NULL,
     if_not_exists boolean DEFAULT false, allow text[] DEFAULT NULL)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_load';
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_load_events';
 COMMENT ON FUNCTION @extschema@.reorg_load_calls IS
     'have the worker call the contracts that an event table names, and keep their answers';
 
@@ -57,6 +57,6 @@ CREATE OR REPLACE FUNCTION @extschema@.reorg_load_outputs(tbl text, chain text,
     watch regclass DEFAULT NULL,
     start_height bigint DEFAULT NULL, loader text DEFAULT NULL, binary_hashes boolean DEFAULT NULL,
     if_not_exists boolean DEFAULT false, allow text[] DEFAULT NULL)
-    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_load';
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_load_events';
 COMMENT ON FUNCTION @extschema@.reorg_load_outputs IS
     'have the worker keep a table of a Bitcoin chain''s outputs';

@@ -157,11 +157,11 @@ load_table(const Dataset *dataset, Jsonb *request)
 	return relid;
 }
 
-SQL_FUNCTION(reorg_guard_load);
+SQL_FUNCTION(reorg_load_events);
 
 /* The body of reorg_load_<kind>(). */
 Datum
-reorg_guard_load(PG_FUNCTION_ARGS)
+reorg_load_events(PG_FUNCTION_ARGS)
 {
 	const char *kind = get_func_name(fcinfo->flinfo->fn_oid) + strlen("reorg_load_");
 
