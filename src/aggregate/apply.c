@@ -14,6 +14,7 @@
 #include "nodes/value.h"
 #include "storage/bufmgr.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "aggregate/apply.h"

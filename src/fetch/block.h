@@ -5,6 +5,8 @@
 #ifndef REORG_FETCH_BLOCK_H
 #define REORG_FETCH_BLOCK_H
 
+#include "storage/bufmgr.h"
+
 #include "abi/abi.h"
 #include "catalog/header.h"
 #include "fetch/contents.h"
@@ -32,6 +34,9 @@ typedef struct Reading
 	bytea *answer;	 /* NULL until it has come */
 	bool has_failed; /* or its answer is too long to decode */
 } Reading;
+
+/* PostgreSQL has a Block too, which most headers of 18 bring along. */
+#define Block FetchedBlock
 
 typedef struct Block
 {
