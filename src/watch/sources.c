@@ -4,8 +4,8 @@
  *
  * As in conditions.c, a trigger's condition keeps each row, and is true only for the first.
  * So the trigger fires once, when the statement has ended. That reaches every partition,
- * and keeps COPY's batches. Rows are only ever applied by the subtransaction that wrote
- * them.
+ * and keeps COPY's batches. Rows are never applied by a subtransaction that could be
+ * rolled back without them.
  */
 #include "postgres.h"
 
@@ -46,6 +46,8 @@ typedef struct Pending
 	WriteEvent event;
 	Change going; /* what it means that rows go */
 	SubTransactionId subtransaction;
+	bool is_due;		 /* its statement has ended */
+	ResourceOwner owner; /* of its files */
 	EphemeralNamedRelation came;
 	EphemeralNamedRelation went;
 } Pending;
@@ -73,9 +75,19 @@ at_subtransaction_end(SubXactEvent event, SubTransactionId ended, SubTransaction
 {
 	ListCell *cell;
 
-	foreach (cell, event == SUBXACT_EVENT_ABORT_SUB ? pendings : NIL)
-		if (((Pending *) lfirst(cell))->subtransaction >= ended)
+	foreach (cell, pendings)
+	{
+		Pending *pending = lfirst(cell);
+
+		if (pending->subtransaction >= ended && event == SUBXACT_EVENT_ABORT_SUB)
 			pendings = foreach_delete_current(pendings, cell);
+		else if (pending->subtransaction >= ended && event == SUBXACT_EVENT_COMMIT_SUB)
+		{
+			pending->subtransaction = parent;
+			ResourceOwnerNewParent(pending->owner,
+								   ResourceOwnerGetParent(CurTransactionResourceOwner));
+		}
+	}
 }
 
 void
@@ -105,7 +117,8 @@ find_pending(Pending wanted)
 
 		if (one->aggregate_id == wanted.aggregate_id &&
 			one->source_id == wanted.source_id && one->event == wanted.event &&
-			one->going == wanted.going && one->subtransaction == wanted.subtransaction)
+			one->going == wanted.going && one->subtransaction == wanted.subtransaction &&
+			!one->is_due)
 			return one;
 	}
 	return NULL;
@@ -119,7 +132,8 @@ add_pending(Pending wanted, Oid source)
 	Pending *pending = palloc(sizeof(Pending));
 
 	*pending = wanted;
-	CurrentResourceOwner = CurTransactionResourceOwner;
+	CurrentResourceOwner = pending->owner =
+		ResourceOwnerCreate(CurTransactionResourceOwner, "reorg_guard rows");
 	pending->came = rows_create(source, NULL);
 	pending->went = rows_create(source, NULL);
 	CurrentResourceOwner = owner;
@@ -203,39 +217,83 @@ reorg_guard_collect(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(is_first && !is_holding_back);
 }
 
+/* It frees the rows. */
 static void
-apply(Pending *pending)
+apply_rows(const Pending *pending, Change change, EphemeralNamedRelation rows)
 {
-	pendings = list_delete_ptr(pendings, pending);
-	if (rows_count(pending->came) > 0)
-		apply_change(pending->aggregate_id, pending->source_id,
-					 pending->event == ON_UPDATE ? ROWS_CAME_BY_UPDATE : ROWS_CAME,
-					 pending->came);
-	if (rows_count(pending->went) > 0)
-		apply_change(pending->aggregate_id, pending->source_id, pending->going,
-					 pending->went);
-	rows_free(pending->came);
-	rows_free(pending->went);
-	pfree(pending);
+	if (rows_count(rows) > 0)
+		apply_change(pending->aggregate_id, pending->source_id, change, rows);
+	rows_free(rows);
+}
+
+/*
+ * A trigger may change rows that the statement around it has yet to pass on, and a row must
+ * be added before it is taken away. So all that came goes first. If some of that belongs to
+ * an outer subtransaction, all is left to it.
+ */
+static void
+apply_due(int64 aggregate_id)
+{
+	List *ready = NIL;
+	ListCell *cell;
+
+	foreach (cell, pendings)
+	{
+		Pending *pending = lfirst(cell);
+		bool is_ours = pending->subtransaction == GetCurrentSubTransactionId();
+		bool has_new_rows = rows_count(pending->came) > 0;
+
+		if (pending->aggregate_id != aggregate_id)
+			continue;
+		if (has_new_rows && !is_ours)
+		{
+			list_free(ready);
+			return;
+		}
+		if (is_ours && (has_new_rows || pending->is_due))
+			ready = lappend(ready, pending);
+	}
+	foreach (cell, ready)
+		pendings = list_delete_ptr(pendings, lfirst(cell));
+	foreach (cell, ready)
+	{
+		Pending *pending = lfirst(cell);
+
+		apply_rows(pending, pending->event == ON_UPDATE ? ROWS_CAME_BY_UPDATE : ROWS_CAME,
+				   pending->came);
+	}
+	foreach (cell, ready)
+	{
+		Pending *pending = lfirst(cell);
+
+		apply_rows(pending, pending->going, pending->went);
+		ResourceOwnerDelete(pending->owner);
+	}
+	list_free_deep(ready);
 }
 
 /* Of this subtransaction. With NO_GUARD, for every aggregate and source. */
 static void
 apply_all(int64 aggregate_id, int64 source_id, WriteEvent event)
 {
-	for (int i = 0; i < list_length(pendings); i++)
+	Int64List aggregates = {0};
+	ListCell *cell;
+
+	foreach (cell, pendings)
 	{
-		Pending *pending = list_nth(pendings, i);
+		Pending *pending = lfirst(cell);
 
 		if (pending->event == event &&
 			pending->subtransaction == GetCurrentSubTransactionId() &&
 			(aggregate_id == NO_GUARD ||
 			 (pending->aggregate_id == aggregate_id && pending->source_id == source_id)))
 		{
-			apply(pending);
-			i = -1;
+			pending->is_due = true;
+			int64s_append(&aggregates, pending->aggregate_id);
 		}
 	}
+	for (int i = 0; i < aggregates.count; i++)
+		apply_due(aggregates.items[i]);
 }
 
 SQL_FUNCTION(reorg_guard_pass_on);
@@ -253,9 +311,6 @@ reorg_guard_pass_on(PG_FUNCTION_ARGS)
 	aggregate_id = strtoll(data->tg_trigger->tgargs[0], NULL, 10);
 	source_id = strtoll(data->tg_trigger->tgargs[1], NULL, 10);
 
-	/* A row must have been added before it is taken away. */
-	if (!TRIGGER_FIRED_BY_INSERT(data->tg_event))
-		apply_all(aggregate_id, source_id, ON_INSERT);
 	apply_all(aggregate_id, source_id,
 			  TRIGGER_FIRED_BY_INSERT(data->tg_event)	? ON_INSERT
 			  : TRIGGER_FIRED_BY_UPDATE(data->tg_event) ? ON_UPDATE
