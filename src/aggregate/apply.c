@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/xact.h"
 #include "commands/trigger.h"
 #include "executor/tuptable.h"
 #include "nodes/value.h"
@@ -185,11 +186,15 @@ use_up(const Aggregate *self, Statement statement, EphemeralNamedRelation rows, 
 {
 	/*
 	 * Another writer of these groups must have committed before their rows are read again.
+	 * They may also count rows that are newer than our snapshot, if we have built them.
 	 */
 	if (rows_count(rows) > 0 && statement == SQL_SUBTRACT)
 		rows_free(run(self, SQL_LOCK, (Execution){.rows = rows}));
 	if (rows_count(rows) > 0)
-		rows_free(run(self, statement, (Execution){.rows = rows, {first, second}}));
+		rows_free(run(self, statement,
+					  (Execution){.rows = rows,
+								  {first, second},
+								  .reads_latest = statement == SQL_SUBTRACT}));
 	rows_free(rows);
 }
 
@@ -212,6 +217,19 @@ has_retired_rows(const Aggregate *self)
 	return has_any;
 }
 
+/* A snapshot from before it was built would find no groups to take rows from. */
+static void
+require_in_snapshot(int64 aggregate_id)
+{
+	if (IsolationUsesXactSnapshot() &&
+		private_int64("SELECT count(*) FROM reorg_guard.aggregate WHERE guard_id = $1",
+					  SQL_ARGS(int64_arg(aggregate_id))) == 0)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("aggregate %s was added after this transaction began",
+							   qualified_name(aggregate_table(aggregate_id))),
+						errhint("Run the transaction again.")));
+}
+
 /* The rows have their source's shape. */
 void
 apply_change(int64 aggregate_id, int64 source_id, Change change,
@@ -225,6 +243,7 @@ apply_change(int64 aggregate_id, int64 source_id, Change change,
 	EphemeralNamedRelation kept;
 	Aggregate self;
 
+	require_in_snapshot(aggregate_id);
 	enter(&self, aggregate_id);
 	kept = rows_between(&self, rows, floor, MAX_HEIGHT);
 	if (floor > 0)

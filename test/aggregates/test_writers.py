@@ -3,6 +3,7 @@
 import pytest
 
 from aggregates.setups import add_aggregate, assert_equal
+from support.database import fails_with
 
 NAMES = "balances", "candles"
 CAUGHT = "BEGIN {} EXCEPTION WHEN raise_exception THEN END;"
@@ -32,3 +33,23 @@ def test_a_trigger_changes_rows_that_have_yet_to_reach_it(db, event, body):
     for name in NAMES:
         assert_equal(db, name)
     assert not [notice for notice in notices if "file" in notice]
+
+
+def test_a_snapshot_from_before_it_cannot_write_its_source(db):
+    with db.another() as old:
+        old("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM trades")
+        add_aggregate(db)
+        with fails_with("40001"):
+            old("DELETE FROM trades WHERE height = 5")
+        old("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ;"
+            "DELETE FROM trades WHERE height = 5; COMMIT")
+    assert_equal(db, "balances")
+
+
+def test_one_that_is_added_under_an_old_snapshot_counts_newer_rows(db):
+    with db.another() as old:
+        old("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM trades")
+        db("UPDATE trades SET amount = 6.5 WHERE height = 4")
+        add_aggregate(old, "candles")
+        old("DELETE FROM trades WHERE height = 7; COMMIT")
+    assert_equal(db, "candles")
