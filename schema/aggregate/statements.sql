@@ -237,18 +237,31 @@ BEGIN
         HINT = 'Drop it, and add it again when those heights are loaded.';
 END $$;
 
+-- Such a row would be in none of the ranges by which rows are read again, or hidden by a view.
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_height(height numeric) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE numeric_value_out_of_range USING
+        MESSAGE = pg_catalog.format('it cannot count a row whose height is %L', height),
+        HINT = 'Leave such rows out of its query, with WHERE.';
+END $$;
+
 -- As src/aggregate/apply.c lists them. They are parsed with only pg_catalog in the search path.
 CREATE OR REPLACE FUNCTION reorg_guard.aggregate_statements(guard_id bigint) RETURNS SETOF text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     a reorg_guard.aggregate := o FROM reorg_guard.aggregate o WHERE o.guard_id = $1;
     lowest text := reorg_guard.for_measures(a, '%s', '{lowest}');
+    no_block text := format('height IS NULL OR height < 0 OR height > %s',
+                            reorg_guard.max_height());
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
                           'reorg_guard.refuse_retired((%3$s)::int8)) RETURNING *';
 BEGIN
     RETURN QUERY SELECT unnest(ARRAY[
         a.tbl::oid::text, a.retired::oid::text,
-        format('SELECT * FROM %s WHERE height BETWEEN $1 AND $2', a.rows),
+        format('SELECT * FROM (TABLE %s OFFSET 0) p WHERE CASE WHEN %s THEN '
+               'reorg_guard.refuse_height(height) ELSE height BETWEEN $1 AND $2 END',
+               a.rows, no_block),
         reorg_guard.add_sql(a),
         format('SELECT FROM %s t WHERE (%s) IN (SELECT %s FROM reorg_guard_rows p) ORDER BY %s '
                'FOR UPDATE',
@@ -265,7 +278,8 @@ BEGIN
         reorg_guard.combined_sql(a, CASE WHEN EXISTS (SELECT FROM reorg_guard.guard WHERE id = $1)
                                          THEN reorg_guard.parts_sql(a, '{true}', 'true')
                                              ELSE a.rows::text END),
-        format('DELETE FROM %s', a.tbl),
+        format('DELETE FROM %s WHERE (SELECT count(reorg_guard.refuse_height(height)) = 0 FROM %s '
+               'WHERE %s)', a.tbl, a.rows, no_block),
         format('INSERT INTO %s (%s) TABLE reorg_guard_rows', a.tbl,
                reorg_guard.for_measures(a, '%2$I'))]
         || ARRAY(SELECT g.tbl::oid::text FROM reorg_guard.aggregate_source s

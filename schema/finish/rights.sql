@@ -80,7 +80,7 @@ DECLARE
         unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
         error_for_reader, session_may_read, library_is_loaded, endpoint_calls, waiting_on,
         skipped_logs, definition_for_reader, proved_from, note_entry, protocol_of, collect,
-        pass_on, refuse_write, refuse_retired, aggregate_bound, batches_to_cut}';
+        pass_on, refuse_write, refuse_retired, refuse_height, aggregate_bound, batches_to_cut}';
     statement text;
     member pg_class;
 BEGIN

@@ -274,7 +274,7 @@ build_aggregate(int64 aggregate_id)
 
 	enter(&self, aggregate_id);
 	groups = run(&self, SQL_GROUPS, (Execution){.reads_latest = true});
-	rows_free(run(&self, SQL_CLEAR, (Execution){0}));
+	rows_free(run(&self, SQL_CLEAR, (Execution){.reads_latest = true}));
 	use_up(&self, SQL_FILL, groups, 0, 0);
 	leave(&self);
 }

@@ -119,3 +119,15 @@ def test_its_view_reads_the_source_by_its_index(db, kind):
     db.grow("a", 9, 9)
     trade(db, 9, ("ann", "bob", 1))
     assert db.value("SELECT max(amount) FROM balances_final") == 26
+
+
+def test_a_row_with_no_height_is_refused_unless_the_query_leaves_it_out(db):
+    add_aggregate(db, "t", "SELECT sum(amount) FROM trades WHERE height IS NOT NULL")
+    db("INSERT INTO trades (amount) VALUES (100)")
+    with fails_with("22003", "height is NULL"):
+        add_aggregate(db)
+    db("DELETE FROM trades WHERE height IS NULL")
+    add_aggregate(db)
+    with fails_with("22003", "height is NULL"):
+        db("INSERT INTO trades (amount) VALUES (100)")
+    assert db.value("SELECT sum FROM t") == 36
