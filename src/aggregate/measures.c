@@ -161,16 +161,29 @@ average(const Columns *columns, const Measure *sum, Oid type)
 		InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
+/* A pick may be NULL. If a domain forbade that, a dump could not be restored. */
+static Expr *
+without_domain(Expr *value)
+{
+	int32 typmod = exprTypmod((Node *) value);
+	Oid type = getBaseTypeAndTypmod(exprType((Node *) value), &typmod);
+
+	if (type == exprType((Node *) value))
+		return value;
+	return (Expr *) makeRelabelType(value, type, typmod, exprCollation((Node *) value),
+									COERCE_EXPLICIT_CAST);
+}
+
 /* The last is kept as the first in the opposite order. */
 static Measure *
 add_pick(Columns *columns, const Aggref *call, Expr *value, bool is_last, bool may_claim)
 {
 	int counter = add_count(columns, call->aggfilter, NULL, false)->place;
-	List *parts =
-		list_make1(add_measure(columns,
-							   (Measure){0, "pick", NULL, (Expr *) call,
-										 only_if(call->aggfilter, value, NULL), counter},
-							   may_claim));
+	List *parts = list_make1(add_measure(
+		columns,
+		(Measure){0, "pick", NULL, without_domain((Expr *) call),
+				  only_if(call->aggfilter, without_domain(value), NULL), counter},
+		may_claim));
 	char *ordering = "";
 	ListCell *cell;
 
@@ -180,7 +193,7 @@ add_pick(Columns *columns, const Aggref *call, Expr *value, bool is_last, bool m
 	foreach (cell, call->aggorder)
 	{
 		SortGroupClause *order = lfirst(cell);
-		Expr *key = (Expr *) get_sortgroupclause_expr(order, call->args);
+		Expr *key = without_domain((Expr *) get_sortgroupclause_expr(order, call->args));
 		TypeCacheEntry *type =
 			lookup_type_cache(exprType((Node *) key), TYPECACHE_LT_OPR | TYPECACHE_GT_OPR);
 		Measure *part =

@@ -131,3 +131,13 @@ def test_a_row_with_no_height_is_refused_unless_the_query_leaves_it_out(db):
     with fails_with("22003", "height is NULL"):
         db("INSERT INTO trades (amount) VALUES (100)")
     assert db.value("SELECT sum FROM t") == 36
+
+
+def test_a_last_of_a_domain_that_forbids_null_can_be_restored(db):
+    db("CREATE DOMAIN price AS numeric(9, 2) NOT NULL; ALTER TABLE trades ALTER amount TYPE price")
+    query = ("SELECT height / 4 AS period, reorg_last(amount ORDER BY amount)"
+             " FILTER (WHERE height > 5) AS last FROM trades GROUP BY 1")
+    add_aggregate(db, "t", query)
+    with db.cluster.restored_copy(db) as copy:
+        copy("UPDATE trades SET amount = 20 - amount")
+        assert rows(copy, "SELECT period, last FROM t") == rows(copy, query)
