@@ -63,6 +63,9 @@ type_sql(const Expr *value)
 	Oid type = exprType((const Node *) value);
 	Oid collation = exprCollation((const Node *) value);
 
+	if (get_typtype(type) == TYPTYPE_PSEUDO)
+		refuse_query(psprintf("a value of type %s", format_type_be(type)),
+					 "List a row's fields one by one, with no parentheses.");
 	return psprintf(
 		"%s%s%s",
 		format_type_extended(type, exprTypmod((const Node *) value),

@@ -14,11 +14,13 @@
 #include "optimizer/optimizer.h"
 #include "parser/analyze.h"
 #include "parser/parse_coerce.h"
+#include "parser/parse_relation.h"
 #include "parser/parsetree.h"
 #include "tcop/tcopprot.h"
 #include "utils/lsyscache.h"
 
 #include "aggregate/shape.h"
+#include "base/compat.h"
 #include "base/query.h"
 
 #define HEIGHT_NAME "reorg_guard height"
@@ -197,21 +199,28 @@ add_height_column(RangeTblEntry *entry, Sources *sources)
 static Expr *
 height_of_source(const Query *query, int place, Sources *sources)
 {
-	const RangeTblEntry *entry = rt_fetch(place, query->rtable);
+	RangeTblEntry *entry = rt_fetch(place, query->rtable);
 	char *name = private_string("SELECT (reorg_guard.checked_source($1)).height_column",
 								SQL_ARGS(oid_arg(entry->relid)));
 	AttrNumber column = get_attnum(entry->relid, name);
-	Bitmapset *read = NULL;
+	const Bitmapset *read = columns_read(query, entry);
 	Oid type;
 	int32 typmod;
 	Oid collation;
 
-	pull_varattnos((Node *) list_make2(query->targetList, query->jointree), place, &read);
 	if (entry->tablesample != NULL || !entry->inh ||
 		(read != NULL &&
 		 bms_next_member(read, -1) + FirstLowInvalidHeapAttributeNumber <= 0))
 		refuse_query("ONLY, TABLESAMPLE, a system column or a whole row",
 					 "Name the table, and the columns that you need.");
+
+	/* The rows that a trigger passes on do not have it. */
+	for (int bit = -1; (bit = bms_next_member(read, bit)) >= 0;)
+		if (get_attgenerated(entry->relid,
+							 (AttrNumber) (bit + FirstLowInvalidHeapAttributeNumber)) ==
+			ATTRIBUTE_GENERATED_VIRTUAL)
+			refuse_query("a virtual generated column",
+						 "Write its expression in the query.");
 	get_atttypetypmodcoll(entry->relid, column, &type, &typmod, &collation);
 	sources->relids = list_append_unique_oid(sources->relids, entry->relid);
 	sources->types = list_append_unique_oid(sources->types, getBaseType(type));

@@ -69,8 +69,11 @@
 
 #if PG_VERSION_NUM >= 160000
 #define needs_no_permission(entry) ((entry)->perminfoindex = 0)
+#define columns_read(query, entry) \
+	(getRTEPermissionInfo((query)->rteperminfos, entry)->selectedCols)
 #else
 #define needs_no_permission(entry) ((entry)->requiredPerms = 0)
+#define columns_read(query, entry) ((entry)->selectedCols)
 #endif
 
 #if PG_VERSION_NUM >= 180000

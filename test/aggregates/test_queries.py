@@ -55,6 +55,9 @@ def test_it_equals_its_query(db, query):
     ("SELECT count(*) FROM trades_final", "not guarded"),
     ("SELECT count(*) FROM pg_class", "not guarded"),
     ("SELECT count(*)", "no table"),
+    ("SELECT min(x) FROM trades, LATERAL (VALUES (tableoid), (1)) v (x)", "a system column"),
+    ("SELECT count(x) FROM trades t, num_nulls(t) x", "a whole row"),
+    ("SELECT reorg_last(buyer ORDER BY (height, place)) FROM trades", "type record"),
     ("DELETE FROM trades", "one SELECT"),
     ("", "one SELECT"),
 ])
@@ -141,3 +144,14 @@ def test_a_last_of_a_domain_that_forbids_null_can_be_restored(db):
     with db.cluster.restored_copy(db) as copy:
         copy("UPDATE trades SET amount = 20 - amount")
         assert rows(copy, "SELECT period, last FROM t") == rows(copy, query)
+
+
+def test_a_virtual_column_is_refused(db):
+    if db.connection.info.server_version < 180000:
+        pytest.skip("virtual columns came with PostgreSQL 18")
+    db("ALTER TABLE trades ADD fee numeric GENERATED ALWAYS AS (amount / 2) VIRTUAL")
+    with fails_with("0A000", "virtual"):
+        add_aggregate(db, "t", "SELECT sum(fee) FROM trades")
+    add_aggregate(db)
+    db("UPDATE trades SET amount = 2")
+    assert_equal(db, "balances")
