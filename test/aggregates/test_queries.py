@@ -68,7 +68,7 @@ def test_what_cannot_be_kept_exact_is_refused(db, query, words):
     assert caught.value.diag.message_hint
 
 
-def test_a_source_needs_one_named_loader_and_no_row_security(db):
+def test_a_source_needs_one_named_loader(db):
     db("CREATE TABLE other (LIKE trades INCLUDING ALL); SELECT reorg_guard_table('other', 'c')")
     with fails_with("0A000", "no named loader"):
         add_aggregate(db, "t", "SELECT count(*) FROM other")
@@ -76,6 +76,11 @@ def test_a_source_needs_one_named_loader_and_no_row_security(db):
        " reorg_guard_table('other', 'c', loader => 'm')")
     with fails_with("0A000", "share one loader"):
         add_aggregate(db, "t", query_of("owners", gifts="other"))
+
+
+def test_a_source_cannot_have_row_security(db):
+    if db.connection.info.server_version < 150000:
+        pytest.skip("no guarded table has row security before PostgreSQL 15")
     db("ALTER TABLE gifts ENABLE ROW LEVEL SECURITY")
     with fails_with("0A000", "row security"):
         add_aggregate(db, "owners")
