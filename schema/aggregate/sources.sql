@@ -126,7 +126,18 @@ BEGIN
     FOR a IN SELECT * FROM reorg_guard.aggregate WHERE guard_id = g.id OR guard_id IN (
         SELECT aggregate_id FROM reorg_guard.aggregate_source WHERE source_id = g.id)
     LOOP
+        PERFORM reorg_guard.fail('42501',
+            format('%s cannot own aggregate %s, since it may not read %s', t.relowner::regrole,
+                   a.tbl, source.tbl), 'Grant it SELECT on that table first.')
+        FROM pg_class t, pg_class own, reorg_guard.aggregate_source s
+        JOIN reorg_guard.guard source ON source.id = s.source_id
+        WHERE (t.oid, own.oid, s.aggregate_id) = (a.tbl, a.rows, a.guard_id)
+          AND own.relowner <> t.relowner
+          AND NOT has_table_privilege(t.relowner, source.tbl, 'SELECT');
         PERFORM reorg_guard.give_owner(a);
+        PERFORM reorg_guard.fail('0A000', format('aggregate %s cannot be unlogged', a.tbl),
+                                 'A crash would empty it, and leave its sources as they are.')
+        FROM pg_class WHERE oid = a.tbl AND relpersistence <> 'p';
         PERFORM reorg_guard.fail('0A000',
                                  format('cannot change column "%s" of aggregate %s', name, a.tbl),
                                  'Drop the table, and add it again with another query.')

@@ -131,6 +131,8 @@ def test_it_follows_renames_and_new_columns(db):
     ("ALTER TABLE trades ALTER amount TYPE int", "0A000"),
     ("ALTER TABLE balances DROP amount CASCADE", "2BP01"),
     ("ALTER TABLE balances ALTER amount TYPE int", "0A000"),
+    ("ALTER TABLE balances SET UNLOGGED", "0A000"),
+    ("ALTER TABLE balances OWNER TO pg_monitor", "42501"),
     ("SELECT * FROM reorg_as_of(NULL::balances, 'a3')", "42809"),
 ])
 @pytest.mark.sampled
@@ -189,6 +191,27 @@ def test_it_runs_as_its_owner_who_must_read_its_sources(db):
     db(f"REVOKE SELECT ON trades FROM {owner}")
     with fails_with("42501"):
         db("UPDATE trades SET amount = 2")
+
+
+def test_it_can_be_given_to_a_reader_of_its_sources(db):
+    add_aggregate(db)
+    heir = f"{db.name}_heir"
+    db(f"CREATE ROLE {heir}; GRANT SELECT ON trades TO {heir};"
+       f"ALTER TABLE balances OWNER TO {heir}")
+    db("UPDATE trades SET amount = 1")
+    assert amount(db, relation="balances_final") == 6
+    db(f"DROP OWNED BY {heir}; UPDATE trades SET amount = 2")
+    assert not problems(db)
+
+
+def test_it_follows_a_deferred_retraction(db):
+    add_aggregate(db, "candles")
+    db("SELECT reorg_alter_chain('c', retraction => 'deferred')")
+    db.grow("b", 5, 10, parent="a4")
+    for _ in "before", "after":
+        assert_equal(db, "candles")
+        assert_equal(db, "candles", "candles_final", trades="trades_final")
+        db("CALL reorg_maintain()")
 
 
 def test_a_fresh_start_empties_it(db):
