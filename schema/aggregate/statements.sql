@@ -42,7 +42,8 @@ $$;
 -- A list that tells groups apart. In an array, one NULL equals another.
 CREATE OR REPLACE FUNCTION reorg_guard.group_sql(a reorg_guard.aggregate, pattern text)
 RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT coalesce(string_agg(format(CASE WHEN is_array THEN '(%1$s), (%1$s IS NULL)'
+    SELECT coalesce(string_agg(format(CASE WHEN is_array
+                                           THEN '(coalesce(%1$s, ''{}'')), (%1$s IS NULL)'
                                            ELSE '(ARRAY[%s])' END,
                                       format(pattern, part, name)), ', ' ORDER BY place), '(true)')
     FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role = 'key'

@@ -1,6 +1,17 @@
 /*
  * follower.h
  *	  What the worker knows of one followed chain, and of each of its endpoints.
+ *
+ * Each endpoint has a poller, with one question out at a time. A poll goes from IDLE to
+ * STATUS, which gives the node's head. Then, until the node is level with our tip:
+ *
+ *	its head is above what we know			UP, until the head is reached
+ *	a new header's parent is unknown		DOWN or ANCESTRY, until it links to ours
+ *	that search meets a gap or no answer	UNDER_GAP, GAP_GENESIS
+ *	it is below our tip, or beside it		AT_OUR_TIP, OUR_TIP, CHECK_GENESIS
+ *
+ * A poller that is level may fill in history: LEARN_GENESIS once, then HISTORY,
+ * HISTORY_PARENT, UNDER_BREAK or LONE_HEADER. A failure in any step leads back to IDLE.
  */
 #ifndef REORG_FOLLOW_FOLLOWER_H
 #define REORG_FOLLOW_FOLLOWER_H

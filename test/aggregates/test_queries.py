@@ -160,3 +160,12 @@ def test_a_virtual_column_is_refused(db):
     add_aggregate(db)
     db("UPDATE trades SET amount = 2")
     assert_equal(db, "balances")
+
+
+def test_a_null_array_is_one_group(db):
+    query = "SELECT string_to_array(seller, ',') AS names, count(*) FROM trades GROUP BY 1"
+    add_aggregate(db, "t", query)
+    db.grow("a", 9, 10)
+    for height in 9, 10:
+        trade(db, height, (None, "bob", 1), ("", "bob", 1))
+    assert rows(db, "SELECT names, count FROM t") == rows(db, query)

@@ -6,7 +6,7 @@ import pytest
 
 from support.cluster import ROOT
 
-RELEASES = ["1.0", "1.1"]
+RELEASES = ["1.0", "1.1", "1.2"]
 
 MEMBERS = """
     SELECT d.classid, d.objid FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid

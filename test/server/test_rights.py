@@ -140,7 +140,7 @@ def test_default_privileges_open_nothing_private(db, stranger):
         SELECT proname FROM pg_proc
         WHERE (pronamespace = 'reorg_guard'::regnamespace OR proname ~ '^reorg_')
           AND provolatile = 'v' AND prorettype <> 'trigger'::regtype
-          AND proname NOT IN ('reorg_resume', 'inserted', 'updated', 'deleted')
+          AND proname NOT IN ('reorg_resume', 'inserted', 'updated', 'deleted', 'collect')
           AND has_function_privilege(oid, 'EXECUTE')""") == []
     assert_denied(stranger, "CREATE TABLE reorg_guard.mine ()")
 

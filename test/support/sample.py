@@ -82,8 +82,11 @@ SELECT reorg_guard_table('viewless', 'stuck');
 DROP VIEW viewless_final;
 """
 
-# Only since 1.2 is this seen.
-WRITES = "DELETE FROM traces WHERE block_number = 11"
+# Only since 1.2 is the first seen, and the second possible.
+WRITES = """
+DELETE FROM traces WHERE block_number = 11;
+SELECT reorg_add_aggregate('fee_counts', 'SELECT fee, count(*) FROM fees GROUP BY 1');
+"""
 
 SHARED = '"Odd Schema"."Shared"'
 
