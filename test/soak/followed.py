@@ -1,4 +1,4 @@
-"""The soak's followed chain: three endpoints with a quorum, an event table and its balances."""
+"""The soak's followed chain: a quorum of nodes, event tables, a watch list and an aggregate."""
 
 from contextlib import ExitStack, contextmanager
 
@@ -6,8 +6,12 @@ from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node
                             rows)
 from soak.actors import Actor
 from support.database import wait_until
-from support.mock_logs import MockLogs, transfer
+from support.mock_logs import TRANSFER, MockLogs, address, transfer
 from support.mock_node import Reply, extended
+
+SUMS = """SELECT "to", sum(value) AS amount, count(note) AS noted,
+                 reorg_last(value ORDER BY block_number, log_index) AS last FROM {} GROUP BY 1"""
+KEPT = 'SELECT "to", amount, noted, last FROM {}'
 
 
 @contextmanager
@@ -23,12 +27,39 @@ def followed_chain(db):
         with db.transaction():
             load(db)
             db(BALANCES)
-            db("SELECT reorg_add_cut('c', 'k', '{transfers, balances}', lag => 3)")
+            db("ALTER TABLE transfers ADD note text; SELECT reorg_refresh_view('transfers')")
+            db("SELECT reorg_add_aggregate('sums', %s)", SUMS.format("transfers"))
+            db("SELECT reorg_add_cut('c', 'k', '{transfers, balances, sums}', lag => 3)")
+            db("CREATE TABLE customers (address text PRIMARY KEY)")
+            db("SELECT reorg_load_events('deposits', 'c', %s, start_height => 0,"
+               " watch => 'customers', watch_on => '{to}')", TRANSFER)
         yield nodes
 
 
+def check_sums(db):
+    for suffix in "", "_final", "_k":
+        kept, query = KEPT.format(f"sums{suffix}"), SUMS.format(f"transfers{suffix}")
+        assert not db(f"({kept} EXCEPT {query}) UNION ALL ({query} EXCEPT {kept})"), suffix
+
+
+class User(Actor):
+    pause = 0.3
+
+    def act(self):
+        customer = address(self.random.randrange(4))
+        if self.chance(0.1):
+            self.db("INSERT INTO customers VALUES (%s) ON CONFLICT DO NOTHING", customer)
+        self.db("""UPDATE transfers SET note = 'seen' WHERE "to" = %s""", customer)
+        check_sums(self.db)
+        self.soak.count("aggregates checked")
+
+
+def hide_logs(call):
+    return call["method"] == "eth_getLogs" and {"jsonrpc": "2.0", "id": call["id"], "result": []}
+
+
 class Miner(Actor):
-    """At any time one node may be down, behind, or on a fork of its own."""
+    """At any time one node may be down, behind, on a fork of its own, or hiding its logs."""
 
     pause = 0.1
 
@@ -53,6 +84,8 @@ class Miner(Actor):
                 self.odd_one.fault = lambda body: Reply("down", status=503)
             elif self.chance(0.5):
                 self.odd_one.blocks = self.grown(4)
+            elif self.chance(0.5):
+                self.odd_one.item_fault = hide_logs
         depth = self.random.choice([0, 0, 0, 1, 2, 6])
         self.blocks = self.grown(depth)
         for node in self.nodes:
@@ -63,7 +96,7 @@ class Miner(Actor):
 
     def heal(self):
         for node in self.nodes:
-            node.fault, node.blocks = None, self.blocks
+            node.fault, node.item_fault, node.blocks = None, None, self.blocks
             node.requests.clear()
 
 
@@ -77,3 +110,6 @@ def check_followed_chain(db, miner):
     wait_until(lambda: db.status().state == "ok", "the followed chain to be ok")
     height = db.value("SELECT height FROM reorg_settle('c')")
     assert rows(db, "transfers_k") == miner.nodes[0].transfers(lambda at, log: at <= height)
+    check_sums(db)
+    listed = 'transfers WHERE "to" IN (TABLE customers)'
+    wait_until(lambda: rows(db, "deposits") == rows(db, listed), "the customers' deposits")

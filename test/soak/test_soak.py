@@ -11,7 +11,7 @@ from soak.actors import LEVELS, Chain, Job, LateWriter, Loader, Reader, Recorder
 from soak.checks import check_counts, check_nothing_is_lost, check_tables
 from soak.cuts import CutReader, Inspector, Repairer, check_last_cuts, check_truncation
 from soak.faults import Saboteur, unexplained
-from soak.followed import Miner, check_followed_chain, followed_chain
+from soak.followed import Miner, User, check_followed_chain, followed_chain
 from soak.model import History
 from soak.schema import LOADERS, create_chain
 from soak.targets import TargetReader, add_mirrors, check_last_targets
@@ -90,7 +90,7 @@ def test_soak(capsys):
         miner = Miner(soak, nodes)
         db.close()
         try:
-            run_clients(soak, miner, TargetReader(soak, there))
+            run_clients(soak, miner, User(soak, "user"), TargetReader(soak, there))
             wait_until(lambda: cluster.run("pg_isready", check=False).returncode == 0, "recovery")
             db.reconnect()
             check_followed_chain(db, miner)
@@ -119,5 +119,5 @@ def test_soak(capsys):
     exercised = ["snapshots checked", "job passes", "cancels", "lock time-outs", "rows_corrected",
                  "cuts checked", "setbacks seen", "repairs confirmed", "repairs abandoned",
                  "inspections of a wrong table", "targets checked", "reorgs of the followed chain",
-                 *(f"commits at {level}" for level in LEVELS)]
+                 "aggregates checked", *(f"commits at {level}" for level in LEVELS)]
     assert [name for name in exercised if not soak.figures[name]] == []
