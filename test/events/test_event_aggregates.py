@@ -1,8 +1,11 @@
 """Aggregates of event tables."""
 
-from events.loading import follow, load, progress, wait_for_error, wait_until_level
+import json
+
+from events.loading import (follow, load, progress, wait_for_error, wait_until_done,
+                            wait_until_level)
 from support.database import wait_until
-from support.mock_logs import TOKEN, address, transfer
+from support.mock_logs import CREATED, TOKEN, TRANSFER, address, created, transfer
 
 QUERY = 'SELECT "to", sum(value) AS amount, max(value) AS most FROM {} GROUP BY 1'
 
@@ -46,3 +49,19 @@ def test_a_failing_query_stops_its_loader_and_says_so(db, node):
     assert progress(db).position == 1001
     db("DROP TABLE inverse")
     wait_until_level(db, node)
+
+
+def test_it_takes_a_contracts_tables_together(db, node):
+    node.emit(999, created(7, TOKEN))
+    follow(db, node)
+    db("SELECT reorg_load_contract('t', 'c', %s, addresses => %s, start_height => 0)",
+       json.dumps([f"event {TRANSFER}", f"event {CREATED}"]), [TOKEN])
+    first, second = [row.tbl for row in db("SELECT tbl::text FROM reorg_event_tables")]
+    query = (f"SELECT count(*), max(block_number) FROM (SELECT block_number FROM {first}"
+             f" UNION ALL SELECT block_number FROM {second}) logs")
+    db("SELECT reorg_add_aggregate('activity', %s)", query)
+    for highest in 999, 990:
+        wait_until_done(db, node)
+        assert db("SELECT count, max FROM activity") == db(query)
+        assert db.value("SELECT max FROM activity") == highest
+        node.reorg(5, 6, f"b{highest}")
