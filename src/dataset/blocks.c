@@ -35,7 +35,7 @@ read_blocks(EventTable *table, Jsonb *spec)
 }
 
 static int
-emit_block(EventTable *table, const Block *block, Rows *rows)
+emit_block(EventTable *table, const FetchedBlock *block, Rows *rows)
 {
 	if (block_has(table, block, PART_HEADER))
 		rows_add(rows, (Row){table, block, .place = PLACE_OF_BLOCK});

@@ -17,6 +17,7 @@
 #include "base/identity.h"
 #include "base/query.h"
 #include "dataset/spec.h"
+#include "dataset/surplus.h"
 #include "dataset/table.h"
 
 #define COLUMN_CONTRACT BLOCK_COLUMNS
@@ -37,7 +38,7 @@ typedef struct CallsState
 typedef struct Naming
 {
 	const EventTable *table;
-	Block *block;
+	FetchedBlock *block;
 	bool is_first;				   /* so it is to be a row */
 	uint8 digest[KECCAK256_BYTES]; /* of the subject */
 	List *readings;				   /* one for each function */
@@ -241,7 +242,7 @@ namings_in(const EventTable *table, List *blocks)
 
 	foreach (cell, blocks)
 	{
-		Block *block = lfirst(cell);
+		FetchedBlock *block = lfirst(cell);
 		Rows rows = {0};
 
 		if (block->height >= table->listing.start_height)
@@ -289,10 +290,10 @@ take_stored(TupleTableSlot *row, void *arg)
 	const Lookup *lookup = arg;
 	const Naming *naming =
 		list_nth(lookup->namings, (int) DatumGetInt64(row->tts_values[0]) - 1);
+	Known *subject = hash_search(lookup->known, naming->digest, HASH_FIND, NULL);
 
 	if (DatumGetInt64(row->tts_values[1]) < lookup->below)
-		((Known *) hash_search(lookup->known, naming->digest, HASH_FIND, NULL))->height =
-			DatumGetInt64(row->tts_values[1]);
+		subject->height = Min(subject->height, DatumGetInt64(row->tts_values[1]));
 }
 
 static const char *
@@ -307,9 +308,11 @@ written_name(const EventTable *table, int place)
 	return quote_identifier(list_nth(table->written, place));
 }
 
-/* Those subjects that the table has a row for get its height. */
+/* Each stored row of these subjects: its subject's place among them, its height and its
+ * own. */
 static void
-look_up(const EventTable *table, Lookup lookup)
+look_up(const EventTable *table, List *namings, void (*take)(TupleTableSlot *, void *),
+		void *arg)
 {
 	Oid relid = table->listing.table.relid;
 	int width = list_length(table->columns.names);
@@ -324,7 +327,7 @@ look_up(const EventTable *table, Lookup lookup)
 	Identity caller;
 	ListCell *cell;
 
-	foreach (cell, lookup.namings)
+	foreach (cell, namings)
 	{
 		fill_subject(lfirst(cell), table->binary_hashes, values, isnull);
 		for (int i = COLUMN_CONTRACT; i < end; i++)
@@ -345,12 +348,12 @@ look_up(const EventTable *table, Lookup lookup)
 						errmsg("%s is locked", qualified_name(relid))));
 	caller = become_table_owner(relid);
 	query_run(
-		psprintf(
-			"SELECT w.place, t.height FROM ROWS FROM (%s) WITH ORDINALITY w (%splace),"
-			" LATERAL (SELECT %s::pg_catalog.int8 FROM %s t WHERE %s OFFSET 0) t (height)",
-			sources, names, written_name(table, COLUMN_BLOCK_NUMBER), qualified_name(relid),
-			same),
-		params.args, QUERY_READ_LATEST, take_stored, &lookup);
+		psprintf("SELECT w.place, t.* FROM ROWS FROM (%s) WITH ORDINALITY w (%splace),"
+				 " LATERAL (SELECT %s::pg_catalog.int8, pg_catalog.concat(tableoid, ctid)"
+				 " FROM %s t WHERE %s OFFSET 0) t",
+				 sources, names, written_name(table, COLUMN_BLOCK_NUMBER),
+				 qualified_name(relid), same),
+		params.args, QUERY_READ_LATEST, take, arg);
 	resume_identity(caller);
 }
 
@@ -381,7 +384,8 @@ first_namings(const EventTable *table, List *namings, int64 from)
 	}
 	if (state->every_block || firsts == NIL)
 		return firsts;
-	look_up(table, (Lookup){known, firsts, table->is_behind ? MAX_HEIGHT : from});
+	look_up(table, firsts, take_stored,
+			&(Lookup){known, firsts, table->is_behind ? MAX_HEIGHT : from});
 	firsts = NIL;
 	foreach (cell, namings)
 	{
@@ -454,7 +458,7 @@ discover_calls(EventTable *table, List *blocks, int64 from)
 
 	MemoryContextSwitchTo(caller);
 	foreach (outer, blocks)
-		foreach (inner, ((Block *) lfirst(outer))->notes)
+		foreach (inner, ((FetchedBlock *) lfirst(outer))->notes)
 			((Naming *) lfirst(inner))->is_first &=
 				((Naming *) lfirst(inner))->table != table;
 	foreach (outer, firsts)
@@ -475,7 +479,7 @@ discover_calls(EventTable *table, List *blocks, int64 from)
 }
 
 static int
-emit_calls(EventTable *table, const Block *block, Rows *rows)
+emit_calls(EventTable *table, const FetchedBlock *block, Rows *rows)
 {
 	ListCell *cell;
 
@@ -524,12 +528,45 @@ fill_call(const Row *row, bool binary, Datum *values, bool *isnull)
 						: JsonbPGetDatum(spec_from_text(psprintf("%s}", undecoded.data)));
 }
 
+typedef struct LaterRows
+{
+	List *namings;
+	Surplus surplus;
+} LaterRows;
+
+static void
+take_if_later(TupleTableSlot *row, void *arg)
+{
+	LaterRows *self = arg;
+	const Naming *naming =
+		list_nth(self->namings, (int) DatumGetInt64(row->tts_values[0]) - 1);
+	int64 height = DatumGetInt64(row->tts_values[1]);
+
+	if (height > naming->block->height)
+		surplus_add(&self->surplus, height, row->tts_values[2]);
+}
+
+/* History may name a subject below its row, which a reorg would otherwise take for good. */
+static void
+remove_later_rows(const EventTable *table, Rows rows)
+{
+	LaterRows later = {NIL, {CurrentMemoryContext}};
+
+	if (((CallsState *) table->state)->every_block || rows.count == 0)
+		return;
+	for (int i = 0; i < rows.count; i++)
+		later.namings = lappend(later.namings, unconstify(void *, rows.rows[i].item));
+	look_up(table, later.namings, take_if_later, &later);
+	surplus_remove(&later.surplus, table);
+}
+
 /* What its source no longer asks for cannot be told. */
 static bool
-never_has_all(const Block *block)
+never_has_all(const FetchedBlock *block)
 {
 	return false;
 }
 
-const Dataset calls_dataset = {"calls",	   ",at_head,", read_calls,	   declare_calls,
-							   emit_calls, fill_call,	never_has_all, discover_calls};
+const Dataset calls_dataset = {"calls",		  ",at_head,",	  read_calls,
+							   declare_calls, emit_calls,	  fill_call,
+							   never_has_all, discover_calls, remove_later_rows};

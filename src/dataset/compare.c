@@ -339,6 +339,8 @@ mend_heights(EventTable *table, Rows rows, Mending mending)
 
 	/* It is no batch, so a trigger that writes a state table is refused. */
 	claim_heights(guard->loader_id, from, mending.to);
+	if (table->dataset->make_way != NULL)
+		table->dataset->make_way(table, rows);
 	while (from <= mending.to)
 	{
 		is_mended &=

@@ -109,7 +109,7 @@ matches(const EventState *state, const Log *log, int64 height)
 }
 
 static int
-parts_for_logs(const void *arg, const Block *block)
+parts_for_logs(const void *arg, const FetchedBlock *block)
 {
 	const EventState *state = arg;
 	ListCell *cell;
@@ -250,7 +250,7 @@ is_of_the_event(const EventState *state, const Log *log)
 
 /* A row's number is its log's index. It is raised if its transaction has had that one. */
 static int
-emit_events(EventTable *table, const Block *block, Rows *rows)
+emit_events(EventTable *table, const FetchedBlock *block, Rows *rows)
 {
 	const EventState *state = table->state;
 	const Log *last = NULL;
@@ -329,7 +329,7 @@ fill_event(const Row *row, bool binary, Datum *values, bool *isnull)
 }
 
 static bool
-has_all_logs(const Block *block)
+has_all_logs(const FetchedBlock *block)
 {
 	return block->has_receipts;
 }

@@ -306,7 +306,7 @@ forget_children(EventTable *table, int64 from)
 }
 
 static void
-discover_in_block(EventTable *table, const Block *block)
+discover_in_block(EventTable *table, const FetchedBlock *block)
 {
 	EventTable *factory = table->inner_factory;
 	int width = list_length(factory->columns.names);

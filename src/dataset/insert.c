@@ -63,7 +63,7 @@ rows_of_blocks(List *tables, List *blocks, int64 to)
 
 	foreach (outer, blocks)
 	{
-		const Block *block = lfirst(outer);
+		const FetchedBlock *block = lfirst(outer);
 		int first = rows.count;
 
 		if (block->height > to)
@@ -91,7 +91,7 @@ note_skipped(EventTable *table, List *blocks, int64 from, int64 to)
 
 	foreach (cell, blocks)
 	{
-		const Block *block = lfirst(cell);
+		const FetchedBlock *block = lfirst(cell);
 		int skipped = block->height <= to ? table->dataset->emit(table, block, &rows) : 0;
 
 		if (skipped == 0)

@@ -44,7 +44,7 @@ read_outputs(EventTable *table, Jsonb *spec)
 }
 
 static int
-emit_outputs(EventTable *table, const Block *block, Rows *rows)
+emit_outputs(EventTable *table, const FetchedBlock *block, Rows *rows)
 {
 	ListCell *cell;
 

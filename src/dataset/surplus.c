@@ -27,13 +27,42 @@ remove_rows(Guard *guard, Int64List heights, const char *places)
 				SQL_ARGS(int64_arg(guard->id), heights_arg(heights)), NULL, NULL);
 }
 
+/* In any order. The place is the text of concat(tableoid, ctid). */
+void
+surplus_add(Surplus *surplus, int64 height, Datum place)
+{
+	MemoryContext caller = MemoryContextSwitchTo(surplus->context);
+
+	if (surplus->heights.count == 0)
+		initStringInfo(&surplus->places);
+	int64s_append(&surplus->heights, height);
+	appendStringInfo(&surplus->places, "%s\"%s\"", surplus->places.len > 0 ? "," : "",
+					 TextDatumGetCString(place));
+	MemoryContextSwitchTo(caller);
+}
+
+/* It is refused if their triggers have done what cannot be undone. */
+void
+surplus_remove(Surplus *surplus, const EventTable *table)
+{
+	int64 guard_id = table->listing.table.guard_id;
+	Int64List heights;
+
+	if (surplus->heights.count == 0)
+		return;
+	heights = private_int64s("SELECT DISTINCT unnest($1) ORDER BY 1",
+							 SQL_ARGS(int64s_arg(surplus->heights)));
+	private_run("SELECT reorg_guard.require_untied($1, $2)",
+				SQL_ARGS(int64_arg(guard_id), int64_arg(heights.items[0])), NULL, NULL);
+	remove_rows(guard_by_id(guard_id, LATEST), heights,
+				psprintf("{%s}", surplus->places.data));
+}
+
 typedef struct Search
 {
-	MemoryContext context;
 	const EventTable *table;
 	const AddressSet *gone;
-	Int64List heights;
-	StringInfoData places;
+	Surplus surplus;
 } Search;
 
 /* It has its place, its height, and its watched columns. */
@@ -43,7 +72,6 @@ take_if_unwanted(TupleTableSlot *row, void *arg)
 	Search *self = arg;
 	int64 height = DatumGetInt64(row->tts_values[1]);
 	bool was_wanted = false;
-	MemoryContext caller;
 
 	for (int i = 2; i < row->tts_nvalid; i++)
 	{
@@ -62,13 +90,8 @@ take_if_unwanted(TupleTableSlot *row, void *arg)
 			return;
 		was_wanted |= addresses_contain(self->gone, key, height);
 	}
-	if (!was_wanted)
-		return;
-	caller = MemoryContextSwitchTo(self->context);
-	int64s_append_new(&self->heights, height);
-	appendStringInfo(&self->places, "%s\"%s\"", self->places.len > 0 ? "," : "",
-					 TextDatumGetCString(row->tts_values[0]));
-	MemoryContextSwitchTo(caller);
+	if (was_wanted)
+		surplus_add(&self->surplus, height, row->tts_values[0]);
 }
 
 static SqlArg
@@ -94,14 +117,13 @@ remove_rows_of_entries(const EventTable *table, const AddressSet *gone, List *ad
 {
 	Guard *guard = guard_by_id(table->listing.table.guard_id, LATEST);
 	const char *height = quote_identifier(guard->height_column);
-	Search search = {CurrentMemoryContext, table, gone};
+	Search search = {table, gone, {CurrentMemoryContext}};
 	int64 lowest = MAX_HEIGHT;
 	char *columns = "";
 	char *condition = "false";
 	Identity caller;
 	ListCell *cell;
 
-	initStringInfo(&search.places);
 	foreach (cell, gone->in_order)
 		lowest = Min(lowest, ((Address *) lfirst(cell))->since);
 	foreach (cell, table->watch_on)
@@ -124,10 +146,5 @@ remove_rows_of_entries(const EventTable *table, const AddressSet *gone, List *ad
 		SQL_ARGS(as_the_table_spells(table, addresses), int64_arg(lowest)), QUERY_WRITE,
 		take_if_unwanted, &search);
 	resume_identity(caller);
-	if (search.heights.count == 0)
-		return;
-	private_run("SELECT reorg_guard.require_untied($1, $2)",
-				SQL_ARGS(int64_arg(guard->id), int64_arg(search.heights.items[0])), NULL,
-				NULL);
-	remove_rows(guard, search.heights, psprintf("{%s}", search.places.data));
+	surplus_remove(&search.surplus, table);
 }

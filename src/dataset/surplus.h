@@ -7,8 +7,18 @@
 
 #include "dataset/table.h"
 
+/* Rows that are to go. */
+typedef struct Surplus
+{
+	MemoryContext context;
+	Int64List heights;
+	StringInfoData places;
+} Surplus;
+
 extern const struct Occasion reloading;
 
+extern void surplus_add(Surplus *surplus, int64 height, Datum place);
+extern void surplus_remove(Surplus *surplus, const EventTable *table);
 extern void remove_rows(Guard *guard, Int64List heights, const char *places);
 extern void remove_rows_of_entries(const EventTable *table, const AddressSet *gone,
 								   List *addresses);

@@ -327,7 +327,7 @@ declare_wish(const EventTable *table, List *needs, const void *owner)
 
 /* False too below the table's start, where others may have asked for them. */
 bool
-block_has(const EventTable *table, const Block *block, int parts)
+block_has(const EventTable *table, const FetchedBlock *block, int parts)
 {
 	return block->height >= table->listing.start_height && block->contents != NULL &&
 		   (block->contents->parts & parts) == parts;
@@ -367,7 +367,7 @@ void
 row_fill(const Row *row, const Row *previous, bool binary_hashes, Datum *values,
 		 bool *isnull)
 {
-	const Block *block = row->block;
+	const FetchedBlock *block = row->block;
 
 	memset(isnull, false, list_length(row->table->columns.names));
 	values[COLUMN_BLOCK_NUMBER] = Int64GetDatum(block->height);

@@ -48,7 +48,7 @@ typedef struct EventTable EventTable;
 typedef struct Row
 {
 	EventTable *table;
-	const Block *block;
+	const FetchedBlock *block;
 	const void *item; /* what in the block it is made from */
 	int64 number;	  /* its kind's to use */
 	int place;		  /* among the rows of its block, in any table */
@@ -78,16 +78,20 @@ typedef struct Dataset
 	 * Add a block's rows, in order. Returns how many items looked like its own, and were
 	 * not.
 	 */
-	int (*emit)(EventTable *table, const Block *block, Rows *rows);
+	int (*emit)(EventTable *table, const FetchedBlock *block, Rows *rows);
 
 	/* Set the columns that follow those of the block. */
 	void (*fill)(const Row *row, bool binary_hashes, Datum *values, bool *isnull);
 
 	/* Whether it has all of a block, wanted or not. NULL if it always has. */
-	bool (*has_all)(const Block *block);
+	bool (*has_all)(const FetchedBlock *block);
 
 	/* Add the readings that these blocks need, all lower ones being written. Or NULL. */
 	void (*discover)(EventTable *table, List *blocks, int64 from);
+
+	/* Remove what these rows replace at other heights, before they are reloaded. Or NULL.
+	 */
+	void (*make_way)(const EventTable *table, Rows rows);
 
 	bool is_for_bitcoin;
 } Dataset;
@@ -145,7 +149,7 @@ extern EventTable *root_source(EventTable *table);
 extern bool table_discovers(const EventTable *table);
 extern void table_discover(EventTable *table, List *blocks, int64 from);
 extern List *declare_wish(const EventTable *table, List *needs, const void *owner);
-extern bool block_has(const EventTable *table, const Block *block, int parts);
+extern bool block_has(const EventTable *table, const FetchedBlock *block, int parts);
 extern Datum hex_or_bytes(const EventTable *table, const uint8 *bytes, size_t length,
 						  bool binary_hashes);
 extern void fill_number(Word word, Datum *value, bool *isnull);

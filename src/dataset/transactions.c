@@ -31,7 +31,7 @@ is_wanted(const EventTable *table, const Transaction *transaction, int64 height)
 
 /* A block with no row needs no receipts. */
 static int
-receipts_if_wanted(const void *table, const Block *block)
+receipts_if_wanted(const void *table, const FetchedBlock *block)
 {
 	for (int i = 0; block_has(table, block, PART_TRANSACTIONS) &&
 					i < block->contents->transaction_count;
@@ -60,7 +60,7 @@ read_transactions(EventTable *table, Jsonb *spec)
 }
 
 static int
-emit_transactions(EventTable *table, const Block *block, Rows *rows)
+emit_transactions(EventTable *table, const FetchedBlock *block, Rows *rows)
 {
 	for (int i = 0; block_has(table, block, PART_TRANSACTIONS) &&
 					i < block->contents->transaction_count;

@@ -34,7 +34,7 @@ static const char *const kind_names[] = {[MOVE_CALL] = "call",
 
 /* Each move's index counts them all, so receipts are needed whoever is watched. */
 static int
-receipts_if_any_value(const void *table, const Block *block)
+receipts_if_any_value(const void *table, const FetchedBlock *block)
 {
 	for (int i = 0; block_has(table, block, PART_TRANSACTIONS) &&
 					i < block->contents->transaction_count;
@@ -115,7 +115,7 @@ moves_of(const Contents *contents, bool is_traced)
 }
 
 static int
-emit_transfers(EventTable *table, const Block *block, Rows *rows)
+emit_transfers(EventTable *table, const FetchedBlock *block, Rows *rows)
 {
 	int parts = ((PartsWish *) table->state)->of_every_block;
 	List *moves = block_has(table, block, parts)

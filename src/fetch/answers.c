@@ -94,7 +94,8 @@ has_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
  * only if this node has given a longer answer. It is asked for again, or in its receipts.
  */
 static void
-doubt_its_end(Fetch *fetch, const Purpose *purpose, Block *first, Block *last, int count)
+doubt_its_end(Fetch *fetch, const Purpose *purpose, FetchedBlock *first, FetchedBlock *last,
+			  int count)
 {
 	Source *source = fetch->source;
 
@@ -137,8 +138,8 @@ take_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 asked
 {
 	int64 lowest = purpose->height == NO_HEIGHT ? fetch->from : purpose->height;
 	int64 highest = purpose->height == NO_HEIGHT ? asked_to : purpose->height;
-	Block *first = NULL;
-	Block *last = NULL;
+	FetchedBlock *first = NULL;
+	FetchedBlock *last = NULL;
 	int count = 0;
 
 	if (!has_logs(fetch, call, purpose))
@@ -210,7 +211,7 @@ take_exam(Fetch *fetch, const Purpose *purpose)
 }
 
 static void
-take_time(Fetch *fetch, const RpcCall *call, Block *block)
+take_time(Fetch *fetch, const RpcCall *call, FetchedBlock *block)
 {
 	Header *header = answered_block(call, block->height);
 

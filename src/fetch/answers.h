@@ -29,8 +29,8 @@ typedef enum Question
 typedef struct Purpose
 {
 	Question question;
-	int64 height; /* NO_HEIGHT if it asks for the logs of a range */
-	Block *block; /* whose time */
+	int64 height;		 /* NO_HEIGHT if it asks for the logs of a range */
+	FetchedBlock *block; /* whose time */
 	Exam *exam;
 	List *calls; /* all of that exam's, if this is the last */
 	Reading *reading;

@@ -214,7 +214,7 @@ reproduces_root(const Json *block)
 static void
 take_transactions(Fetch *fetch, const Json *json, Exam *exam)
 {
-	Block *block = block_of_header(&fetch->blocks, exam->header);
+	FetchedBlock *block = block_of_header(&fetch->blocks, exam->header);
 	int place = 0;
 
 	if (block == NULL || !reproduces_root(json))

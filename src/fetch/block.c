@@ -94,14 +94,14 @@ logs_of_proved(const Json *receipts, List **logs)
 }
 
 /* It is added if the ascending list lacks its height. NULL if another block is there. */
-static Block *
+static FetchedBlock *
 find_block(List **blocks, int64 height, const uint8 *hash)
 {
 	int low = 0;
 	int high = list_length(*blocks);
-	Block *block;
+	FetchedBlock *block;
 
-	if (high > 0 && ((Block *) llast(*blocks))->height <= height)
+	if (high > 0 && ((FetchedBlock *) llast(*blocks))->height <= height)
 		low = high - 1;
 	while (low < high)
 	{
@@ -115,21 +115,21 @@ find_block(List **blocks, int64 height, const uint8 *hash)
 		else
 			high = middle;
 	}
-	block = palloc(sizeof(Block));
-	*block = (Block){height, .needs_time = true};
+	block = palloc(sizeof(FetchedBlock));
+	*block = (FetchedBlock){height, .needs_time = true};
 	memcpy(block->hash, hash, ABI_WORD);
 	*blocks = list_insert_nth(*blocks, low, block);
 	return block;
 }
 
 /* NULL if the log names none, or another than the list has at its height. */
-Block *
+FetchedBlock *
 block_of_log(List **blocks, const Json *json)
 {
 	int64 height = json_count(json_field(json, "blockNumber"));
 	uint8 hash[ABI_WORD];
 	const Json *time;
-	Block *block;
+	FetchedBlock *block;
 
 	if (height < 0 || !json_bytes(json_field(json, "blockHash"), hash, ABI_WORD))
 		return NULL;
@@ -148,7 +148,7 @@ block_of_log(List **blocks, const Json *json)
 }
 
 /* NULL if its hash is not of 32 bytes, or the list has another at its height. */
-Block *
+FetchedBlock *
 block_of_header(List **blocks, const Header *header)
 {
 	const char *digits = hex_digits_of_hash(header->hash.text);
@@ -160,20 +160,20 @@ block_of_header(List **blocks, const Header *header)
 }
 
 BlockHash
-block_hash(const Block *block)
+block_hash(const FetchedBlock *block)
 {
 	return hash_from_datum(abi_bytes_datum(block->hash, ABI_WORD, false), TEXTOID, "hash");
 }
 
 bool
-block_is_of(const Block *block, const Header *header)
+block_is_of(const FetchedBlock *block, const Header *header)
 {
 	return block->height == header->height &&
 		   keys_equal(block_hash(block).key, header->hash.key);
 }
 
 void
-block_add_log(Block *block, Log *log, int answer)
+block_add_log(FetchedBlock *block, Log *log, int answer)
 {
 	if (block->has_receipts)
 		return;
@@ -237,7 +237,7 @@ compare_twins(const ListCell *one, const ListCell *other)
 
 /* Filters may overlap, so a log can be in two answers. In one, it may be a true twin. */
 static void
-drop_repetitions(Block *block)
+drop_repetitions(FetchedBlock *block)
 {
 	const Log *last = NULL;
 	int kept = 0;
@@ -285,7 +285,7 @@ is_ascending(List *logs)
 }
 
 void
-block_put_in_order(Block *block)
+block_put_in_order(FetchedBlock *block)
 {
 	block->is_in_order = block->is_in_order || is_ascending(block->logs);
 	if (block->is_in_order)
@@ -306,7 +306,7 @@ compare_transactions(const void *one, const void *other)
 
 /* Those of its receipts, in order. Some chains have more, of no transaction with one. */
 void
-block_take_all_logs(Block *block, List *logs)
+block_take_all_logs(FetchedBlock *block, List *logs)
 {
 	List *sorted = list_copy(logs);
 	ListCell *cell;

@@ -35,10 +35,7 @@ typedef struct Reading
 	bool has_failed; /* or its answer is too long to decode */
 } Reading;
 
-/* PostgreSQL has a Block too, which most headers of 18 bring along. */
-#define Block FetchedBlock
-
-typedef struct Block
+typedef struct FetchedBlock
 {
 	int64 height;
 	uint8 hash[ABI_WORD];
@@ -54,16 +51,16 @@ typedef struct Block
 	const Contents *contents; /* NULL unless a table needs some */
 	List *readings;
 	List *notes; /* what tables have found in it, for their own use */
-} Block;
+} FetchedBlock;
 
 extern Log *log_from_json(const Json *json);
 extern bool logs_of_proved(const Json *receipts, List **logs);
-extern Block *block_of_log(List **blocks, const Json *json);
-extern Block *block_of_header(List **blocks, const Header *header);
-extern BlockHash block_hash(const Block *block);
-extern bool block_is_of(const Block *block, const Header *header);
-extern void block_add_log(Block *block, Log *log, int answer);
-extern void block_put_in_order(Block *block);
-extern void block_take_all_logs(Block *block, List *logs);
+extern FetchedBlock *block_of_log(List **blocks, const Json *json);
+extern FetchedBlock *block_of_header(List **blocks, const Header *header);
+extern BlockHash block_hash(const FetchedBlock *block);
+extern bool block_is_of(const FetchedBlock *block, const Header *header);
+extern void block_add_log(FetchedBlock *block, Log *log, int answer);
+extern void block_put_in_order(FetchedBlock *block);
+extern void block_take_all_logs(FetchedBlock *block, List *logs);
 
 #endif

@@ -128,10 +128,10 @@ blame(Fetch *fetch, const Exam *exam)
 		fetch->caught_at = exam->height;
 }
 
-static Block *
+static FetchedBlock *
 block_of_exam(Fetch *fetch, const Exam *exam)
 {
-	Block *block = block_of_header(&fetch->blocks, exam->header);
+	FetchedBlock *block = block_of_header(&fetch->blocks, exam->header);
 
 	if (block == NULL)
 		fetch_fail(fetch, FETCH_WRONG, OTHER_BLOCK);
@@ -143,7 +143,7 @@ static void
 do_without_receipts(Fetch *fetch, const Exam *exam)
 {
 	Source *source = fetch->source;
-	const Block *block = block_of_exam(fetch, exam);
+	const FetchedBlock *block = block_of_exam(fetch, exam);
 
 	if (!source_gives_up_receipts(source, exam->lacks_method) ||
 		(block != NULL && block->is_doubted && source->gives_receipts) ||
@@ -243,7 +243,7 @@ prove_blocks(Fetch *fetch)
 
 /* Some nodes have Polygon's own logs only in eth_getLogs. */
 static void
-take_proved_logs(Block *block, const Exam *exam)
+take_proved_logs(FetchedBlock *block, const Exam *exam)
 {
 	ListCell *cell;
 
@@ -255,8 +255,8 @@ take_proved_logs(Block *block, const Exam *exam)
 	block_take_all_logs(block, exam->logs);
 }
 
-static Block
-by_its_exam(Fetch *fetch, Block block, const Exam *exam)
+static FetchedBlock
+by_its_exam(Fetch *fetch, FetchedBlock block, const Exam *exam)
 {
 	ListCell *cell;
 
@@ -277,9 +277,9 @@ by_its_exam(Fetch *fetch, Block block, const Exam *exam)
 
 /* Receipts that are not proved may be what is wrong, so they only add to an answer. */
 static void
-compare_with_exam(Fetch *fetch, Block *block, const Exam *exam)
+compare_with_exam(Fetch *fetch, FetchedBlock *block, const Exam *exam)
 {
-	Block examined = by_its_exam(fetch, *block, exam);
+	FetchedBlock examined = by_its_exam(fetch, *block, exam);
 	Summary said = needs_summary(fetch->needs, block);
 	Summary found = needs_summary(fetch->needs, &examined);
 	bool differs = memcmp(said.digest, found.digest, KECCAK256_BYTES) != 0;
@@ -303,7 +303,7 @@ static void
 use_exam(Fetch *fetch, Exam *exam)
 {
 	bool is_first_word = fetch->method.proves && exam->finding == FOUND_PROVED;
-	Block *block;
+	FetchedBlock *block;
 
 	if (exam->stage != STAGE_DONE || exam->is_used || exam->header == NULL ||
 		!(exam->is_opinion || exam->finding == FOUND_PROVED))
@@ -322,7 +322,7 @@ has_needed_log(const Fetch *fetch, int64 height)
 	ListCell *cell;
 
 	foreach (cell, fetch->blocks)
-		if (((Block *) lfirst(cell))->height == height)
+		if (((FetchedBlock *) lfirst(cell))->height == height)
 			return needs_summary(fetch->needs, lfirst(cell)).count > 0;
 	return false;
 }
@@ -334,9 +334,9 @@ raise_doubts(Fetch *fetch)
 	ListCell *cell;
 
 	foreach (cell, fetch->blocks)
-		if (((Block *) lfirst(cell))->is_doubted)
+		if (((FetchedBlock *) lfirst(cell))->is_doubted)
 		{
-			Exam *exam = add_exam(fetch, ((Block *) lfirst(cell))->height);
+			Exam *exam = add_exam(fetch, ((FetchedBlock *) lfirst(cell))->height);
 
 			exam->is_opinion = true;
 			exam_begin(exam, fetch->source, fetch->source->gives_receipts);

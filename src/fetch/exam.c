@@ -128,7 +128,7 @@ void
 exam_do_without_commitment(Exam *exam)
 {
 	List *blocks = NIL;
-	const Block *block = block_of_header(&blocks, exam->header);
+	const FetchedBlock *block = block_of_header(&blocks, exam->header);
 
 	if (block == NULL)
 		return;

@@ -191,11 +191,12 @@ settle_blocks(Fetch *fetch, const Chain *chain)
 {
 	ListCell *cell;
 
-	while (fetch->blocks != NIL && ((Block *) llast(fetch->blocks))->height > fetch->to)
+	while (fetch->blocks != NIL &&
+		   ((FetchedBlock *) llast(fetch->blocks))->height > fetch->to)
 		fetch->blocks = list_delete_last(fetch->blocks);
 	foreach (cell, fetch->blocks)
 	{
-		Block *block = lfirst(cell);
+		FetchedBlock *block = lfirst(cell);
 		const Header *recorded =
 			block->is_in_order ? NULL : canonical_at(chain, block->height);
 		const Exam *exam = exam_at(fetch, block->height);
@@ -266,7 +267,7 @@ ask_lacking_times(Fetch *fetch)
 
 	foreach (cell, fetch->blocks)
 	{
-		Block *block = lfirst(cell);
+		FetchedBlock *block = lfirst(cell);
 
 		if (block->needs_time && list_length(calls) < HEADERS_IN_A_ROUND &&
 			block_is_needed(fetch->needs, block))
@@ -282,7 +283,7 @@ highest_needed(const Fetch *fetch)
 {
 	for (int i = list_length(fetch->blocks) - 1; i >= 0; i--)
 		if (block_is_needed(fetch->needs, list_nth(fetch->blocks, i)))
-			return ((Block *) list_nth(fetch->blocks, i))->height;
+			return ((FetchedBlock *) list_nth(fetch->blocks, i))->height;
 	return NO_HEIGHT;
 }
 

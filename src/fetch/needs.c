@@ -152,7 +152,7 @@ parts_of_every_block(List *needs, int64 height)
 }
 
 int
-parts_of_block(List *needs, const Block *block)
+parts_of_block(List *needs, const FetchedBlock *block)
 {
 	int parts = parts_of_every_block(needs, block->height);
 	ListCell *cell;
@@ -180,7 +180,7 @@ needs_match(List *needs, const Log *log, int64 height)
 }
 
 bool
-block_is_needed(List *needs, const Block *block)
+block_is_needed(List *needs, const FetchedBlock *block)
 {
 	ListCell *cell;
 
@@ -235,7 +235,7 @@ needs_match_bloom(List *needs, const Bloom *bloom, int64 height)
 }
 
 Summary
-needs_summary(List *needs, const Block *block)
+needs_summary(List *needs, const FetchedBlock *block)
 {
 	Summary summary = {0};
 	Keccak keccak = {0};

@@ -40,7 +40,7 @@ typedef struct PartsWish
 	int of_every_block; /* parts */
 
 	/* The parts that it wants of a block, given those that it has. May be NULL. */
-	int (*of_block)(const void *arg, const Block *block);
+	int (*of_block)(const void *arg, const FetchedBlock *block);
 	const void *arg;
 } PartsWish;
 
@@ -85,11 +85,11 @@ extern List *needs_add_wish(List *needs, const PartsWish *wish, const void *owne
 extern bool needs_have_filter(List *needs);
 extern bool needs_have_wish(List *needs);
 extern int parts_of_every_block(List *needs, int64 height);
-extern int parts_of_block(List *needs, const Block *block);
+extern int parts_of_block(List *needs, const FetchedBlock *block);
 extern bool needs_match(List *needs, const Log *log, int64 height);
-extern bool block_is_needed(List *needs, const Block *block);
+extern bool block_is_needed(List *needs, const FetchedBlock *block);
 extern bool needs_match_bloom(List *needs, const Bloom *bloom, int64 height);
-extern Summary needs_summary(List *needs, const Block *block);
+extern Summary needs_summary(List *needs, const FetchedBlock *block);
 extern CallCount needs_count_calls(List *needs, Merging merging, int most_addresses);
 extern List *needs_as_filters(List *needs, Merging merging, int most_addresses, int64 to);
 

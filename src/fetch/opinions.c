@@ -37,7 +37,7 @@ is_self_evident(const Fetch *fetch)
 }
 
 static bool
-is_same_block(List *needs, const Block *one, const Block *other)
+is_same_block(List *needs, const FetchedBlock *one, const FetchedBlock *other)
 {
 	Summary ones = needs_summary(needs, one);
 	Summary others = needs_summary(needs, other);
@@ -49,7 +49,7 @@ is_same_block(List *needs, const Block *one, const Block *other)
 static int64
 height_in(List *blocks, int place)
 {
-	return place < list_length(blocks) ? ((Block *) list_nth(blocks, place))->height
+	return place < list_length(blocks) ? ((FetchedBlock *) list_nth(blocks, place))->height
 									   : MAX_HEIGHT;
 }
 

@@ -53,7 +53,7 @@ require_receipts(Fetch *fetch, const Exam *exam)
 }
 
 static void
-want_parts_of(Fetch *fetch, Block *block)
+want_parts_of(Fetch *fetch, FetchedBlock *block)
 {
 	int parts = parts_of_block(fetch->needs, block);
 	Exam *exam = parts != 0 ? add_exam(fetch, block->height) : NULL;
@@ -86,9 +86,9 @@ want_parts(Fetch *fetch)
 	foreach (cell, fetch->exams)
 	{
 		Exam *exam = lfirst(cell);
-		Block *block = exam->header && exam->wanted != 0
-						   ? block_of_header(&fetch->blocks, exam->header)
-						   : NULL;
+		FetchedBlock *block = exam->header && exam->wanted != 0
+								  ? block_of_header(&fetch->blocks, exam->header)
+								  : NULL;
 
 		if (block != NULL)
 			block->contents = &exam->contents;

@@ -60,7 +60,7 @@ static const char *const words_of_the_evm[] = {"execution reverted",
 #define FATAL_WORDS "evm error fatal"
 
 static char *
-reading_params(const Reading *reading, const Block *block)
+reading_params(const Reading *reading, const FetchedBlock *block)
 {
 	StringInfoData params;
 
@@ -87,9 +87,9 @@ ask_lacking_readings(Fetch *fetch)
 	ListCell *inner;
 
 	foreach (outer, fetch->blocks)
-		foreach (inner, ((Block *) lfirst(outer))->readings)
+		foreach (inner, ((FetchedBlock *) lfirst(outer))->readings)
 		{
-			Block *block = lfirst(outer);
+			FetchedBlock *block = lfirst(outer);
 			Reading *reading = lfirst(inner);
 
 			if (reading->answer != NULL)

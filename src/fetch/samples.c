@@ -21,7 +21,7 @@ oldest_with_logs(const Fetch *fetch)
 
 	foreach (cell, fetch->blocks)
 		if (block_is_needed(fetch->needs, lfirst(cell)))
-			return ((Block *) lfirst(cell))->height;
+			return ((FetchedBlock *) lfirst(cell))->height;
 	return fetch->to + 1;
 }
 

@@ -173,7 +173,7 @@ needed_share(const Fetch *fetch)
 
 	foreach (outer, fetch->blocks)
 	{
-		const Block *block = lfirst(outer);
+		const FetchedBlock *block = lfirst(outer);
 
 		foreach (inner, block->logs)
 		{

@@ -173,7 +173,7 @@ write_batches(const Job *job, Chain *chain, Loader *loader, Rows rows, const Hea
 
 	for (int first = 0, next = 0; first < rows.count; first = next)
 	{
-		const Block *block = rows.rows[first].block;
+		const FetchedBlock *block = rows.rows[first].block;
 		int64 to = Min(Max(block->height, settled), end->height);
 
 		while (next < rows.count && rows.rows[next].block->height <= to)
@@ -279,7 +279,7 @@ has_all_at(const EventTable *table, const Fetch *fetch, int64 height)
 	ListCell *cell;
 
 	foreach (cell, table->dataset->has_all ? fetch->blocks : NIL)
-		if (((Block *) lfirst(cell))->height == height)
+		if (((FetchedBlock *) lfirst(cell))->height == height)
 			return table->dataset->has_all(lfirst(cell));
 	return table->dataset->has_all == NULL;
 }

@@ -280,6 +280,20 @@ def test_history_that_is_added_to_the_source_brings_its_contracts(db, node, chai
                  else sorted(before + chain.metadata((chain.of_child, chain.c))))
 
 
+def test_a_row_moves_down_to_the_history_that_names_it_first(db, node, chain):
+    follow(db, node)
+    add_list(db, chain.announcer)
+    again = chain.name((chain.c, chain.c))
+    with db.transaction():
+        load(db, "named", NAMED, watch="watched")
+        load_calls(db)
+    wait_until_level(db, chain, "calls")
+    others = [row for row in stored(db, "calls") if row[0] != again]
+    assert len(others) == 2
+    add_list(db, chain.child)
+    assert_holds(db, chain, "calls", sorted(others + chain.metadata((chain.of_child, chain.c))))
+
+
 def test_a_trigger_on_the_source_reads_the_answers(db, node, chain):
     follow(db, node)
     add_list(db, chain.announcer)
