@@ -288,6 +288,11 @@ BEGIN
         END IF;
     END LOOP;
 
+    -- pg_restore --clean drops an aggregate's parts by name, and only later its table.
+    PERFORM reorg_guard.retire_guard(a.guard_id) FROM reorg_guard.aggregate a
+    WHERE EXISTS (SELECT FROM pg_event_trigger_dropped_objects()
+                  WHERE classid = 'pg_class'::regclass AND objid IN (a.rows, a.retired)
+                    AND objsubid = 0 AND original);
     PERFORM reorg_guard.require_whole_aggregates();
     PERFORM reorg_guard.refuse_if_needed(objid, object_identity)
     FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table';

@@ -185,14 +185,16 @@ declare_calls(const EventTable *table, List *needs, const void *owner)
 static void
 encode_value(AbiField field, Datum value, Oid type, uint8 *word)
 {
-	JsonbValue scalar = {.type = jbvBool, .val.boolean = DatumGetBool(value)};
+	JsonbValue scalar;
 
-	if (type == NUMERICOID || type == INT8OID)
+	if (type == BOOLOID)
+		scalar = (JsonbValue){.type = jbvBool, .val.boolean = DatumGetBool(value)};
+	else if (type == NUMERICOID || type == INT8OID)
 		scalar = (JsonbValue){.type = jbvNumeric,
 							  .val.numeric = type == INT8OID
 												 ? int64_to_numeric(DatumGetInt64(value))
 												 : DatumGetNumeric(value)};
-	else if (type != BOOLOID)
+	else
 		scalar =
 			(JsonbValue){.type = jbvString,
 						 .val.string = {(int) VARSIZE_ANY_EXHDR(DatumGetPointer(value)),

@@ -99,7 +99,7 @@ choose_factory_column(Jsonb *request, int *place)
 	if (!OidIsValid(factory))
 		return request;
 	choices = choices_in(factory, &named);
-	chosen = named ? column_place(choices.names, named) : NO_COLUMN;
+	chosen = named && choices.places ? column_place(choices.names, named) : NO_COLUMN;
 	if (chosen == NO_COLUMN)
 		ereport(
 			ERROR,

@@ -77,7 +77,7 @@ has_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
 		fetch_fail(fetch, FETCH_REFUSED, "the node cut its answer short");
 	else if (json_is(call->result, JSON_KIND_ARRAY))
 	{
-		source->gives_empty_list |= call->result->first == NULL;
+		source->gives_empty_list |= json_first(call->result) == NULL;
 		return true;
 	}
 	else if (says_null(call) && !source->gives_empty_list)

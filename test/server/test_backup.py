@@ -62,9 +62,10 @@ def copy(source, target, format="custom", restore_options=(), dump_options=()):
 
 
 def test_the_sample_leaves_no_feature_empty(original):
-    assert {name for name, rows in sample.internals(original).items() if not rows} == {
+    empty = {name for name, rows in sample.internals(original).items() if not rows}
+    assert {name.rstrip("_0123456789") for name in empty} == {
         f"reorg_guard.{name}" for name in """survivor follower endpoint commitment event_table
-            contract reloading counted skipped load_status list_change""".split()}
+            contract reloading counted skipped load_status list_change retired""".split()}
     assert dict(original("SELECT chain, state FROM reorg_status")) == {
         "c": "missing", "lazy": "retracting", "kept": "missing", "stuck": "halted"}
 

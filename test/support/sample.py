@@ -175,10 +175,10 @@ def snapshot(db, times=True):
     """All that a user can see. Leave out times to compare databases filled separately."""
     left_out = WORKER_COLUMNS + ([] if times else TIME_COLUMNS)
     sources = list(REPORTS)
-    for table, view, chain in db("SELECT tbl::text, view::text, chain FROM reorg_tables"
-                                 " WHERE view IS NOT NULL"):
+    for table, view, chain, kind in db("SELECT tbl::text, view::text, chain, kind"
+                                       " FROM reorg_tables WHERE view IS NOT NULL"):
         sources += [table, view, f"reorg_retracted(NULL::{table}, chain => '{chain}')"]
-        if chain == "c":
+        if chain == "c" and kind != "aggregate":
             sources.append(f"reorg_as_of(NULL::{table}, 'b10', 'c')")
     if db.value("SELECT to_regclass('logs_paid')"):
         sources += CUT_REPORTS + CUT_VIEWS
@@ -196,7 +196,8 @@ def _rights(db):
         WHERE (proname ~ '^reorg_' OR pronamespace = 'reorg_guard'::regnamespace)
           AND has_function_privilege(role, p.oid, 'EXECUTE')
         UNION ALL
-        SELECT role, c.oid::regclass::text FROM unnest(%s::name[]) role, pg_class c
+        SELECT role, regexp_replace(c.oid::regclass::text, '_[0-9]+$', '')
+        FROM unnest(%s::name[]) role, pg_class c
         WHERE relnamespace::regnamespace::text !~ '^(pg_|information_schema)'
           AND relkind IN ('r', 'p', 'v') AND has_table_privilege(role, c.oid, 'SELECT')
         ORDER BY 1, 2""", ROLES, ROLES)
