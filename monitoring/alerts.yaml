@@ -76,6 +76,22 @@ groups:
           summary: Loading has stopped for {{ $labels.subject }} on chain {{ $labels.chain }}
           description: reorg_health() has the cause and the fix.
 
+      - alert: ReorgEventsBehind
+        expr: reorg_health_problems{problem="events_behind"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Table {{ $labels.subject }} keeps falling behind chain {{ $labels.chain }}
+          description: The column waiting_on of reorg_event_tables says why.
+
+      - alert: ReorgEventsUnproved
+        expr: reorg_health_problems{problem=~"events_rechecked|events_unproved"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Table {{ $labels.subject }} has blocks that await a proof or a recheck
+          description: reorg_health() has the heights.
+
       - alert: ReorgMirrorStalled
         expr: reorg_health_problems{problem=~"mirror_failing|mirror_behind"} > 0
         for: 5m
@@ -122,6 +138,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Endpoint {{ $labels.endpoint }} of chain {{ $labels.chain }} fails, lags or disagrees
+          description: The column last_error of reorg_endpoints says which.
+
+      - alert: ReorgEndpointDistrusted
+        expr: reorg_endpoint_trusted == 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: Endpoint {{ $labels.endpoint }} of chain {{ $labels.chain }} gave a wrong answer
           description: The column last_error of reorg_endpoints says which.
 
       - alert: ReorgNotMonitored

@@ -80,7 +80,7 @@ reorg_cut:
 reorg_endpoint:
   query: |
     SELECT chain, endpoint, node_height AS height, (agrees IS TRUE)::int AS agrees,
-           (last_error IS NOT NULL)::int AS failing,
+           (last_error IS NOT NULL)::int AS failing, trusted::int, calls AS calls_total,
            extract(epoch FROM clock_timestamp() - last_poll) AS poll_age_seconds
     FROM reorg_endpoints
   metrics:
@@ -89,13 +89,16 @@ reorg_endpoint:
     - height: {usage: GAUGE, description: Height of its head}
     - agrees: {usage: GAUGE, description: 1 if it is on the recorded chain}
     - failing: {usage: GAUGE, description: 1 if it has an error or lags}
+    - trusted: {usage: GAUGE, description: 0 while it is set aside for a wrong answer}
+    - calls_total: {usage: COUNTER, description: Calls made to it}
     - poll_age_seconds: {usage: GAUGE, description: Time since it last gave its head}
 
 reorg_events:
   query: |
     SELECT chain, tbl::text AS table, position, behind AS behind_blocks, blocks_per_second,
-           extract(epoch FROM eta) AS eta_seconds, undecoded AS undecoded_rows
-    FROM reorg_event_tables
+           extract(epoch FROM eta) AS eta_seconds, undecoded AS undecoded_rows,
+           coalesce(position - proved_from, 0) AS proved_blocks
+    FROM reorg_event_tables WHERE NOT stopped
   metrics:
     - chain: {usage: LABEL, description: The chain's name}
     - table: {usage: LABEL, description: The event table}
@@ -103,6 +106,7 @@ reorg_events:
     - behind_blocks: {usage: GAUGE, description: Blocks that it has not loaded}
     - blocks_per_second: {usage: GAUGE, description: Its speed over its newest batches}
     - eta_seconds: {usage: GAUGE, description: Time left at that speed}
+    - proved_blocks: {usage: GAUGE, description: Its newest blocks that are all proved}
     - undecoded_rows: {usage: GAUGE, description: Rows with an argument that could not be decoded}
 
 reorg_mirror:

@@ -85,6 +85,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
             ('reorg_endpoint_height', node_height::numeric),
             ('reorg_endpoint_agrees', (agrees IS TRUE)::int),
             ('reorg_endpoint_failing', (last_error IS NOT NULL)::int),
+            ('reorg_endpoint_trusted', trusted::int), ('reorg_endpoint_calls_total', calls),
             ('reorg_endpoint_poll_age_seconds', extract(epoch FROM clock_timestamp() - last_poll))
         ) m (name, value)
         UNION ALL
@@ -93,6 +94,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
             ('reorg_events_position', position::numeric), ('reorg_events_behind_blocks', behind),
             ('reorg_events_blocks_per_second', blocks_per_second::numeric),
             ('reorg_events_eta_seconds', extract(epoch FROM eta)),
+            ('reorg_events_proved_blocks', coalesce(position - proved_from, 0)),
             ('reorg_events_undecoded_rows', undecoded)) m (name, value)
         WHERE NOT stopped
         UNION ALL

@@ -20,9 +20,13 @@ JOBS = {"reorg_guard", "postgres"}
 
 def set_up_one_of_everything(db, node):
     """Chain c has had a reorg of 3 blocks, past its lag and its cut. Then nothing moves."""
+    # Empty blocks prove nothing.
+    (account,) = node("eth_accounts")
+    node("eth_sendTransaction", {"from": account, "to": account})
     node.mine(6)
     followed = Followed(db, node, settings="lag => 1", start_height=1)
     followed.load()
+    db("SELECT reorg_add_endpoint('c', %s, %s)", ODD_NAME, f"{node.url}/?key=secret")
     db("SELECT reorg_add_loader('c', 'l', 1), reorg_add_cut('c', 'k', '{c_rows}')")
     db("SELECT reorg_load_events('pings', 'c', 'Ping()', start_height => 1)")
     db("CREATE TABLE copy (LIKE c_rows); SELECT reorg_add_mirror('c', 'k', 'c_rows', 'copy')")
@@ -31,9 +35,12 @@ def set_up_one_of_everything(db, node):
     node.reorg(3, 4)
     followed.wait_for_tip()
     wait_until(lambda: db.value("SELECT reorg_resume('c', 'pings')") == 8, "the events")
+    wait_until(lambda: all(db.column("SELECT node_height FROM reorg_endpoints")), "the polls")
     db("SELECT reorg_stop_worker()")
     followed.wait_for(worker_pid=None)
     db("SELECT reorg_add_chain(%s, lag => 0)", ODD_NAME)
+    db("SELECT reorg_guard.distrust(id, %s, 1, 'a lie') FROM reorg_guard.chain WHERE name = 'c'",
+       ODD_NAME)
 
 
 def jobs_of(series):
@@ -94,6 +101,22 @@ def check_sql_exporter(query, db):
         for name, labels, value in db("SELECT * FROM reorg_metrics()"))
 
 
+def check_calls_trust_and_proof(query, db):
+    def by(label, metric):
+        return {(labels["job"], labels[label]): value for labels, value in query(metric)}
+
+    def from_each(values):
+        return {(job, name): value for job in JOBS for name, value in values}
+
+    calls = db("SELECT endpoint, calls FROM reorg_endpoints")
+    proved = 8 - db.value("SELECT proved_from FROM reorg_event_tables")
+    assert all(row.calls for row in calls) and proved > 0
+    assert by("endpoint", "reorg_endpoint_calls_total") == from_each(calls)
+    assert by("endpoint", "reorg_endpoint_trusted") == from_each([("main", 1), (ODD_NAME, 0)])
+    assert by("chain", "reorg_events_proved_blocks") == from_each([("c", proved)])
+    assert "secret" not in str(query('{__name__=~"reorg_.*"}'))
+
+
 def test_every_query_has_data_from_each_exporter(db, anvil, tmp_path):
     set_up_one_of_everything(db, anvil)
     with (sql_exporter(db) as new, postgres_exporter(db) as old,
@@ -102,3 +125,4 @@ def test_every_query_has_data_from_each_exporter(db, anvil, tmp_path):
             check_panel(query, panel)
         check_chain_variable(query)
         check_sql_exporter(query, db)
+        check_calls_trust_and_proof(query, db)

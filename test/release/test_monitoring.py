@@ -51,7 +51,9 @@ STATES = ["halted", "waiting", "retracting", "broken", "missing", "orphaned", "b
 PROBLEMS = {"loader_stalled": "LoaderStalled", "table_stalled": "LoaderStalled",
             "worker_stopped": "WorkerDown", "worker_stuck": "WorkerDown", "job_failing": "JobDown",
             "job_stopped": "JobDown", "upkeep_failing": "UpkeepFailing",
-            "node_not_followed": "NodeNotFollowed", "mirror_failing": "MirrorStalled"}
+            "node_not_followed": "NodeNotFollowed", "mirror_failing": "MirrorStalled",
+            "events_behind": "EventsBehind", "events_rechecked": "EventsUnproved",
+            "events_unproved": "EventsUnproved"}
 ALERTS = {f'reorg_chain_in_state{{chain="c", state="{state}"}}': state.title() for state in STATES}
 ALERTS |= {f'reorg_health_problems{{chain="c", subject="s", problem="{problem}"}}': alert
            for problem, alert in PROBLEMS.items()}
@@ -78,6 +80,11 @@ def check_alert(tmp_path, series, values, alert, quiet_at="1m"):
 def test_each_state_and_problem_raises_its_alert_alone(tmp_path, series):
     values = "0x10 1+0x30" if "setbacks" in series else "0 0 1+0x30"
     check_alert(tmp_path, series, values, ALERTS[series])
+
+
+def test_a_distrusted_endpoint_raises_an_alert(tmp_path):
+    check_alert(tmp_path, 'reorg_endpoint_trusted{chain="c", endpoint="e"}', "1x19 0",
+                "EndpointDistrusted")
 
 
 @pytest.mark.parametrize("after_it_stops", ["600x10", "stale"], ids=["repeated", "absent"])
