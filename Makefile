@@ -60,7 +60,7 @@ PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
 
 # These set up what they need, so they must work before PGXS is installed.
 SCRIPTED = demo demo-psql test test-slow test-nodes test-orms test-versions test-sanitizers soak fuzz \
-	bench bench-quick bench-ponder example lint dist deb
+	bench bench-quick bench-peers bench-ponder example lint dist deb
 ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 ifeq ($(wildcard $(PGXS)),)
 $(error PostgreSQL's server headers are missing. Run scripts/install-packages build)
@@ -91,7 +91,7 @@ $(sort $(dir $(OBJS))):
 	mkdir -p $@
 
 .PHONY: $(SCRIPTED)
-$(filter-out demo-psql bench-quick lint,$(SCRIPTED)):
+$(filter-out demo-psql bench-quick bench-ponder lint,$(SCRIPTED)):
 	@scripts/$@ $(ARGS)
 lint:
 	@scripts/check-layers src $(C_LAYERS)
@@ -101,3 +101,5 @@ demo-psql:
 	@scripts/demo --psql
 bench-quick:
 	@scripts/bench --quick $(ARGS)
+bench-ponder:
+	@PEERS=ponder scripts/bench-peers $(ARGS)

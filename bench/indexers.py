@@ -75,9 +75,13 @@ class Indexer(ABC):
     """Fills the table transfers, and balances if asked, in a database of its own."""
 
     name: str
+    table = "transfers"
 
-    def __init__(self, db: Connection, token: Token, balances: bool) -> None:
+    def __init__(self, db: Connection, token: Token, balances: bool, url: str = "") -> None:
+        """The url is that of a proxy to the token's node."""
         self.db, self.token, self.balances = db, token, balances
+        self.url = url or token.node.url
+        self.cpu_before_start = server_seconds(db)
 
     @abstractmethod
     def start(self) -> None:
@@ -104,7 +108,7 @@ class Indexer(ABC):
         """How it says that it is doing."""
 
     def has(self, height: int, block_hash: str) -> bool:
-        return bool(value(self.db, "SELECT true FROM transfers WHERE block_number = %s"
+        return bool(value(self.db, f"SELECT true FROM {self.table} WHERE block_number = %s"
                           " AND block_hash = %s LIMIT 1", height, block_hash))
 
     def wait_for_head(self, patience: float = PATIENCE_SECONDS) -> None:
@@ -140,7 +144,7 @@ class ReorgGuard(Indexer):
         self.db.execute("CREATE EXTENSION reorg_guard")
         self.db.execute("SELECT reorg_start_worker(), reorg_add_chain('eth', lag => 0)")
         self.db.execute("SELECT reorg_follow('eth', %s, poll => %s, use_finality => false)",
-                        (self.token.node.url, f"{POLL_MS} ms"))
+                        (self.url, f"{POLL_MS} ms"))
         wait_until(lambda: value(self.db, "SELECT tip_height FROM reorg_status"), 0.02)
 
     def load(self) -> None:
@@ -168,9 +172,10 @@ class ReorgGuard(Indexer):
 
 
 @contextmanager
-def running(kind: type[Indexer], token: Token, balances: bool = False) -> Iterator[Indexer]:
+def running(kind: type[Indexer], token: Token, balances: bool = False,
+            url: str = "") -> Iterator[Indexer]:
     with fresh_database() as db:
-        indexer = kind(db, token, balances)
+        indexer = kind(db, token, balances, url)
         try:
             indexer.start()
             yield indexer

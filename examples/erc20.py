@@ -29,7 +29,7 @@ Transfers = Counter[bytes]
 def contracts_in(file: str) -> Any:
     request = {
         "language": "Solidity",
-        "sources": {file: {"content": Path(__file__).with_name(file).read_text()}},
+        "sources": {file: {"content": (Path(__file__).parent / file).read_text()}},
         "settings": {"evmVersion": "shanghai", "optimizer": {"enabled": True},
                      "outputSelection": {"*": {"*": ["abi", "evm.bytecode.object",
                                                      "evm.methodIdentifiers"]}}}}

@@ -1,4 +1,4 @@
-// Ponder on the benchmark's Anvil. beside_ponder.py sets these variables, and DATABASE_URL.
+// Ponder on the benchmark's Anvil. peers.py sets these variables, and DATABASE_URL.
 
 import { createConfig } from "ponder";
 import { erc20Abi, getAddress } from "viem";
