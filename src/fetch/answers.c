@@ -146,7 +146,8 @@ take_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 asked
 		return;
 	fetch->answers++;
 	fetch->lacks_witness |= !fetch->method.by_blocks && call->witness == NULL;
-	for (const Json *json = call->result->first; json != NULL; json = json->next, count++)
+	for (const Json *json = json_first(call->result); json != NULL;
+		 json = json->next, count++)
 	{
 		bool is_removed = json_is(json_field(json, "removed"), JSON_KIND_TRUE);
 		Log *log;
