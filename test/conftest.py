@@ -35,7 +35,8 @@ def pytest_collection_modifyitems(config, items):
     variants = defaultdict(list)
     for item in items:
         if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
-            variants[item.function].append(item)
+            whole_file = item.parent.get_closest_marker("sampled")
+            variants[item.parent if whole_file else item.function].append(item)
     for group in variants.values():
         chosen = group[sample_seed() % min(len(group), ONE_IN)::ONE_IN]
         for item in set(group) - set(chosen):

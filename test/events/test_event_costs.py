@@ -11,6 +11,8 @@ from support.database import wait_until
 from support.mock_logs import CREATED, FACTORY, TOKEN, MockLogs, address, created, transfer
 from support.mock_node import Reply, calls_of, error, is_poll
 
+pytestmark = pytest.mark.sampled
+
 EVENT = "E{}(address indexed from, address indexed to, uint256 value)"
 
 

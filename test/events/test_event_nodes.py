@@ -14,6 +14,8 @@ from support.database import wait_until
 from support.mock_logs import TOKEN, MockLogs, address, transfer
 from support.mock_node import CLOSE, HANG, Reply, calls_of, error, is_poll
 
+pytestmark = pytest.mark.sampled
+
 
 def is_logs(call):
     return call["method"] == "eth_getLogs"
@@ -61,7 +63,6 @@ CALL_FAULTS = {
 
 
 @pytest.mark.parametrize("name", CALL_FAULTS)
-@pytest.mark.sampled
 def test_node_that_always_does_this(db, node, name):
     node.item_fault = lambda call: is_logs(call) and CALL_FAULTS[name](node, call)
     follow(db, node)
@@ -71,7 +72,6 @@ def test_node_that_always_does_this(db, node, name):
 
 
 @pytest.mark.parametrize("status", [413, 500, 503, None])
-@pytest.mark.sampled
 def test_wide_range_that_fails_the_whole_request(db, node, status):
     node.fault = lambda body: any(len(heights(node, call)) > 100 for call in calls_of(body)) and (
         Reply(error(None, -32005), status) if status else CLOSE)
@@ -81,7 +81,6 @@ def test_wide_range_that_fails_the_whole_request(db, node, status):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REORG_EVENT_SEEDS", 3))))
-@pytest.mark.sampled
 def test_faults_at_random(db, node, seed):
     chance = random.Random(seed)
 
@@ -113,7 +112,6 @@ def test_silent_cap_at_a_round_number(db, node):
 
 
 @pytest.mark.parametrize("height", [100, 990])
-@pytest.mark.sampled
 def test_silent_cap_inside_one_block(db, node, height):
     node.emit(height, *map(transfer, range(1001)))
     node.item_fault = lambda call: is_logs(call) and with_result(
@@ -203,7 +201,6 @@ def test_logs_of_a_block_that_lineage_rules_out(db, node):
 
 
 @pytest.mark.parametrize("height", [502, 990])
-@pytest.mark.sampled
 def test_block_that_no_endpoint_serves(db, node, height):
     node.item_fault = lambda call: height in heights(node, call) and error(call, -32000)
     follow(db, node)
@@ -247,7 +244,6 @@ def test_endpoint_of_another_network_gives_no_log(db, node):
 
 
 @pytest.mark.parametrize("limit, most_requests", [(None, 100), (100_000, 400)])
-@pytest.mark.sampled
 def test_long_history_with_few_logs(db, limit, most_requests):
     with MockLogs(20_000_000) as node:
         node.with_times = False

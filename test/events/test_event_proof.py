@@ -19,6 +19,8 @@ from support.faulty_proxy import (BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, OTHER_TOKEN
 from support.following import call_follow
 from support.mock_logs import TOKEN, word
 
+pytestmark = pytest.mark.sampled
+
 # With this head, the blocks below 130 are history, and those above 135 are new.
 HEAD = 260
 HISTORY = range(130)
@@ -166,7 +168,6 @@ def test_no_proof(db, proxies):
 
 
 @pytest.mark.parametrize("code", [-32601, -32000])
-@pytest.mark.sampled
 def test_receipts_one_by_one(db, proxies, code):
     node = proxies(fail(BLOCK_RECEIPTS, code=code), alter(EVERYWHERE, [LOGS]), head=YOUNG)
     start(db, node)
@@ -204,7 +205,6 @@ def test_bad_setting(db, proxies, value):
      "recent"),
     (fail(*RECEIPTS, code=-32601), "recent")],
     ids=["junk root", "junk root, all", "zero root", "zero bloom", "junk bloom", "no receipts"])
-@pytest.mark.sampled
 def test_chain_that_cannot_be_proved(db, proxies, fault, proof):
     node = proxies(fault, head=HEAD + 1)
     start(db, node, proof=proof)
@@ -246,7 +246,6 @@ def test_passing_error_puts_the_proof_off(db, proxies):
     on_receipts(lambda receipt: receipt | (
         {"transactionHash": word(1)} if height_of(receipt) == YOUNG + 2 else {}))],
     ids=["one log", "all logs", "altered", "transaction"])
-@pytest.mark.sampled
 def test_new_block_is_never_written_as_it_came(db, proxies, fault):
     node = proxies(fault, head=YOUNG)
     start(db, node)
@@ -260,7 +259,6 @@ def test_new_block_is_never_written_as_it_came(db, proxies, fault):
 
 @pytest.mark.parametrize("fields", [
     {"transactionHash": word(1)}, {"blockHash": ORPHAN}, {"removed": True}], ids=str)
-@pytest.mark.sampled
 def test_fields_of_a_log_that_are_not_under_the_root(db, proxies, fields):
     """The header gives them. So the block is refused, or its rows are right."""
     node = proxies(head=YOUNG)
@@ -332,7 +330,6 @@ def assert_says_it_is_pruned(db, first_kept):
 
 @pytest.mark.parametrize("length, kept, proof", [
     (300, 50, "recent"), (60, 11, "recent"), (300, 50, "none"), (300, 50, "all")])
-@pytest.mark.sampled
 def test_anvil_that_keeps_few_blocks(db, length, kept, proof):
     with (chain_of([[1]] * length, "--transaction-block-keeper", str(kept)) as pruned,
           chain_of([[1]] * length) as full):
@@ -356,7 +353,6 @@ def test_node_that_has_pruned_history(db, proxies, proof):
 
 
 @pytest.mark.parametrize("pruning", [drop_transactions, prune])
-@pytest.mark.sampled
 def test_pruned_endpoint_beside_a_full_one(db, proxies, pruning):
     node, full = proxies(pruning(below=212)), proxies()
     start(db, node, full)
@@ -392,7 +388,6 @@ each_standard = pytest.mark.parametrize("proof", ["recent", "none"])
 
 
 @each_standard
-@pytest.mark.sampled
 def test_logs_that_come_after_their_header(db, proxies, proof):
     node = proxies(delay(0.2, above=YOUNG), head=YOUNG)
     start(db, node, proof=proof)
@@ -411,7 +406,6 @@ def on_a_rival_tip(node):
 @each_standard
 @pytest.mark.parametrize("faults", [on_a_rival_tip, lambda node: [up_to(node.head - 1)]],
                          ids=["rival", "behind"])
-@pytest.mark.sampled
 def test_replica_that_lacks_the_head(db, proxies, faults, proof):
     node, chance = proxies(head=YOUNG), random.Random(1)
     start(db, node, proof=proof)
@@ -422,7 +416,6 @@ def test_replica_that_lacks_the_head(db, proxies, faults, proof):
 
 
 @pytest.mark.parametrize("obstacle", ["batches of 2", "no batches", "429"])
-@pytest.mark.sampled
 def test_replica_far_behind(db, proxies, obstacle):
     """Each obstacle parts a question from the evidence that the node has its blocks."""
     turns, calls = itertools.count(), itertools.count(1)
@@ -449,7 +442,6 @@ def busy_chain():
 
 @pytest.mark.parametrize("most, head, proof", [
     (500, 172, "recent"), (150, 172, "recent"), (150, 30, "recent"), (150, 30, "none")])
-@pytest.mark.sampled
 def test_answers_cut_with_no_sign(db, proxies, busy_chain, most, head, proof):
     node = proxies(cap(most), chain=busy_chain, head=head)
     start(db, node, proof=proof)
@@ -457,7 +449,6 @@ def test_answers_cut_with_no_sign(db, proxies, busy_chain, most, head, proof):
 
 
 @pytest.mark.parametrize("head, proof", [(172, "recent"), (33, "recent"), (33, "none")])
-@pytest.mark.sampled
 def test_block_that_is_cut_and_whose_receipts_fail_at_first(db, proxies, busy_chain, head, proof):
     node = proxies(cap(1000), fail(BLOCK_RECEIPTS, heights=[32], times=1), chain=busy_chain,
                    head=head)
@@ -468,7 +459,6 @@ def test_block_that_is_cut_and_whose_receipts_fail_at_first(db, proxies, busy_ch
 @pytest.mark.parametrize("proof, faults", [
     ("recent", []), ("none", []), ("recent", [fail(*RECEIPTS, code=-32601)])],
     ids=["recent", "none", "no receipts"])
-@pytest.mark.sampled
 def test_filter_by_hash_that_is_ignored(db, proxies, proof, faults):
     """The head has no transfers, so every such answer is empty."""
     node = proxies(ignore_block_hash, *faults)
@@ -486,7 +476,6 @@ def from_an_orphan(height, methods=(LOGS,)):
 @pytest.mark.parametrize("fault", [
     from_an_orphan(57), omit([57], indexes=[1]), alter([57]), omit([57])],
     ids=["orphan", "one log", "altered", "all logs"])
-@pytest.mark.sampled
 def test_logs_need_the_quorum(db, proxies, fault):
     node, second, third = proxies(fault), proxies(), proxies()
     start(db, node, second, third, quorum=2)
@@ -551,7 +540,6 @@ def test_header_of_an_orphan_in_history_is_mended(db, proxies):
 @pytest.mark.parametrize("fault", [
     alter(HISTORY, [LOGS]), omit(HISTORY, [LOGS], indexes=[1]), omit(HISTORY, [LOGS])],
     ids=["altered", "one log", "all logs"])
-@pytest.mark.sampled
 def test_node_that_is_wrong_by_habit(db, proxies, fault):
     """Its receipts are the second opinion."""
     node = proxies(fault)
@@ -638,7 +626,6 @@ def test_all_fetches_the_headers_under_older_rows(db, chain, proxies):
     omit([57, 201], [LOGS]), cap(2)],
     ids=["one log", "all logs", "altered", "pruned", "only in eth_getLogs", "cut"])
 @pytest.mark.parametrize("low", [50, 195])
-@pytest.mark.sampled
 def test_reload_through_a_lying_node_removes_no_right_row(db, proxies, fault, low):
     node = proxies()
     start(db, node, patience=timedelta(seconds=1))

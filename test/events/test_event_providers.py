@@ -12,6 +12,8 @@ from support.database import fails_with, wait_until
 from support.mock_logs import TOKEN, TRANSFER, MockLogs, address, transfer
 from support.mock_node import Reply, calls_of, error
 
+pytestmark = pytest.mark.sampled
+
 IMPATIENT = {"patience": timedelta(milliseconds=500)}
 
 

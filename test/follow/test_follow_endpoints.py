@@ -15,6 +15,8 @@ from support.following import IMPATIENT, POLLS_TO_CONVINCE, Followed
 from support.mock_node import (HANG, MockBitcoin, MockEvm, Reply, break_link, calls_of, extended,
                                is_poll, prune)
 
+pytestmark = pytest.mark.sampled
+
 NAMES = "main", "second", "third"
 
 
@@ -342,7 +344,6 @@ def test_credentials_go_to_their_own_endpoint(db, nodes):
     ("22023", "'c', 'e', '{url}', batch_size => 0"), ("22023", "'c', '', '{url}'"),
     ("22023", "'c', 'e', '{url}', ARRAY['Bearer {secret}']"), ("22004", "'c', NULL, '{url}'"),
     ("42710", "'c', 'main', '{url}'"), ("42704", "'nowhere', 'e', '{url}'")])
-@pytest.mark.sampled
 def test_refused_endpoint_reveals_nothing(db, nodes, sqlstate, arguments):
     secret = uuid.uuid4().hex
     followed = Followed(db, nodes[0])

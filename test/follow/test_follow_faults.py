@@ -12,6 +12,9 @@ from support.mock_node import (CLOSE, HANG, MockBitcoin, MockEvm, Reply, calls_o
                                extended, is_poll)
 
 from support.following import POLLS_TO_CONVINCE, Followed, each_protocol
+
+pytestmark = pytest.mark.sampled
+
 REPLY_LIMIT = 64 * 1024 * 1024
 HTML = b"<html><body><h1>Bad gateway</h1></body></html>"
 
@@ -45,7 +48,6 @@ def assert_recovers(followed):
 
 
 @pytest.mark.parametrize("name", BAD_REPLIES)
-@pytest.mark.sampled
 def test_bad_reply(db, name):
     reply, words = BAD_REPLIES[name]
     with MockEvm() as node:
@@ -130,7 +132,6 @@ def test_reply_at_the_limit_is_read(db):
     ("hash", None), ("hash", "0x" + "0" * 64), ("hash", "0x1234"), ("hash", "pending"),
     ("parentHash", None), ("parentHash", "0x" + "0" * 64),
     ("number", None), ("number", "0x" + "f" * 16), ("number", -1), ("number", "ten")], ids=str)
-@pytest.mark.sampled
 def test_malformed_rival_header(db, field, value):
     with MockEvm() as node:
         followed = Followed(db, node)
@@ -170,7 +171,6 @@ def test_node_that_lags(db):
 
 @each_protocol
 @pytest.mark.parametrize("on_stale_fork", [False, True])
-@pytest.mark.sampled
 def test_node_that_is_syncing(db, mock, on_stale_fork):
     with mock() as node:
         followed = Followed(db, node)

@@ -9,6 +9,8 @@ from support.database import await_blocked, fails_with, wait_until
 from support.following import Followed
 from support.mock_node import MockEvm
 
+pytestmark = pytest.mark.sampled
+
 CANONICAL = "SELECT height, hash FROM reorg_blocks WHERE chain = 'c' AND status = 'canonical'"
 STOP = """CREATE FUNCTION stop() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {}; END $$;
           CREATE TRIGGER stop BEFORE DELETE ON a FOR EACH ROW EXECUTE FUNCTION stop()"""

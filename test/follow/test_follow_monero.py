@@ -10,6 +10,8 @@ from follow.monerod import Monerod
 from support.database import wait_until
 from support.following import Followed
 
+pytestmark = pytest.mark.sampled
+
 needs_monerod = pytest.mark.skipif(not shutil.which("monerod"), reason="monerod is absent")
 
 

@@ -8,6 +8,8 @@ from support.database import fails_with, wait_until
 from support.following import IMPATIENT, POLLS_TO_CONVINCE, Followed, each_protocol
 from support.mock_node import MockBitcoin, MockEvm, break_link, calls_of, error, extended, prune
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture
 def node():
@@ -120,7 +122,6 @@ def test_node_that_has_our_tip_and_not_yet_its_block(db):
 
 @each_protocol
 @pytest.mark.parametrize("height", [3, 250, 400])
-@pytest.mark.sampled
 def test_devnet_that_starts_again(db, mock, height):
     """Case 51."""
     with mock(height=300) as node:
@@ -187,7 +188,6 @@ def test_reorg_in_the_middle_of_a_batch_with_no_parents(db):
     (lambda node: break_link(node, 150), []),
     (lambda node: prune(node, below=150, above=147), [148, 149]),
     (lambda node: prune(node, below=150), range(150))], ids=["link", "two blocks", "pruned"])
-@pytest.mark.sampled
 def test_backfill_that_is_blocked(db, obstacle, lacking):
     """Case 54."""
     with MockEvm(height=300) as node:

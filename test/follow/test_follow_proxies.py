@@ -8,10 +8,11 @@ import pytest
 from support.following import POLLS_TO_CONVINCE, Followed, each_protocol
 from support.mock_node import CLOSE, MockEvm, Reply, calls_of, error, is_poll
 
+pytestmark = pytest.mark.sampled
+
 
 @each_protocol
 @pytest.mark.parametrize("length", [1, 6], ids=["as high", "lower"])
-@pytest.mark.sampled
 def test_cached_head_of_a_replaced_branch(db, mock, length):
     with mock() as node, mock() as cache:
         followed = Followed(db, node)
@@ -119,7 +120,6 @@ def test_node_that_stops_saying_whether_it_is_syncing(db):
 
 
 @pytest.mark.parametrize("status", [403, 429, 500, 504])
-@pytest.mark.sampled
 def test_gateway_that_refuses_large_batches_in_its_own_way(db, status):
     with MockEvm() as node:
         followed = Followed(db, node)
@@ -136,7 +136,6 @@ def refuse(status):
 
 @pytest.mark.parametrize("from_the_start", [True, False])
 @pytest.mark.parametrize("status", [None, 200, 403, 429, 501])
-@pytest.mark.sampled
 def test_gateway_that_refuses_every_batch_in_its_own_way(db, status, from_the_start):
     def refuse_batches(body):
         return isinstance(body, list) and refuse(status)
@@ -175,7 +174,6 @@ def test_batches_grow_again_after_a_spell_of_failures(db):
 
 
 @pytest.mark.parametrize("status", [400, 403, 500])
-@pytest.mark.sampled
 def test_gateway_that_refuses_optional_methods(db, status):
     def is_optional(call):
         return call["method"] == "eth_syncing" or call["params"][:1] == ["safe"]
@@ -191,7 +189,6 @@ def test_gateway_that_refuses_optional_methods(db, status):
 
 
 @pytest.mark.parametrize("fault", ["errors", "some nulls", "no lookup by hash"])
-@pytest.mark.sampled
 def test_failed_check_of_our_tip_proves_nothing(db, fault):
     turns = itertools.count()
     with MockEvm() as node, MockEvm() as cache:

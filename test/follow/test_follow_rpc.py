@@ -13,6 +13,8 @@ from support.database import wait_until
 from support.following import Followed, each_protocol
 from support.mock_node import MockBitcoin, MockEvm, Reply, calls_of, error, extended, is_poll
 
+pytestmark = pytest.mark.sampled
+
 # How nodes and providers refuse a batch that is too large.
 REFUSALS = {
     "null id": lambda batch: Reply(error(None, -32000, "batch limit exceeded")),
@@ -67,7 +69,6 @@ ORDINARY_REPLIES = {
 
 @each_protocol
 @pytest.mark.parametrize("name", ORDINARY_REPLIES)
-@pytest.mark.sampled
 def test_ordinary_replies(db, mock, name):
     with mock(height=30) as node:
         node.fault = lambda body: ORDINARY_REPLIES[name](node.answers(body))
@@ -76,7 +77,6 @@ def test_ordinary_replies(db, mock, name):
 
 @each_protocol
 @pytest.mark.parametrize("layout", [{"separators": (",", ":")}, {"indent": "\t \r"}])
-@pytest.mark.sampled
 def test_fields_that_are_not_read(db, mock, layout):
     other = {"hash": "0x" + "ee" * 32, "number": "0x1", "height": 1, "id": 1}
     decoys = {'hash"': "0xee", 'x","hash': '","hash":"0xee', "": {}, "text": "\0\ud800é{[,",
@@ -97,7 +97,6 @@ def test_fields_that_are_not_read(db, mock, layout):
 
 @each_protocol
 @pytest.mark.parametrize("kind", ["error", "null", "another height"])
-@pytest.mark.sampled
 def test_items_that_fail_once(db, mock, kind):
     failed = set()
 
@@ -128,7 +127,6 @@ def test_optional_methods_may_be_refused(db):
 
 
 @pytest.mark.parametrize("name", REFUSALS)
-@pytest.mark.sampled
 def test_batch_limit(db, name):
     with MockEvm(height=60) as node:
         node.fault = lambda body: len(calls_of(body)) > 3 and REFUSALS[name](body)
@@ -190,7 +188,6 @@ def test_start_and_reorg_across_long_skips(db):
 
 @each_protocol
 @pytest.mark.parametrize("status, call_price, request_price", [(429, 1, 0), (503, 0, 50)])
-@pytest.mark.sampled
 def test_provider_with_a_budget(db, mock, status, call_price, request_price):
     budget = 0
 
@@ -242,7 +239,6 @@ def test_retry_after_and_back_off(db):
 
 
 @pytest.mark.parametrize("retry_after", ["1", "Wed, 21 Oct 2015 07:28:00 GMT", "soon", "-5"])
-@pytest.mark.sampled
 def test_polling_resumes_after_429(db, retry_after):
     with MockEvm(height=20) as node:
         node.fault = lambda body: len(node.requests) == 2 and Reply(

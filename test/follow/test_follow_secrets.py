@@ -11,6 +11,8 @@ from support.database import fails_with
 from support.following import Followed, call_follow
 from support.mock_node import CLOSE, HANG, MockEvm, Reply, calls_of, error
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture
 def secret():

@@ -10,6 +10,8 @@ from support.database import wait_until
 from support.following import Followed
 from support.mock_node import Reply, calls_of, error
 
+pytestmark = pytest.mark.sampled
+
 LONG_SKIP = "." * 37
 
 
@@ -81,7 +83,6 @@ def test_start_on_a_pruned_node(db, node, start_height):
 
 @pytest.mark.parametrize("finalized", [False, True], ids=["confirmed", "finalized"])
 @pytest.mark.parametrize("batch_size", [1, 5, 100])
-@pytest.mark.sampled
 def test_catch_up_across_skips(db, node, batch_size, finalized):
     """A skipped slot has one error below the root, and another above it."""
     followed = Followed(db, node, batch_size=batch_size)
@@ -142,7 +143,6 @@ def test_finalized_mark(db, node):
                                    LONG_SKIP + "#" + LONG_SKIP + "##"],
                          ids=["fills the skips", "same slots", "skips our tip", "same head",
                               "lower, in our skips", "lower", "long skips"])
-@pytest.mark.sampled
 def test_fork_above_the_finalized_slot(db, node, slots):
     node.finalized = 4
     followed = Followed(db, node, batch_size=5)
@@ -244,7 +244,6 @@ def test_node_that_has_pruned_our_tip(db, node):
 
 
 @pytest.mark.parametrize("fault", ["not available", "status not written", "null"])
-@pytest.mark.sampled
 def test_head_that_cannot_be_had_yet(db, node, fault):
     def refuse_the_head(call):
         if call["method"] == "getBlock" and call["params"][0] == 12:

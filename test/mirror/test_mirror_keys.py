@@ -6,6 +6,8 @@ from mirror.setups import add_mirror, maintain
 from support.database import fails_with
 from whole.setups import add_chain, add_cut, heights, problems, upto
 
+pytestmark = pytest.mark.sampled
+
 COLUMNS = "height int, block_hash text, tx text, amount int"
 TIP = 1500  # More rows than a first batch.
 

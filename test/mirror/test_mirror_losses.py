@@ -7,6 +7,8 @@ from mirror.setups import (COLUMNS, LOG_CHANGES, add_mirror, add_target, extend,
 from support.database import fails_with
 from whole.setups import add_chain, add_cut, add_owned_table, add_table, cut, load, problems
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture
 def full(db, far):

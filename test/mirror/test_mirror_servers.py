@@ -15,6 +15,8 @@ from support.programs import pgbouncer
 from support.remote import PASSWORD, Wire
 from whole.setups import problems
 
+pytestmark = pytest.mark.sampled
+
 SESSION = """SELECT array_agg(name || setting ORDER BY name), pg_backend_pid(),
                     (SELECT count(*) FROM pg_prepared_statements),
                     (SELECT count(*) FROM pg_locks

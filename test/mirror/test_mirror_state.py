@@ -10,6 +10,8 @@ from support.database import fails_with, wait_until
 from support.two_chains import TwoChains
 from whole.setups import add_table, cut, load, problems
 
+pytestmark = pytest.mark.sampled
+
 
 def add_history(db):
     add_states(db)

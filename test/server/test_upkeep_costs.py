@@ -9,6 +9,8 @@ from support.sample import guard_deferred_table, replace_top_two
 from whole.setups import (add_chain, add_cut, add_owned_table, add_table, advance, cut, heights,
                           load, missing, put, upto)
 
+pytestmark = pytest.mark.sampled
+
 PASS = "CALL reorg_maintain()"
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class

@@ -8,6 +8,8 @@ from support.following import Followed
 from support.mock_node import MockEvm
 from whole.setups import heights, problems, upto
 
+pytestmark = pytest.mark.sampled
+
 HASH = "sha256(convert_to({}, 'utf8'))"
 UNCLES = """
     CREATE TABLE blocks (hash text PRIMARY KEY, number int, parent_hash text, consensus boolean);
@@ -338,7 +340,6 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("cause", MISTAKES)
-@pytest.mark.sampled
 def test_doubt_deletes_nothing(db, cause):
     """Case 59, in the shape of the Stacks API, whose blocks have two hashes."""
     lineage_of(db, 1000)

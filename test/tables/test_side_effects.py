@@ -5,6 +5,8 @@ import pytest
 from support.database import fails_with
 from whole.setups import add_chain, add_table, heights, load, problems, upto
 
+pytestmark = pytest.mark.sampled
+
 KEY = "ALTER TABLE {} ADD FOREIGN KEY (refers) REFERENCES {} ON DELETE {}"
 
 
