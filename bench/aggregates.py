@@ -81,7 +81,8 @@ def aggregates(scale: float, rounds: int) -> None:
     report("Building", measure({"the query": statement(query), "the aggregate": large.build}, 2),
            "the query")
 
-    sql(f"{small.add()}; {large.add()}; CREATE INDEX ON large_sums (amount)")
+    for trades in small, large:
+        sql(f"{trades.add()}; CREATE INDEX ON {trades.name}_sums (amount)")
     sql("CHECKPOINT")
     report("A new block", measure({"a tenth of the rows and groups": small.new_blocks,
                                    "all of them": large.new_blocks}, rounds),

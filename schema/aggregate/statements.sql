@@ -318,17 +318,18 @@ BEGIN
     WHERE s.aggregate_id = $1;
 END $$;
 
--- The condition on the table's own rows is outside the UNION, so that an index can give their
--- order. An array keeps the planner from fearing that the touched groups are too many to hash.
+-- The condition on the table's own rows is outside the UNION, and no WITH is, so that an index can
+-- give their order. An array keeps the planner from fearing that the touched groups are too many
+-- to hash.
 CREATE OR REPLACE FUNCTION reorg_guard.aggregate_view_query(guard_id bigint, cut_id bigint)
 RETURNS text LANGUAGE sql STABLE AS $body$
-    SELECT format($$%s
+    SELECT format($$
         SELECT %2$s FROM (
             SELECT %2$s, ctid AS "reorg_guard tid" FROM %3$s
             UNION ALL
-            SELECT %4$s, NULL FROM (SELECT %5$s FROM lessened WHERE %6$s OFFSET 0) t) t
+            SELECT %4$s, NULL FROM (%1$s SELECT %5$s FROM lessened WHERE %6$s OFFSET 0) t) t
         WHERE "reorg_guard tid" IS NULL
-           OR "reorg_guard tid" NOT IN (SELECT unnest(ARRAY(SELECT tid FROM touched)))$$,
+           OR "reorg_guard tid" NOT IN (SELECT unnest(ARRAY(%1$s SELECT tid FROM touched)))$$,
         reorg_guard.lessened_sql(a, reorg_guard.parts_sql(a, ARRAY[above], above), bound),
         string_agg(quote_ident(name), ', ' ORDER BY place), a.tbl,
         string_agg(format('(%s)::%s', coalesce(pg_get_expr(d.adbin, d.adrelid), quote_ident(name)),

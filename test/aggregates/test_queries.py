@@ -169,3 +169,11 @@ def test_a_null_array_is_one_group(db):
     for height in 9, 10:
         trade(db, height, (None, "bob", 1), ("", "bob", 1))
     assert rows(db, "SELECT names, count FROM t") == rows(db, query)
+
+
+def test_an_index_gives_the_order_of_its_view(db):
+    add_aggregate(db)
+    db("CREATE INDEX by_amount ON balances (amount); SET enable_seqscan = off")
+    largest = "SELECT amount FROM balances_final ORDER BY amount DESC LIMIT 1"
+    assert "Backward using by_amount" in str(db(f"EXPLAIN {largest}"))
+    assert db.value(largest) == 21
