@@ -5,21 +5,17 @@ import hashlib
 import http.client
 import json
 import shutil
-import socket
 import statistics
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from psycopg.sql import SQL, Literal
 
 from common import Connection, value
-from devnet import Anvil
+from devnet import Anvil, Litecoind
 from growth import private_megabytes
 from indexers import fresh_database, print_load, print_target, wait_until
 
@@ -31,7 +27,7 @@ OUTPUTS_OF_A_TRANSACTION = 4
 WAYS = (10, 1), (100, 1), (10, 2), (100, 2)
 
 FORWARDER, SENDER = "0x" + "f0" * 20, "0x" + "5e" * 20
-LOGIN = "user:bench"
+LOGIN = Litecoind.login.rstrip("@")
 
 Call = tuple[str, list[Any]]
 
@@ -193,34 +189,10 @@ def of_payments(blocks: int) -> None:
                                     ARRAY['balanceOf(address payee) returns (uint256)'])"""))
 
 
-@contextmanager
-def litecoind() -> Iterator[int]:
-    """In regtest mode, on loopback. Gives its port."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-
-    def is_ready() -> bool:
-        with suppress(OSError, RuntimeError):
-            return bool(ask(port, ("getblockcount", [])))
-        return False
-
-    user, password = LOGIN.split(":")
-    with tempfile.TemporaryDirectory() as home, subprocess.Popen(
-            ["litecoind", "-regtest", f"-datadir={home}", f"-rpcport={port}", "-rpcbind=127.0.0.1",
-             "-rpcallowip=127.0.0.1", f"-rpcuser={user}", f"-rpcpassword={password}", "-listen=0",
-             "-connect=0", "-dnsseed=0", "-disablewallet", "-printtoconsole=0",
-             "-vbparams=mweb:-2:0"]) as process:
-        try:
-            wait_until(is_ready, 0.05, 60)
-            yield port
-        finally:
-            process.kill()
-
-
 def of_outputs(blocks: int) -> None:
     """Each transaction spends the first output of the one before, which anyone may."""
-    with litecoind() as port:
+    with Litecoind() as node:
+        port = node.port
         payee = ask(port, ("decodescript", ["51"]))[0]["p2sh"]
         script = bytes.fromhex(ask(port, ("validateaddress", [payee]))[0]["scriptPubKey"])
         first = ask(port, ("generatetoaddress", [100, payee]))[0][0]

@@ -2,6 +2,7 @@
 
 import argparse
 import http.client
+import json
 import os
 import socket
 import statistics
@@ -135,7 +136,13 @@ class OurFactory(ReorgGuard):
     table = "pool_sync"
 
     def load(self) -> None:
-        self.db.execute(Path(try_factory.__file__).with_name("factory.sql").read_bytes())
+        """The same tables as Envio's."""
+        abi = json.dumps(contracts_in("Pools.sol")["Pool"]["abi"])
+        with self.db.transaction():
+            self.db.execute("""SELECT reorg_load_events('pools', 'eth',
+                'PoolCreated(address pool, address token)', ARRAY[%s], 1)""", (FACTORY,))
+            self.db.execute("""SELECT reorg_load_contract('pool', 'eth', %s, factory => 'pools',
+                factory_column => 'pool')""", (abi,))
 
     def has(self, height: int, block_hash: str) -> bool:
         """And no table still waits for history."""

@@ -26,13 +26,21 @@ contract Pool {
     }
 }
 
-contract Factory {
-    event PoolCreated(address pool, uint256 number);
+/// Only what describes a token.
+contract Asset {
+    string public symbol;
+    uint8 public decimals;
 
-    Pool[] public pools;
+    constructor(uint256 seed) {
+        symbol = string(abi.encodePacked("T", uint8(65 + seed % 26)));
+        decimals = uint8(seed % 19);
+    }
+}
+
+contract Factory {
+    event PoolCreated(address pool, address token);
 
     function create(uint256 amount) external {
-        pools.push(new Pool(amount));
-        emit PoolCreated(address(pools[pools.length - 1]), pools.length);
+        emit PoolCreated(address(new Pool(amount)), address(new Asset(amount)));
     }
 }

@@ -32,6 +32,7 @@ def contracts_in(file: str) -> Any:
         "sources": {file: {"content": (Path(__file__).parent / file).read_text()}},
         "settings": {"evmVersion": "shanghai", "optimizer": {"enabled": True},
                      "outputSelection": {"*": {"*": ["abi", "evm.bytecode.object",
+                                                     "evm.deployedBytecode.object",
                                                      "evm.methodIdentifiers"]}}}}
     output = subprocess.check_output([os.environ.get("SOLCJS", "solcjs"), "--standard-json"],
                                      input=json.dumps(request), text=True)
@@ -78,8 +79,8 @@ class Token:
             self.send(MINTER, ADDRESS, call_data("mint(address,uint256)", payer, 10**30))
         node("evm_mine")
 
-    def send(self, sender: str, to: str | None, data: str) -> None:
-        self.node("eth_sendTransaction", {"from": sender, "to": to, "data": data,
+    def send(self, sender: str, to: str | None, data: str, wei: int = 0) -> None:
+        self.node("eth_sendTransaction", {"from": sender, "to": to, "data": data, "value": hex(wei),
                                           "gas": hex(5_000_000), "gasPrice": "0x0"})
 
     def mine(self, blocks: int = 1) -> None:

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ STRANGER = "0x2e983a1ba5e8b38aaaec4b440b9ddcfbf72e15d1"
 
 HISTORY = 140
 DEPTHS = 1, 5, 20
+HOUR = 3600
 
 # Each table, with its arguments in the order of a log's topics and data.
-TABLES = {"pools": "pool, number", "pool_deposit": "sender, amount",
+TABLES = {"pools": "pool, token", "pool_deposit": "sender, amount",
           "pool_swap": 'sender, "amountIn", "amountOut"', "pool_sync": "reserve"}
 
 
@@ -31,6 +33,10 @@ def evm(contract: str) -> Any:
 def call_data(contract: str, signature: str, *words: int) -> str:
     return f"0x{evm(contract)['methodIdentifiers'][signature]}" + "".join(
         f"{word:064x}" for word in words)
+
+
+def words_of(log: dict[str, Any]) -> list[int]:
+    return [int(log["data"][at:at + 64], 16) for at in range(2, len(log["data"]), 64)]
 
 
 class Exchange:
@@ -47,7 +53,7 @@ class Exchange:
         return list(self.node("eth_getLogs", {"address": contracts, "fromBlock": "0x1"}))
 
     def pools(self) -> list[str]:
-        return [as_address(int(log["data"][:66], 16)) for log in self.logs([FACTORY])]
+        return [as_address(words_of(log)[0]) for log in self.logs([FACTORY])]
 
     def mine(self, blocks: int) -> None:
         """Every tenth block creates a pool, and so does the first."""
@@ -57,19 +63,39 @@ class Exchange:
                 pools = [STRANGER, *self.pools()]
                 self.send(DEPLOYER, FACTORY, call_data("Factory", "create(uint256)", amount))
             function = "deposit(uint256)" if block % 3 else "swap(uint256)"
-            self.send(DEPLOYER, self.random.choice(pools), call_data("Pool", function, amount))
+            self.send(as_address(self.random.getrandbits(160)), self.random.choice(pools),
+                      call_data("Pool", function, amount))
             self.node("evm_mine")
 
     def rows(self) -> set[tuple[object, ...]]:
         return {(log["blockHash"], int(log["logIndex"], 16), log["address"],
-                 *(int(topic, 16) for topic in log["topics"][1:]),
-                 *(int(log["data"][at:at + 64], 16) for at in range(2, len(log["data"]), 64)))
+                 *(int(topic, 16) for topic in log["topics"][1:]), *words_of(log))
                 for log in self.logs([FACTORY, *self.pools()])}
 
-    def reserves(self) -> set[tuple[str, int]]:
-        data = call_data("Pool", "reserve()")
-        return {(pool, int(self.node("eth_call", {"to": pool, "data": data}), 16))
-                for pool in self.pools()}
+    def read(self, address: str, contract: str, function: str) -> bytes:
+        return bytes.fromhex(
+            self.node("eth_call", {"to": address, "data": call_data(contract, function)})[2:])
+
+    def reserves(self) -> set[tuple[object, ...]]:
+        """Each pool's, with its token's symbol and decimals."""
+        created = [map(as_address, words_of(log)) for log in self.logs([FACTORY])]
+        return {(pool, self.read(token, "Asset", "symbol()")[64:].rstrip(b"\0").decode(),
+                 self.read(token, "Asset", "decimals()")[-1],
+                 int.from_bytes(self.read(pool, "Pool", "reserve()"), "big"))
+                for pool, token in created}
+
+    def senders(self) -> set[tuple[object, ...]]:
+        hashes = {log["transactionHash"] for log in self.logs(self.pools())}
+        return {(sent, self.node("eth_getTransactionByHash", sent)["from"]) for sent in hashes}
+
+    def candles(self) -> set[tuple[object, ...]]:
+        swaps = defaultdict(list)
+        for log in self.logs(self.pools()):
+            if len(amounts := words_of(log)) == 2:
+                swaps[log["address"], int(log["blockTimestamp"], 16) // HOUR * HOUR].append(amounts)
+        prices = {key: [paid * 10**18 // got for paid, got in swaps[key]] for key in swaps}
+        return {(*key, each[0], max(each), min(each), each[-1], sum(paid for paid, _ in swaps[key]))
+                for key, each in prices.items()}
 
 
 def stored_rows(db: Connection) -> set[tuple[object, ...]]:
@@ -80,9 +106,13 @@ def stored_rows(db: Connection) -> set[tuple[object, ...]]:
 
 def agrees(db: Connection, exchange: Exchange, after: str) -> bool:
     ours, theirs = stored_rows(db), exchange.rows()
-    wrong = {pool for pool, _ in set(db.execute("TABLE reserves")) ^ exchange.reserves()}
+    senders = set(db.execute("SELECT transaction_hash, transaction_from FROM pool_sync"))
+    candles = set(db.execute("SELECT pool, extract(epoch FROM hour), open, high, low, close, volume"
+                             " FROM candles"))
     found = {"wrong rows": len(ours - theirs), "missing rows": len(theirs - ours),
-             "wrong reserves": len(wrong)}
+             "wrong reserves": len(set(db.execute("TABLE reserves")) ^ exchange.reserves()),
+             "wrong senders": len(senders ^ exchange.senders()),
+             "wrong candles": len(candles ^ exchange.candles())}
     print(f"After {after}: {len(ours)} rows of {len(exchange.pools())} pools; {in_words(found)}",
           flush=True)
     return not any(found.values())

@@ -13,7 +13,7 @@ chains:
       - name: Factory
         address: "${FACTORY}"
         events:
-          - event: PoolCreated(address pool, uint256 number)
+          - event: PoolCreated(address pool, address token)
       - name: Pool
         events:
           - event: Deposit(address indexed sender, uint256 amount)

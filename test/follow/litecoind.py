@@ -5,6 +5,7 @@ import http.client
 import json
 import subprocess
 
+from devnet import LITECOIND
 from support.cluster import as_server, free_port
 from support.database import wait_until
 from support.node_process import NodeProcess
@@ -42,12 +43,9 @@ class Litecoind(NodeProcess):
     def start(self):
         login = ["-rpcuser=user", f"-rpcpassword={self.password}"] if self.password else []
         self.process = subprocess.Popen(
-            ["litecoind", "-regtest", f"-datadir={self.home}", f"-rpcport={self.port}",
-             "-rpcbind=127.0.0.1", "-rpcallowip=127.0.0.1", "-listen=0", "-connect=0",
-             "-dnsseed=0", "-disablewallet", "-printtoconsole=0", "-par=1", "-dbcache=4",
-             "-maxsigcachesize=1",
-             "-vbparams=mweb:-2:0",  # Without this, mining sticks at height 431.
-             *login], env={"PATH": "/usr/local/bin:/usr/bin", "HOME": str(self.home)},
+            [*LITECOIND, f"-datadir={self.home}", f"-rpcport={self.port}", "-par=1", "-dbcache=4",
+             "-maxsigcachesize=1", *login],
+            env={"PATH": "/usr/local/bin:/usr/bin", "HOME": str(self.home)},
             **as_server())
         wait_until(self.is_ready, "litecoind", seconds=60)
 

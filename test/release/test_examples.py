@@ -132,19 +132,23 @@ def test_the_example_of_an_unchanged_loader(db):
 @pytest.mark.slow
 def test_the_example_of_a_factory(db):
     output = run_example(db, "try_factory.py")
-    assert output.count("0 wrong rows, 0 missing rows, 0 wrong reserves") == 4
-    for table in "pools", "pool_deposit", "pool_swap", "pool_sync":
+    assert output.count("; 0 wrong rows, 0 missing rows, 0 wrong reserves, 0 wrong senders,"
+                        " 0 wrong candles") == 4
+    assert db.value("SELECT count(*) FROM candles WHERE high > low") > 1
+    for table in "tokens", "pools", "pool_deposit", "pool_swap", "pool_sync":
         assert db.value(f"SELECT count(*) FROM reorg_retracted(NULL::{table})") > 0
     assert false_alarms(db) == []
 
 
 @needs_solc
+@pytest.mark.skipif(not shutil.which("litecoind"), reason="litecoind is absent")
 def test_the_example_of_deposits(db):
     output = run_example(db, "try_deposits.py")
     assert output.count("; 0 wrong balances, 0 unbacked credits") == 4
     assert "credited at confirmation 6." in output
-    assert db.value("""SELECT count(*) FROM credits JOIN deposits d USING (transaction_hash,
-                           transaction_log_index) WHERE d.block_number <> credited_in""") > 0
+    moved = db("""SELECT asset, count(*) FROM credits JOIN deposits USING (asset, deposit)
+                  WHERE block_number <> credited_in GROUP BY 1""")
+    assert dict(moved) == {"token": 4, "ETH": 6, "LTC": 2}
 
 
 @needs_solc
