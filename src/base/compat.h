@@ -14,7 +14,10 @@
 	extern PGDLLEXPORT Datum name(PG_FUNCTION_ARGS); \
 	PG_FUNCTION_INFO_V1(name)
 
-#if PG_VERSION_NUM < 150000
+#if PG_VERSION_NUM >= 150000
+#define analyze_statement parse_analyze_fixedparams
+#else
+#define analyze_statement parse_analyze
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
 #endif
 
@@ -30,6 +33,9 @@
 	tuplesort_getdatum(sort, true, true, value, isnull, NULL)
 #define insert_index_entries(target, slot, estate) \
 	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL, false)
+#define needs_no_permission(entry) ((entry)->perminfoindex = 0)
+#define columns_read(query, entry) \
+	(getRTEPermissionInfo((query)->rteperminfos, entry)->selectedCols)
 #else
 #define relation_was_rewritten(rel) \
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
@@ -40,46 +46,31 @@
 	tuplesort_getdatum(sort, true, value, isnull, NULL)
 #define insert_index_entries(target, slot, estate) \
 	ExecInsertIndexTuples(target, slot, estate, false, false, NULL, NIL)
+#define needs_no_permission(entry) ((entry)->requiredPerms = 0)
+#define columns_read(query, entry) ((entry)->selectedCols)
 #endif
 
 #if PG_VERSION_NUM >= 170000
 #define process_of_virtual_xid(vxid) ProcNumberGetProc((vxid).procNumber)
 #define make_json_lexer(text, length, encoding) \
 	makeJsonLexContextCstringLen(NULL, text, length, encoding, false)
+#define create_wait_set(events) CreateWaitEventSet(NULL, events)
 #else
 #define process_of_virtual_xid(vxid) BackendIdGetProc((vxid).backendId)
 #define make_json_lexer(text, length, encoding) \
 	makeJsonLexContextCstringLen(text, length, encoding, false)
+#define create_wait_set(events) CreateWaitEventSet(CurrentMemoryContext, events)
 #endif
 
 #if PG_VERSION_NUM >= 180000
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
 #else
 #define begin_index_scan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
-#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
-#endif
-
-#if PG_VERSION_NUM >= 150000
-#define analyze_statement parse_analyze_fixedparams
-#else
-#define analyze_statement parse_analyze
-#endif
-
-#if PG_VERSION_NUM >= 160000
-#define needs_no_permission(entry) ((entry)->perminfoindex = 0)
-#define columns_read(query, entry) \
-	(getRTEPermissionInfo((query)->rteperminfos, entry)->selectedCols)
-#else
-#define needs_no_permission(entry) ((entry)->requiredPerms = 0)
-#define columns_read(query, entry) ((entry)->selectedCols)
-#endif
-
-#if PG_VERSION_NUM >= 180000
-#define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0)
-#else
 #define run_executor(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #endif
 
 #endif

@@ -48,18 +48,6 @@ sources_open(const FollowSettings *settings)
 	return sources;
 }
 
-/* Every client must have been given back. */
-void
-sources_close(List *sources)
-{
-	ListCell *outer;
-	ListCell *inner;
-
-	foreach (outer, sources)
-		foreach (inner, ((Source *) lfirst(outer))->idle_clients)
-			http_close(((RpcClient *) lfirst(inner))->http);
-}
-
 int64
 source_height(const Source *source)
 {

@@ -79,7 +79,6 @@ typedef struct SourceWish
 } SourceWish;
 
 extern List *sources_open(const FollowSettings *settings);
-extern void sources_close(List *sources);
 extern int64 sources_height(List *sources);
 extern Availability sources_choose(List *sources, SourceWish wish, Source **chosen);
 extern char *sources_failures(List *sources);

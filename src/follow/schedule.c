@@ -102,19 +102,6 @@ with_revision(int64 revision)
 	return NULL;
 }
 
-static void
-close_follower(Follower *follower)
-{
-	ListCell *cell;
-
-	foreach (cell, follower->pollers)
-	{
-		http_close(((Poller *) lfirst(cell))->node.rpc.http);
-		http_close(((Poller *) lfirst(cell))->ahead.rpc.http);
-	}
-	MemoryContextDelete(follower->context);
-}
-
 /* Called in a transaction. A follower starts anew with each revision of its settings. */
 void
 followers_reload(void)
@@ -136,7 +123,7 @@ followers_reload(void)
 		if (list_member_ptr(current, follower))
 			continue;
 		followers = foreach_delete_current(followers, cell);
-		close_follower(follower);
+		MemoryContextDelete(follower->context);
 	}
 }
 

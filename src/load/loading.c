@@ -60,7 +60,6 @@ unload(void)
 	foreach (cell, loading->jobs)
 		job_free(lfirst(cell));
 	trust_close(loading);
-	sources_close(loading->sources);
 	MemoryContextDelete(loading->context);
 	loading = NULL;
 }

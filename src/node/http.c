@@ -8,27 +8,18 @@
  */
 #include "postgres.h"
 
-#include <curl/curl.h>
-#include <signal.h>
-
 #include "lib/ilist.h"
-#include "libpq/pqsignal.h"
-#include "miscadmin.h"
-#include "pgstat.h"
-#include "storage/latch.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "node/http.h"
+#include "node/transfers.h"
 
 #define KEPT_BUFFER_BYTES (8 * MEGABYTE)
 #define READ_BYTES (256L * 1024)
 #define MAX_LINE_BYTES 8192
 #define FAILURE_BYTES 200
-
-/* libcurl cannot wait on our latch, so this is how late a signal may be noticed. */
-#define POLL_SLICE_MS 25
 
 struct HttpClient
 {
@@ -46,20 +37,12 @@ struct HttpClient
 	size_t most_bytes;
 	HttpReply reply;
 	char failure[FAILURE_BYTES];
+	MemoryContextCallback on_reset;
 };
 
-static CURLM *transfers = NULL;
 static dlist_head delayed = DLIST_STATIC_INIT(delayed);
 static int requests_in_flight = 0;
 static bool reply_is_unread = false;
-
-static void
-check_allocation(const void *pointer)
-{
-	if (pointer == NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_OUT_OF_MEMORY), errmsg("libcurl is out of memory")));
-}
 
 static size_t
 receive_body(char *data, size_t size, size_t count, void *arg)
@@ -94,7 +77,7 @@ add_header(HttpClient *client, const char *header)
 {
 	struct curl_slist *headers = curl_slist_append(client->headers, header);
 
-	check_allocation(headers);
+	require_curl_memory(headers != NULL);
 	client->headers = headers;
 }
 
@@ -106,7 +89,7 @@ set_url(CURL *handle, const char *url, const char *default_path)
 	char *path = NULL;
 	char *completed = NULL;
 
-	check_allocation(parts);
+	require_curl_memory(parts != NULL);
 	if (default_path != NULL && curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
 		curl_url_get(parts, CURLUPART_PATH, &path, 0) == CURLUE_OK &&
 		strcmp(path, "/") == 0)
@@ -158,33 +141,12 @@ configure(HttpClient *client, HttpDialect dialect)
 	}
 }
 
-HttpClient *
-http_open(const Endpoint *endpoint, HttpDialect dialect)
-{
-	HttpClient *client = palloc0(sizeof(HttpClient));
-	ListCell *cell;
-
-	if (transfers == NULL && curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK)
-		transfers = curl_multi_init();
-	check_allocation(transfers);
-
-	client->endpoint = endpoint;
-	client->handle = curl_easy_init();
-	check_allocation(client->handle);
-	add_header(client, "Content-Type: application/json");
-	add_header(client, "Expect:");
-	foreach (cell, endpoint->headers)
-		add_header(client, lfirst(cell));
-	configure(client, dialect);
-	return client;
-}
-
 void
 http_cancel(HttpClient *client)
 {
 	if (client->in_flight)
 	{
-		curl_multi_remove_handle(transfers, client->handle);
+		transfer_stop(client->handle);
 		requests_in_flight--;
 	}
 	if (client->starts_at != 0)
@@ -193,13 +155,36 @@ http_cancel(HttpClient *client)
 	client->in_flight = client->answered = false;
 }
 
-void
-http_close(HttpClient *client)
+static void
+close_client(void *arg)
 {
+	HttpClient *client = arg;
+
 	http_cancel(client);
 	curl_easy_cleanup(client->handle);
 	curl_slist_free_all(client->headers);
 	free(client->reply.body);
+}
+
+/* It lasts as long as the current memory context. */
+HttpClient *
+http_open(const Endpoint *endpoint, HttpDialect dialect)
+{
+	HttpClient *client = palloc0(sizeof(HttpClient));
+	ListCell *cell;
+
+	transfers_require();
+	client->on_reset = (MemoryContextCallback){close_client, client};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &client->on_reset);
+	client->endpoint = endpoint;
+	client->handle = curl_easy_init();
+	require_curl_memory(client->handle != NULL);
+	add_header(client, "Content-Type: application/json");
+	add_header(client, "Expect:");
+	foreach (cell, endpoint->headers)
+		add_header(client, lfirst(cell));
+	configure(client, dialect);
+	return client;
 }
 
 static void fail(HttpClient *client, const char *format, ...) pg_attribute_printf(2, 3);
@@ -300,7 +285,7 @@ append_url(StringInfo secrets, const char *url)
 	CURLU *parts = curl_url();
 	char *texts[lengthof(places)];
 
-	check_allocation(parts);
+	require_curl_memory(parts != NULL);
 	(void) curl_url_set(parts, CURLUPART_URL, url, 0);
 	appendStringInfo(secrets, " %s", url);
 	for (size_t i = 0; i < lengthof(places); i++)
@@ -352,8 +337,8 @@ http_post(HttpClient *client, const char *body, size_t most_bytes, TimestampTz s
 	if (client->endpoint->lacks_secrets || !use_files(client))
 		return;
 
-	if (curl_easy_setopt(client->handle, CURLOPT_COPYPOSTFIELDS, body) != CURLE_OK)
-		check_allocation(NULL);
+	require_curl_memory(curl_easy_setopt(client->handle, CURLOPT_COPYPOSTFIELDS, body) ==
+						CURLE_OK);
 	client->starts_at = starts_at;
 	dlist_push_tail(&delayed, &client->place);
 	http_progress();
@@ -367,7 +352,7 @@ start_due_requests(void)
 	TimestampTz next = DT_NOEND;
 	dlist_mutable_iter iterator;
 
-	dlist_foreach_modify(iterator, &delayed)
+	dlist_foreach_modify (iterator, &delayed)
 	{
 		HttpClient *client = dlist_container(HttpClient, place, iterator.cur);
 
@@ -377,8 +362,7 @@ start_due_requests(void)
 			continue;
 		}
 		http_cancel(client);
-		if (curl_multi_add_handle(transfers, client->handle) != CURLM_OK)
-			check_allocation(NULL);
+		transfer_start(client->handle);
 		client->in_flight = true;
 		requests_in_flight++;
 	}
@@ -418,30 +402,23 @@ finish(HttpClient *client, CURLcode code)
 		fail(client, "request failed: %s", curl_easy_strerror(code));
 }
 
-/* Move every transfer along as far as it goes without waiting. */
+/* Move every request along as far as it goes without waiting. */
 void
 http_progress(void)
 {
-	sigset_t previous;
-	CURLMsg *message;
-	int count;
+	CURL *handle;
+	CURLcode code;
 
 	(void) start_due_requests();
 	if (requests_in_flight == 0)
 		return;
-
-	/* libcurl may start a resolver thread, which must not receive our signals. */
-	pthread_sigmask(SIG_BLOCK, &BlockSig, &previous);
-	curl_multi_perform(transfers, &count);
-	pthread_sigmask(SIG_SETMASK, &previous, NULL);
-
-	while ((message = curl_multi_info_read(transfers, &count)) != NULL)
+	transfers_progress();
+	while ((handle = transfers_take_finished(&code)) != NULL)
 	{
 		char *client = NULL;
 
-		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &client);
-		if (message->msg == CURLMSG_DONE)
-			finish((HttpClient *) client, message->data.result);
+		curl_easy_getinfo(handle, CURLINFO_PRIVATE, &client);
+		finish((HttpClient *) client, code);
 	}
 }
 
@@ -478,24 +455,11 @@ http_wait(long milliseconds)
 {
 	bool has_reply = reply_is_unread;
 	TimestampTz next_start = start_due_requests();
-	int events;
 
 	if (next_start != DT_NOEND)
 		milliseconds =
 			Min(milliseconds,
 				TimestampDifferenceMilliseconds(GetCurrentTimestamp(), next_start));
-	if (has_reply)
-		milliseconds = 0;
-	else if (requests_in_flight > 0)
-	{
-		pgstat_report_wait_start(PG_WAIT_EXTENSION);
-		curl_multi_poll(transfers, NULL, 0, (int) Min(milliseconds, POLL_SLICE_MS), NULL);
-		pgstat_report_wait_end();
-		milliseconds = 0;
-	}
 	reply_is_unread = false;
-	events = WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-					   milliseconds, PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	return has_reply || (events & WL_LATCH_SET);
+	return transfers_wait(has_reply ? 0 : milliseconds) || has_reply;
 }

@@ -32,7 +32,6 @@ typedef struct HttpReply
 typedef struct HttpClient HttpClient;
 
 extern HttpClient *http_open(const Endpoint *endpoint, HttpDialect dialect);
-extern void http_close(HttpClient *client);
 extern void http_post(HttpClient *client, const char *body, size_t most_bytes,
 					  TimestampTz starts_at);
 extern char *http_secrets(const HttpClient *client);

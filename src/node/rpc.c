@@ -53,7 +53,7 @@ rpc_endpoint(const Endpoint *endpoint, HttpDialect dialect, bool takes_batches)
 	return node;
 }
 
-/* It has one batch under way at a time. http_close() ends it. */
+/* It has one batch under way at a time. It lasts as long as the current memory context. */
 RpcClient
 rpc_open(RpcEndpoint *node)
 {

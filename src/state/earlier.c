@@ -79,7 +79,7 @@ reading_for(FunctionCallInfo fcinfo, int guard_arg)
 	Reading *reading = NULL;
 	dlist_iter each;
 
-	dlist_foreach(each, &readings)
+	dlist_foreach (each, &readings)
 	{
 		Reading *other = dlist_container(Reading, link, each.cur);
 
