@@ -137,11 +137,11 @@ BEGIN
     PERFORM reorg_guard.fold_writes($1) FROM reorg_guard.cut k
     WHERE k.chain_id = $1 AND k.height > ANY (heights) LIMIT 1;
     FOR touched IN
-        SELECT k, min(doubted.height) AS height
-        FROM reorg_guard.cut k, unnest(guard_ids, heights) doubted (guard_id, height)
-        WHERE k.chain_id = $1 AND (doubted.guard_id IS NULL OR EXISTS (
+        SELECT k, min(ceiling.height) AS height
+        FROM reorg_guard.cut k, unnest(guard_ids, heights) ceiling (guard_id, height)
+        WHERE k.chain_id = $1 AND (ceiling.guard_id IS NULL OR EXISTS (
             SELECT FROM reorg_guard.cut_table t
-            WHERE (t.guard_id, t.cut_id) = (doubted.guard_id, k.id)))
+            WHERE (t.guard_id, t.cut_id) = (ceiling.guard_id, k.id)))
         GROUP BY k.id ORDER BY k.id
     LOOP
         IF touched.height < (touched.k).height THEN

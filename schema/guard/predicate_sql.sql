@@ -12,21 +12,21 @@ CREATE OR REPLACE FUNCTION reorg_guard.hash_sql(g reorg_guard.guard)
 -- be checked and the hashes to show there, and the rest is built-in SQL.
 
 -- Up to a height: those where lineage can disprove a row, and the sweep has not ruled that out.
-CREATE OR REPLACE FUNCTION reorg_guard.doubtful_heights(g reorg_guard.guard, top bigint)
+CREATE OR REPLACE FUNCTION reorg_guard.heights_to_check(g reorg_guard.guard, top bigint)
 RETURNS int8multirange
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    doubtful int8multirange := reorg_guard.unverified_heights(g)
+    unchecked int8multirange := reorg_guard.unverified_heights(g)
                                * multirange(reorg_guard.span(0, top))
                                + reorg_guard.contested_heights(g);
 BEGIN
-    RETURN reorg_guard.skipped_heights(g.chain_id, doubtful) + reorg_guard.as_heights(ARRAY(
-        SELECT height FROM reorg_guard.canonical_headers(g.chain_id, doubtful)));
+    RETURN reorg_guard.skipped_heights(g.chain_id, unchecked) + reorg_guard.as_heights(ARRAY(
+        SELECT height FROM reorg_guard.canonical_headers(g.chain_id, unchecked)));
 END $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.checked_heights(guard_id bigint) RETURNS int8multirange
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT reorg_guard.doubtful_heights(g, released)
+    SELECT reorg_guard.heights_to_check(g, released)
            + multirange(reorg_guard.span(released + 1, reorg_guard.view_bound(g.id)))
     FROM reorg_guard.guard g, reorg_guard.released_height(g.chain_id) released WHERE g.id = $1
 $$;
@@ -34,7 +34,7 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.cut_checked_heights(guard_id bigint, cut_id bigint)
 RETURNS int8multirange
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT reorg_guard.doubtful_heights(g, height) * multirange(reorg_guard.span(0, height))
+    SELECT reorg_guard.heights_to_check(g, height) * multirange(reorg_guard.span(0, height))
     FROM reorg_guard.guard g, reorg_guard.cut_height(cut_id) height WHERE g.id = $1
 $$;
 

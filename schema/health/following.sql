@@ -116,7 +116,7 @@ BEGIN
         RETURN;
     END IF;
 
-    beat_at := (reorg_guard.pulse(c.id)).beat_at;
+    beat_at := (reorg_guard.heartbeat(c.id)).beat_at;
     IF clock_timestamp() - beat_at - f.patience > greatest(
         coalesce(f.poll, '5 s'), -- which is longer than any pause that the chain's pace gives
         (SELECT interval '4 s' / min(max_rate) FROM reorg_guard.endpoint WHERE chain_id = c.id))

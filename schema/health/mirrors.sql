@@ -1,7 +1,7 @@
 
 -- The problems of mirrors.
 
--- A process that waits for another server may be unable to say so, but its pulse does.
+-- A process that waits for another server may be unable to say so, but its heartbeat does.
 CREATE OR REPLACE FUNCTION reorg_guard.mirror_problems(c reorg_guard.chain)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -12,7 +12,7 @@ DECLARE
     error text;
 BEGIN
     FOR m IN SELECT * FROM reorg_guard.mirror_state WHERE chain_id = c.id ORDER BY id LOOP
-        busy_since := (reorg_guard.pulse(m.id)).failing_since;
+        busy_since := (reorg_guard.heartbeat(m.id)).failing_since;
         allowed := least(c.stale_after, current_setting('reorg_guard.mirror_timeout')::interval);
         allowed := allowed + reorg_guard.step_allowance(m.id)
                    - current_setting('reorg_guard.mirror_timeout')::interval;

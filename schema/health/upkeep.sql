@@ -4,8 +4,8 @@
 CREATE OR REPLACE FUNCTION reorg_guard.worker_problems(c reorg_guard.chain, followed boolean)
 RETURNS SETOF reorg_guard.trouble LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    whole_worker record := reorg_guard.pulse(0);
-    this_chain record := reorg_guard.pulse(c.id);
+    whole_worker record := reorg_guard.heartbeat(0);
+    this_chain record := reorg_guard.heartbeat(c.id);
 
     -- The worker wakes once a second.
     longest_silence interval := least(c.stale_after, '1 min') + '1 s';

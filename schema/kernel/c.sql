@@ -97,7 +97,7 @@ CREATE OR REPLACE FUNCTION reorg_guard.library_is_loaded() RETURNS boolean
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_library_is_loaded';
 CREATE OR REPLACE FUNCTION reorg_guard.remove_local(kind text, id bigint) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reorg_guard_remove_local';
-CREATE OR REPLACE FUNCTION reorg_guard.pulse(chain_id bigint, OUT beat_at timestamptz,
+CREATE OR REPLACE FUNCTION reorg_guard.heartbeat(chain_id bigint, OUT beat_at timestamptz,
     OUT failing_since timestamptz, OUT put_off_since timestamptz, OUT put_off_at timestamptz)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_pulse';
 CREATE OR REPLACE FUNCTION reorg_guard.worker_state(endpoint_id bigint, OUT pid int,

@@ -30,7 +30,7 @@ BEGIN
     END IF;
 
     RETURN QUERY
-        WITH doubtful AS MATERIALIZED (
+        WITH unchecked AS MATERIALIZED (
             SELECT s.height, s.disproved, sum(s.rows)::bigint AS rows,
                    count(DISTINCT s.key) AS hashes
             FROM reorg_guard.survey(g.id, heights.from_height, heights.to_height,
@@ -38,7 +38,7 @@ BEGIN
             WHERE s.height IS NOT NULL GROUP BY s.height, s.disproved),
         runs AS (
             SELECT d.*, d.height - row_number() OVER (ORDER BY d.height) AS run
-            FROM doubtful d WHERE d.disproved)
+            FROM unchecked d WHERE d.disproved)
 
         SELECT min(r.height), max(r.height), 'disproved', sum(r.rows)::bigint,
                concat(turn_on,
@@ -47,12 +47,12 @@ BEGIN
         UNION ALL
         SELECT min(d.height), max(d.height), 'unverified', sum(d.rows)::bigint,
                format('-- Record the headers from %s to %s.', min(d.height), max(d.height))
-        FROM doubtful d WHERE NOT d.disproved
+        FROM unchecked d WHERE NOT d.disproved
         GROUP BY (SELECT min(h.height) FROM reorg_guard.header h
                   WHERE h.chain_id = c.id AND h.status = 'c' AND h.height > d.height)
         UNION ALL
         SELECT s.height, s.height, 'two_hashes', sum(s.rows)::bigint, NULL
-        FROM reorg_guard.survey(g.id, ARRAY(SELECT DISTINCT d.height FROM doubtful d
+        FROM reorg_guard.survey(g.id, ARRAY(SELECT DISTINCT d.height FROM unchecked d
                                             WHERE d.disproved OR d.hashes > 1 ORDER BY 1)) s
         GROUP BY s.height HAVING count(DISTINCT s.key) > 1
         UNION ALL

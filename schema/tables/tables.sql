@@ -388,7 +388,7 @@ CREATE TABLE reorg_guard.setback (
 
 -- A table that receives a cut's rows. No reorg reads or writes this.
 CREATE TABLE reorg_guard.mirror (
-    id            bigint PRIMARY KEY            -- it has a pulse, so no chain may have its id
+    id            bigint PRIMARY KEY            -- it has a heartbeat, so no chain may have its id
                   DEFAULT nextval('reorg_guard.guard_id_seq'),
     cut_id        bigint NOT NULL,
     guard_id      bigint NOT NULL,

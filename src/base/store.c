@@ -27,6 +27,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "access/htup_details.h"
 #include "base/invalidation.h"
 #include "base/store.h"
 #include "base/version.h"
@@ -110,13 +111,17 @@ static const ObjectInfo objects[STORE_OBJECTS] = {
 };
 
 static Oid object_oids[STORE_OBJECTS];
+static bool is_checked[STORE_OBJECTS];
 
 static void
 forget_oids(Datum arg, Oid relid)
 {
 	for (int i = 0; i < STORE_OBJECTS; i++)
 		if (!OidIsValid(relid) || object_oids[i] == relid)
+		{
 			object_oids[i] = InvalidOid;
+			is_checked[i] = false;
+		}
 }
 
 void
@@ -158,6 +163,23 @@ store_oid(StoreObject object)
 	return object_oids[object];
 }
 
+/* Callers go by the places of columns, so a table that was altered would be misread. */
+static Relation
+open_table(StoreObject object, LOCKMODE mode)
+{
+	Relation table = table_open(store_oid(object), mode);
+	TupleDesc columns = RelationGetDescr(table);
+
+	for (int i = 0; unlikely(!is_checked[object]) && i < columns->natts; i++)
+		if (TupleDescAttr(columns, i)->attisdropped)
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("the columns of %s.%s have been changed", PRIVATE_SCHEMA,
+								   objects[object].name),
+							errhint("Tables in that schema must not be altered.")));
+	is_checked[object] = true;
+	return table;
+}
+
 int64
 store_nextval(StoreObject sequence)
 {
@@ -167,7 +189,7 @@ store_nextval(StoreObject sequence)
 void
 scan_begin(StoreScan *scan, StoreObject index, Snapshot snapshot)
 {
-	scan->table = table_open(store_oid(objects[index].table), AccessShareLock);
+	scan->table = open_table(objects[index].table, AccessShareLock);
 	require_readable_schema();
 	scan->index = index_open(store_oid(index), AccessShareLock);
 	scan->latest = snapshot == LATEST;
@@ -186,6 +208,7 @@ scan_where(StoreScan *scan, AttrNumber column, StrategyNumber strategy, int64 va
 		[BTGreaterStrategyNumber] = F_INT8GT,
 	};
 
+	Assert(scan->nkeys < MAX_SCAN_KEYS && scan->desc == NULL);
 	ScanKeyInit(&scan->keys[scan->nkeys++], column, strategy, comparisons[strategy],
 				Int64GetDatum(value));
 }
@@ -309,7 +332,7 @@ column_named(const StoreScan *scan, const char *name)
 {
 	int number = SPI_fnumber(RelationGetDescr(scan->table), name);
 
-	return number > 0 ? number - 1 : MAX_STORE_COLUMNS;
+	return number > 0 ? number - 1 : MaxHeapAttributeNumber;
 }
 
 char *
@@ -347,6 +370,7 @@ column_copy(const StoreScan *scan, int column)
 void
 row_set(StoreRow *row, int column, Datum value)
 {
+	Assert(column >= 0 && column < MAX_STORE_COLUMNS);
 	row->values[column] = value;
 	row->isnull[column] = false;
 	row->isset[column] = true;
@@ -382,7 +406,7 @@ row_set_string(StoreRow *row, int column, const char *value)
 StoreWriter *
 writer_open(StoreObject table)
 {
-	Relation relation = table_open(store_oid(table), RowExclusiveLock);
+	Relation relation = open_table(table, RowExclusiveLock);
 	EState *estate = CreateExecutorState();
 	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	StoreWriter *writer = palloc(sizeof(StoreWriter));
@@ -418,7 +442,7 @@ write_row(StoreWriter *writer, const StoreRow *row, TupleTableSlot *old)
 	CHECK_FOR_INTERRUPTS();
 	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
 	{
-		if (row->isset[i])
+		if (i < MAX_STORE_COLUMNS && row->isset[i])
 		{
 			slot->tts_values[i] = row->values[i];
 			slot->tts_isnull[i] = row->isnull[i];

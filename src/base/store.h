@@ -134,6 +134,7 @@ extern void *column_copy(const StoreScan *scan, int column);
 static inline Datum
 column_datum(const StoreScan *scan, int column)
 {
+	Assert(column < scan->slot->tts_nvalid);
 	return scan->slot->tts_values[column];
 }
 

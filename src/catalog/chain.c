@@ -18,6 +18,7 @@
 #include "base/version.h"
 #include "catalog/chain.h"
 
+/* The columns of reorg_guard.chain. */
 enum
 {
 	COL_ID,

@@ -15,7 +15,7 @@
 
 #define EVERY_GUARD INT64CONST(-1)
 
-/* The first columns of reorg_guard.cut, and of cut_table. */
+/* The columns of reorg_guard.cut. */
 enum
 {
 	COL_ID,
@@ -23,6 +23,7 @@ enum
 	COL_CHAIN_ID
 };
 
+/* The columns of reorg_guard.cut_table. */
 enum
 {
 	MEMBER_GUARD_ID,
@@ -98,21 +99,21 @@ guard_is_in_a_cut(const Guard *guard)
 
 /* With a NULL guard, for every table. */
 void
-doubt_above(Doubts *doubts, const Guard *guard, int64 height)
+add_ceiling(Ceilings *ceilings, const Guard *guard, int64 height)
 {
-	int64s_append(&doubts->guard_ids, guard ? guard->id : EVERY_GUARD);
-	int64s_append(&doubts->heights, height);
+	int64s_append(&ceilings->guard_ids, guard ? guard->id : EVERY_GUARD);
+	int64s_append(&ceilings->heights, height);
 }
 
 /* The caller holds the chain's lock. */
 void
-cuts_lower(const Chain *chain, Doubts doubts, const char *why)
+cuts_lower(const Chain *chain, Ceilings ceilings, const char *why)
 {
-	if (doubts.heights.count > 0 && chain_has_cuts(chain))
+	if (ceilings.heights.count > 0 && chain_has_cuts(chain))
 		private_run(
 			"SELECT reorg_guard.lower_cuts($1, array_replace($2, $3, NULL), $4, $5)",
-			SQL_ARGS(int64_arg(chain->id), int64s_arg(doubts.guard_ids),
-					 int64_arg(EVERY_GUARD), int64s_arg(doubts.heights), string_arg(why)),
+			SQL_ARGS(int64_arg(chain->id), int64s_arg(ceilings.guard_ids),
+					 int64_arg(EVERY_GUARD), int64s_arg(ceilings.heights), string_arg(why)),
 			NULL, NULL);
 }
 

@@ -9,6 +9,7 @@
 #include "catalog/endpoint.h"
 #include "catalog/local.h"
 
+/* The columns of reorg_guard.follower. */
 enum
 {
 	COL_CHAIN_ID,
@@ -33,6 +34,7 @@ enum
 	COL_SOUND_BLOOMS
 };
 
+/* The columns of reorg_guard.endpoint. */
 enum
 {
 	ENDPOINT_CHAIN_ID,

@@ -10,6 +10,7 @@
 #include "catalog/event.h"
 #include "catalog/header.h"
 
+/* The columns of reorg_guard.event. */
 enum
 {
 	COL_ID,

@@ -18,6 +18,7 @@
 /* What a header takes in an index by height, with its share of the free space. */
 #define INDEX_ENTRY_BYTES 32
 
+/* The columns of reorg_guard.header. */
 enum
 {
 	COL_CHAIN_ID,

@@ -19,6 +19,7 @@
 
 #include "catalog/layout.h"
 
+/* The columns of reorg_guard.layout. */
 enum
 {
 	COL_GUARD_ID,

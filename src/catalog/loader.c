@@ -9,6 +9,7 @@
 
 #include "catalog/loader.h"
 
+/* The columns of reorg_guard.loader. */
 enum
 {
 	COL_ID,
@@ -23,6 +24,7 @@ enum
 	COL_HELD_FROM
 };
 
+/* The columns of reorg_guard.batch. */
 enum
 {
 	BATCH_LOADER_ID,

@@ -22,6 +22,7 @@
 /* A row must fit a page, since the column has no TOAST. */
 #define PART_BYTES (BLCKSZ / 2)
 
+/* The columns of reorg_guard.local_value. */
 enum
 {
 	COL_ID,

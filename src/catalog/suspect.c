@@ -12,6 +12,7 @@
 #include "catalog/header.h"
 #include "catalog/suspect.h"
 
+/* The columns of reorg_guard.suspect. */
 enum
 {
 	COL_GUARD_ID,

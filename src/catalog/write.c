@@ -16,6 +16,7 @@
 
 #include "catalog/write.h"
 
+/* The columns of reorg_guard.write. */
 enum
 {
 	COL_CHAIN_ID,

@@ -17,6 +17,7 @@
 #define FIRST_CAPACITY 16
 #define MOST_STATEMENT_BYTES (4 * MEGABYTE)
 
+/* The columns of reorg_guard.event_table. */
 enum
 {
 	COL_CHAIN_ID,

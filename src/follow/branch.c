@@ -11,7 +11,7 @@
 #include "follow/branch.h"
 
 #include "follow/adopt.h"
-#include "follow/doubt.h"
+#include "follow/low_head.h"
 #include "follow/run.h"
 
 /* Most reorgs are shallow, so a walk down asks for this many headers, and then for more. */
@@ -151,7 +151,7 @@ settle(Step *step, Root root)
 	if (extends)
 		result = adopt_extension(step);
 	else
-		result = is_convincing(step) ? adopt_rival(step, root) : doubt_branch(step);
+		result = is_convincing(step) ? adopt_rival(step, root) : put_off_branch(step);
 	trim_branch(step);
 	slide_if_full(step);
 

@@ -141,7 +141,7 @@ typedef struct Poller
 	/* Whether to believe it against our tip. */
 	Streak denial;
 	int64 denial_version;
-	TimestampTz doubt_began;
+	TimestampTz denial_began;
 	bool is_sure;		  /* in this poll */
 	int64 judged_version; /* the tip that it is sure to have left, or NO_VERSION */
 	Streak lag;

@@ -1,13 +1,14 @@
 /*
  * level.c
- *	  What follows from endpoints that agree with lineage: marks, identity and the pulse.
+ *	  What follows from endpoints that agree with lineage: marks, identity and the
+ *heartbeat.
  */
 #include "postgres.h"
 
 #include "follow/level.h"
 
 #include "base/query.h"
-#include "catalog/pulse.h"
+#include "catalog/heartbeat.h"
 #include "follow/quorum.h"
 
 /* A mark never moves back, so it counts only as far as lineage is the endpoint's chain. */
@@ -155,7 +156,7 @@ beat_if_level(Step *step, const Header *tip)
 	if (has_moved ? higher < quorum || same_block(step->poller->status.head, tip)
 				  : higher < quorum && level >= quorum)
 	{
-		pulse_beat(step->chain->id);
+		heartbeat_send(step->chain->id);
 		follower->beat_at = GetCurrentTimestamp();
 		follower->beat_version = follower->tip_version;
 	}

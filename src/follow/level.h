@@ -1,6 +1,7 @@
 /*
  * level.h
- *	  What follows from endpoints that agree with lineage: marks, identity and the pulse.
+ *	  What follows from endpoints that agree with lineage: marks, identity and the
+ *heartbeat.
  */
 #ifndef REORG_FOLLOW_LEVEL_H
 #define REORG_FOLLOW_LEVEL_H

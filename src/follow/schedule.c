@@ -13,7 +13,7 @@
 #include "base/query.h"
 #include "base/transaction.h"
 #include "base/version.h"
-#include "catalog/pulse.h"
+#include "catalog/heartbeat.h"
 #include "follow/backfill.h"
 #include "follow/poll.h"
 #include "follow/schedule.h"
@@ -28,7 +28,7 @@
 #define HEADERS_FIRST_FAILURES 8
 
 /* A proxy may send each call to another node. Many polls in a row rule that chance out. */
-#define DOUBTFUL_POLL_MS 100
+#define HASTY_POLL_MS 100
 
 static const char *const trouble_names[] = {
 	[TROUBLE_FAILING] = "failing",			 [TROUBLE_BEHIND] = "behind",
@@ -77,7 +77,7 @@ add_follower(int64 chain_id)
 		foreach (cell, follower->settings->endpoints)
 			follower->pollers =
 				lappend(follower->pollers, make_poller(follower, lfirst(cell)));
-		pulse_begin(chain_id, follower->settings->first_revision);
+		heartbeat_begin(chain_id, follower->settings->first_revision);
 		MemoryContextSetParent(context, TopMemoryContext);
 		MemoryContextSwitchTo(TopMemoryContext);
 		followers = lappend(followers, follower);
@@ -282,9 +282,9 @@ static int64
 poll_interval(const Poller *poller)
 {
 	const Follower *follower = poller->follower;
-	bool is_in_doubt =
+	bool is_denying =
 		poller->denial.polls > 0 &&
-		!TimestampDifferenceExceeds(poller->doubt_began, poller->poll_began, STEADY_MS);
+		!TimestampDifferenceExceeds(poller->denial_began, poller->poll_began, STEADY_MS);
 	bool awaits_others =
 		follower->tip_key == NULL &&
 		!TimestampDifferenceExceeds(follower->loaded_at, poller->poll_began, STEADY_MS) &&
@@ -292,7 +292,7 @@ poll_interval(const Poller *poller)
 	int64 usual = follower->settings->polls_by_pace ? pace_poll_ms(&poller->pace)
 													: follower->settings->poll_ms;
 
-	return Max(is_in_doubt || awaits_others ? Min(usual, DOUBTFUL_POLL_MS) : usual,
+	return Max(is_denying || awaits_others ? Min(usual, HASTY_POLL_MS) : usual,
 			   pool_shortest_poll_ms(poller->endpoint));
 }
 

@@ -294,11 +294,11 @@ keep_waiting(Chain *chain, Header *head)
 static void
 halt(Chain *chain, const Decision *decision)
 {
-	Doubts doubts = {0};
+	Ceilings ceilings = {0};
 
 	if (!decision->repeated)
-		doubt_above(&doubts, NULL, decision->fork_height);
-	cuts_lower(chain, doubts, "a halted branch");
+		add_ceiling(&ceilings, NULL, decision->fork_height);
+	cuts_lower(chain, ceilings, "a halted branch");
 
 	if (keys_equal(chain->halted_key, decision->head->hash.key) &&
 		strcmp(chain->halt.reason, decision->halt.reason) == 0)

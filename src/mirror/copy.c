@@ -299,9 +299,9 @@ reorg_guard_copy_rows(PG_FUNCTION_ARGS)
 /* The columns of reorg_guard.copy_state(). */
 enum
 {
-	COL_STATE_HEIGHT,
-	COL_STATE_WRITTEN,
-	COL_STATE_WRONG
+	STATE_HEIGHT,
+	STATE_ROWS_WRITTEN,
+	STATE_ROWS_WRONG
 };
 
 SQL_FUNCTION(reorg_guard_copy_state);
@@ -343,9 +343,9 @@ reorg_guard_copy_state(PG_FUNCTION_ARGS)
 	AtEOXact_GUC(false, guc_level);
 
 	if (batch.rows > 0)
-		row_set(&result, COL_STATE_HEIGHT,
+		row_set(&result, STATE_HEIGHT,
 				Int64GetDatum(batch.top == UNUSABLE_HEIGHT ? -1 : batch.top));
-	row_set(&result, COL_STATE_WRITTEN, Int64GetDatum((int64) rows_written));
-	row_set(&result, COL_STATE_WRONG, Int64GetDatum((int64) rows));
+	row_set(&result, STATE_ROWS_WRITTEN, Int64GetDatum((int64) rows_written));
+	row_set(&result, STATE_ROWS_WRONG, Int64GetDatum((int64) rows));
 	return result_row(fcinfo, &result);
 }

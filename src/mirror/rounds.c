@@ -17,7 +17,7 @@
 #include "base/identity.h"
 #include "base/query.h"
 #include "base/transaction.h"
-#include "catalog/pulse.h"
+#include "catalog/heartbeat.h"
 #include "mirror/remote.h"
 #include "mirror/rounds.h"
 
@@ -105,14 +105,18 @@ reorg_guard_allow_step(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Returns whether it had gone off. Its cancel must not hit a later statement. */
+/*
+ * Returns whether it had gone off. If the step ended before it noticed, the timer's cancel
+ * must not hit a later statement. Any other that is pending is the user's.
+ */
 static bool
-stop_timer(void)
+stop_timer(bool was_canceled)
 {
 	disable_timeout(step_timer(), true);
 	if (!get_timeout_indicator(step_timer(), true))
 		return false;
-	QueryCancelPending = false;
+	if (!was_canceled)
+		QueryCancelPending = false;
 	return true;
 }
 
@@ -189,16 +193,18 @@ take_turn(int64 mirror_id)
 {
 	Turn turn = {mirror_id, false};
 	ErrorData *error;
+	bool was_canceled;
 	bool timed_out;
 
 	/* Until it ends, a step counts as failing; health allows it some time. */
-	pulse_note_upkeep(mirror_id, true);
+	heartbeat_note_upkeep(mirror_id, true);
 	enable_timeout_after(step_timer(), mirror_timeout);
 	error = try_step(&turn);
-	timed_out = stop_timer();
-	if (error != NULL && !timed_out && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	was_canceled = error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED;
+	timed_out = stop_timer(was_canceled);
+	if (was_canceled && !timed_out)
 	{
-		pulse_note_upkeep(mirror_id, false);
+		heartbeat_note_upkeep(mirror_id, false);
 		ReThrowError(error);
 	}
 	if (error != NULL)
@@ -207,7 +213,7 @@ take_turn(int64 mirror_id)
 		note_error(mirror_id, timed_out ? TIMEOUT_ERROR : describe_error(error));
 		procedure_commit();
 	}
-	pulse_note_upkeep(mirror_id, false);
+	heartbeat_note_upkeep(mirror_id, false);
 	return error == NULL && turn.has_more;
 }
 

@@ -269,19 +269,19 @@ retract_each_table(RetractionPlan *plan, const Reorg *reorg)
 static void
 lower_cuts(const RetractionPlan *plan, const Reorg *reorg)
 {
-	Doubts doubts = {0};
+	Ceilings ceilings = {0};
 	ListCell *cell;
 
 	if (reorg != NULL)
-		doubt_above(&doubts, NULL, reorg->fork_height);
+		add_ceiling(&ceilings, NULL, reorg->fork_height);
 	foreach (cell, plan->targets)
 	{
 		const Target *target = lfirst(cell);
 
 		if (target->rewind_from != NO_REWIND)
-			doubt_above(&doubts, target->guard, target->rewind_from - 1);
+			add_ceiling(&ceilings, target->guard, target->rewind_from - 1);
 	}
-	cuts_lower(plan->chain, doubts, reorg ? "a reorg" : "a rewind");
+	cuts_lower(plan->chain, ceilings, reorg ? "a reorg" : "a rewind");
 }
 
 /* NULL if it has none. */

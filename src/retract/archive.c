@@ -26,6 +26,7 @@
 /* Stored beside the causes of a row's fate. */
 #define CAUSE_UPDATED 'u'
 
+/* The columns of reorg_guard.archive. */
 enum
 {
 	COL_GUARD_ID,

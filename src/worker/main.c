@@ -22,7 +22,7 @@
 
 #include "base/query.h"
 #include "base/version.h"
-#include "catalog/pulse.h"
+#include "catalog/heartbeat.h"
 #include "catalog/worker_state.h"
 #include "follow/schedule.h"
 #include "node/http.h"
@@ -124,7 +124,7 @@ work_between_steps(void)
 
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(caller);
-	pulse_beat(WHOLE_DATABASE);
+	heartbeat_send(WHOLE_DATABASE);
 	followers_work(wake_event_worker);
 	(void) raise_cuts();
 	begin_transaction();
@@ -194,7 +194,7 @@ work(MemoryContext context)
 
 	handle_signals();
 	exit_if_unwanted();
-	pulse_beat(WHOLE_DATABASE);
+	heartbeat_send(WHOLE_DATABASE);
 
 	pass_is_owed |= worker_was_woken();
 	pass_is_owed |= side_worker_is_due();
@@ -219,7 +219,7 @@ recover_from_error(MemoryContext context)
 	if (!followers_abandon_step(error) && !worker_must_stop())
 	{
 		worker_note_error(error->message);
-		pulse_note_upkeep(WHOLE_DATABASE, true);
+		heartbeat_note_upkeep(WHOLE_DATABASE, true);
 	}
 }
 
@@ -233,8 +233,8 @@ reorg_guard_worker_main(Datum database)
 		proc_exit(0);
 
 	connect_worker(DatumGetObjectId(database));
-	pulse_require();
-	pulse_beat(WHOLE_DATABASE);
+	heartbeat_require();
+	heartbeat_send(WHOLE_DATABASE);
 	worker_set_phase(WORKER_STARTING);
 
 	begin_transaction();

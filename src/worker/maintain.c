@@ -24,7 +24,7 @@
 #include "base/version.h"
 #include "catalog/cut.h"
 #include "catalog/guard_relation.h"
-#include "catalog/pulse.h"
+#include "catalog/heartbeat.h"
 #include "catalog/worker_state.h"
 #include "mirror/rounds.h"
 #include "retract/hold.h"
@@ -156,7 +156,7 @@ try_step(Pass *pass, Progress *progress)
 
 	/* A busy chain is left to the next pass. Health speaks up if that goes on. */
 	if (error != NULL && error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
-		pulse_note_put_off(chain->id);
+		heartbeat_note_put_off(chain->id);
 	else if (error != NULL)
 	{
 		pass->last_error =
@@ -164,10 +164,10 @@ try_step(Pass *pass, Progress *progress)
 		ereport(WARNING, (errcode(error->sqlerrcode),
 						  errmsg("could not maintain chain \"%s\": %s", chain->name,
 								 error_for_reader(error->message, InvalidOid))));
-		pulse_note_upkeep(chain->id, true);
+		heartbeat_note_upkeep(chain->id, true);
 	}
 	if (error == NULL && progress->stage == DONE)
-		pulse_note_upkeep(chain->id, false);
+		heartbeat_note_upkeep(chain->id, false);
 	if (error != NULL)
 		progress->stage = DONE;
 	MemoryContextReset(pass->step_context);
@@ -231,7 +231,7 @@ maintain(void (*between_steps)(void), bool (*is_overtaken)(void))
 		worker_note_pass(pass.last_error);
 	else if (pass.last_error != NULL)
 		worker_note_error(pass.last_error);
-	pulse_note_upkeep(WHOLE_DATABASE, false);
+	heartbeat_note_upkeep(WHOLE_DATABASE, false);
 }
 
 /* From now on, health expects this kind of upkeep. */

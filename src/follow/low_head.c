@@ -1,8 +1,8 @@
 /*
- * doubt.c
+ * low_head.c
  *	  Whether to believe an endpoint whose head is no higher than our tip.
  *
- * A higher head that links needs no doubt, whatever the node says of its syncing. A
+ * A higher head that links is believed, whatever the node says of its syncing. A
  * lower one, or one that we have left, counts once the endpoint has denied our tip in
  * every poll for a while.
  */
@@ -10,7 +10,7 @@
 
 #include "follow/adopt.h"
 #include "follow/branch.h"
-#include "follow/doubt.h"
+#include "follow/low_head.h"
 
 #define SYNCING_AND_DIFFERENT "the node is syncing, and differs from the recorded chain"
 
@@ -20,7 +20,7 @@ deny_our_tip(Step *step)
 	Poller *poller = step->poller;
 
 	if (poller->denial.polls == 0)
-		poller->doubt_began = GetCurrentTimestamp();
+		poller->denial_began = GetCurrentTimestamp();
 	if (poller->denial_version != step->follower->tip_version)
 		poller->denial.polls = 0;
 	poller->denial_version = step->follower->tip_version;
@@ -43,7 +43,7 @@ is_convincing(Step *step)
 
 /* What to do and say while it is not. */
 StepResult
-doubt_branch(Step *step)
+put_off_branch(Step *step)
 {
 	if (step->poller->is_sure)
 		return STEP_POLL_NOW;
@@ -137,7 +137,7 @@ wait_for_sight_of_tip(Step *step)
 {
 	step->poller->denial.polls = 0;
 	return step->poller->status.syncing == SYNCING_NO
-			   ? doubt_branch(step)
+			   ? put_off_branch(step)
 			   : step_wait(step, TROUBLE_OTHER_BRANCH, SYNCING_AND_DIFFERENT);
 }
 
@@ -196,5 +196,5 @@ take_our_tip(Step *step)
 		return wait_for_lagging_node(step);
 
 	deny_our_tip(step);
-	return is_convincing(step) ? adopt_withdrawal(step) : doubt_branch(step);
+	return is_convincing(step) ? adopt_withdrawal(step) : put_off_branch(step);
 }
