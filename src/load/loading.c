@@ -6,10 +6,11 @@
  * answers that have come and asks for more. Then each job writes its next range.
  *
  *     job.c     where a job stands         range.c     answers and failures
- *     plan.c    what to ask for next       write.c     batches and reloads
+ *     plan.c    what to ask for next       write.c     which range is written, and when
  *     method.c  whom to ask, and how       standard.c  which blocks are proved
  *     trust.c   endpoints that were wrong  status.c    why a job does not get on
- *     entries.c watch lists
+ *     entries.c watch lists                advance.c   new rows
+ *     clock.c   a write's time limit       reload.c    rows that are loaded again
  */
 #include "postgres.h"
 
@@ -25,6 +26,7 @@
 #include "load/plan.h"
 #include "load/range.h"
 #include "load/standard.h"
+#include "load/steps.h"
 #include "load/trust.h"
 #include "load/write.h"
 

@@ -7,9 +7,6 @@
 
 #include "load/job.h"
 
-#define LOADING_ACTIVITY "loading events"
-
-extern Chain *begin_with_chain(int64 chain_id);
 extern bool job_write(Job *job);
 extern void job_abandon_step(Job *job, const ErrorData *error);
 
