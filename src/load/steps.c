@@ -11,6 +11,7 @@
 #include "catalog/event.h"
 #include "catalog/loader_lock.h"
 #include "dataset/factory.h"
+#include "dataset/insert.h"
 #include "load/jobs.h"
 #include "load/steps.h"
 
