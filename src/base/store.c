@@ -20,7 +20,6 @@
 #include "executor/executor.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
@@ -341,21 +340,6 @@ column_string(const StoreScan *scan, int column)
 	if (column_is_null(scan, column))
 		return NULL;
 	return TextDatumGetCString(column_datum(scan, column));
-}
-
-/* The elements of a text array that are not NULL. */
-List *
-column_strings(const StoreScan *scan, int column)
-{
-	ArrayIterator elements = array_create_iterator(column_copy(scan, column), 0, NULL);
-	List *strings = NIL;
-	Datum value;
-	bool isnull;
-
-	while (array_iterate(elements, &value, &isnull))
-		if (!isnull)
-			strings = lappend(strings, TextDatumGetCString(value));
-	return strings;
 }
 
 /* A detoasted copy of a variable-length column, or NULL. */

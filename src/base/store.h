@@ -128,7 +128,6 @@ extern bool store_has(StoreObject index, int64 value, Snapshot snapshot);
 
 extern int column_named(const StoreScan *scan, const char *name);
 extern char *column_string(const StoreScan *scan, int column);
-extern List *column_strings(const StoreScan *scan, int column);
 extern void *column_copy(const StoreScan *scan, int column);
 
 static inline Datum

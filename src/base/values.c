@@ -160,7 +160,7 @@ spelling_copy(Spelling spelling)
 	return spelling;
 }
 
-char *
+static char *
 spelling_text(Spelling spelling)
 {
 	char *hex;

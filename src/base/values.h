@@ -53,7 +53,6 @@ extern bool is_hash_type(Oid type);
 extern int64 row_height(Datum value, bool isnull, Oid type);
 extern Spelling row_spelling(Datum value, bool isnull, Oid type);
 extern Spelling spelling_copy(Spelling spelling);
-extern char *spelling_text(Spelling spelling);
 extern bytea *spelling_key(Spelling spelling);
 extern bytea *row_key(Spelling spelling);
 extern bytea *row_key_in(Spelling spelling, bytea *buffer);

@@ -148,7 +148,7 @@ loader_list(const Chain *chain)
 }
 
 /* NULL if there is none. */
-Loader *
+static Loader *
 loader_with_name(List *loaders, const char *name)
 {
 	ListCell *cell;

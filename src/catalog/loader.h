@@ -48,7 +48,6 @@ extern Loader *loader_peek_again(Loader *before);
 extern List *loaders_peek(const Chain *chain);
 extern Loader *loader_find_position(Loader *loader, int64 guess);
 extern List *loader_list(const Chain *chain);
-extern Loader *loader_with_name(List *loaders, const char *name);
 extern Loader *loader_in(List *loaders, const Chain *chain, const char *name);
 extern Loader *loader_by_id(const Chain *chain, int64 id);
 extern int64 lowest_header_needed(const Chain *chain);

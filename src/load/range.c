@@ -81,7 +81,7 @@ range_leave(Range *range, Job *job)
 }
 
 /* Later ranges ask for the children that it has revealed, which may be false. */
-void
+static void
 range_drop(Range *range)
 {
 	List *jobs = list_copy(range->jobs);

@@ -22,7 +22,6 @@ typedef struct Range
 
 extern Range *range_create(Fetch *fetch, List *jobs);
 extern void range_leave(Range *range, Job *job);
-extern void range_drop(Range *range);
 extern void range_fail(Range *range);
 extern void ranges_poll(Loading *loading, const Chain *chain);
 
