@@ -21,15 +21,6 @@ enum
 	NO_FREE_RECEIPTS = 8 /* HyperEVM's first ones, which use no gas */
 };
 
-typedef struct Encoder
-{
-	const Json *first;
-	const Json *current;
-	int place; /* of the current one */
-	int variants;
-	Rlp rlp;
-} Encoder;
-
 static int64_t
 type_of(const Json *receipt)
 {
@@ -121,33 +112,11 @@ encode_receipt(Rlp *rlp, const Json *receipt, int variants)
 	rlp_close_list(rlp, start);
 }
 
-static const Rlp *
-encoding_at(void *list, int place)
-{
-	Encoder *self = list;
-
-	if (place < self->place)
-	{
-		self->current = self->first;
-		self->place = 0;
-	}
-	for (; self->place < place; self->place++)
-		self->current = self->current->next;
-	self->rlp.length = 0;
-	encode_receipt(&self->rlp, self->current, self->variants);
-	return self->rlp.has_failed ? NULL : &self->rlp;
-}
-
 /* An encoding is shorter than its JSON, but for a bloom that this may lack. */
 size_t
 receipts_scratch_bytes(const Json *receipts)
 {
-	size_t longest = 0;
-
-	for (const Json *receipt = receipts; receipt != NULL; receipt = receipt->next)
-		if ((size_t) (receipt->token_end - receipt->token) > longest)
-			longest = receipt->token_end - receipt->token;
-	return longest + 2 * sizeof(Bloom);
+	return trie_longest_item(receipts) + 2 * sizeof(Bloom);
 }
 
 /* What one pass over the receipts shows. */
@@ -198,7 +167,7 @@ receipts_prove(const Commitment *commitment, const Json *receipts, uint8_t *scra
 			   Covered *covered)
 {
 	Signs signs = read_signs(commitment, receipts);
-	size_t capacity = receipts_scratch_bytes(receipts);
+	Rlp room = {scratch, receipts_scratch_bytes(receipts)};
 
 	if (!commitment->has_root)
 		return RECEIPTS_UNPROVABLE;
@@ -207,13 +176,14 @@ receipts_prove(const Commitment *commitment, const Json *receipts, uint8_t *scra
 	for (int variants = 0; variants <= signs.variants; variants++)
 	{
 		const Json *first = variants & NO_FREE_RECEIPTS ? signs.first_paid : receipts;
-		Encoder encoder = {first, first, 0, variants, {scratch, capacity}};
 		uint8_t root[KECCAK256_BYTES];
 
 		*covered = (Covered){variants & NO_FREE_RECEIPTS ? signs.free_receipts : 0,
 							 commitment->transactions - (variants & NO_STATE_SYNC ? 1 : 0)};
 		if ((variants & ~signs.variants) == 0 &&
-			trie_root(encoding_at, &encoder, covered->end - covered->first, root) &&
+			trie_root((TrieItems){first, covered->end - covered->first, encode_receipt,
+								  variants, room},
+					  root) &&
 			memcmp(root, commitment->root, sizeof(root)) == 0)
 			return RECEIPTS_PROVED;
 	}

@@ -2,8 +2,8 @@
  * transactions.c
  *	  Whether transactions and withdrawals are those that a header commits to.
  *
- * Ethereum's own types are known, and those that every block of the OP Stack or Arbitrum
- *has. Other chains have fields that their RPC does not give.
+ * It can encode Ethereum's types, and the one that opens each block of the OP Stack or of
+ * Arbitrum. Other chains have fields that their RPC does not give.
  */
 #include <string.h>
 
@@ -37,15 +37,6 @@ static const char *const fields_of_withdrawal[] = {"index", "validatorIndex", "a
 												   "amount", NULL};
 static const char *const fields_of_authorization[] = {
 	"chainId", "address", "nonce", "yParity", "r", "s", NULL};
-
-typedef struct Encoder
-{
-	void (*encode)(Rlp *rlp, const Json *item);
-	const Json *first;
-	const Json *current;
-	int place; /* of the current one */
-	Rlp rlp;
-} Encoder;
 
 static void
 encode_hashes(Rlp *rlp, const Json *hashes)
@@ -128,7 +119,7 @@ gives_its_hash(const Rlp *rlp, const Json *transaction)
 }
 
 static void
-encode_transaction(Rlp *rlp, const Json *transaction)
+encode_transaction(Rlp *rlp, const Json *transaction, int variants)
 {
 	int64_t type =
 		json_field(transaction, "type") ? json_count(json_field(transaction, "type")) : 0;
@@ -149,70 +140,47 @@ encode_transaction(Rlp *rlp, const Json *transaction)
 }
 
 static void
-encode_withdrawal(Rlp *rlp, const Json *withdrawal)
+encode_withdrawal(Rlp *rlp, const Json *withdrawal, int variants)
 {
 	encode_fields(rlp, withdrawal, fields_of_withdrawal);
-}
-
-static const Rlp *
-encoding_at(void *list, int place)
-{
-	Encoder *self = list;
-
-	if (place < self->place)
-	{
-		self->current = self->first;
-		self->place = 0;
-	}
-	for (; self->place < place; self->place++)
-		self->current = self->current->next;
-	self->rlp.length = 0;
-	self->encode(&self->rlp, self->current);
-	return self->rlp.has_failed || self->rlp.length < KECCAK256_BYTES ? NULL : &self->rlp;
 }
 
 /* An encoding is shorter than its JSON. */
 size_t
 transactions_scratch_bytes(const Json *block)
 {
-	size_t longest = 0;
-
-	for (const Json *one = json_first(json_field(block, "transactions")); one;
-		 one = one->next)
-		if ((size_t) (one->token_end - one->token) > longest)
-			longest = one->token_end - one->token;
-	return longest + RLP_MOST_PREFIX;
+	return trie_longest_item(json_first(json_field(block, "transactions"))) +
+		   RLP_MOST_PREFIX;
 }
 
+/* False too if that cannot be told. */
 static bool
-contradicts(Encoder encoder, const Json *given_root)
+contradicts(const Json *list, TrieEncoder encode, Rlp scratch, const Json *given_root)
 {
 	static const uint8_t none[KECCAK256_BYTES] = {0};
+	TrieItems items = {json_first(list), 0, encode, .scratch = scratch};
 	uint8_t given[KECCAK256_BYTES];
 	uint8_t root[KECCAK256_BYTES];
-	int count = 0;
 
-	encoder.current = encoder.first;
-	for (const Json *one = encoder.first; one != NULL; one = one->next)
-		count++;
+	for (const Json *one = items.first; one != NULL; one = one->next)
+		items.count++;
 	return json_bytes(given_root, given, sizeof(given)) &&
-		   memcmp(given, none, sizeof(none)) != 0 &&
-		   trie_root(encoding_at, &encoder, count, root) &&
+		   memcmp(given, none, sizeof(none)) != 0 && trie_root(items, root) &&
 		   memcmp(root, given, sizeof(root)) != 0;
 }
 
-/* These are false too if that cannot be told. "scratch" has transactions_scratch_bytes().
- */
+/* "scratch" has transactions_scratch_bytes(). */
 bool
 transactions_contradict_root(const Json *block, uint8_t *scratch)
 {
-	return contradicts((Encoder){encode_transaction,
-								 json_first(json_field(block, "transactions")),
-								 .rlp = {scratch, transactions_scratch_bytes(block)}},
+	return contradicts(json_field(block, "transactions"), encode_transaction,
+					   (Rlp){scratch, transactions_scratch_bytes(block)},
 					   json_field(block, "transactionsRoot"));
 }
 
-/* The OP Stack has none, and keeps another root in that field. Its genesis has no deposit.
+/*
+ * The OP Stack keeps another root in that field. Its blocks are known by the deposit that
+ * opens each, which only its genesis lacks.
  */
 bool
 withdrawals_contradict_root(const Json *block)
@@ -221,8 +189,7 @@ withdrawals_contradict_root(const Json *block)
 
 	return !json_has_field(json_first(json_field(block, "transactions")), "sourceHash") &&
 		   json_count(json_field(block, "number")) != 0 &&
-		   contradicts((Encoder){encode_withdrawal,
-								 json_first(json_field(block, "withdrawals")),
-								 .rlp = {scratch, sizeof(scratch)}},
+		   contradicts(json_field(block, "withdrawals"), encode_withdrawal,
+					   (Rlp){scratch, sizeof(scratch)},
 					   json_field(block, "withdrawalsRoot"));
 }

@@ -3,9 +3,12 @@
  *	  The root of the Merkle Patricia trie that Ethereum makes of a list.
  *
  * An item's key is the RLP of its place. No key is a prefix of another, so no branch has a
- * value; and no node is under 32 bytes, so each is referred to by its hash. The nodes are
- * hashed as they are made, in the order of their keys, and none is kept.
+ * value. Only a leaf can be under 32 bytes, and so be held in its parent in place of its
+ * hash. The nodes are hashed as they are made, in the order of their keys, and none is
+ *kept.
  */
+#include <string.h>
+
 #include "proof/trie.h"
 
 #define KEY_BYTES (1 + sizeof(int))
@@ -19,9 +22,9 @@
 
 typedef struct Trie
 {
-	TrieItem item;
-	void *list;
-	int count;
+	TrieItems items;
+	const Json *current;
+	int place; /* of the current item */
 } Trie;
 
 typedef struct Key
@@ -30,13 +33,14 @@ typedef struct Key
 	int nibbles;
 } Key;
 
-static bool hash_node(const Trie *trie, int first, int end, int depth, uint8_t *hash);
+static void add_node(Trie *trie, Rlp *parent, int first, int end, int depth);
 
 /* The key of place 0 sorts after those of the places up to 127. */
 static int
 place_of(const Trie *trie, int rank)
 {
-	int low_places = trie->count < ONE_BYTE_PLACES ? trie->count : ONE_BYTE_PLACES;
+	int low_places =
+		trie->items.count < ONE_BYTE_PLACES ? trie->items.count : ONE_BYTE_PLACES;
 
 	return rank < low_places ? (rank + 1) % low_places : rank;
 }
@@ -71,41 +75,49 @@ add_path(Rlp *rlp, Key key, int from, int to, int flags)
 	rlp_string(rlp, path, length);
 }
 
-static bool
-hash_leaf(const Trie *trie, int rank, int depth, uint8_t *hash)
+/* The order of the keys goes back in the list only once, for place 0. */
+static const Rlp *
+encoding_at(Trie *trie, int place)
 {
-	const Rlp *value = trie->item(trie->list, place_of(trie, rank));
-	Key key = key_of(trie, rank);
-	uint8_t bytes[KEY_BYTES + 2 + RLP_MOST_PREFIX];
+	Rlp *rlp = &trie->items.scratch;
+
+	if (place < trie->place)
+		*trie = (Trie){trie->items, trie->items.first};
+	for (; trie->place < place; trie->place++)
+		trie->current = trie->current->next;
+	rlp->length = 0;
+	trie->items.encode(rlp, trie->current, trie->items.variants);
+	return rlp;
+}
+
+/* A node is its start and its rest. The root is hashed however short it is. */
+static void
+add_reference(Rlp *parent, const Rlp *start, const Rlp *rest, bool is_root)
+{
 	uint8_t prefix[RLP_MOST_PREFIX];
-	Rlp start = {bytes, sizeof(bytes)};
+	size_t length = rlp_prefix(prefix, RLP_LIST, start->length + rest->length);
+	uint8_t hash[KECCAK256_BYTES];
 	Keccak keccak = {0};
 
-	if (value == NULL)
-		return false;
-	add_path(&start, key, depth, key.nibbles, IS_LEAF);
-	rlp_raw(&start, prefix, rlp_prefix(prefix, RLP_STRING, value->length));
-	keccak_add(&keccak, prefix, rlp_prefix(prefix, RLP_LIST, start.length + value->length));
-	keccak_add(&keccak, start.bytes, start.length);
-	keccak_add(&keccak, value->bytes, value->length);
+	parent->has_failed |= start->has_failed || rest->has_failed;
+	if (length + start->length + rest->length < sizeof(hash) && !is_root)
+	{
+		rlp_raw(parent, prefix, length);
+		rlp_raw(parent, start->bytes, start->length);
+		rlp_raw(parent, rest->bytes, rest->length);
+		return;
+	}
+	keccak_add(&keccak, prefix, length);
+	keccak_add(&keccak, start->bytes, start->length);
+	keccak_add(&keccak, rest->bytes, rest->length);
 	keccak_finish(&keccak, hash);
-	return true;
+	rlp_string(parent, hash, sizeof(hash));
 }
 
 /* NOLINTBEGIN(misc-no-recursion): a key's length bounds it */
 
 static void
-add_child(const Trie *trie, Rlp *node, int first, int end, int depth)
-{
-	uint8_t hash[KECCAK256_BYTES] = {0};
-
-	if (first < end && !node->has_failed)
-		node->has_failed = !hash_node(trie, first, end, depth, hash);
-	rlp_string(node, hash, first < end ? sizeof(hash) : 0);
-}
-
-static void
-add_children(const Trie *trie, Rlp *node, int first, int end, int depth)
+add_children(Trie *trie, Rlp *node, int first, int end, int depth)
 {
 	for (int child = 0; child <= CHILDREN; child++)
 	{
@@ -113,45 +125,70 @@ add_children(const Trie *trie, Rlp *node, int first, int end, int depth)
 
 		while (next < end && nibble(key_of(trie, next), depth) == child)
 			next++;
-		add_child(trie, node, first, next, depth + 1);
+		if (next == first)
+			rlp_raw(node, &(uint8_t){RLP_STRING}, 1);
+		else if (!node->has_failed)
+			add_node(trie, node, first, next, depth + 1);
 		first = next;
 	}
 }
 
 /* Of the items with these ranks, whose keys are the same up to "depth". */
-static bool
-hash_node(const Trie *trie, int first, int end, int depth, uint8_t *hash)
+static void
+add_node(Trie *trie, Rlp *parent, int first, int end, int depth)
 {
 	uint8_t bytes[NODE_BYTES];
 	Rlp node = {bytes, sizeof(bytes)};
+	const Rlp *value = &(Rlp){bytes};
 	Key lowest = key_of(trie, first);
 	Key highest = key_of(trie, end - 1);
 	int shared = depth;
 
-	if (end - first == 1)
-		return hash_leaf(trie, first, depth, hash);
-	while (nibble(lowest, shared) == nibble(highest, shared))
+	while (shared < lowest.nibbles && nibble(lowest, shared) == nibble(highest, shared))
 		shared++;
-	if (shared == depth)
+	if (end - first == 1)
+	{
+		uint8_t prefix[RLP_MOST_PREFIX];
+
+		value = encoding_at(trie, place_of(trie, first));
+		add_path(&node, lowest, depth, shared, IS_LEAF);
+		rlp_raw(&node, prefix, rlp_prefix(prefix, RLP_STRING, value->length));
+	}
+	else if (shared == depth)
 		add_children(trie, &node, first, end, depth);
 	else
 	{
 		add_path(&node, lowest, depth, shared, 0);
-		add_child(trie, &node, first, end, shared);
+		add_node(trie, &node, first, end, shared);
 	}
-	rlp_close_list(&node, 0);
-	keccak256(node.bytes, node.length, hash);
-	return !node.has_failed;
+	add_reference(parent, &node, value, depth == 0);
 }
 
 /* NOLINTEND(misc-no-recursion) */
 
 /* False if an item has no encoding. */
 bool
-trie_root(TrieItem item, void *list, int count, uint8_t root[KECCAK256_BYTES])
+trie_root(TrieItems items, uint8_t root[KECCAK256_BYTES])
 {
-	if (count > 0)
-		return hash_node(&(Trie){item, list, count}, 0, count, 0, root);
-	keccak256(&(uint8_t){RLP_STRING}, 1, root);
-	return true;
+	uint8_t bytes[1 + KECCAK256_BYTES] = {0};
+	Rlp reference = {bytes, sizeof(bytes)};
+
+	if (items.count > 0)
+		add_node(&(Trie){items, items.first}, &reference, 0, items.count, 0);
+	else
+		keccak256(&(uint8_t){RLP_STRING}, 1, bytes + 1);
+	memcpy(root, bytes + 1, KECCAK256_BYTES);
+	return !reference.has_failed;
+}
+
+/* Of the longest of these items, as JSON. */
+size_t
+trie_longest_item(const Json *first)
+{
+	size_t longest = 0;
+
+	for (const Json *item = first; item != NULL; item = item->next)
+		if ((size_t) (item->token_end - item->token) > longest)
+			longest = item->token_end - item->token;
+	return longest;
 }

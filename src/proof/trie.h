@@ -8,12 +8,19 @@
 #include "abi/keccak.h"
 #include "proof/rlp.h"
 
-/*
- * An item's encoding, of at least 32 bytes, which must last until the next call. NULL if it
- * has none. Places are asked for in the order 1 to 127, 0, and then from 128 up.
- */
-typedef const Rlp *(*TrieItem)(void *list, int place);
+/* Writes an item's encoding, or fails "rlp" if it has none. */
+typedef void (*TrieEncoder)(Rlp *rlp, const Json *item, int variants);
 
-extern bool trie_root(TrieItem item, void *list, int count, uint8_t root[KECCAK256_BYTES]);
+typedef struct TrieItems
+{
+	const Json *first;
+	int count;
+	TrieEncoder encode;
+	int variants; /* passed to it */
+	Rlp scratch;  /* has room for any one encoding */
+} TrieItems;
+
+extern bool trie_root(TrieItems items, uint8_t root[KECCAK256_BYTES]);
+extern size_t trie_longest_item(const Json *first);
 
 #endif
