@@ -18,6 +18,11 @@
 #define STATE_SYNC_PREFIX "matic-bor-receipt-"
 #define LEAST_GAS 21000
 
+/* Where Ethereum's receipts got a status. Its difficulty was never as low as this before.
+ */
+#define BYZANTIUM 4370000
+#define LEAST_DIFFICULTY ((int64_t) 1 << 33)
+
 static const struct
 {
 	const char *name;
@@ -141,6 +146,9 @@ commitment_read(Commitment *commitment, const Json *header)
 		memcmp(commitment->root, none.root, KECCAK256_BYTES) != 0;
 	if (!json_bytes(json_field(header, "logsBloom"), commitment->bloom.bytes, BLOOM_BYTES))
 		commitment->bloom = none.bloom;
+	commitment->has_state_roots =
+		json_count(json_field(header, "number")) < BYZANTIUM &&
+		json_count(json_field(header, "difficulty")) > LEAST_DIFFICULTY;
 	find_state_sync_hash(commitment, header);
 	read_transactions(commitment, header);
 }

@@ -26,6 +26,7 @@ typedef struct Commitment
 	bool has_root;			 /* one that is not all zeros */
 	bool hash_matches;		 /* so nobody can have made up the root and the bloom */
 	bool may_have_outsiders; /* transactions that neither of the two covers */
+	bool has_state_roots;	 /* in its receipts, in place of a status */
 } Commitment;
 
 extern void commitment_read(Commitment *commitment, const Json *header);

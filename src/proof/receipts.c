@@ -187,5 +187,9 @@ receipts_prove(const Commitment *commitment, const Json *receipts, uint8_t *scra
 			memcmp(root, commitment->root, sizeof(root)) == 0)
 			return RECEIPTS_PROVED;
 	}
+
+	/* reth and Erigon keep no state roots, and give a status that was never encoded. */
+	if (commitment->has_state_roots && json_field(receipts, "status") != NULL)
+		return RECEIPTS_UNPROVABLE;
 	return signs.has_unknown_type ? RECEIPTS_UNPROVABLE : RECEIPTS_DISPROVED;
 }

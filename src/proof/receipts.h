@@ -11,8 +11,7 @@ typedef enum ReceiptsVerdict
 {
 	RECEIPTS_OF_OTHERS, /* they are not those of the header's transactions, in order */
 	RECEIPTS_DISPROVED,
-	RECEIPTS_UNPROVABLE, /* there is no root, or a type of receipt that we may encode
-							wrongly */
+	RECEIPTS_UNPROVABLE, /* there is no root, or we may not have their true encoding */
 	RECEIPTS_PROVED
 } ReceiptsVerdict;
 
