@@ -17,7 +17,8 @@ typedef struct Opinion
 	const Header *end;
 } Opinion;
 
-/* Whether each block is proved under a header that is recorded, and cannot be forged. */
+/* Whether every log is under the root of a header that is recorded, and cannot be forged.
+ */
 bool
 is_self_evident(const Fetch *fetch)
 {
@@ -29,7 +30,8 @@ is_self_evident(const Fetch *fetch)
 	{
 		const Exam *exam = lfirst(cell);
 
-		if (!exam->commitment.hash_matches || exam->header->status != STATUS_CANONICAL)
+		if (!exam->commitment.hash_matches || exam->has_outsiders ||
+			exam->header->status != STATUS_CANONICAL)
 			return false;
 	}
 	return fetch->method.by_blocks && open_exams(fetch) == NIL &&

@@ -14,8 +14,9 @@ from support.database import fails_with, wait_until
 from support.faulty_proxy import (BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, OTHER_TOKEN, RECEIPTS,
                                   WITH_LOGS, FaultyProxy, LogChain, alter, cap, chain_of, delay,
                                   drop_transactions, fail, height_of, ignore_block_hash, junk_root,
-                                  lagging_replica, narrow, omit, on_logs, on_receipts, prune,
-                                  refuse_batches, replica, rewrite_headers, up_to, zero_root)
+                                  lagging_replica, narrow, omit, on_logs, on_receipts,
+                                  on_results, prune, refuse_batches, replica, rewrite_headers,
+                                  up_to, zero_root)
 from support.following import call_follow
 from support.mock_logs import TOKEN, word
 
@@ -483,6 +484,20 @@ def test_logs_need_the_quorum(db, proxies, fault):
     assert not db("SELECT 1 FROM reorg_blocks WHERE hash = %s", ORPHAN)
     assert not db("SELECT 1 FROM reorg_retracted(NULL::transfers)")
     assert trusted(db)["second"] and trusted(db)["third"]
+
+
+def test_log_outside_the_root_needs_the_quorum(db, proxies):
+    """Any node can put a receipt that uses no gas before the true ones, as HyperEVM does."""
+    def add_receipt(receipts):
+        invented = receipts[0] | {"transactionHash": word(1), "cumulativeGasUsed": "0x0"}
+        return [invented] * (height_of(invented) == 7) + receipts
+
+    listed = rewrite_headers(lambda header: {"transactions": [word(1), *header["transactions"]]},
+                             [7])
+    node = proxies(listed, on_results([BLOCK_RECEIPTS], add_receipt), head=9)
+    second, third = proxies(head=9), proxies(head=9)
+    start(db, node, second, third, quorum=2)
+    wait_until_whole(db, second)
 
 
 @pytest.mark.slow
