@@ -148,12 +148,18 @@ read_reversed(const Json *hex, uint8 *hash)
 	return true;
 }
 
-/* Older nodes have a list, in which a bare multisig has several. */
+/*
+ * Older nodes have a list. For a bare multisig it has the address of each valid key, though
+ * that key alone may be unable to spend it.
+ */
 static char *
 address_of(const Json *script)
 {
 	const Json *first = json_first(json_field(script, "addresses"));
+	const char *type = json_string(json_field(script, "type"));
 
+	if (type != NULL && strcmp(type, "multisig") == 0)
+		return NULL;
 	return json_string(first && first->next == NULL ? first
 													: json_field(script, "address"));
 }

@@ -79,7 +79,7 @@ typedef struct Output
 	bool is_coinbase;
 	uint8 transaction_hash[ABI_WORD];
 	char *coins;   /* as the node spelled that number */
-	char *address; /* NULL unless it has exactly one */
+	char *address; /* NULL if it pays to none */
 	int length;
 	uint8 script[FLEXIBLE_ARRAY_MEMBER];
 } Output;

@@ -45,7 +45,9 @@ class Payments(Litecoind):
                    for payee in [self.base58, self.bech32]]
         keys = "".join(sized("02" + byte * 32) for byte in ["11", "22"])
         outputs = [(1_999_999_999, scripts[0]), (29_000_001, scripts[1]), (1, scripts[1]),
-                   (0, "6a0101"), (57, f"51{keys}52ae"), (3, "")]
+                   (0, "6a0101"), (57, f"51{keys}52ae"), (3, ""),
+                   (4, f"52{sized('02' + '11' * 32)}{sized('05' * 33)}52ae"),
+                   (5, f"51{sized('02' + '11' * 32)}51ae")]
         spend = ("0200000001" + bytes.fromhex(reward)[::-1].hex() + little(0, 4)
                  + sized(sized(ANYONE)) + "ffffffff" + little(len(outputs), 1)
                  + "".join(little(value, 8) + sized(script) for value, script in outputs)
@@ -109,7 +111,7 @@ def test_every_column_through_a_reorg(db, node):
     assert db("SELECT value::text, address FROM outputs WHERE block_number = %s AND NOT coinbase"
               " ORDER BY output_index", node.old) == [
         ("1999999999", node.base58), ("29000001", node.bech32), ("1", node.bech32), ("0", None),
-        ("57", None), ("3", None)]
+        ("57", None), ("3", None), ("4", None), ("5", None)]
     assert db.status().state == "ok"
 
 
