@@ -70,8 +70,7 @@ fill_count(int64 count, Datum *value, bool *isnull)
 	*isnull = count < 0;
 }
 
-/* Receipts from before the fee market may have no price, and then it is the transaction's.
- */
+/* A receipt from before the fee market may have no price, which its transaction has. */
 void
 field_fill(Field field, Facts facts, bool binary, Datum *value, bool *isnull)
 {
@@ -98,7 +97,10 @@ field_fill(Field field, Facts facts, bool binary, Datum *value, bool *isnull)
 						value, isnull);
 			break;
 		case FIELD_INPUT:
-			*value = abi_bytes_datum(transaction->input, transaction->input_length, binary);
+			*isnull = transaction->input == NULL;
+			if (!*isnull)
+				*value =
+					abi_bytes_datum(transaction->input, transaction->input_length, binary);
 			break;
 		case FIELD_TYPE:
 			fill_count(transaction->type, value, isnull);

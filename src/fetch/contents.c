@@ -9,6 +9,15 @@
 
 #define WEI_IN_A_GWEI 1000000000
 
+/* Types of transaction. */
+#define LAST_OF_ETHEREUM 4
+#define ARBITRUM_DEPOSIT 0x64
+#define ARBITRUM_RETRYABLE 0x69
+#define OP_DEPOSIT 0x7e
+
+#define LAST_PRECOMPILE 0x11
+#define P256_PRECOMPILE 0x100
+
 /* It is not there unless it is 0x and up to 64 hex digits. */
 Word
 word_from_json(const Json *number)
@@ -43,27 +52,51 @@ word_is_zero(Word word)
 	return memcmp(word.bytes, (Word){0}.bytes, ABI_WORD) == 0;
 }
 
+bool
+is_precompile(const uint8 *address)
+{
+	static const uint8 zeros[ABI_ADDRESS_BYTES - 2] = {0};
+	int number = address[sizeof(zeros)] << BITS_PER_BYTE | address[sizeof(zeros) + 1];
+
+	return memcmp(address, zeros, sizeof(zeros)) == 0 &&
+		   ((number > 0 && number <= LAST_PRECOMPILE) || number == P256_PRECOMPILE);
+}
+
+/* What a rollup gives the sender of a deposit, whether or not that then fails. */
+static const Json *
+minted_by(const Json *transaction, int64 type)
+{
+	if (type == ARBITRUM_DEPOSIT && json_field(transaction, "requestId") != NULL)
+		return json_field(transaction, "value");
+	if (type == ARBITRUM_RETRYABLE)
+		return json_field(transaction, "depositValue");
+	return type == OP_DEPOSIT ? json_field(transaction, "mint") : NULL;
+}
+
+/* A chain's own type may have no value or input, as Tempo's list of calls has not. */
 static bool
 read_transaction(Transaction *transaction, const Json *json)
 {
 	const Json *input = json_field(json, "input");
+	const Json *value = json_field(json, "value");
+	int64 type = json_field(json, "type") ? json_count(json_field(json, "type")) : 0;
 
-	*transaction = (Transaction){
-		.type = json_field(json, "type") ? json_count(json_field(json, "type")) : 0,
-		address_from_json(json_field(json, "from")),
-		address_from_json(json_field(json, "to")),
-		word_from_json(json_field(json, "value")),
-		word_from_json(json_field(json, "nonce")),
-		word_from_json(json_field(json, "gasPrice")),
-		word_from_json(json_field(json, "mint")),
-		.input_length = json_byte_count(input)};
-	if (transaction->input_length < 0)
-		return false;
-	transaction->input = palloc(transaction->input_length);
+	*transaction = (Transaction){.type = type,
+								 address_from_json(json_field(json, "from")),
+								 address_from_json(json_field(json, "to")),
+								 word_from_json(value),
+								 word_from_json(json_field(json, "nonce")),
+								 word_from_json(json_field(json, "gasPrice")),
+								 word_from_json(minted_by(json, type)),
+								 .input_length = Max(json_byte_count(input), 0)};
+	if (input != NULL)
+		transaction->input = palloc(transaction->input_length);
 	return json_bytes(json_field(json, "hash"), transaction->hash, ABI_WORD) &&
-		   json_bytes(input, transaction->input, transaction->input_length) &&
-		   transaction->from.is_there && transaction->value.is_there &&
-		   transaction->to.is_there == (json_field(json, "to") != NULL);
+		   (input == NULL ||
+			json_bytes(input, transaction->input, transaction->input_length)) &&
+		   transaction->from.is_there && transaction->value.is_there == (value != NULL) &&
+		   transaction->to.is_there == (json_field(json, "to") != NULL) &&
+		   (type > LAST_OF_ETHEREUM || (input != NULL && value != NULL));
 }
 
 static Word
@@ -229,6 +262,7 @@ contents_digest(const Contents *contents, Keccak *keccak)
 {
 	ListCell *cell;
 
+	keccak_add(keccak, &contents->parent, sizeof(Word));
 	keccak_add(keccak, &contents->miner, sizeof(Word));
 	keccak_add(keccak, &contents->gas_used, sizeof(Word));
 	keccak_add(keccak, &contents->gas_limit, sizeof(Word));
@@ -243,7 +277,10 @@ contents_digest(const Contents *contents, Keccak *keccak)
 		keccak_add(keccak, &transaction->to, sizeof(Word));
 		keccak_add(keccak, &transaction->value, sizeof(Word));
 		keccak_add(keccak, &transaction->nonce, sizeof(Word));
-		keccak_add(keccak, transaction->input, transaction->input_length);
+		keccak_add(keccak, &transaction->type, sizeof(transaction->type));
+		keccak_add(keccak, transaction->mint.bytes, ABI_WORD);
+		if (transaction->input != NULL)
+			keccak_add(keccak, transaction->input, transaction->input_length);
 		if (contents->needs_receipts)
 			digest_receipt(contents_receipt(contents, i, transaction->hash), keccak);
 	}

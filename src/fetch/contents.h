@@ -31,7 +31,7 @@ typedef struct Receipt
 	uint8 hash[ABI_WORD]; /* of its transaction */
 	int status;			  /* negative before Byzantium */
 	int64 gas_used;
-	int64 first_log; /* the index of that */
+	int64 first_log; /* that log's index; negative if it has none */
 	Word gas_price;
 	Word contract;
 } Receipt;
@@ -45,8 +45,8 @@ typedef struct Transaction
 	Word value;
 	Word nonce;
 	Word gas_price;
-	Word mint; /* by a deposit of the OP Stack */
-	uint8 *input;
+	Word mint;	  /* by a rollup's deposit */
+	uint8 *input; /* NULL if its type has none */
 	int input_length;
 } Transaction;
 
@@ -107,6 +107,7 @@ typedef struct Contents
 extern Word word_from_json(const Json *number);
 extern Word address_from_json(const Json *address);
 extern bool word_is_zero(Word word);
+extern bool is_precompile(const uint8 *address);
 extern bool contents_take_block(Contents *contents, const Json *block, int parts);
 extern void contents_take_receipts(Contents *contents, const Json *receipts,
 								   List *proved_logs, bool is_proved);

@@ -23,8 +23,6 @@
 /* Of an error. What follows is the contract's own reason. */
 #define MOST_LETTERS_READ 160
 
-#define LAST_PRECOMPILE 0x11
-
 /* geth's code for a revert that has data. */
 #define RPC_REVERTED 3
 
@@ -155,16 +153,6 @@ was_ended_by_the_evm(const RpcCall *call)
 	return false;
 }
 
-/* Anyone can name one as a token. It has no functions, and errors in words of its own. */
-static bool
-is_precompile(const uint8 *contract)
-{
-	static const uint8 zeros[ABI_ADDRESS_BYTES - 1] = {0};
-
-	return memcmp(contract, zeros, sizeof(zeros)) == 0 && contract[sizeof(zeros)] > 0 &&
-		   contract[sizeof(zeros)] <= LAST_PRECOMPILE;
-}
-
 /* NULL unless it is hex. */
 static bytea *
 bytes_of(const Json *hex)
@@ -186,6 +174,8 @@ take_reading(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
 	/* Where calls go one by one, the first that fails ends its round. */
 	if (!call->answered)
 		return;
+
+	/* Anyone can name a precompile as a token, and each fails in words of its own. */
 	reading->has_failed =
 		call->failed && (was_ended_by_the_evm(call) || is_precompile(reading->contract));
 	reading->answer =

@@ -142,7 +142,7 @@ finish(Contents *contents, const Walk *walk, const uint8 *untraced)
 	return NULL;
 }
 
-/* These return why they cannot be used, or NULL. This form is asked for by number. */
+/* Returns why they cannot be used, or NULL. They were asked for by the block's number. */
 const char *
 take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash,
 				 const uint8 *untraced)
@@ -177,6 +177,14 @@ take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash
 						: finish(contents, &walk, untraced);
 }
 
+/* trace_block leaves such a frame out, and so numbers the later ones without it. */
+static bool
+is_unpaid_precompile(const Json *frame)
+{
+	return is_precompile(address_from_json(json_field(frame, "to")).bytes) &&
+		   word_is_zero(word_from_json(json_field(frame, "value")));
+}
+
 /* NOLINTBEGIN(misc-no-recursion): MOST_DEPTH bounds it */
 static bool
 take_nested_frame(Walk *walk, const Json *frame)
@@ -196,7 +204,7 @@ take_nested_frame(Walk *walk, const Json *frame)
 		 call = call->next)
 	{
 		is_sound = take_nested_frame(walk, call);
-		walk->path[walk->depth - 1]++;
+		walk->path[walk->depth - 1] += !is_unpaid_precompile(call);
 	}
 	walk->depth--;
 	return is_sound;
@@ -217,6 +225,7 @@ is_trace_of(const Json *trace, const Transaction *transaction)
 		   memcmp(value.bytes, transaction->value.bytes, ABI_WORD) == 0;
 }
 
+/* Returns why they cannot be used, or NULL. */
 const char *
 take_nested_traces(Contents *contents, const Json *traces, const uint8 *untraced)
 {

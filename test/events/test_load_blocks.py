@@ -174,6 +174,17 @@ def test_a_node_that_is_only_odd(db, busy, habit):
         assert_holds(db, busy, "transactions", busy.transactions())
 
 
+def test_a_type_that_has_no_value_or_input(db, busy):
+    """As Tempo's, which has a list of calls instead."""
+    height = busy.new[1]
+    with FaultyProxy(busy, in_first(type="0x76", value=None, input=None)(height)) as node:
+        follow(db, node)
+        load_kind(db, "transactions", start_height=height)
+        first, *rest = busy.transactions(height)
+        assert_holds(db, busy, "transactions",
+                     [(*first[:TO + 1], None, None, first[TO + 3], 0x76, *first[TO + 5:]), *rest])
+
+
 @pytest.mark.slow
 def test_without_receipts_only_transactions_stop(db, busy):
     with FaultyProxy(busy, fail(*RECEIPTS, code=-32601)) as node:

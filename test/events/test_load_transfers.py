@@ -5,11 +5,11 @@ import json
 import pytest
 
 from events.kinds import (ALICE, BOB, CAROL, RICH, add_list, assert_holds,
-                          assert_is_mended_and_mirrored, assert_stops_at, load_kind, number)
+                          assert_is_mended_and_mirrored, assert_stops_at, call, load_kind, number)
 from events.loading import follow, load, problems, rows, wait_until_level
 from support.database import wait_until
-from support.faulty_proxy import FaultyProxy, fail, on_results, rewrite_headers
-from support.mock_logs import word
+from support.faulty_proxy import FaultyProxy, LogChain, fail, on_results, rewrite_headers
+from support.mock_logs import address, word
 from support.mock_node import Reply, calls_of, error
 
 FLAT, NESTED = TRACES = "trace_block", "debug_traceBlockByHash"
@@ -62,7 +62,7 @@ def test_a_watch_list_finds_what_came_through_a_contract(db, busy):
 def gateway_without(methods, status):
     return lambda body: (
         Reply(error(None, -32600, "method not allowed"), status)
-        if any(call["method"] in methods for call in calls_of(body)) else None)
+        if any(one["method"] in methods for one in calls_of(body)) else None)
 
 
 @pytest.mark.sampled
@@ -123,9 +123,9 @@ def test_a_block_waits_for_all_its_traces(db, busy, gap):
     height = busy.old[1]
     names = hex(height), busy.block_hash(height)
 
-    def fault(proxy, call, ask):
-        is_hit = call["method"] == method and call["params"][0] in names
-        return change(ask(call)) if is_hit else ask(call)
+    def fault(proxy, asked, ask):
+        is_hit = asked["method"] == method and asked["params"][0] in names
+        return change(ask(asked)) if is_hit else ask(asked)
 
     with FaultyProxy(busy, without(*set(TRACES) - {method}), fault) as node:
         follow(db, node)
@@ -149,7 +149,7 @@ def test_a_miners_reward_is_left_out(db, busy):
 
 def withdrawals(*amounts):
     return {"withdrawals": [
-        {"index": hex(10**8 + index), "validatorIndex": "0x70000", "address": BOB,
+        {"index": hex(index), "validatorIndex": "0x7", "address": BOB,
          "amount": hex(amount)}
         for index, amount in enumerate(amounts)]}
 
@@ -173,11 +173,86 @@ def test_withdrawals(db, busy, internal, chain_id):
 
 
 def test_an_invented_withdrawal_is_never_written(db, busy):
-    with FaultyProxy(busy, rewrite_headers(lambda header: withdrawals(10**7), busy.old[1:])
-                     ) as node:
+    with FaultyProxy(busy, rewrite_headers(lambda header: withdrawals(3), busy.old[1:])) as node:
         follow(db, node)
         load_kind(db, TABLE)
         assert_stops_at(db, TABLE, busy.old[1], "withdrawalsRoot", busy.native_transfers())
+
+
+def moves(db):
+    return db(f'SELECT kind, trace_address, "from" f, "to", value FROM {TABLE}'
+              " ORDER BY block_number, transfer_index")
+
+
+@pytest.mark.parametrize("internal", [True, False])
+def test_a_deposit_mints_even_if_it_fails(db, internal):
+    def mend_hashes(header):
+        """Anvil gives a whole deposit another hash than it lists."""
+        listed = chain.header(number(header["number"]))["transactions"]
+        return {"transactions": [sent | {"hash": hash} if isinstance(sent, dict) else sent
+                                 for sent, hash in zip(header["transactions"], listed)]}
+
+    with (LogChain("-n", "optimism") as chain,
+          FaultyProxy(chain, rewrite_headers(mend_hashes)) as node):
+        chain("anvil_setCode", CAROL, "0xfe")
+        for to in BOB, CAROL:
+            chain.send(0, to, type="0x7e", sourceHash=word(int(to, 16)), mint="0x64", value="0x7",
+                       isSystemTx=False, **{"from": ALICE})
+        chain.mine()
+        follow(db, node)
+        load_kind(db, TABLE, internal=internal)
+        wait_until_level(db, chain, TABLE)
+        assert number(chain("eth_getBalance", ALICE, "latest")) == 193
+    mint = "mint", None, None, ALICE, 100
+    assert moves(db) == [mint, ("call", [], ALICE, BOB, 7), mint]
+
+
+def as_sent_with(height, **fields):
+    return rewrite_headers(lambda header: {"transactions": [
+        sent | fields if isinstance(sent, dict) else sent for sent in header["transactions"]]},
+        [height])
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("fields, minted", [
+    ({"type": "0x64", "requestId": word(1)}, 7), ({"type": "0x69", "depositValue": "0x9"}, 9),
+    ({"mint": "0x9"}, 0)], ids=["deposit", "retryable", "plain"])
+def test_what_arbitrum_mints(db, busy, fields, minted):
+    busy.transact(BOB, 7)
+    height = busy.mine()
+    with FaultyProxy(busy, as_sent_with(height, **fields)) as node:
+        follow(db, node)
+        load_kind(db, TABLE, start_height=height)
+        wait_until_level(db, busy, TABLE)
+    assert moves(db) == [("mint", None, None, RICH, minted)] * (minted > 0) + [
+        ("call", [], RICH, BOB, 7)]
+
+
+@pytest.mark.slow
+def test_a_quorum_outvotes_a_false_mint(db, busy):
+    busy.transact(BOB, 7)
+    height = busy.mine()
+    with (FaultyProxy(busy, as_sent_with(height, type="0x7e", mint="0x9")) as liar,
+          FaultyProxy(busy, as_sent_with(height, type="0x7e", mint="0x0")) as second,
+          FaultyProxy(busy, as_sent_with(height, type="0x7e")) as third):
+        follow(db, liar, start=False)
+        for name, node in ("second", second), ("third", third):
+            db("SELECT reorg_add_endpoint('c', %s, %s)", name, node.url)
+        db("SELECT reorg_alter_follow('c', quorum => 2), reorg_start_worker()")
+        load_kind(db, TABLE, start_height=height)
+        assert_holds(db, busy, TABLE, busy.native_transfers(height))
+
+
+def test_a_precompile_has_no_place_in_a_trace_address_unless_it_is_paid(db, busy):
+    """So reth and Erigon number the frames of trace_block."""
+    wallet = busy.deploy(call(address(1)) + call(address(4), 2) + call(BOB, 5))
+    busy.transact(wallet, 7)
+    height = busy.mine()
+    with FaultyProxy(busy, without(FLAT)) as node:
+        follow(db, node)
+        load_kind(db, TABLE, start_height=height)
+        wait_until_level(db, busy, TABLE)
+    assert moves(db)[1:] == [("call", [0], wallet, address(4), 2), ("call", [1], wallet, BOB, 5)]
 
 
 @pytest.mark.slow
