@@ -51,17 +51,27 @@ RETURNS bigint LANGUAGE sql AS $$
     RETURNING id
 $$;
 
--- Whether a trigger may store other values than it is given. 7 is ROW, BEFORE and INSERT.
-CREATE OR REPLACE FUNCTION reorg_guard.shapes_its_rows(tbl regclass) RETURNS boolean
-    LANGUAGE sql STABLE
-    RETURN EXISTS (SELECT FROM reorg_guard.users_triggers(tbl)
-                   WHERE tgtype & 7 = 7 AND tgenabled <> 'D');
+-- A BEFORE trigger has changed these columns of a row. Running it again need not give the same
+-- values, so from now on nothing tells its work there from a node's mistake.
+CREATE OR REPLACE FUNCTION reorg_guard.note_shaped(guard_id bigint, places bigint[])
+RETURNS void LANGUAGE sql AS $$
+    UPDATE reorg_guard.event_table SET shaped = shaped + reorg_guard.as_heights($2)
+    WHERE guard_id = $1 AND NOT shaped @> reorg_guard.as_heights($2)
+$$;
+
+CREATE OR REPLACE FUNCTION reorg_guard.shaped_columns(guard_id bigint)
+RETURNS TABLE (place bigint, name text) LANGUAGE sql STABLE AS $$
+    SELECT number - 1, name
+    FROM reorg_guard.event_table, unnest(column_names) WITH ORDINALITY c (name, number)
+    WHERE guard_id = $1 AND shaped @> number - 1
+$$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.reload(tbl regclass, from_height bigint, to_height bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     chain text := reorg_guard.chain_name((reorg_guard.event_table_of(tbl)).chain_id);
     g reorg_guard.guard := reorg_guard.guard_of(tbl, chain);
+    shaped text := string_agg(quote_ident(name), ', ') FROM reorg_guard.shaped_columns(g.id);
 BEGIN
     PERFORM reorg_guard.wait_for_loader(g.loader_id);
     g := reorg_guard.lock_guard(tbl, chain);
@@ -72,8 +82,9 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s is stopped', tbl),
             HINT = 'Repeat the call that made it to go on loading, and then reload it.';
     END IF;
-    IF reorg_guard.shapes_its_rows(tbl) THEN
-        RAISE NOTICE USING MESSAGE = format('rows that %s still has will keep their values', tbl),
+    IF shaped IS NOT NULL THEN
+        RAISE NOTICE USING
+            MESSAGE = format('rows that %s still has will keep their values of %s', tbl, shaped),
             DETAIL = 'A BEFORE INSERT trigger may have given them those.',
             HINT = 'Delete the rows whose values are wrong, and then reload.';
     END IF;

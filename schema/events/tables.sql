@@ -212,7 +212,8 @@ BEGIN
         PERFORM reorg_guard.forget_coverage(f.guard_id);
 
         f.start_height := NULL;
-        SELECT reorg_guard.upwards(0), '{}', '{}' INTO f.unproved, f.owed, f.served_by;
+        SELECT reorg_guard.upwards(0), '{}', '{}', '{}'
+        INTO f.unproved, f.owed, f.served_by, f.shaped;
         f.column_names := ARRAY(SELECT c.name FROM reorg_guard.columns(tbl) c ORDER BY c.number);
         INSERT INTO reorg_guard.event_table VALUES (f.*);
         PERFORM reorg_guard.make_list_triggers(f);

@@ -505,6 +505,7 @@ CREATE TABLE reorg_guard.event_table (
     unproved        int8multirange NOT NULL,    -- see events/proof.sql
     owed            int8multirange NOT NULL,
     served_by       jsonb NOT NULL,
+    shaped          int8multirange NOT NULL,    -- places of columns that triggers have changed
     PRIMARY KEY (chain_id, guard_id),
     CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );

@@ -305,6 +305,7 @@ CREATE TABLE reorg_guard.event_table (
     unproved        int8multirange NOT NULL,    -- see events/proof.sql
     owed            int8multirange NOT NULL,
     served_by       jsonb NOT NULL,
+    shaped          int8multirange NOT NULL,
     PRIMARY KEY (chain_id, guard_id),
     CONSTRAINT event_table_heights CHECK (start_height >= 0 AND contracts_below >= 0)
 );
@@ -408,7 +409,11 @@ SELECT chain_id, guard_id, 0, start_height, factory_id, factory_place, 0, NULL, 
                                             'matching', matching)),
        dropped_columns, column_names, '{[0,)}', '{}',
        coalesce((SELECT jsonb_object_agg(name, 0) FROM reorg_guard.endpoint e
-                 WHERE e.chain_id = feed.chain_id), '{}')
+                 WHERE e.chain_id = feed.chain_id), '{}'),
+       -- A trigger for ROW, BEFORE and INSERT may have changed any column.
+       CASE WHEN EXISTS (SELECT FROM reorg_guard.guard g JOIN pg_trigger t ON t.tgrelid = g.tbl
+                         WHERE g.id = feed.guard_id AND tgtype & 7 = 7)
+            THEN int8multirange(int8range(0, cardinality(column_names))) ELSE '{}' END
 FROM reorg_guard.feed;
 ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.feed;
 DROP TABLE reorg_guard.feed;

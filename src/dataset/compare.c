@@ -28,7 +28,8 @@ typedef struct Comparison
 	MemoryContext context;
 	EventTable *table;
 	Guard *guard;
-	Mending how; /* with its own heights */
+	Mending how;	  /* with its own heights */
+	Int64List shaped; /* the places of columns whose values may be a trigger's */
 	Row *rows;
 	int count;
 	bool is_unconfirmed;
@@ -50,9 +51,18 @@ joined(char *list, const char *separator, char *item)
 	return list ? psprintf("%s%s%s", list, separator, item) : item;
 }
 
-/*
- * The user may have changed a column's type, and then the value is as it would be stored.
- */
+static bool
+is_to_be_corrected(const Comparison *self, int place)
+{
+	if (self->how.only_adds)
+		return self->table->filled_from > 0 && place >= self->table->filled_from;
+	for (int i = 0; i < self->shaped.count; i++)
+		if (self->shaped.items[i] == place)
+			return false;
+	return true;
+}
+
+/* The user may have changed its type, so the value is cast as it would be stored. */
 static void
 compare_column(Comparison *self, int place, const char *name)
 {
@@ -74,8 +84,7 @@ compare_column(Comparison *self, int place, const char *name)
 								psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value));
 		return;
 	}
-	if (self->how.only_adds &&
-		(self->table->filled_from == 0 || place < self->table->filled_from))
+	if (!is_to_be_corrected(self, place))
 		return;
 	self->differs =
 		joined(self->differs, " OR ",
@@ -227,7 +236,6 @@ set_values(const Comparison *self)
 	AtEOXact_GUC(true, level);
 }
 
-/* A BEFORE trigger may have given a row its other values, so those are then left alone. */
 static void
 correct_values(Comparison *self)
 {
@@ -236,10 +244,7 @@ correct_values(Comparison *self)
 									: NULL;
 	Archiver *archiver;
 
-	if (has_wrong == NULL ||
-		private_int64("SELECT reorg_guard.shapes_its_rows($1)::int::bigint",
-					  SQL_ARGS(oid_arg(self->guard->relid))) > 0 ||
-		heights_to_correct(self, has_wrong).count == 0)
+	if (has_wrong == NULL || heights_to_correct(self, has_wrong).count == 0)
 		return;
 	archiver = archiver_create(self->guard, reloading, NULL);
 	read_as_owner(self,
@@ -332,7 +337,10 @@ mend_heights(EventTable *table, Rows rows, Mending mending)
 	Guard *guard = guard_by_id(table->listing.table.guard_id, LATEST);
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard comparison", ALLOCSET_DEFAULT_SIZES);
-	Comparison start = {context, table, guard, mending, .name = guard_table_name(guard)};
+	Int64List shaped = private_int64s("SELECT place FROM reorg_guard.shaped_columns($1)",
+									  SQL_ARGS(int64_arg(guard->id)));
+	Comparison start = {context, table,	 guard,
+						mending, shaped, .name = guard_table_name(guard)};
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Row *next = rows.rows;
 	bool is_mended = true;

@@ -282,6 +282,7 @@ insert_run(const Row *rows, int count)
 {
 	Placement table = rows->table->listing.table;
 	Identity caller = become_table_owner(table.relid);
+	Int64List shaped;
 	int taken;
 
 	triggers_note_table(table.guard_id);
@@ -290,6 +291,10 @@ insert_run(const Row *rows, int count)
 		taken = insert_by_statement(rows, count);
 	triggers_note_table(NO_GUARD);
 	resume_identity(caller);
+	shaped = triggers_take_changes(rows->table->written);
+	if (shaped.count > 0)
+		private_run("SELECT reorg_guard.note_shaped($1, $2)",
+					SQL_ARGS(int64_arg(table.guard_id), int64s_arg(shaped)), NULL, NULL);
 	return taken;
 }
 

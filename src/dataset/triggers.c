@@ -4,19 +4,23 @@
  *
  * An error names no trigger, and session_replication_role turns off all or none, foreign
  * keys among them. So the process that loads events has the function manager call each of
- * users' trigger functions through run_trigger().
+ * users' trigger functions through run_trigger(), which also sees what they do to a new
+ *row.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_trigger.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/resowner.h"
 
 #include "base/query.h"
 #include "catalog/guard.h"
+#include "dataset/columns.h"
 #include "dataset/triggers.h"
 
 typedef struct Handler
@@ -33,6 +37,36 @@ static Culprit culprit = {NO_GUARD};
 
 /* How the rows that are being inserted had left: a TRIGGER_TYPE event, or 0 for none. */
 static int64 rows_left_by = NOT_COUNTED;
+
+/* The names of the columns that BEFORE triggers have changed, in TopMemoryContext. */
+static List *changed_columns = NIL;
+
+static void
+note_changed_column(const char *name)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (column_place(changed_columns, name) == NO_COLUMN)
+		changed_columns = lappend(changed_columns, pstrdup(name));
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+note_changes(TupleDesc columns, HeapTuple given, HeapTuple returned)
+{
+	for (int i = 0; i < columns->natts && returned != NULL && returned != given; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+		bool was_null;
+		bool is_null;
+		Datum before = heap_getattr(given, i + 1, columns, &was_null);
+		Datum after = heap_getattr(returned, i + 1, columns, &is_null);
+
+		if (was_null != is_null ||
+			(!is_null && !datum_image_eq(before, after, column->attbyval, column->attlen)))
+			note_changed_column(NameStr(column->attname));
+	}
+}
 
 /* For the row that it returns. Whatever else it does was done when the row first came. */
 static Datum
@@ -69,6 +103,10 @@ run_trigger(PG_FUNCTION_ARGS)
 	result =
 		has_counted ? run_for_its_row(handler->address, fcinfo) : handler->address(fcinfo);
 	culprit.trigger[0] = '\0';
+	if (TRIGGER_FIRED_BEFORE(data->tg_event) && TRIGGER_FIRED_FOR_ROW(data->tg_event) &&
+		TRIGGER_FIRED_BY_INSERT(data->tg_event))
+		note_changes(RelationGetDescr(data->tg_relation), data->tg_trigtuple,
+					 (HeapTuple) DatumGetPointer(result));
 	return result;
 }
 
@@ -126,6 +164,22 @@ triggers_have_counted(int64 left_by)
 	rows_left_by = left_by;
 }
 
+/* The places of those among these columns that triggers have changed since the last call.
+ */
+Int64List
+triggers_take_changes(List *names)
+{
+	Int64List places = {0};
+	ListCell *cell;
+
+	foreach (cell, changed_columns)
+		if (column_place(names, lfirst(cell)) != NO_COLUMN)
+			int64s_append(&places, column_place(names, lfirst(cell)));
+	list_free_deep(changed_columns);
+	changed_columns = NIL;
+	return places;
+}
+
 /* After an error. */
 Culprit
 triggers_take_culprit(void)
@@ -134,5 +188,6 @@ triggers_take_culprit(void)
 
 	culprit = (Culprit){NO_GUARD};
 	rows_left_by = NOT_COUNTED;
+	(void) triggers_take_changes(NIL);
 	return taken;
 }

@@ -5,6 +5,10 @@
 #ifndef REORG_DATASET_TRIGGERS_H
 #define REORG_DATASET_TRIGGERS_H
 
+#include "nodes/pg_list.h"
+
+#include "base/int64_list.h"
+
 #define NOT_COUNTED INT64CONST(-1)
 
 /* What was being written when an error came. */
@@ -17,6 +21,7 @@ typedef struct Culprit
 extern void triggers_watch(void);
 extern void triggers_note_table(int64 guard_id);
 extern void triggers_have_counted(int64 left_by);
+extern Int64List triggers_take_changes(List *names);
 extern Culprit triggers_take_culprit(void);
 
 #endif

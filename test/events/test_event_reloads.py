@@ -171,11 +171,27 @@ def test_state_cannot_take_a_row_out_of_order(db, node, fault, undo_blocks):
     assert problems(db) == {}
 
 
-def test_values_that_a_trigger_gave_are_right(db, node):
-    loaded(db, node, """
-        CREATE FUNCTION shape() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            NEW.address := upper(NEW.address); RETURN NEW; END $$;
-        CREATE TRIGGER shape BEFORE INSERT ON transfers FOR EACH ROW EXECUTE FUNCTION shape()""")
+SHAPE = """
+    CREATE FUNCTION shape() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        NEW.address := upper(NEW.address); NEW."to" := lower(NEW."to"); RETURN NEW; END $$;
+    CREATE TRIGGER shape BEFORE INSERT ON transfers FOR EACH ROW EXECUTE FUNCTION shape()"""
+
+
+@pytest.mark.parametrize("since", ["SELECT", "DROP TRIGGER shape ON transfers"])
+def test_only_columns_that_a_trigger_has_changed_keep_their_values(db, node, since):
+    loaded(db, node, SHAPE)
+    db(since)
+    db("""UPDATE transfers SET value = 0, "to" = NULL WHERE block_number = 17 AND log_index = 0""")
+    before = versions(db)
+    reload(db)
+    assert db.notices[-1].endswith("keep their values of address")
+    assert_equals_node(db, node)
+    assert len(before - versions(db)) == 1
+    assert db('SELECT DISTINCT address, "to" IS NULL FROM transfers') == [(TOKEN.upper(), False)]
+
+
+def test_row_that_comes_back_is_shaped_again(db, node):
+    loaded(db, node, SHAPE)
     db("DELETE FROM transfers WHERE block_number = 500")
     before = versions(db)
     reload(db)
