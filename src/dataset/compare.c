@@ -115,10 +115,7 @@ describe_sql(Comparison *self, const Datum *arrays)
 		if (list_nth(table->written, i) != NULL)
 			compare_column(self, i, list_nth(table->written, i));
 		else if (list_member_int(table->columns.key, i))
-			ereport(ERROR,
-					(errcode(ERRCODE_UNDEFINED_COLUMN),
-					 errmsg("%s has dropped its column \"%s\", which tells its rows apart",
-							self->name, (char *) list_nth(table->columns.names, i))));
+			(void) key_column_name(table, i);
 	}
 	self->wanted = psprintf(
 		"ROWS FROM (%s, pg_catalog.unnest(%s)) WITH ORDINALITY w (%s, is_wanted, place)",

@@ -295,6 +295,19 @@ table_describe(Oid relid)
 	return table;
 }
 
+/* Quoted. Raises an error if it was dropped. */
+const char *
+key_column_name(const EventTable *table, int place)
+{
+	if (list_nth(table->written, place) == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_UNDEFINED_COLUMN),
+				 errmsg("%s has dropped its column \"%s\", which tells its rows apart",
+						qualified_name(table->listing.table.relid),
+						(char *) list_nth(table->columns.names, place))));
+	return quote_identifier(list_nth(table->written, place));
+}
+
 /* Its memory context does not hold the plan. */
 void
 table_close_plan(EventTable *table)

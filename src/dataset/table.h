@@ -154,6 +154,7 @@ extern Datum hex_or_bytes(const EventTable *table, const uint8 *bytes, size_t le
 						  bool binary_hashes);
 extern void fill_number(Word word, Datum *value, bool *isnull);
 extern void fill_address(Word word, bool binary_hashes, Datum *value, bool *isnull);
+extern const char *key_column_name(const EventTable *table, int place);
 extern void table_close_plan(EventTable *table);
 extern void rows_add(Rows *rows, Row row);
 extern void row_fill(const Row *row, const Row *previous, bool binary_hashes, Datum *values,
