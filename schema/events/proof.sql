@@ -36,7 +36,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- It only gains heights. A chain may prove every other block, and that must not cost ever more.
+-- A superset in few ranges. A chain may prove every other block, which must not cost ever more.
 CREATE OR REPLACE FUNCTION reorg_guard.coarsened(heights int8multirange) RETURNS int8multirange
     LANGUAGE sql IMMUTABLE
     RETURN (SELECT CASE WHEN count(*) > 100 THEN multirange(range_merge(heights)) ELSE heights END

@@ -276,8 +276,7 @@ fill_call(const Row *row, bool binary, Datum *values, bool *isnull)
 						: JsonbPGetDatum(spec_from_text(psprintf("%s}", undecoded.data)));
 }
 
-/* A block's rows do not show the subjects that its source once had and no longer asks for.
- */
+/* Nothing tells which subjects its source once had, and no longer asks for. */
 static bool
 never_has_all(const FetchedBlock *block)
 {

@@ -304,6 +304,9 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 			arrays[i] = PointerGetDatum(
 				construct_empty_array(type_in_array(list_nth_oid(columns->types, i))));
 	self->count = (int) (*rows - self->rows);
+
+	/* The rest of a block that was split would be taken for surplus. */
+	Assert(*rows == end || (*rows)->block != (*rows - 1)->block);
 	if (*rows < end)
 		self->how.to = (*rows)->block->height - 1;
 	*from = self->how.to + 1;

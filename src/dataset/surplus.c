@@ -111,7 +111,7 @@ as_the_table_spells(const EventTable *table, List *addresses)
 	return built_array_arg(array);
 }
 
-/* Those that the entries in "gone" brought, and no entry of its list wants. */
+/* Remove the rows that the entries in "gone" brought, and no other entry wants. */
 void
 remove_rows_of_entries(const EventTable *table, const AddressSet *gone, List *addresses)
 {

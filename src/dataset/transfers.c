@@ -111,6 +111,7 @@ moves_of(const Contents *contents, bool is_traced)
 			   ((Move *) list_nth(contents->moves, next))->transaction == i)
 			moves = lappend(moves, list_nth(contents->moves, next++));
 	}
+	Assert(!is_traced || next == list_length(contents->moves));
 	return list_concat(moves, contents->withdrawals);
 }
 

@@ -164,8 +164,7 @@ triggers_have_counted(int64 left_by)
 	rows_left_by = left_by;
 }
 
-/* The places of those among these columns that triggers have changed since the last call.
- */
+/* The places, among these columns, of those that were changed since the last call. */
 Int64List
 triggers_take_changes(List *names)
 {

@@ -286,6 +286,7 @@ take_answers(Fetch *fetch)
 	const RpcCall *checked = NULL;
 	int64 asked_to = fetch->to;
 
+	Assert(list_length(client->calls) == list_length(fetch->purposes));
 	for (int i = 0; i < list_length(client->calls) && fetch->failure == FETCH_SOUND; i++)
 	{
 		const RpcCall *call = list_nth(client->calls, i);

@@ -84,7 +84,7 @@ bitcoin_calls(Fetch *fetch, const Chain *chain)
 	return calls;
 }
 
-/* A block that is asked for by its hash needs none. */
+/* A block that is asked for by its hash needs no witness. */
 RpcCall *
 bitcoin_witness(const Fetch *fetch)
 {

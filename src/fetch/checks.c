@@ -34,7 +34,7 @@ exam_at(const Fetch *fetch, int64 height)
 	return exam != NULL && exam->height == height ? exam : NULL;
 }
 
-/* Unless there is one. A new one asks only for its header. */
+/* Returns the exam at that height. If it is new, it asks only for its header. */
 Exam *
 add_exam(Fetch *fetch, int64 height)
 {
@@ -88,7 +88,7 @@ is_proved(const Exam *exam)
 	return exam->finding == FOUND_PROVED || exam->is_ruled_out;
 }
 
-/* Those of a fetch by blocks whose logs eth_getLogs must give. */
+/* In a fetch by blocks, the exams of those whose logs eth_getLogs must give. */
 List *
 open_exams(const Fetch *fetch)
 {
@@ -101,7 +101,7 @@ open_exams(const Fetch *fetch)
 	return open;
 }
 
-/* The blocks below it can still be loaded, and then the next fetch fails on it. */
+/* End the fetch below a bad block, if that leaves any. The next fetch fails on it. */
 static bool
 stops_below(Fetch *fetch, const Exam *exam)
 {
@@ -138,7 +138,7 @@ block_of_exam(Fetch *fetch, const Exam *exam)
 	return block;
 }
 
-/* Unless they would be the only evidence for an answer that we have cause to doubt. */
+/* The block is refused instead if only receipts could settle a doubt about it. */
 static void
 do_without_receipts(Fetch *fetch, const Exam *exam)
 {
@@ -388,7 +388,7 @@ check_logs(Fetch *fetch)
 		use_exam(fetch, lfirst(cell));
 }
 
-/* Of a fetch that is done. */
+/* How well a block is known, once its fetch is done. */
 Standard
 standard_at(const Fetch *fetch, int64 height)
 {
@@ -404,7 +404,7 @@ standard_at(const Fetch *fetch, int64 height)
 			   : STANDARD_CHECKED;
 }
 
-/* Whether it has had what second opinion there is. */
+/* Whether a block has had what second opinion there is. */
 bool
 is_confirmed_at(const Fetch *fetch, int64 height)
 {

@@ -192,6 +192,7 @@ contents_take_receipts(Contents *contents, const Json *receipts, List *proved_lo
 	{
 		const Log *log = list_nth(proved_logs, i);
 
+		Assert(log->transaction_index < count);
 		contents->receipts[log->transaction_index].first_log = log->index;
 	}
 	contents->receipt_count = count;

@@ -46,7 +46,7 @@ exam_is_asking(const Exam *exam)
 	return exam->stage != STAGE_IDLE && exam->stage != STAGE_DONE;
 }
 
-/* By its header. */
+/* Whether the header's bloom says that the block has logs. */
 bool
 exam_shows_logs(const Exam *exam)
 {
@@ -167,7 +167,7 @@ exam_add_block_call(const Exam *exam, List *calls)
 				 lacking_parts(exam) & PART_TRANSACTIONS ? "true" : "false"));
 }
 
-/* Those of its stage. */
+/* The calls of an exam's present stage. */
 List *
 exam_calls(const Exam *exam)
 {
@@ -376,7 +376,7 @@ take_single_receipts(Exam *exam, List *calls, Rules *rules, Source *source)
 	pfree(receipts);
 }
 
-/* Many nodes refuse such a filter, which tells nothing. */
+/* Many nodes refuse a filter for all logs, so a refusal tells nothing. */
 static const char *
 take_all_logs(Exam *exam, const RpcCall *call)
 {

@@ -163,7 +163,7 @@ ask_lacking_logs(Fetch *fetch, const Chain *chain)
 		}
 	}
 
-	/* It saves a round. */
+	/* Asking for the last header along with the logs saves a round. */
 	if (calls != NIL && !fetch->has_asked_end && !fetch->method.by_blocks &&
 		(fetch->wants_end || fetch->shape.logs > 0) &&
 		canonical_at(chain, fetch->to) == NULL)
@@ -217,7 +217,7 @@ settle_blocks(Fetch *fetch, const Chain *chain)
 	}
 }
 
-/* Of exams that are at one stage. */
+/* The calls of exams that are at the same stage, as many as fit in a round. */
 static List *
 ask_for_exams(Fetch *fetch)
 {
@@ -247,7 +247,7 @@ ask_for_exams(Fetch *fetch)
 	return calls;
 }
 
-/* What they make must outlast the round. */
+/* Exams that the checks add must outlast the round. Returns their calls. */
 static List *
 run_checks(Fetch *fetch, void (*checks)(Fetch *fetch))
 {
@@ -349,7 +349,7 @@ next_calls(Fetch *fetch, const Chain *chain)
 	return calls;
 }
 
-/* Receipts need none: they are proved, or their lack calls for rounds that have one. */
+/* Receipts need no witness: they are proved, or later rounds have one. */
 static RpcCall *
 witness_for(const Fetch *fetch)
 {
@@ -379,6 +379,7 @@ start_round(Fetch *fetch, const Chain *chain)
 	MemoryContext caller = CurrentMemoryContext;
 	List *calls;
 
+	Assert(fetch->client == NULL && fetch->round_context == NULL);
 	fetch->round_context =
 		AllocSetContextCreate(fetch->context, "reorg_guard round", ALLOCSET_DEFAULT_SIZES);
 	fetch->purposes = NIL;
@@ -417,6 +418,7 @@ fetch_again(Fetch *fetch, Source *source, const Chain *chain)
 {
 	ListCell *cell;
 
+	Assert(fetch->client == NULL);
 	foreach (cell, fetch->needs)
 		((Need *) lfirst(cell))->asked = 0;
 	fetch->source = source;

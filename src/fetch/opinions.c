@@ -17,8 +17,7 @@ typedef struct Opinion
 	const Header *end;
 } Opinion;
 
-/* Whether every log is under the root of a header that is recorded, and cannot be forged.
- */
+/* Whether every log is under the root of a recorded header, and cannot be forged. */
 bool
 is_self_evident(const Fetch *fetch)
 {
@@ -99,7 +98,7 @@ note_opinion(Fetch *fetch)
 	return agreeing;
 }
 
-/* A bit for each place. */
+/* A bit for the place of each source that has given its opinion. */
 uint32
 sources_heard(const Fetch *fetch)
 {

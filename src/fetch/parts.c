@@ -14,7 +14,7 @@
 
 #define BLOCKS_IN_A_ROUND 64
 
-/* Of replies. Past this, the range ends where it has got to. */
+/* Once its replies add up to this, a range ends where it has got to. */
 #define ENOUGH_BYTES (16 * MEGABYTE)
 
 void
@@ -124,7 +124,7 @@ ask_traces(Fetch *fetch, List *calls, Exam *exam)
 	return calls;
 }
 
-/* Those that no exam is asking for. */
+/* The parts that exams do not ask for themselves: transactions and traces. */
 List *
 ask_lacking_parts(Fetch *fetch)
 {

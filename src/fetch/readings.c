@@ -20,7 +20,7 @@
 #define MOST_BYTES_KEPT 131072
 #define MOST_BYTES_IN_A_ROUND (12 * MEGABYTE)
 
-/* Of an error. What follows is the contract's own reason. */
+/* An error is read only so far, since what follows is the contract's own reason. */
 #define MOST_LETTERS_READ 160
 
 /* geth's code for a revert that has data. */

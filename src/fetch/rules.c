@@ -21,11 +21,11 @@
 #define MOST_DOUBLINGS 9
 #define FIRST_REST_MS INT64CONST(1000)
 
-/* Its own transactions are rare, and a header does not always betray them. */
+/* HyperEVM has rare transactions outside its roots, and a header may not show that. */
 #define HYPEREVM "chain id 999"
 #define HYPEREVM_TESTNET "chain id 998"
 
-/* Its validators are paid in a token. */
+/* Gnosis pays its withdrawals in a token, and not in its coin. */
 #define GNOSIS "chain id 100"
 #define GNOSIS_TESTNET "chain id 10200"
 
@@ -105,7 +105,7 @@ rules_note_header(Rules *rules, const Commitment *commitment, int64 height)
 		note_lowest(rules, &rules->precedent.hashes_from, height);
 }
 
-/* Of a block that matches whatever its chain's root is. */
+/* A block has matched its header's root: of receipts, or Bitcoin's Merkle root. */
 void
 rules_note_match(Rules *rules, int64 height)
 {
@@ -129,7 +129,7 @@ bloom_has_all(const Bloom *bloom, List *logs)
 	return memcmp(&with_them, bloom, sizeof(Bloom)) == 0;
 }
 
-/* Of a block with transactions. An empty one matches by accident on any chain. */
+/* Only for a block with transactions: an empty one matches by accident on any chain. */
 void
 rules_note_proof(Rules *rules, const Commitment *commitment, int64 height, List *logs,
 				 bool has_outsiders)

@@ -13,7 +13,7 @@
 
 #define HEADERS_LOOKED_AT 8
 
-/* One above the range if there is none. */
+/* A height, which is just above the range if no block has a log that is needed. */
 static int64
 oldest_with_logs(const Fetch *fetch)
 {
@@ -25,7 +25,7 @@ oldest_with_logs(const Fetch *fetch)
 	return fetch->to + 1;
 }
 
-/* The oldest whose bloom has what we need, or else anything. False if there is none. */
+/* Sample the oldest block whose bloom matches, or else has logs. False if none has. */
 static bool
 sample_below(Fetch *fetch, int64 end)
 {

@@ -50,7 +50,7 @@ wants_proof(List *jobs, bool is_recent)
 	return proof == PROOF_ALL || (proof == PROOF_RECENT && is_recent);
 }
 
-/* One that can meet the standard comes first, unless it has just failed. */
+/* A trusted source with the receipts that are needed comes first, unless it just failed. */
 Availability
 choose_source(List *jobs, SourceWish wish, bool is_recent, Source **chosen)
 {
@@ -162,7 +162,7 @@ method_note_answer(List *jobs, const Fetch *fetch)
 	}
 }
 
-/* So a new block that fails is a sample once it has become history, whatever its source. */
+/* Sampling begins again, so a new block that failed is checked once it is history. */
 void
 method_note_failure(List *jobs, const Fetch *fetch)
 {

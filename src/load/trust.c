@@ -66,7 +66,7 @@ next_on_trial(Loading *loading)
 	return NULL;
 }
 
-/* Of a range, since a node may answer that in another way than for one block. */
+/* It asks for two blocks, since a node may answer a range in another way than one. */
 static void
 begin_trial(Loading *loading, Source *source, const Chain *chain)
 {

@@ -18,8 +18,7 @@
 #define STATE_SYNC_PREFIX "matic-bor-receipt-"
 #define LEAST_GAS 21000
 
-/* Where Ethereum's receipts got a status. Its difficulty was never as low as this before.
- */
+/* Ethereum's receipts got a status here. Until then its difficulty was above this. */
 #define BYZANTIUM 4370000
 #define LEAST_DIFFICULTY ((int64_t) 1 << 33)
 
@@ -102,7 +101,7 @@ find_state_sync_hash(Commitment *commitment, const Json *header)
 	keccak_finish(&keccak, commitment->state_sync);
 }
 
-/* One that uses no gas, as HyperEVM's own do, may well be outside the root. */
+/* A transaction that uses no gas, as HyperEVM's own do, may be outside the root. */
 static void
 read_transactions(Commitment *commitment, const Json *header)
 {
