@@ -275,9 +275,8 @@ def test_history_that_is_added_to_the_source_brings_its_contracts(db, node, chai
     else:
         db("SELECT reorg_alter_events('named', start_height => 0)")
     assert len(before) == 2
-    assert_holds(db, chain, "calls", chain.metadata((chain.of_child, chain.c)) + before
-                 if change == "start_height"
-                 else sorted(before + chain.metadata((chain.of_child, chain.c))))
+    assert_holds(db, chain, "calls", sorted(
+        chain.usual + chain.metadata((chain.of_child, chain.c))))
 
 
 def test_a_row_moves_down_to_the_history_that_names_it_first(db, node, chain):

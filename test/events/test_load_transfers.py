@@ -229,17 +229,18 @@ def test_what_arbitrum_mints(db, busy, fields, minted):
 
 
 @pytest.mark.slow
-def test_a_quorum_outvotes_a_false_mint(db, busy):
+def test_a_mint_needs_the_quorum(db, busy):
+    """One node may give as zero what another leaves out."""
     busy.transact(BOB, 7)
     height = busy.mine()
     with (FaultyProxy(busy, as_sent_with(height, type="0x7e", mint="0x9")) as liar,
-          FaultyProxy(busy, as_sent_with(height, type="0x7e", mint="0x0")) as second,
-          FaultyProxy(busy, as_sent_with(height, type="0x7e")) as third):
+          FaultyProxy(busy, as_sent_with(height, type="0x7e")) as second):
         follow(db, liar, start=False)
-        for name, node in ("second", second), ("third", third):
-            db("SELECT reorg_add_endpoint('c', %s, %s)", name, node.url)
+        db("SELECT reorg_add_endpoint('c', 'second', %s)", second.url)
         db("SELECT reorg_alter_follow('c', quorum => 2), reorg_start_worker()")
         load_kind(db, TABLE, start_height=height)
+        assert_stops_at(db, TABLE, height, f"block {height}", [])
+        liar.faults = [as_sent_with(height, type="0x7e", mint="0x0")]
         assert_holds(db, busy, TABLE, busy.native_transfers(height))
 
 
