@@ -41,7 +41,6 @@ struct HttpClient
 };
 
 static dlist_head delayed = DLIST_STATIC_INIT(delayed);
-static int requests_in_flight = 0;
 static bool reply_is_unread = false;
 
 static size_t
@@ -145,10 +144,7 @@ void
 http_cancel(HttpClient *client)
 {
 	if (client->in_flight)
-	{
 		transfer_stop(client->handle);
-		requests_in_flight--;
-	}
 	if (client->starts_at != 0)
 		dlist_delete(&client->place);
 	client->starts_at = 0;
@@ -364,7 +360,6 @@ start_due_requests(void)
 		http_cancel(client);
 		transfer_start(client->handle);
 		client->in_flight = true;
-		requests_in_flight++;
 	}
 	return next;
 }
@@ -410,9 +405,8 @@ http_progress(void)
 	CURLcode code;
 
 	(void) start_due_requests();
-	if (requests_in_flight == 0)
+	if (!transfers_progress())
 		return;
-	transfers_progress();
 	while ((handle = transfers_take_finished(&code)) != NULL)
 	{
 		char *client = NULL;

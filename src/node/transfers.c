@@ -99,17 +99,24 @@ transfer_stop(CURL *handle)
 	(void) curl_multi_remove_handle(transfers, handle);
 }
 
-/* Move every transfer along as far as it goes without waiting. */
-void
+/*
+ * Move every transfer along as far as it goes without waiting. Even with none, libcurl may
+ * be closing a TLS connection, whose socket would end every wait. False if it is unused.
+ */
+bool
 transfers_progress(void)
 {
-	curl_socket_t *turns = palloc((socket_count + 1) * sizeof(curl_socket_t));
+	curl_socket_t *turns;
 	int count = 0;
 	int running;
 	sigset_t previous;
 	dlist_iter iterator;
 
+	if (transfers == NULL)
+		return false;
+
 	/* A copy, since each turn may change the list. */
+	turns = palloc((socket_count + 1) * sizeof(curl_socket_t));
 	dlist_foreach (iterator, &sockets)
 		turns[count++] = dlist_container(Socket, place, iterator.cur)->descriptor;
 	turns[count++] = CURL_SOCKET_TIMEOUT;
@@ -120,6 +127,7 @@ transfers_progress(void)
 		(void) curl_multi_socket_action(transfers, turns[i], 0, &running);
 	pthread_sigmask(SIG_SETMASK, &previous, NULL);
 	pfree(turns);
+	return true;
 }
 
 /* NULL if there is no more. */

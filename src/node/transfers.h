@@ -10,7 +10,7 @@
 extern void transfers_require(void);
 extern void transfer_start(CURL *handle);
 extern void transfer_stop(CURL *handle);
-extern void transfers_progress(void);
+extern bool transfers_progress(void);
 extern CURL *transfers_take_finished(CURLcode *code);
 extern bool transfers_wait(long milliseconds);
 extern void require_curl_memory(bool has_it);

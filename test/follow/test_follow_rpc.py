@@ -6,6 +6,8 @@ import json
 import random
 import shutil
 import subprocess
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -312,6 +314,25 @@ def test_https_needs_a_trusted_certificate(db):
         assert node.requests == []
         followed.follow(ca_file=str(certificate[0]))
         assert followed.wait_for_tip().state == "ok"
+
+
+@pytest.mark.slow
+def test_connection_that_is_closing_keeps_no_worker_busy(db):
+    """Since 8.9, libcurl has a socket to serve for this after the request has ended."""
+    certificate = make_certificate(db.cluster.home, "127.0.0.1")
+    with MockEvm(certificate=certificate) as node:
+        node.fault = lambda body: Reply(node.answers(body), headers={"Connection": "close"})
+        followed = Followed(db, node, ca_file=str(certificate[0]), poll=timedelta(seconds=0.5))
+        stat = Path(f"/proc/{followed.wait_for_tip().worker_pid}/stat")
+        if not stat.exists():
+            pytest.skip("this system has no /proc")
+
+        def ticks():
+            return sum(map(int, stat.read_text().rpartition(")")[2].split()[11:13]))
+
+        before = ticks()
+        node.wait_for_polls(4)
+        assert ticks() - before < 40
 
 
 def test_https_checks_the_name(db):
