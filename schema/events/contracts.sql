@@ -19,6 +19,7 @@ BEGIN
     PERFORM reorg_guard.forget_counted(id, reorg_guard.upwards(from_height))
     FROM unnest(guards) g (id) WHERE EXISTS (SELECT FROM reorg_guard.counted WHERE guard_id = g.id);
 END $$;
+
 -- The heights below "below" that each table of a factory's children has yet to copy, as far as the
 -- factory's table has all its rows there.
 CREATE OR REPLACE FUNCTION reorg_guard.contracts_to_keep(factory_id bigint, below bigint)
@@ -46,21 +47,22 @@ BEGIN
 END $$;
 
 -- Of heights at which a factory was reloaded, those that each table of its children has copied.
--- There are none if the factory lacks rows there again.
 CREATE OR REPLACE FUNCTION reorg_guard.contracts_to_revise(factory_id bigint, from_height bigint,
     below bigint)
 RETURNS TABLE (guard_id bigint, place bigint, low bigint, high bigint) LANGUAGE sql STABLE AS $$
     SELECT f.guard_id, f.factory_place, $2, least($3, f.contracts_below)
-    FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.factory_id
-    WHERE f.factory_id = $1
-      AND NOT EXISTS (SELECT FROM reorg_guard.holes(g) h WHERE h.heights && int8range($2, $3))
+    FROM reorg_guard.event_table f WHERE f.factory_id = $1
 $$;
 
 -- If the contracts there are not as they were, the table is reloaded from the first that differs.
+-- One whose row the user has taken must stay. So unless the reload has brought back every right
+-- row, a contract goes only from a height where something was archived.
 CREATE OR REPLACE FUNCTION reorg_guard.revise_contracts(guard_id bigint, heights bigint[],
-    addresses bytea[], from_height bigint, below bigint)
+    addresses bytea[], from_height bigint, below bigint, has_every_row boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
+    factory reorg_guard.guard := g FROM reorg_guard.event_table f
+        JOIN reorg_guard.guard g ON g.id = f.factory_id WHERE f.guard_id = $1;
     lowest bigint;
 BEGIN
     WITH gone AS (
@@ -68,6 +70,9 @@ BEGIN
         WHERE c.guard_id = $1 AND height >= $4 AND height < below
           AND NOT EXISTS (SELECT FROM unnest(heights, addresses) kept (height, address)
                           WHERE (kept.height, kept.address) = (c.height, c.address))
+          AND NOT EXISTS (SELECT FROM reorg_guard.holes(factory) h WHERE h.heights @> c.height)
+          AND (has_every_row OR EXISTS (SELECT FROM reorg_guard.archive a
+                                        WHERE (a.guard_id, a.height) = (factory.id, c.height)))
         RETURNING height),
     added AS (
         INSERT INTO reorg_guard.contract SELECT $1, * FROM unnest(heights, addresses)

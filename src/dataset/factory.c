@@ -43,7 +43,7 @@ read_address(Spelling spelling, uint8 *bytes)
 
 typedef void (*ChildCallback)(const uint8 *address, int64 height, void *arg);
 
-/* Of one row. */
+/* Where to find the children in one row of a factory, and whom to tell. */
 typedef struct Finder
 {
 	List *path;
@@ -231,7 +231,7 @@ keep_children(Placement factory, int64 below)
 
 /* The factory's table has been loaded again at these heights. */
 void
-keep_children_again(Placement factory, int64 from, int64 below)
+keep_children_again(Placement factory, int64 from, int64 below, bool has_every_row)
 {
 	List *copies = copies_listed(
 		"SELECT * FROM reorg_guard.contracts_to_revise($1, $2, $3)",
@@ -243,10 +243,10 @@ keep_children_again(Placement factory, int64 from, int64 below)
 		Copy *copy = lfirst(cell);
 
 		if (make_copy(copy, factory))
-			private_run("SELECT reorg_guard.revise_contracts($1, $2, $3, $4, $5)",
+			private_run("SELECT reorg_guard.revise_contracts($1, $2, $3, $4, $5, $6)",
 						SQL_ARGS(int64_arg(copy->guard_id), built_array_arg(copy->heights),
 								 built_array_arg(copy->addresses), int64_arg(copy->from),
-								 int64_arg(copy->below)),
+								 int64_arg(copy->below), bool_arg(has_every_row)),
 						NULL, NULL);
 	}
 }

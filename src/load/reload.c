@@ -19,7 +19,7 @@
 static void
 finish_reloading(const Job *job, int64 to, int64 ticket)
 {
-	const Listing *listing = &((EventTable *) linitial(job->tables))->listing;
+	const EventTable *table = linitial(job->tables);
 
 	if (begin_with_chain(job->loading->chain_id) != NULL &&
 		chain_lock_by_id(job->loading->chain_id) != NULL)
@@ -28,8 +28,9 @@ finish_reloading(const Job *job, int64 to, int64 ticket)
 					SQL_ARGS(int64_arg(job->reload_id), int64_arg(job->position),
 							 int64_arg(to), int64_arg(ticket)),
 					NULL, NULL);
-		if (listing->is_factory)
-			keep_children_again(listing->table, job->position, to + 1);
+		if (table->listing.is_factory)
+			keep_children_again(table->listing.table, job->position, to + 1,
+								job->purpose != RELOAD_HISTORY && !table->has_narrowed);
 	}
 	transaction_commit();
 }

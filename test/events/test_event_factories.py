@@ -2,8 +2,8 @@
 
 import pytest
 
-from events.loading import (assert_equals_node, follow, load, problems, rows, wait_for_error,
-                            wait_until_level)
+from events.loading import (alter, assert_equals_node, assert_has_all, follow, load, problems, rows,
+                            wait_for_error, wait_until_done, wait_until_level)
 from support.database import await_blocked, fails_with, wait_until
 from support.mock_logs import CREATED, FACTORY, address, created, transfer
 
@@ -97,6 +97,27 @@ def test_children_stay_loaded_whatever_leaves_their_factory(db, node, how, remov
     node.mine_with(of_child(1), of_child(2), of_child(3))
     assert_equals_node(db, node, keep=since({1: 100, 2: 200, 3: 300}))
     assert len(rows(db)) == 3
+
+
+@pytest.mark.parametrize("mend", ["dismiss", "reload"])
+@pytest.mark.parametrize("kept", [[FACTORY], []], ids=["widened", "replaced"])
+@pytest.mark.sampled
+def test_factory_is_altered_while_it_lacks_a_row(db, node, kept, mend):
+    for number in 1, 2, 3:
+        node.emit(100 * number, created(number))
+    node.emit(201, created(4, factory=address(99)))
+    node.emit(500, *map(of_child, (1, 2, 3, 4)))
+    follow(db, node)
+    load_both(db, "together")
+    wait_until_done(db, node)
+    db("DELETE FROM pairs WHERE block_number = 200")
+    if mend == "dismiss":
+        db("SELECT reorg_dismiss('pairs', 200, 200)")
+    alter(db, "pairs", addresses=[*kept, address(99)])
+    wait_until_done(db, node)
+    if mend == "reload":
+        db("SELECT reorg_reload('pairs', 200, 200)")
+    assert_has_all(db, node, since({1: 100, 2: 200, 3: 300, 4: 201}))
 
 
 @pytest.mark.parametrize("gone", [100, 200], ids=["retired", "lost"])
