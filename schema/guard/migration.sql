@@ -26,6 +26,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION reorg_guard.set_aside(view regclass) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    -- This fails if our snapshot is older than a GRANT or a REVOKE, which a new view would undo.
+    PERFORM FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE c.oid = view FOR SHARE;
     EXECUTE format('CREATE OR REPLACE VIEW %s %s AS SELECT %s WHERE false', view,
                    reorg_guard.view_options(view), string_agg(
                        format('NULL::%s %s AS %I', format_type(atttypid, atttypmod),

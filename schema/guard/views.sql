@@ -189,15 +189,18 @@ BEGIN
     END IF;
 
     -- A schema-only restore brings a table's views without its guard, and a migration tool may
-    -- make one again without its comment.
+    -- make one again without its comment. A stranger's would bring the grants that they gave it.
     IF coalesce(obj_description(existing, 'pg_class'), mark) <> mark
        OR NOT reorg_guard.view_reads(existing, tbl)
+       OR NOT (SELECT pg_has_role(v.relowner, t.relowner, 'MEMBER') FROM pg_class v, pg_class t
+               WHERE (v.oid, t.oid) = (existing, tbl))
        OR existing IN (SELECT view FROM reorg_guard.generated_view) THEN
         RAISE duplicate_table USING MESSAGE = format('relation %s already exists', qualified),
             HINT = 'Rename it, or choose another name for the '
                    || CASE WHEN cut IS NULL THEN 'view with view_name.' ELSE 'cut.' END;
     END IF;
-    EXECUTE format('CREATE OR REPLACE VIEW %s AS %s', qualified, query);
+    EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', qualified,
+                   reorg_guard.view_options(existing), query);
     RETURN existing;
 END $$;
 

@@ -149,6 +149,27 @@ def test_views_keep_what_was_given_to_them(db, owner):
         db.another(second)("SELECT n FROM api.shown")
 
 
+@pytest.mark.parametrize("columns", ["", "(n)"])
+def test_an_old_snapshot_brings_back_no_grant(db, owner, columns):
+    db(f"GRANT SELECT {columns} ON t_final TO PUBLIC")
+    with fails_with("40001"), owner.transaction():
+        owner("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        db(f"REVOKE SELECT {columns} ON t_final FROM PUBLIC")
+        owner("ALTER TABLE t DROP extra")
+    owner("BEGIN ISOLATION LEVEL REPEATABLE READ; ALTER TABLE t DROP extra; COMMIT")
+
+
+def test_only_the_owners_view_is_taken_over(db, owner):
+    query = db.value("SELECT pg_get_viewdef('t_final')").replace("FROM t", "FROM u t")
+    db("CREATE TABLE u (LIKE t)")
+    owner(f"CREATE VIEW u_final WITH (security_barrier) AS {query}")
+    with fails_with("42P07", "u_final"):
+        db("SELECT reorg_guard_table('u', 'c')")
+    db(f"ALTER TABLE u OWNER TO {owner.user}; SELECT reorg_guard_table('u', 'c')")
+    assert db.value("SELECT reloptions FROM pg_class WHERE relname = 'u_final'") == [
+        "security_barrier=true"]
+
+
 def test_a_view_keeps_its_triggers_and_defaults(db, owner):
     owner("""CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql
                  AS $$ BEGIN RAISE 'got %', NEW.n; END $$;
