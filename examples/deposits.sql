@@ -2,14 +2,15 @@
 -- exactly once. The chains eth and ltc are followed already.
 
 -- Add a row at any time. With no from_height, all its history is fetched. For an address that is
--- new, give the current height, and there is none to fetch. Write it as the node does.
+-- new, give the current height, and there is none to fetch. Write it as the node does:
+-- Litecoin's spells a script's address with M, and would never match the old form with 3.
 CREATE TABLE eth_addresses (
     address     text PRIMARY KEY CHECK (address = lower(address)),
     from_height bigint,
     customer    int NOT NULL
 );
 CREATE TABLE ltc_addresses (
-    address     text PRIMARY KEY CHECK (address !~ '^[RT]?LTC1'),
+    address     text PRIMARY KEY CHECK (address !~ '^([RT]?LTC1|[23])'),
     from_height bigint,
     customer    int NOT NULL
 );
