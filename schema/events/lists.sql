@@ -12,7 +12,12 @@ LANGUAGE sql STABLE AS $$
         'a trigger on %s is off or gone, so entries may go unseen; call reorg_alter_events(%L, '
         'watch => %1$L)', f.watch, g.tbl), 'That fetches the history of the whole list again.')
     FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
-    WHERE f.guard_id = ANY (guard_ids) AND NOT reorg_guard.list_is_seen(f.guard_id)
+    WHERE f.guard_id = ANY (guard_ids) AND NOT reorg_guard.list_is_seen(f.guard_id);
+    SELECT reorg_guard.fail('55000', format(
+        'the entries of %s go unseen, since it inherits from watch list %s; drop it, or end that '
+        'with NO INHERIT', inhrelid::regclass, watch), 'A watch list must be a plain table.')
+    FROM reorg_guard.event_table JOIN pg_inherits ON inhparent = watch
+    WHERE guard_id = ANY (guard_ids);
 $$;
 
 -- The worker reads these tables again.
@@ -21,6 +26,21 @@ LANGUAGE sql AS $$
     UPDATE reorg_guard.event_table SET revision = revision + 1 WHERE guard_id = ANY (guard_ids);
     SELECT reorg_guard.outdate_jobs() WHERE guard_ids <> '{}';
 $$;
+
+-- Very many removals would take more of the worker's memory than its list does, so it reads that
+-- anew instead. Those stay that cancel an addition, or the history that one is owed.
+CREATE OR REPLACE FUNCTION reorg_guard.take_mass_removal(guard_id bigint) RETURNS void
+LANGUAGE plpgsql SET enable_nestloop = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM reorg_guard.list_change r
+               WHERE r.guard_id = $1 AND below IS NULL AND kind = 'r' OFFSET 10000) THEN
+        DELETE FROM reorg_guard.list_change r
+        WHERE r.guard_id = $1 AND below IS NULL AND kind = 'r' AND NOT EXISTS (
+            SELECT FROM reorg_guard.list_change a
+            WHERE (a.guard_id, a.address, a.kind) = ($1, r.address, 'a'));
+        PERFORM reorg_guard.revise_tables($1 || reorg_guard.called_from($1)) WHERE FOUND;
+    END IF;
+END $$;
 
 -- Changes cancel out only within a transaction, since the list may have been read between two.
 -- With "own_up_to", it takes only the entries that this one has added, and that count by there.
@@ -37,6 +57,7 @@ BEGIN
         PERFORM reorg_guard.revise_tables($1 || reorg_guard.called_from($1)),
                 reorg_guard.add_history($1, 0, $2 - 1, NULL);
     END IF;
+    PERFORM reorg_guard.take_mass_removal($1) WHERE own_up_to IS NULL;
 
     RETURN QUERY
         WITH taken AS (
@@ -56,7 +77,7 @@ BEGIN
                CASE WHEN gain > 0 THEN 'a' WHEN has_left_rows THEN 'x' ELSE 'r' END::"char"
         FROM net WHERE gain <> 0;
 
-    -- One that is catching up has its own copy of the list.
+    -- A table of calls that is catching up has its own copy of the list.
     PERFORM reorg_guard.revise_tables(array_agg(g.id))
     FROM reorg_guard.guard g, reorg_guard.guard own
     WHERE FOUND AND own.id = $1 AND g.id = ANY (reorg_guard.called_from($1))

@@ -45,22 +45,33 @@ LANGUAGE sql AS $$
                  AND xmin <> (SELECT xmin FROM pg_attribute WHERE (attrelid, attnum) = (list, -1))))
 $$;
 
--- For the event trigger on sql_drop.
-CREATE OR REPLACE FUNCTION reorg_guard.follow_drops_from_lists() RETURNS void LANGUAGE sql AS $$
-    SELECT reorg_guard.note_unseen_entries(f.guard_id)
-    FROM reorg_guard.event_table f, pg_event_trigger_dropped_objects() d
-    WHERE f.watch IS NOT NULL AND CASE d.object_type
-        WHEN 'table column'
-        THEN d.objid = f.watch AND d.address_names[3] IN ('address', 'from_height')
-        WHEN 'trigger'
-        THEN d.address_names[3] IN ('reorg_guard_list_' || f.guard_id,
-                                    'reorg_guard_unlist_' || f.guard_id)
-             AND NOT reorg_guard.list_is_seen(f.guard_id) END
+-- A table no longer has a column of this name.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_lost_column(tbl regclass, name text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT reorg_guard.note_unseen_entries(guard_id) FROM reorg_guard.event_table
+    WHERE watch = $1 AND $2 IN ('address', 'from_height')
 $$;
 
--- Called once the tables that went with it are forgotten.
+-- For the event trigger on sql_drop.
+CREATE OR REPLACE FUNCTION reorg_guard.follow_drops_from_lists() RETURNS void LANGUAGE sql AS $$
+    SELECT reorg_guard.follow_lost_column(objid, address_names[3])
+    FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table column';
+    SELECT reorg_guard.note_unseen_entries(f.guard_id)
+    FROM reorg_guard.event_table f, pg_event_trigger_dropped_objects() d
+    WHERE f.watch IS NOT NULL AND d.object_type = 'trigger'
+      AND d.address_names[3] IN ('reorg_guard_list_' || f.guard_id,
+                                 'reorg_guard_unlist_' || f.guard_id)
+      AND NOT reorg_guard.list_is_seen(f.guard_id);
+$$;
+
+-- Called once the tables that went with it are forgotten. pg_restore --clean drops every trigger
+-- first, and then the tables in any order, so one with no trigger of ours is about to go too.
 CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_needed(gone regclass, name text) RETURNS void
 LANGUAGE sql AS $$
+    SELECT reorg_guard.retire_guard(unnest(g.id || reorg_guard.called_from(g.id)))
+    FROM reorg_guard.event_table f JOIN reorg_guard.guard g ON g.id = f.guard_id
+    WHERE (f.watch = gone OR f.source_id NOT IN (SELECT guard_id FROM reorg_guard.event_table))
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = g.tbl AND tgname ~ '^reorg_guard_');
     SELECT reorg_guard.fail(
         '2BP01', format('cannot do without %s, which is the %s of %s', name,
                         CASE WHEN f.watch = gone THEN 'watch list' ELSE 'source' END, g.tbl),

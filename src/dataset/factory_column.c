@@ -67,7 +67,7 @@ choices_in(Oid factory, char **named)
 		const AbiField *field = lfirst(cell);
 		int place = LOG_COLUMNS + foreach_current_index(cell);
 
-		/* Of any other that is indexed, a log has only the hash. */
+		/* Of an indexed array or tuple, a log has only the hash. */
 		if (list_nth(table->written, place) != NULL &&
 			(!field->indexed || field->type->kind == ABI_ADDRESS))
 			add_choices(&choices, field->type, list_nth(table->written, place), place, NIL);

@@ -187,7 +187,7 @@ check_watch_list(Oid relid, const Dataset *dataset)
 	table_close(list, NoLock);
 }
 
-/* Once its columns are set. The lists are of their places. */
+/* Once its columns are set. "choices" and "unless_given" have places of columns. */
 void
 read_watch_on(EventTable *table, Jsonb *spec, List *choices, List *unless_given)
 {
@@ -215,7 +215,7 @@ read_watch_on(EventTable *table, Jsonb *spec, List *choices, List *unless_given)
 	}
 }
 
-/* What a set of addresses has for one that is as in a note. */
+/* The key in an AddressSet, for an address as reorg_guard.list_change spells it. */
 void
 entry_key(const EventTable *table, const char *address, int length, uint8 *key)
 {

@@ -5,7 +5,7 @@
  * Before such a statement, each view that would block it is set aside: it gets a query that
  * reads nothing. Afterwards it gets its query back, is made anew with other columns, or
  * follows its table. It stays locked, so no other session sees it meanwhile. The SQL half
- *is schema/guard/migration.sql.
+ * is schema/guard/migration.sql.
  */
 #include "postgres.h"
 
@@ -255,9 +255,7 @@ plan_change(Change *change, List *views)
 	return views;
 }
 
-/*
- * Their conditions name columns. The table is locked first, as the statement will lock it.
- */
+/* Our triggers' conditions name columns. The table is locked as the statement will. */
 static void
 set_triggers_aside(Change *change)
 {
@@ -354,7 +352,12 @@ reorg_guard_after_migration(PG_FUNCTION_ARGS)
 						((AlterTableStmt *) statement)->relation, NoLock, true))),
 					NULL, NULL);
 	if (table != NULL && schema_is_current())
-		private_run("SELECT reorg_guard.mention_old_views($1)",
-					SQL_ARGS(oid_arg(RangeVarGetRelid(table, NoLock, true))), NULL, NULL);
+		private_run("SELECT reorg_guard.mention_old_views($1),"
+					" reorg_guard.follow_lost_column($1, $2)",
+					SQL_ARGS(oid_arg(RangeVarGetRelid(table, NoLock, true)),
+							 string_arg(IsA(statement, RenameStmt)
+											? ((RenameStmt *) statement)->subname
+											: NULL)),
+					NULL, NULL);
 	PG_RETURN_VOID();
 }

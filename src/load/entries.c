@@ -76,7 +76,7 @@ forget_foreseen(Job *job, int64 to)
 		}
 }
 
-/* As the lists have those addresses. */
+/* Have each foreseen address count only as its list says. */
 static void
 correct_foresight(Job *job)
 {
@@ -92,7 +92,7 @@ correct_foresight(Job *job)
 	job->lists.has_wrong_foresight = false;
 }
 
-/* Those that have yet to be. Called in a transaction. */
+/* Read the lists that the job has not read yet. Called in a transaction. */
 void
 entries_read(Job *job)
 {
@@ -344,7 +344,7 @@ entries_were_foreseen(Job *job, int64 from, int64 to)
 	if (made != NIL && job->lists.waiting_since == 0)
 		job->lists.waiting_since = GetCurrentTimestamp();
 
-	/* Its other changes count from a later block, which may be in the very next batch. */
+	/* The batch's other changes count from a later block, perhaps the very next. */
 	job->lists.have_changed =
 		were_all && private_int64("SELECT EXISTS (SELECT FROM reorg_guard.list_change WHERE"
 								  " guard_id = ANY ($1) AND below IS NULL AND"

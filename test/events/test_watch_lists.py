@@ -131,6 +131,14 @@ def test_altering_and_dropping_a_list(db, node):
     assert db("TABLE reorg_event_tables") == db("TABLE reorg_guard.list_change") == []
 
 
+def test_list_that_renames_its_heights_or_gets_a_child(db, node):
+    start(db, node, (1, 200))
+    db("ALTER TABLE watched RENAME from_height TO joined_at")
+    assert_has_all(db, node, since({1: 0}))
+    db("CREATE TABLE more () INHERITS (watched)")
+    wait_for_error(db, "NO INHERIT")
+
+
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
 @pytest.mark.sampled
 def test_entry_that_commits_late_misses_nothing(db, node, isolation):
@@ -206,6 +214,30 @@ def test_refilling_a_list_fetches_nothing(db, node):
     db("DELETE FROM watched WHERE from_height IS NULL")
     node.mine_with(of(1), of(2))
     assert_has_all(db, node, since({1: 0, 2: 100}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_history", [False, True], ids=["loaded", "still owed"])
+def test_long_list_is_emptied(db, node, has_history):
+    def fill():
+        db("INSERT INTO watched SELECT '0x' || lpad(to_hex(n), 40, '0')"
+           " FROM generate_series(100, 12000) n")
+
+    start(db, node, 1, 2)
+    if not has_history:
+        fill()
+        wait_until_done(db, node)
+    db("SELECT reorg_stop_worker()")
+    if has_history:
+        fill()
+    with db.transaction():
+        db("TRUNCATE watched")
+        watch(db, 1, 3)
+    db("SELECT reorg_start_worker()")
+    wait_until_done(db, node)
+    node.mine_with(of(1), of(2), of(3))
+    assert_has_all(db, node, lambda height, log: since({1: 0, 2: 0, 3: 0})(height, log) and (
+        (height, log.address) != (301, address(2))))
 
 
 @pytest.mark.slow
@@ -430,6 +462,17 @@ def test_dump_and_restore(db, node):
         assert problems(copy) == {}
     finally:
         db.cluster.drop_database(copy.name)
+
+
+def test_restore_over_a_list_and_a_source_that_are_dropped_first(db, node):
+    follow(db, node, start=False)
+    add_list(db, 1)
+    load(db, watch="watched")
+    db("SELECT reorg_load_calls('coins', 'transfers', '{decimals() returns (uint8)}')")
+    dump = db.cluster.home / f"{db.name}.dump"
+    db.cluster.run("pg_dump", "-Fc", "-f", dump, db.name)
+    db.cluster.run("pg_restore", "--clean", "--exit-on-error", "-d", db.name, dump)
+    assert len(db("TABLE watched")) == 1 and len(db("TABLE reorg_event_tables")) == 2
 
 
 @pytest.mark.slow
