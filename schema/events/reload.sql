@@ -158,9 +158,10 @@ CREATE OR REPLACE FUNCTION reorg_guard.lower_floor_to(r reorg_guard.reloading) R
 LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := o FROM reorg_guard.guard o WHERE id = r.guard_id;
+    floor bigint := reorg_guard.floor_of(g);
     reloaded int8multirange := multirange(reorg_guard.span(r.from_height, r.next_height - 1));
 BEGIN
-    IF reorg_guard.floor_of(g) <= r.from_height OR isempty(reloaded) OR EXISTS (
+    IF floor <= r.from_height OR isempty(reloaded) OR EXISTS (
         SELECT FROM reorg_guard.coverage
         WHERE guard_id = g.id AND state = 'retired' AND id > r.generation) THEN
         RETURN;
@@ -168,6 +169,12 @@ BEGIN
     PERFORM reorg_guard.add_holes(g, heights - reloaded, reason)
     FROM reorg_guard.move_floor(g.id, r.from_height);
     PERFORM reorg_guard.forget_counted(g.id, reloaded), reorg_guard.outdate_plans(g.id);
+
+    -- Whatever it came to ask for meanwhile got its history only from the old floor.
+    PERFORM reorg_guard.add_history(g.id, r.from_height, floor - 1, NULL)
+    FROM reorg_guard.event_table
+    WHERE guard_id = g.id
+      AND (watch IS NOT NULL OR factory_id IS NOT NULL OR spec ? 'has_narrowed');
 END $$;
 
 -- Only a reload that was asked for brings back what retention has taken.

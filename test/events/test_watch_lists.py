@@ -345,6 +345,23 @@ def test_reorg_that_takes_an_entry_takes_its_history(db, node, loader):
     assert_has_all(db, node, since({1: 0, 3: 0}))
 
 
+def test_entry_that_comes_while_a_reload_lowers_the_floor(db, node):
+    def has_block_100(query):
+        return int(query.get("fromBlock", "fff"), 16) <= 100 <= int(query["toBlock"], 16)
+
+    start(db, node, 1)
+    db("DELETE FROM transfers WHERE block_number < 200")
+    node.item_fault = lambda call: (
+        call["method"] == "eth_getLogs" and has_block_100(call["params"][0])
+        and error(call, -32000))
+    db("SELECT reorg_reload('transfers', 0, 300)")
+    wait_until(lambda: db("SELECT 1 FROM transfers WHERE block_number = 90"))
+    watch(db, 2)
+    wait_until(lambda: db("SELECT 1 FROM transfers WHERE address = %s", address(2)))
+    node.heal()
+    assert_has_all(db, node, since({1: 0, 2: 0}))
+
+
 def test_history_lowers_no_cut_and_reaches_a_mirror(db, node):
     start(db, node, 1)
     db("""SELECT reorg_add_cut('c', 'k', '{transfers}', lag => 0);
