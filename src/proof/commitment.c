@@ -18,8 +18,9 @@
 #define STATE_SYNC_PREFIX "matic-bor-receipt-"
 #define LEAST_GAS 21000
 
-/* Ethereum's receipts got a status here. Until then its difficulty was above this. */
+/* Ethereum's receipts got a status here. The year and difficulty rule out other chains. */
 #define BYZANTIUM 4370000
+#define END_OF_2017 1514764800
 #define LEAST_DIFFICULTY ((int64_t) 1 << 33)
 
 static const struct
@@ -147,6 +148,7 @@ commitment_read(Commitment *commitment, const Json *header)
 		commitment->bloom = none.bloom;
 	commitment->has_state_roots =
 		json_count(json_field(header, "number")) < BYZANTIUM &&
+		json_count(json_field(header, "timestamp")) < END_OF_2017 &&
 		json_count(json_field(header, "difficulty")) > LEAST_DIFFICULTY;
 	find_state_sync_hash(commitment, header);
 	read_transactions(commitment, header);

@@ -333,11 +333,13 @@ def test_status_in_place_of_a_state_root_says_nothing(db, maker):
     """reth and Erigon keep no such roots."""
     receipts = [maker.receipt(1, 21000)]
     header = maker.header(receipts, [maker.encoding(receipts[0], raw(word(1)))])
-    old = header | {"number": hex(4_369_999), "difficulty": hex(3 * 10**15)}
+    old = header | {"number": hex(4_369_999), "difficulty": hex(3 * 10**15),
+                    "timestamp": hex(1_508_131_303)}
     assert check(db, old, receipts) is None
     assert check(db, old, [without(receipts[0], "status") | {"root": word(2)}]) is False
     assert check(db, old | {"number": hex(4_370_000)}, receipts) is False
     assert check(db, old | {"difficulty": "0x2"}, receipts) is False
+    assert check(db, old | {"timestamp": hex(1_700_000_000)}, receipts) is False
 
 
 def test_status_beside_a_root_that_means_nothing(db, maker):
