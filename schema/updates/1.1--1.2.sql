@@ -410,10 +410,12 @@ SELECT chain_id, guard_id, 0, start_height, factory_id, factory_place, 0, NULL, 
        dropped_columns, column_names, '{[0,)}', '{}',
        coalesce((SELECT jsonb_object_agg(name, 0) FROM reorg_guard.endpoint e
                  WHERE e.chain_id = feed.chain_id), '{}'),
-       -- A trigger for ROW, BEFORE and INSERT may have changed any column.
+       -- A trigger for ROW, BEFORE and INSERT may have changed any column. The places of the key
+       -- are left out, since a reload sees such a change for itself, and stops.
        CASE WHEN EXISTS (SELECT FROM reorg_guard.guard g JOIN pg_trigger t ON t.tgrelid = g.tbl
                          WHERE g.id = feed.guard_id AND tgtype & 7 = 7)
-            THEN int8multirange(int8range(0, cardinality(column_names))) ELSE '{}' END
+            THEN int8multirange('[2,2]', '[4,4]', int8range(6, cardinality(column_names)))
+            ELSE '{}' END
 FROM reorg_guard.feed;
 ALTER EXTENSION reorg_guard DROP TABLE reorg_guard.feed;
 DROP TABLE reorg_guard.feed;

@@ -33,6 +33,7 @@ typedef struct Comparison
 	Row *rows;
 	int count;
 	bool is_unconfirmed;
+	bool has_removed;
 	SqlParams params;
 
 	const char *name;
@@ -56,10 +57,20 @@ is_to_be_corrected(const Comparison *self, int place)
 {
 	if (self->how.only_adds)
 		return self->table->filled_from > 0 && place >= self->table->filled_from;
-	for (int i = 0; i < self->shaped.count; i++)
-		if (self->shaped.items[i] == place)
-			return false;
-	return true;
+	return !int64s_contain(self->shaped, place);
+}
+
+static bool
+is_in_key(const EventTable *table, int place)
+{
+	return place == COLUMN_BLOCK_HASH || list_member_int(table->columns.key, place);
+}
+
+static Int64List
+shaped_columns(const Guard *guard)
+{
+	return private_int64s("SELECT place FROM reorg_guard.shaped_columns($1)",
+						  SQL_ARGS(int64_arg(guard->id)));
 }
 
 /* The user may have changed its type, so the value is cast as it would be stored. */
@@ -78,7 +89,7 @@ compare_column(Comparison *self, int place, const char *name)
 		psprintf("w.c%d::%s", place,
 				 format_type_extended(
 					 type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
-	if (place == COLUMN_BLOCK_HASH || list_member_int(self->table->columns.key, place))
+	if (is_in_key(self->table, place))
 	{
 		self->same_key = joined(self->same_key, " AND ",
 								psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value));
@@ -212,6 +223,7 @@ remove_surplus(Comparison *self)
 		self->params.args, QUERY_WRITE);
 	AtEOXact_GUC(true, level);
 	remove_rows(self->guard, heights, places);
+	self->has_removed = true;
 }
 
 static char *
@@ -280,11 +292,28 @@ add_lacking(Comparison *self)
 	{
 		while (end < lacking.count && left_by.items[end] == left_by.items[first])
 			end++;
-		triggers_have_counted(left_by.items[first]);
+		triggers_have_counted(left_by.items[first], !self->how.are_all_new);
 		insert_rows(lacking.rows + first, end - first,
 					may_have_triggers(self->guard->relid));
-		triggers_have_counted(NOT_COUNTED);
+		triggers_have_counted(NOT_COUNTED, false);
 	}
+}
+
+/*
+ * A right row whose key a trigger has changed looks false, and would be counted again. The
+ * record is read anew, since the rows just added may be the first to show such a change.
+ */
+static void
+require_unchanged_keys(const Comparison *self)
+{
+	Int64List shaped = shaped_columns(self->guard);
+
+	for (int i = 0; i < shaped.count; i++)
+		if (is_in_key(self->table, (int) shaped.items[i]))
+			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+							errmsg("a trigger has changed %s, which tells rows apart, so "
+								   "delete the rows that are to be reloaded",
+								   key_column_name(self->table, (int) shaped.items[i]))));
 }
 
 /* As many heights as one statement can take. It moves "rows" and "from" past them. */
@@ -322,6 +351,8 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 		set_values(self);
 	if (!self->is_unconfirmed)
 		add_lacking(self);
+	if (self->has_removed)
+		require_unchanged_keys(self);
 	triggers_note_table(NO_GUARD);
 	return !self->is_unconfirmed;
 }
@@ -337,10 +368,12 @@ mend_heights(EventTable *table, Rows rows, Mending mending)
 	Guard *guard = guard_by_id(table->listing.table.guard_id, LATEST);
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "reorg_guard comparison", ALLOCSET_DEFAULT_SIZES);
-	Int64List shaped = private_int64s("SELECT place FROM reorg_guard.shaped_columns($1)",
-									  SQL_ARGS(int64_arg(guard->id)));
-	Comparison start = {context, table,	 guard,
-						mending, shaped, .name = guard_table_name(guard)};
+	Comparison start = {context,
+						table,
+						guard,
+						mending,
+						shaped_columns(guard),
+						.name = guard_table_name(guard)};
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Row *next = rows.rows;
 	bool is_mended = true;

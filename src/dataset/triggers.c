@@ -4,8 +4,7 @@
  *
  * An error names no trigger, and session_replication_role turns off all or none, foreign
  * keys among them. So the process that loads events has the function manager call each of
- * users' trigger functions through run_trigger(), which also sees what they do to a new
- *row.
+ * users' trigger functions through run_trigger(), which also sees how they change a row.
  */
 #include "postgres.h"
 
@@ -38,6 +37,12 @@ static Culprit culprit = {NO_GUARD};
 /* How the rows that are being inserted had left: a TRIGGER_TYPE event, or 0 for none. */
 static int64 rows_left_by = NOT_COUNTED;
 
+/* Whether BEFORE triggers may have seen those rows already, and kept them out. */
+static bool may_have_kept_out = false;
+
+/* The last BEFORE trigger that has written anything for the present row, or "". */
+static char last_writer[NAMEDATALEN];
+
 /* The names of the columns that BEFORE triggers have changed, in TopMemoryContext. */
 static List *changed_columns = NIL;
 
@@ -68,9 +73,9 @@ note_changes(TupleDesc columns, HeapTuple given, HeapTuple returned)
 	}
 }
 
-/* For the row that it returns. Whatever else it does was done when the row first came. */
+/* If it has counted the row, all its work but the row that it returns is undone. */
 static Datum
-run_for_its_row(PGFunction trigger, FunctionCallInfo fcinfo)
+run_apart(PGFunction trigger, FunctionCallInfo fcinfo, bool has_counted, bool *has_written)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -79,10 +84,29 @@ run_for_its_row(PGFunction trigger, FunctionCallInfo fcinfo)
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(caller);
 	row = trigger(fcinfo);
-	RollbackAndReleaseCurrentSubTransaction();
+	*has_written = TransactionIdIsValid(GetCurrentTransactionIdIfAny());
+	if (has_counted)
+		RollbackAndReleaseCurrentSubTransaction();
+	else
+		ReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(caller);
 	CurrentResourceOwner = owner;
 	return row;
+}
+
+/* A row that is kept out leaves no sign of whether triggers have done its work before. */
+static void
+refuse_unseen_work(const char *trigger, bool has_written, bool keeps_out)
+{
+	/* Each row meets the triggers in the order of their names. */
+	if (has_written)
+		strlcpy(last_writer, trigger, sizeof(last_writer));
+	else if (strcmp(trigger, last_writer) <= 0)
+		last_writer[0] = '\0';
+	if (keeps_out && last_writer[0] != '\0')
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("it keeps out a row that triggers write for, and may have "
+							   "counted before; let only AFTER triggers write")));
 }
 
 static Datum
@@ -91,7 +115,9 @@ run_trigger(PG_FUNCTION_ARGS)
 	const Handler *handler =
 		hash_search(handlers, &fcinfo->flinfo->fn_oid, HASH_FIND, NULL);
 	const TriggerData *data = (TriggerData *) fcinfo->context;
+	bool has_written = false;
 	bool has_counted;
+	bool shapes_row;
 	Datum result;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || trigger_depth() > 1)
@@ -99,14 +125,22 @@ run_trigger(PG_FUNCTION_ARGS)
 	has_counted = rows_left_by != NOT_COUNTED && !(data->tg_trigger->tgtype & rows_left_by);
 	if (has_counted && TRIGGER_FIRED_AFTER(data->tg_event))
 		return PointerGetDatum(NULL);
+	shapes_row = TRIGGER_FIRED_BEFORE(data->tg_event) &&
+				 TRIGGER_FIRED_FOR_ROW(data->tg_event) &&
+				 TRIGGER_FIRED_BY_INSERT(data->tg_event);
 	strlcpy(culprit.trigger, data->tg_trigger->tgname, sizeof(culprit.trigger));
-	result =
-		has_counted ? run_for_its_row(handler->address, fcinfo) : handler->address(fcinfo);
+	result = has_counted || (shapes_row && may_have_kept_out)
+				 ? run_apart(handler->address, fcinfo, has_counted, &has_written)
+				 : handler->address(fcinfo);
+	if (shapes_row)
+	{
+		HeapTuple returned = (HeapTuple) DatumGetPointer(result);
+
+		refuse_unseen_work(culprit.trigger, has_written,
+						   may_have_kept_out && returned == NULL);
+		note_changes(RelationGetDescr(data->tg_relation), data->tg_trigtuple, returned);
+	}
 	culprit.trigger[0] = '\0';
-	if (TRIGGER_FIRED_BEFORE(data->tg_event) && TRIGGER_FIRED_FOR_ROW(data->tg_event) &&
-		TRIGGER_FIRED_BY_INSERT(data->tg_event))
-		note_changes(RelationGetDescr(data->tg_relation), data->tg_trigtuple,
-					 (HeapTuple) DatumGetPointer(result));
 	return result;
 }
 
@@ -157,11 +191,13 @@ triggers_note_table(int64 guard_id)
 	culprit.guard_id = guard_id;
 }
 
-/* The rows to come were in their table before, until this is called with NOT_COUNTED. */
+/* Of the rows to come, until this is called with NOT_COUNTED and false. */
 void
-triggers_have_counted(int64 left_by)
+triggers_have_counted(int64 left_by, bool may_have_seen)
 {
 	rows_left_by = left_by;
+	may_have_kept_out = may_have_seen;
+	last_writer[0] = '\0';
 }
 
 /* The places, among these columns, of those that were changed since the last call. */
@@ -186,7 +222,7 @@ triggers_take_culprit(void)
 	Culprit taken = culprit;
 
 	culprit = (Culprit){NO_GUARD};
-	rows_left_by = NOT_COUNTED;
+	triggers_have_counted(NOT_COUNTED, false);
 	(void) triggers_take_changes(NIL);
 	return taken;
 }

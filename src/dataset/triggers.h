@@ -20,7 +20,7 @@ typedef struct Culprit
 
 extern void triggers_watch(void);
 extern void triggers_note_table(int64 guard_id);
-extern void triggers_have_counted(int64 left_by);
+extern void triggers_have_counted(int64 left_by, bool may_have_seen);
 extern Int64List triggers_take_changes(List *names);
 extern Culprit triggers_take_culprit(void);
 

@@ -199,6 +199,48 @@ def test_row_that_comes_back_is_shaped_again(db, node):
     assert db.column("SELECT DISTINCT address FROM transfers") == [TOKEN.upper()]
 
 
+def before_insert(body, name="early", table="transfers"):
+    return f"""
+        CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body} RETURN NEW; END';
+        CREATE TRIGGER {name} BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION {name}();"""
+
+
+def refusal_of_reload(db):
+    """None if it ends."""
+    db("SELECT reorg_reload('transfers', 304, 304)")
+    wait_until(lambda: progress(db).last_error or not db("TABLE reorg_guard.reloading"))
+    return progress(db).last_error
+
+
+@pytest.mark.parametrize("since", ["SELECT", "DROP TRIGGER early ON transfers"])
+def test_key_that_a_trigger_has_changed_stops_a_reload(db, node, since):
+    loaded(db, node, COUNTER + ON_INSERT
+           + before_insert("NEW.transaction_hash := upper(NEW.transaction_hash);"))
+    db(since)
+    before = versions(db)
+    refusal = refusal_of_reload(db)
+    assert db.value("TABLE counter") == len(before) and versions(db) == before
+    assert "transaction_hash" in refusal
+    db("DELETE FROM transfers WHERE block_number = 304")
+    assert_counted_once(db, node)
+
+
+COUNT = "UPDATE counter SET n = n + 1;"
+SKIP = "IF NEW.log_index = 1 THEN RETURN NULL; END IF;"
+
+
+@pytest.mark.parametrize("bodies, stops", [
+    ([SKIP + COUNT], False), ([COUNT + SKIP], True), ([COUNT, SKIP], True)],
+    ids=["filter", "counts first", "another counts first"])
+def test_row_that_a_trigger_keeps_out_is_not_counted_again(db, node, bodies, stops):
+    loaded(db, node, COUNTER + "".join(map(before_insert, bodies, ["a", "b"])))
+    counted = db.value("TABLE counter")
+    node.emit(304, transfer(1))
+    refusal = refusal_of_reload(db)
+    assert db.value("TABLE counter") == counted + (not stops)
+    assert "keeps out" in refusal if stops else refusal is None
+
+
 def test_child_that_a_reload_of_its_factory_reveals(db, node):
     node.emit(100, created(1))
     node.emit(600, transfer(1, contract=address(1)), transfer(2, contract=address(2)))

@@ -470,6 +470,8 @@ def test_event_tables_go_on_from_the_middle_of_a_backfill(old, road, node):
     refuse_logs(node, 500, 500)
     loading.load(old, "late", loader="transfers")
     loading.load(old, "alone")
+    old("CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';"
+        "CREATE TRIGGER keep BEFORE INSERT ON alone FOR EACH ROW EXECUTE FUNCTION keep()")
     for table in "late", "alone":
         wait_until(lambda: loading.progress(old, table).position > 10, f"{table} to begin")
     old("SELECT reorg_stop_worker()")
@@ -481,6 +483,9 @@ def test_event_tables_go_on_from_the_middle_of_a_backfill(old, road, node):
 
     db = road(old)
     assert db(stored) == before
+    assert db("SELECT tbl::text, name FROM reorg_guard.guard, reorg_guard.shaped_columns(id)"
+              " ORDER BY place") == [("alone", name) for name in [
+                  "block_time", "transaction_index", "address", "from", "to", "value", "undecoded"]]
     db("SELECT reorg_resume_mirror('copy')")
     node.heal()
     node.reorg(10, 11)
