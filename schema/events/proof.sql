@@ -115,12 +115,12 @@ RETURNS void LANGUAGE sql AS $$
     WHERE (chain_id, name) = ($1, $2);
     INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height,
                                        purpose, reason)
-    SELECT $1, guard_id, lower(doubted), lower(doubted), upper(doubted) - 1, 'recheck',
+    SELECT $1, guard_id, lower(heights), lower(heights), upper(heights) - 1, 'recheck',
            format('endpoint %s was wrong: %s', $2, $4)
     FROM reorg_guard.event_table f,
          LATERAL (SELECT unproved * reorg_guard.heights_kept(f)
-                         * reorg_guard.upwards((served_by ->> $2)::bigint)) served (doubted)
-    WHERE chain_id = $1 AND served_by ? $2 AND doubted <> '{}';
+                         * reorg_guard.upwards((served_by ->> $2)::bigint)) served (heights)
+    WHERE chain_id = $1 AND served_by ? $2 AND heights <> '{}';
     UPDATE reorg_guard.event_table SET served_by = served_by - $2
     WHERE chain_id = $1 AND served_by ? $2;
     SELECT reorg_guard.wake_worker();

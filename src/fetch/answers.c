@@ -94,7 +94,7 @@ has_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
  * only if this node has given a longer answer. It is asked for again, or in its receipts.
  */
 static void
-doubt_its_end(Fetch *fetch, const Purpose *purpose, FetchedBlock *first, FetchedBlock *last,
+check_its_end(Fetch *fetch, const Purpose *purpose, FetchedBlock *first, FetchedBlock *last,
 			  int count)
 {
 	Source *source = fetch->source;
@@ -112,7 +112,7 @@ doubt_its_end(Fetch *fetch, const Purpose *purpose, FetchedBlock *first, Fetched
 		fetch_fail(fetch, FETCH_WRONG, "the node may have cut its answer short");
 	else if (purpose->height == NO_HEIGHT)
 		fetch->to = Min(fetch->to, Max(last->height - 1, fetch->from));
-	last->is_doubted = true;
+	last->needs_opinion = true;
 }
 
 static void
@@ -170,7 +170,7 @@ take_logs(Fetch *fetch, const RpcCall *call, const Purpose *purpose, int64 asked
 	}
 	fetch->most_logs = Max(fetch->most_logs, count);
 	if (first != NULL && last != NULL)
-		doubt_its_end(fetch, purpose, first, last, count);
+		check_its_end(fetch, purpose, first, last, count);
 }
 
 static void

@@ -250,12 +250,12 @@ drop_repetitions(FetchedBlock *block)
 
 		if (last == NULL || compare_contents(last, log) != 0)
 		{
-			block->is_doubted |= last != NULL && last->answer != log->answer &&
-								 compare_indexes(last, log) == 0;
+			block->needs_opinion |= last != NULL && last->answer != log->answer &&
+									compare_indexes(last, log) == 0;
 			last = lfirst(list_nth_cell(block->logs, kept++)) = log;
 		}
 		else if (last->answer == log->answer)
-			block->is_doubted = true;
+			block->needs_opinion = true;
 	}
 	block->logs = list_truncate(block->logs, kept);
 }
@@ -320,5 +320,5 @@ block_take_all_logs(FetchedBlock *block, List *logs)
 			logs = lappend(logs, lfirst(cell));
 	block->logs = logs;
 	block->is_in_order = block->has_receipts = true;
-	block->is_doubted = false;
+	block->needs_opinion = false;
 }

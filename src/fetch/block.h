@@ -43,10 +43,10 @@ typedef struct FetchedBlock
 	bool has_time;
 	bool needs_time; /* its header has yet to be looked at */
 
-	List *logs;		   /* each once and in the chain's order, when its fetch is done */
-	bool is_in_order;  /* already */
-	bool is_doubted;   /* its logs may be cut short or doubled, which receipts would tell */
-	bool has_receipts; /* so it has every log, wanted or not */
+	List *logs;			/* each once and in the chain's order, when its fetch is done */
+	bool is_in_order;	/* already */
+	bool needs_opinion; /* from receipts, since its logs may be cut short or doubled */
+	bool has_receipts;	/* so it has every log, wanted or not */
 
 	const Contents *contents; /* NULL unless a table needs some */
 	List *readings;

@@ -3,7 +3,7 @@
  *	  Decide which of a fetch's blocks to examine, and act on what is found.
  *
  * A block that is proved takes its logs from its receipts. Any other takes them from
- * eth_getLogs, and gets an exam as a second opinion if there is cause for doubt, or if it
+ * eth_getLogs, and gets an exam as a second opinion if those may be wrong, or if it
  * is a sample. A node that such an exam contradicts about history is caught.
  */
 #include "postgres.h"
@@ -138,7 +138,7 @@ block_of_exam(Fetch *fetch, const Exam *exam)
 	return block;
 }
 
-/* The block is refused instead if only receipts could settle a doubt about it. */
+/* The block is refused instead if it needs the second opinion of its receipts. */
 static void
 do_without_receipts(Fetch *fetch, const Exam *exam)
 {
@@ -146,7 +146,7 @@ do_without_receipts(Fetch *fetch, const Exam *exam)
 	const FetchedBlock *block = block_of_exam(fetch, exam);
 
 	if (!source_gives_up_receipts(source, exam->lacks_method) ||
-		(block != NULL && block->is_doubted && source->gives_receipts) ||
+		(block != NULL && block->needs_opinion && source->gives_receipts) ||
 		(fetch->method.proves && !fetch->method.is_recent && !source_is_trusted(source)))
 		refuse(fetch, exam, exam->why ? exam->why : "the node gives no receipts");
 }
@@ -271,7 +271,7 @@ by_its_exam(Fetch *fetch, FetchedBlock block, const Exam *exam)
 			block_add_log(&block, lfirst(cell), 0);
 		block_put_in_order(&block);
 	}
-	block.is_doubted = false;
+	block.needs_opinion = false;
 	return block;
 }
 
@@ -286,7 +286,7 @@ compare_with_exam(Fetch *fetch, FetchedBlock *block, const Exam *exam)
 	bool is_better = exam->finding == FOUND_PROVED || found.count > said.count;
 
 	fetch->is_vouched |= exam->logs != NIL;
-	if (differs && !block->is_doubted && !exam->has_outsiders)
+	if (differs && !block->needs_opinion && !exam->has_outsiders)
 	{
 		if (is_better && !fetch->method.by_blocks)
 			blame(fetch, exam);
@@ -295,7 +295,7 @@ compare_with_exam(Fetch *fetch, FetchedBlock *block, const Exam *exam)
 					   psprintf("its logs of block %lld are not those that the block has",
 								(long long) block->height));
 	}
-	if (is_better || block->is_doubted)
+	if (is_better || block->needs_opinion)
 		*block = examined;
 }
 
@@ -328,13 +328,13 @@ has_needed_log(const Fetch *fetch, int64 height)
 }
 
 static void
-raise_doubts(Fetch *fetch)
+ask_second_opinions(Fetch *fetch)
 {
 	List *open = open_exams(fetch);
 	ListCell *cell;
 
 	foreach (cell, fetch->blocks)
-		if (((FetchedBlock *) lfirst(cell))->is_doubted)
+		if (((FetchedBlock *) lfirst(cell))->needs_opinion)
 		{
 			Exam *exam = add_exam(fetch, ((FetchedBlock *) lfirst(cell))->height);
 
@@ -381,7 +381,7 @@ check_logs(Fetch *fetch)
 		check_links(fetch);
 	if (fetch->failure != FETCH_SOUND)
 		return;
-	raise_doubts(fetch);
+	ask_second_opinions(fetch);
 	if (fetch->method.samples)
 		take_samples(fetch);
 	foreach (cell, judge_exams(fetch) ? fetch->exams : NIL)

@@ -107,9 +107,9 @@ Method
 choose_method(List *jobs, const Source *source, int64 height, bool is_recent)
 {
 	const Loading *loading = loading_of(jobs);
-	bool is_doubted = !is_recent && !source_is_trusted(source);
+	bool is_untrusted = !is_recent && !source_is_trusted(source);
 	bool is_wanted = wants_proof(jobs, is_recent);
-	Method method = {is_recent, .explains = is_doubted};
+	Method method = {is_recent, .explains = is_untrusted};
 	bool walks_blocks = false;
 	bool has_logs = false;
 	ListCell *cell;
@@ -122,8 +122,8 @@ choose_method(List *jobs, const Source *source, int64 height, bool is_recent)
 		has_logs |= ((Job *) lfirst(cell))->has_logs;
 		method.explains |= ((Job *) lfirst(cell))->back_off.failures > 0;
 	}
-	method.proves = is_doubted || (is_wanted && has_receipts(source) &&
-								   !is_backing_off(&loading->rules.rest));
+	method.proves = is_untrusted || (is_wanted && has_receipts(source) &&
+									 !is_backing_off(&loading->rules.rest));
 	method.is_owed = is_wanted && !method.proves;
 	method.by_blocks =
 		is_recent || method.proves || needs_blocks_as_opinion(loading, source, height);

@@ -4,8 +4,7 @@
  *
  * An item's key is the RLP of its place. No key is a prefix of another, so no branch has a
  * value. Only a leaf can be under 32 bytes, and so be held in its parent in place of its
- * hash. The nodes are hashed as they are made, in the order of their keys, and none is
- *kept.
+ * hash. Nodes are hashed as they are made, in the order of their keys, and none is kept.
  */
 #include <string.h>
 
