@@ -276,13 +276,31 @@ insert_by_statement(const Row *rows, int count)
 	return taken;
 }
 
+/* A row that is not found under the values that it was given would be loaded again. */
+static void
+note_shaped(const EventTable *table)
+{
+	Int64List shaped = triggers_take_changes(table->written);
+
+	for (int i = 0; i < shaped.count; i++)
+		if (list_member_int(table->columns.looked_up, (int) shaped.items[i]))
+			ereport(ERROR,
+					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					 errmsg("a trigger on %s has changed %s, by which its rows are found",
+							qualified_name(table->listing.table.relid),
+							key_column_name(table, (int) shaped.items[i]))));
+	if (shaped.count > 0)
+		private_run("SELECT reorg_guard.note_shaped($1, $2)",
+					SQL_ARGS(int64_arg(table->listing.table.guard_id), int64s_arg(shaped)),
+					NULL, NULL);
+}
+
 /* Returns how many of the rows it took. */
 static int
 insert_run(const Row *rows, int count)
 {
 	Placement table = rows->table->listing.table;
 	Identity caller = become_table_owner(table.relid);
-	Int64List shaped;
 	int taken;
 
 	triggers_note_table(table.guard_id);
@@ -291,10 +309,7 @@ insert_run(const Row *rows, int count)
 		taken = insert_by_statement(rows, count);
 	triggers_note_table(NO_GUARD);
 	resume_identity(caller);
-	shaped = triggers_take_changes(rows->table->written);
-	if (shaped.count > 0)
-		private_run("SELECT reorg_guard.note_shaped($1, $2)",
-					SQL_ARGS(int64_arg(table.guard_id), int64s_arg(shaped)), NULL, NULL);
+	note_shaped(rows->table);
 	return taken;
 }
 

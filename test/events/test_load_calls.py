@@ -313,6 +313,21 @@ def test_a_trigger_on_the_source_reads_the_answers(db, node, chain):
     assert db.column(labels) == list("AAAACBA")
 
 
+def test_a_trigger_may_not_change_a_subject(db, node, chain):
+    """It would never be found, and so get a row each time that it is named."""
+    follow(db, node)
+    with db.transaction():
+        load(db, "named", NAMED)
+        load_calls(db)
+        db("""CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS
+                  'BEGIN NEW.address := upper(NEW.address); RETURN NEW; END';
+              CREATE TRIGGER shout BEFORE INSERT ON calls FOR EACH ROW EXECUTE FUNCTION shout()""")
+    wait_until(lambda: "events_failing" in problems(db) or db("TABLE calls"))
+    assert "changed address" in problems(db)["events_failing"].detail
+    db("DROP TRIGGER shout ON calls")
+    wait_until_level(db, chain, "named")
+
+
 @pytest.mark.slow
 def test_a_source_of_transactions(db, node, chain):
     chain.transact(chain.a, data=chain.digest("symbol()")[:10])
