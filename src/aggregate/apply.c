@@ -2,9 +2,9 @@
  * apply.c
  *	  Change an aggregate by rows that its source has gained or lost.
  *
- * Those rows first go through its query, short of the grouping. Then statements that
- * schema/aggregate/statements.sql writes add them or take them away. All of it runs as its
- * owner.
+ * Those rows first go through its query, short of the grouping, which makes "parts" of
+ *them. Then statements that schema/aggregate/statements.sql writes add the parts or take
+ *them away. All of it runs as the aggregate's owner.
  */
 #include "postgres.h"
 
@@ -125,7 +125,7 @@ enter(Aggregate *self, int64 id)
 	self->context = AllocSetContextCreate(CurrentMemoryContext, "reorg_guard aggregate",
 										  ALLOCSET_DEFAULT_SIZES);
 	self->callers_context = MemoryContextSwitchTo(self->context);
-	self->texts = copyObject((List *) memo_ask(find_statements, id, &id));
+	self->texts = memo_ask(find_statements, id, &id);
 	self->relid = atooid(strVal(list_nth(self->texts, ITS_TABLE)));
 	self->caller = become_table_owner(self->relid);
 }
@@ -179,31 +179,39 @@ run(const Aggregate *self, Statement statement, Execution execution)
 	return rows;
 }
 
-/* It frees the rows. */
+/* For a statement that has nothing to do without them. */
 static void
-use_up(const Aggregate *self, Statement statement, EphemeralNamedRelation rows, int64 first,
-	   int64 second)
+run_on_parts(const Aggregate *self, Statement statement, Execution execution)
 {
-	/*
-	 * Another writer of these groups must have committed before their rows are read again.
-	 * They may also count rows that are newer than our snapshot, if we have built them.
-	 */
-	if (rows_count(rows) > 0 && statement == SQL_SUBTRACT)
-		rows_free(run(self, SQL_LOCK, (Execution){.rows = rows}));
-	if (rows_count(rows) > 0)
-		rows_free(run(self, statement,
-					  (Execution){.rows = rows,
-								  {first, second},
-								  .reads_latest = statement == SQL_SUBTRACT}));
-	rows_free(rows);
+	if (rows_count(execution.rows) > 0)
+		rows_free(run(self, statement, execution));
 }
 
-static EphemeralNamedRelation
-rows_between(const Aggregate *self, EphemeralNamedRelation rows, int64 low, int64 high)
+/*
+ * Another writer of these groups must have committed before their rows are read again. They
+ * may also count rows that are newer than our snapshot, if we have built them.
+ */
+static void
+subtract_and_free(const Aggregate *self, EphemeralNamedRelation parts)
 {
-	return run(
-		self, SQL_ROWS,
-		(Execution){.rows = rows, {low, high}, sources_of(self), rows->md.reliddesc});
+	run_on_parts(self, SQL_LOCK, (Execution){.rows = parts});
+	run_on_parts(self, SQL_SUBTRACT, (Execution){.rows = parts, .reads_latest = true});
+	rows_free(parts);
+}
+
+/* Returns "parts", with those of the rows at these heights. */
+static EphemeralNamedRelation
+append_parts(const Aggregate *self, EphemeralNamedRelation parts,
+			 EphemeralNamedRelation rows, int64 low, int64 high)
+{
+	if (rows_count(rows) == 0)
+		return parts;
+	return run(self, SQL_ROWS,
+			   (Execution){.rows = rows,
+						   .arguments = {low, high},
+						   .sources = sources_of(self),
+						   .changed = rows->md.reliddesc,
+						   .result = parts});
 }
 
 static bool
@@ -230,36 +238,67 @@ require_in_snapshot(int64 aggregate_id)
 						errhint("Run the transaction again.")));
 }
 
-/* The rows have their source's shape. */
-void
-apply_change(int64 aggregate_id, int64 source_id, Change change,
-			 EphemeralNamedRelation rows)
+/* Keep the parts of the rows that retention took. Returns the floor that they are below. */
+static int64
+retire(const Aggregate *self, const Change *change)
 {
-	Int64List bounds = change != ROWS_WENT_BY_A_USER
-						   ? (Int64List){0}
-						   : private_int64s("SELECT unnest(reorg_guard.retention_of($1))",
-											SQL_ARGS(int64_arg(source_id)));
-	int64 floor = bounds.count > 0 ? bounds.items[0] : 0;
-	EphemeralNamedRelation kept;
+	Int64List bounds;
+	EphemeralNamedRelation parts;
+
+	if (!change->may_be_retention || rows_count(change->went) == 0)
+		return 0;
+	bounds = private_int64s("SELECT unnest(reorg_guard.retention_of($1))",
+							SQL_ARGS(int64_arg(change->source_id)));
+	Assert(bounds.count == 2);
+	if (bounds.items[0] == 0)
+		return 0;
+	parts =
+		append_parts(self, rows_create(InvalidOid), change->went, 0, bounds.items[0] - 1);
+	run_on_parts(self, SQL_RETIRE,
+				 (Execution){.rows = parts, {change->source_id, bounds.items[1]}});
+	rows_free(parts);
+	return bounds.items[0];
+}
+
+/*
+ * These must be all the changes that the aggregate has yet to get from this transaction. A
+ * subtraction may read a group's rows again, from its sources and its retired parts. So it
+ * comes when the aggregate differs from those only by what it subtracts.
+ */
+void
+apply_changes(int64 aggregate_id, List *changes)
+{
+	EphemeralNamedRelation lost;
+	List *gains = NIL;
 	Aggregate self;
+	ListCell *cell;
 
 	require_in_snapshot(aggregate_id);
 	enter(&self, aggregate_id);
-	kept = rows_between(&self, rows, floor, MAX_HEIGHT);
-	if (floor > 0)
-		use_up(&self, SQL_RETIRE, rows_between(&self, rows, 0, floor - 1), source_id,
-			   bounds.items[1]);
-	if (change == ROWS_CAME && has_retired_rows(&self))
+	lost = rows_create(InvalidOid);
+	foreach (cell, changes)
 	{
-		/* A height that retention took is being written anew. */
-		EphemeralNamedRelation replaced =
-			run(&self, SQL_TAKE_RETIRED, (Execution){.rows = kept, {source_id}});
+		const Change *change = lfirst(cell);
+		EphemeralNamedRelation gained =
+			append_parts(&self, rows_create(InvalidOid), change->came, 0, MAX_HEIGHT);
 
-		use_up(&self, SQL_ADD, kept, 0, 0);
-		use_up(&self, SQL_SUBTRACT, replaced, 0, 0);
+		run_on_parts(&self, SQL_ADD, (Execution){.rows = gained});
+		gains = lappend(gains, gained);
+		lost = append_parts(&self, lost, change->went, retire(&self, change), MAX_HEIGHT);
 	}
-	else
-		use_up(&self, change <= ROWS_CAME_BY_UPDATE ? SQL_ADD : SQL_SUBTRACT, kept, 0, 0);
+	subtract_and_free(&self, lost);
+
+	/* A height that retention took may have been written anew. */
+	foreach (cell, changes)
+	{
+		const Change *change = lfirst(cell);
+		EphemeralNamedRelation gained = list_nth(gains, foreach_current_index(cell));
+
+		if (!change->is_update && rows_count(gained) > 0 && has_retired_rows(&self))
+			subtract_and_free(&self, run(&self, SQL_TAKE_RETIRED,
+										 (Execution){.rows = gained, {change->source_id}}));
+		rows_free(gained);
+	}
 	leave(&self);
 }
 
@@ -275,7 +314,8 @@ build_aggregate(int64 aggregate_id)
 	enter(&self, aggregate_id);
 	groups = run(&self, SQL_GROUPS, (Execution){.reads_latest = true});
 	rows_free(run(&self, SQL_CLEAR, (Execution){.reads_latest = true}));
-	use_up(&self, SQL_FILL, groups, 0, 0);
+	run_on_parts(&self, SQL_FILL, (Execution){.rows = groups});
+	rows_free(groups);
 	leave(&self);
 }
 
@@ -302,10 +342,9 @@ reorg_guard_take_back_retired(PG_FUNCTION_ARGS)
 
 	enter(&self, PG_GETARG_INT64(0));
 	if (has_retired_rows(&self))
-		use_up(&self, SQL_SUBTRACT,
-			   run(&self, SQL_TAKE_RETIRED_FROM,
-				   (Execution){.arguments = {PG_GETARG_INT64(1), PG_GETARG_INT64(2)}}),
-			   0, 0);
+		subtract_and_free(
+			&self, run(&self, SQL_TAKE_RETIRED_FROM,
+					   (Execution){.arguments = {PG_GETARG_INT64(1), PG_GETARG_INT64(2)}}));
 	leave(&self);
 	PG_RETURN_VOID();
 }

@@ -8,17 +8,18 @@
 #include "aggregate/execute.h"
 #include "base/int64_list.h"
 
-typedef enum Change
+/* The rows have their source's shape. */
+typedef struct Change
 {
-	ROWS_CAME,
-	ROWS_CAME_BY_UPDATE,
-	ROWS_WENT,
-	ROWS_WENT_BY_A_USER /* so those below the floor are retention */
+	int64 source_id;
+	bool is_update;
+	bool may_be_retention; /* for the rows that went from below the floor */
+	EphemeralNamedRelation came;
+	EphemeralNamedRelation went;
 } Change;
 
 extern Int64List aggregates_of(int64 source_id);
-extern void apply_change(int64 aggregate_id, int64 source_id, Change change,
-						 EphemeralNamedRelation rows);
+extern void apply_changes(int64 aggregate_id, List *changes);
 extern void build_aggregate(int64 aggregate_id);
 extern Oid aggregate_table(int64 aggregate_id);
 

@@ -26,13 +26,13 @@
 #include "base/compat.h"
 #include "base/identity.h"
 
-/* Of a table's shape, or else with a descriptor. */
+/* Of a table's shape. With InvalidOid, of the statement's that fills it. */
 EphemeralNamedRelation
-rows_create(Oid relid, TupleDesc desc)
+rows_create(Oid relid)
 {
 	EphemeralNamedRelation rows = palloc0(sizeof(EphemeralNamedRelationData));
 
-	rows->md = (EphemeralNamedRelationMetadataData){"reorg_guard_rows", relid, desc,
+	rows->md = (EphemeralNamedRelationMetadataData){"reorg_guard_rows", relid, NULL,
 													ENR_NAMED_TUPLESTORE};
 	rows->reldata = tuplestore_begin_heap(false, false, work_mem);
 	return rows;
@@ -66,7 +66,7 @@ read_rows_instead(RangeTblEntry *entry, Substitution *self)
 
 	if (entry->relid != self->execution->changed)
 	{
-		rows = rows_create(entry->relid, NULL);
+		rows = rows_create(entry->relid);
 		rows->md.name = psprintf("reorg_guard_none_%d", list_length(self->empties));
 		self->empties = lappend(self->empties, rows);
 		register_ENR(self->environment, rows);
@@ -134,7 +134,8 @@ run_statement(Execution execution)
 {
 	Substitution substitution = {&execution, create_queryEnv()};
 	ParamListInfo params = makeParamList(lengthof(execution.arguments));
-	EphemeralNamedRelation result = rows_create(InvalidOid, NULL);
+	EphemeralNamedRelation result =
+		execution.result ? execution.result : rows_create(InvalidOid);
 	DestReceiver *receiver = CreateDestReceiver(DestTuplestore);
 	QueryDesc *running;
 	Query *query;

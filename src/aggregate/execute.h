@@ -13,15 +13,15 @@ typedef struct Execution
 	EphemeralNamedRelation rows;
 	int64 arguments[2];
 
-	/* With these, it reads "rows" in place of one source, and nothing in place of the
-	 * others. */
+	/* It reads "rows" in place of the changed source, and nothing in place of the rest. */
 	List *sources;
 	Oid changed;
 
-	bool reads_latest; /* all that is committed now, at any isolation level */
+	bool reads_latest;			   /* all that is committed now, at any isolation level */
+	EphemeralNamedRelation result; /* to append to, or NULL */
 } Execution;
 
-extern EphemeralNamedRelation rows_create(Oid relid, TupleDesc desc);
+extern EphemeralNamedRelation rows_create(Oid relid);
 extern int64 rows_count(EphemeralNamedRelation rows);
 extern void rows_free(EphemeralNamedRelation rows);
 extern EphemeralNamedRelation run_statement(Execution execution);

@@ -4,7 +4,8 @@
  *
  * As in conditions.c, a trigger's condition keeps each row, and is true only for the first.
  * So the trigger fires once, when the statement has ended. That reaches every partition,
- * and keeps COPY's batches. Rows are never applied by a subtransaction that could be
+ * and keeps COPY's batches. If statements nest, or one has several events, the last to end
+ * passes on the rows of all. So rows are never applied by a subtransaction that could be
  * rolled back without them.
  */
 #include "postgres.h"
@@ -17,6 +18,7 @@
 #include "access/xact.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
@@ -42,14 +44,11 @@ enum
 typedef struct Pending
 {
 	int64 aggregate_id;
-	int64 source_id;
 	WriteEvent event;
-	Change going; /* what it means that rows go */
+	Change change;
 	SubTransactionId subtransaction;
 	bool is_due;		 /* its statement has ended */
 	ResourceOwner owner; /* of its files */
-	EphemeralNamedRelation came;
-	EphemeralNamedRelation went;
 } Pending;
 
 /* In TopTransactionContext. */
@@ -100,10 +99,11 @@ sources_init(void)
 static Pending
 pending_now(int64 aggregate_id, int64 source_id, WriteEvent event)
 {
-	return (Pending){aggregate_id, source_id, event,
-					 event == ON_UPDATE || retraction_is_under_way() ? ROWS_WENT
-																	 : ROWS_WENT_BY_A_USER,
-					 GetCurrentSubTransactionId()};
+	Change change = {.source_id = source_id,
+					 .is_update = event == ON_UPDATE,
+					 .may_be_retention = event != ON_UPDATE && !retraction_is_under_way()};
+
+	return (Pending){aggregate_id, event, change, GetCurrentSubTransactionId()};
 }
 
 static Pending *
@@ -116,9 +116,10 @@ find_pending(Pending wanted)
 		Pending *one = lfirst(cell);
 
 		if (one->aggregate_id == wanted.aggregate_id &&
-			one->source_id == wanted.source_id && one->event == wanted.event &&
-			one->going == wanted.going && one->subtransaction == wanted.subtransaction &&
-			!one->is_due)
+			one->change.source_id == wanted.change.source_id &&
+			one->event == wanted.event &&
+			one->change.may_be_retention == wanted.change.may_be_retention &&
+			one->subtransaction == wanted.subtransaction && !one->is_due)
 			return one;
 	}
 	return NULL;
@@ -134,8 +135,8 @@ add_pending(Pending wanted, Oid source)
 	*pending = wanted;
 	CurrentResourceOwner = pending->owner =
 		ResourceOwnerCreate(CurTransactionResourceOwner, "reorg_guard rows");
-	pending->came = rows_create(source, NULL);
-	pending->went = rows_create(source, NULL);
+	pending->change.came = rows_create(source);
+	pending->change.went = rows_create(source);
 	CurrentResourceOwner = owner;
 	pendings = lappend(pendings, pending);
 	MemoryContextSwitchTo(caller);
@@ -152,19 +153,33 @@ keep_row(EphemeralNamedRelation rows, Datum row)
 		&(HeapTupleData){HeapTupleHeaderGetDatumLength(header), .t_data = header});
 }
 
+/*
+ * An UPDATE that moves a row to another partition fires the triggers of a DELETE and an
+ * INSERT. PostgreSQL then tests the partitioned table's UPDATE trigger too, but fires none.
+ */
+static bool
+is_for_partitioned_table(FunctionCallInfo fcinfo)
+{
+	Node *row = llast(((FuncExpr *) fcinfo->flinfo->fn_expr)->args);
+
+	while (IsA(row, ConvertRowtypeExpr))
+		row = (Node *) ((ConvertRowtypeExpr *) row)->arg;
+	return get_rel_relkind(get_typ_typrelid(exprType(row))) == RELKIND_PARTITIONED_TABLE;
+}
+
 /* Anyone may name the function. But only a trigger's condition can read NEW.tableoid. */
 static Oid
 checked_source(FunctionCallInfo fcinfo, Pending wanted)
 {
 	const FuncExpr *call = (FuncExpr *) fcinfo->flinfo->fn_expr;
 	const Var *table = list_nth(call->args, ARG_TABLE);
-	const Guard *source = guard_read(wanted.source_id, LATEST);
-	bool is_sound = IsA(table, Var) &&
-					(table->varno == INNER_VAR || table->varno == OUTER_VAR) &&
-					table->varattno == TableOidAttributeNumber &&
-					PG_NARGS() == ARG_ROW + 1 + (wanted.event == ON_UPDATE) &&
-					source != NULL && guard_covers(source, PG_GETARG_OID(ARG_TABLE)) &&
-					int64s_contain(aggregates_of(wanted.source_id), wanted.aggregate_id);
+	const Guard *source = guard_read(wanted.change.source_id, LATEST);
+	bool is_sound =
+		IsA(table, Var) && (table->varno == INNER_VAR || table->varno == OUTER_VAR) &&
+		table->varattno == TableOidAttributeNumber &&
+		PG_NARGS() == ARG_ROW + 1 + (wanted.event == ON_UPDATE) && source != NULL &&
+		guard_covers(source, PG_GETARG_OID(ARG_TABLE)) &&
+		int64s_contain(aggregates_of(wanted.change.source_id), wanted.aggregate_id);
 
 	for (int arg = ARG_ROW; arg < PG_NARGS() && is_sound; arg++)
 		is_sound =
@@ -180,7 +195,7 @@ checked_source(FunctionCallInfo fcinfo, Pending wanted)
 typedef struct Collector
 {
 	Pending checked;
-	Oid source; /* InvalidOid if a publisher has done the work */
+	Oid source; /* InvalidOid if a publisher or another trigger does the work */
 } Collector;
 
 SQL_FUNCTION(reorg_guard_collect);
@@ -197,11 +212,13 @@ reorg_guard_collect(PG_FUNCTION_ARGS)
 	bool is_first = pending == NULL;
 
 	if (self == NULL || self->checked.aggregate_id != wanted.aggregate_id ||
-		self->checked.source_id != wanted.source_id || self->checked.event != wanted.event)
+		self->checked.change.source_id != wanted.change.source_id ||
+		self->checked.event != wanted.event)
 	{
-		Collector checked = {wanted, lineage_is_replicated_too()
-										 ? InvalidOid
-										 : checked_source(fcinfo, wanted)};
+		Collector checked = {wanted,
+							 lineage_is_replicated_too() || is_for_partitioned_table(fcinfo)
+								 ? InvalidOid
+								 : checked_source(fcinfo, wanted)};
 
 		self = fcinfo->flinfo->fn_extra =
 			MemoryContextAlloc(fcinfo->flinfo->fn_mcxt, sizeof(Collector));
@@ -211,62 +228,42 @@ reorg_guard_collect(PG_FUNCTION_ARGS)
 		PG_RETURN_BOOL(false);
 	pending = pending ? pending : add_pending(wanted, self->source);
 	if (wanted.event != ON_INSERT)
-		keep_row(pending->went, PG_GETARG_DATUM(ARG_ROW));
+		keep_row(pending->change.went, PG_GETARG_DATUM(ARG_ROW));
 	if (wanted.event != ON_DELETE)
-		keep_row(pending->came, PG_GETARG_DATUM(PG_NARGS() - 1));
+		keep_row(pending->change.came, PG_GETARG_DATUM(PG_NARGS() - 1));
 	PG_RETURN_BOOL(is_first && !is_holding_back);
 }
 
-/* It frees the rows. */
-static void
-apply_rows(const Pending *pending, Change change, EphemeralNamedRelation rows)
-{
-	if (rows_count(rows) > 0)
-		apply_change(pending->aggregate_id, pending->source_id, change, rows);
-	rows_free(rows);
-}
-
-/*
- * A trigger may change rows that the statement around it has yet to pass on, and a row must
- * be added before it is taken away. So all that came goes first. If some of that belongs to
- * an outer subtransaction, all is left to it.
- */
+/* Unless some of its rows are of a statement that has yet to end. */
 static void
 apply_due(int64 aggregate_id)
 {
 	List *ready = NIL;
+	List *changes = NIL;
 	ListCell *cell;
 
 	foreach (cell, pendings)
 	{
 		Pending *pending = lfirst(cell);
-		bool is_ours = pending->subtransaction == GetCurrentSubTransactionId();
-		bool has_new_rows = rows_count(pending->came) > 0;
 
 		if (pending->aggregate_id != aggregate_id)
 			continue;
-		if (has_new_rows && !is_ours)
-		{
-			list_free(ready);
+		if (!pending->is_due || pending->subtransaction != GetCurrentSubTransactionId())
 			return;
-		}
-		if (is_ours && (has_new_rows || pending->is_due))
-			ready = lappend(ready, pending);
+		ready = lappend(ready, pending);
+		changes = lappend(changes, &pending->change);
 	}
+	if (ready == NIL)
+		return;
 	foreach (cell, ready)
 		pendings = list_delete_ptr(pendings, lfirst(cell));
+	apply_changes(aggregate_id, changes);
 	foreach (cell, ready)
 	{
 		Pending *pending = lfirst(cell);
 
-		apply_rows(pending, pending->event == ON_UPDATE ? ROWS_CAME_BY_UPDATE : ROWS_CAME,
-				   pending->came);
-	}
-	foreach (cell, ready)
-	{
-		Pending *pending = lfirst(cell);
-
-		apply_rows(pending, pending->going, pending->went);
+		rows_free(pending->change.came);
+		rows_free(pending->change.went);
 		ResourceOwnerDelete(pending->owner);
 	}
 	list_free_deep(ready);
@@ -285,8 +282,8 @@ apply_all(int64 aggregate_id, int64 source_id, WriteEvent event)
 
 		if (pending->event == event &&
 			pending->subtransaction == GetCurrentSubTransactionId() &&
-			(aggregate_id == NO_GUARD ||
-			 (pending->aggregate_id == aggregate_id && pending->source_id == source_id)))
+			(aggregate_id == NO_GUARD || (pending->aggregate_id == aggregate_id &&
+										  pending->change.source_id == source_id)))
 		{
 			pending->is_due = true;
 			int64s_append(&aggregates, pending->aggregate_id);
@@ -384,7 +381,8 @@ read_members(int64 source_id, List *members, bool are_leaving)
 			pending ? pending : add_pending(wanted, guard_read(source_id, LATEST)->relid);
 		foreach (cell, members)
 			if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-				read_member(lfirst_oid(cell), are_leaving ? pending->went : pending->came);
+				read_member(lfirst_oid(cell),
+							are_leaving ? pending->change.went : pending->change.came);
 	}
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from aggregates.setups import add_aggregate, assert_equal
+from aggregates.setups import add_aggregate, assert_equal, query_of, trade
 from support.database import fails_with
 
 NAMES = "balances", "candles"
@@ -33,6 +33,34 @@ def test_a_trigger_changes_rows_that_have_yet_to_reach_it(db, event, body):
     for name in NAMES:
         assert_equal(db, name)
     assert not [notice for notice in notices if "file" in notice]
+
+
+@pytest.mark.parametrize("floor", [0, 4])
+@pytest.mark.sampled
+def test_an_update_moves_rows_to_another_partition(db, floor):
+    db(f"""CREATE TABLE parts (LIKE trades INCLUDING ALL) PARTITION BY LIST (seller);
+           CREATE TABLE anns PARTITION OF parts DEFAULT PARTITION BY LIST (buyer);
+           CREATE TABLE bobs PARTITION OF anns FOR VALUES IN ('bob');
+           CREATE TABLE rest PARTITION OF anns DEFAULT; INSERT INTO parts TABLE trades;
+           SELECT reorg_guard_table('parts', 'c', loader => 'l'), reorg_set_floor('parts', {floor})
+        """)
+    add_aggregate(db, query=query_of("balances", "parts"))
+    db("UPDATE parts SET buyer = 'cy' WHERE height IN (1, 5);"
+       "UPDATE anns SET buyer = 'di' WHERE height IN (2, 6)")
+    assert_equal(db, "balances", trades="parts")
+
+
+def test_one_statement_takes_rows_from_two_sources(db):
+    """That is retention for the gifts, and the trades that go have each group read again."""
+    db.grow("a", 9, 11)
+    for height, paid, given in (9, "NaN", 500), (10, 1, 20), (11, 1, 1):
+        with db.transaction():
+            trade(db, height, ("ann", "bob", paid))
+            db(f"INSERT INTO gifts VALUES ({height}, 'a{height}', 0, 'ann', 'bob', {given})")
+    add_aggregate(db, "t", "SELECT max(amount), sum(amount)"
+                           " FROM (TABLE trades UNION ALL TABLE gifts) t")
+    db("WITH g AS (DELETE FROM gifts WHERE height = 9) DELETE FROM trades WHERE height = 9")
+    assert db.one("TABLE t")[:2] == (500, 36 + 2 + 521)
 
 
 def test_a_snapshot_from_before_it_cannot_write_its_source(db):
