@@ -31,6 +31,7 @@ BEGIN
             HINT = 'Delete its rows within a batch.';
     END IF;
     PERFORM reorg_guard.fold_writes(g.chain_id);
+    PERFORM reorg_guard.refuse_floor_over_holes(g, height);
     PERFORM reorg_guard.place_floor(g, height);
     PERFORM reorg_guard.wake_worker();
 END $$;

@@ -90,6 +90,7 @@ DECLARE
 BEGIN
     PERFORM reorg_guard.note_counted(g, heights,
                                      CASE WHEN by_delete THEN 'DELETE' ELSE 'TRUNCATE' END);
+    PERFORM reorg_guard.refuse_floor_over_holes(g, lower(kept)) WHERE lower(heights) < lower(kept);
     PERFORM reorg_guard.take_back_removals(g.id, emptied, '{lacking, retired}', '{thinned}');
     PERFORM reorg_guard.note_retention(g, emptied - kept, thinned - kept, lower(kept));
     PERFORM reorg_guard.append_removal(g.id, 'emptied', NULL, emptied * kept);
@@ -216,6 +217,7 @@ BEGIN
             RETURN false;
         END IF;
     END IF;
+    PERFORM reorg_guard.refuse_floor_over_holes(g, greatest(newer, floor));
     PERFORM reorg_guard.note_retention(g, gone - shared, gone * shared, greatest(newer, floor)),
             reorg_guard.note_counted(g, gone, 'DROP');
     RETURN true;

@@ -87,6 +87,18 @@ def test_retention_leaves_rows_counted(db):
     assert amount(db) == 3
 
 
+def test_retention_cannot_hide_that_it_lacks_rows(db):
+    add_aggregate(db)
+    db("DELETE FROM trades WHERE height = 2")
+    for retention in "DELETE FROM trades WHERE height = 1", "SELECT reorg_set_floor('trades', 3)":
+        with fails_with("55000", "lacks its rows at height 2"):
+            db(retention)
+    db("INSERT INTO trades VALUES (2, 'a2', 0, 'ann', 'bob', 2);"
+       "SELECT reorg_dismiss('trades', 2, 2), reorg_set_floor('trades', 3);"
+       "DELETE FROM trades WHERE height = 2; DELETE FROM trades WHERE height = 1")
+    assert amount(db) == 36
+
+
 def test_old_retired_rows_are_merged_and_cannot_be_taken_back(db):
     add_aggregate(db)
     db.grow("a", 9, 1100)
@@ -106,6 +118,8 @@ def test_partitions_come_and_go(db):
     add_aggregate(db, query=query_of("balances", "parts"))
     db("ALTER TABLE parts DETACH PARTITION p3")
     assert amount(db) == 36 - 12
+    with fails_with("55000", "lacks its rows"):
+        db("DROP TABLE p0")
     db("ALTER TABLE parts ATTACH PARTITION p3 FOR VALUES FROM (3) TO (6)")
     assert amount(db) == 36
     db("ALTER TABLE parts DETACH PARTITION p0")
