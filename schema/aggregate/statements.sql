@@ -226,16 +226,17 @@ LANGUAGE sql STABLE AS $body$
 $body$;
 
 -- Fails unless the height is NULL.
-CREATE OR REPLACE FUNCTION reorg_guard.refuse_retired(height bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_retired(height bigint,
+    hint text DEFAULT 'Drop the aggregate, and add it again when those heights are loaded.')
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF height IS NULL THEN
         RETURN true;
     END IF;
     RAISE object_not_in_prerequisite_state USING
-        MESSAGE = pg_catalog.format('it still counts rows around height %s that retention has '
-                                    'taken, and cannot tell them apart', height),
-        HINT = 'Drop it, and add it again when those heights are loaded.';
+        MESSAGE = pg_catalog.format('retention has taken rows around height %s, and the aggregate '
+                                    'cannot tell them apart', height),
+        HINT = hint;
 END $$;
 
 -- Such a row would be in none of the ranges by which rows are read again, or hidden by a view.
@@ -295,7 +296,8 @@ DECLARE
 BEGIN
     RETURN ARRAY[coalesce(reorg_guard.floor_of(g), 0),
                  least(reorg_guard.tip_height(chain_id) - kept_apart,
-                       reorg_guard.released_height(chain_id),
+                       (SELECT min(reorg_guard.aggregate_bound(aggregate_id, NULL))
+                        FROM reorg_guard.aggregate_source s WHERE s.source_id = g.id),
                        (SELECT min(height) FROM reorg_guard.cuts_using(g.id)))]
     FROM reorg_guard.guard g WHERE id = $1;
 END $$;
@@ -330,7 +332,7 @@ RETURNS text LANGUAGE sql STABLE AS $body$
             SELECT %4$s, NULL FROM (%1$s SELECT %5$s FROM lessened WHERE %6$s OFFSET 0) t) t
         WHERE "reorg_guard tid" IS NULL
            OR "reorg_guard tid" NOT IN (SELECT unnest(ARRAY(%1$s SELECT tid FROM touched)))$$,
-        reorg_guard.lessened_sql(a, reorg_guard.parts_sql(a, ARRAY[above], above), bound),
+        reorg_guard.lessened_sql(a, reorg_guard.parts_sql(a, ARRAY[above], retired_above), bound),
         string_agg(quote_ident(name), ', ' ORDER BY place), a.tbl,
         string_agg(format('(%s)::%s', coalesce(pg_get_expr(d.adbin, d.adrelid), quote_ident(name)),
                           format_type(atttypid, atttypmod)), ', ' ORDER BY place),
@@ -340,6 +342,9 @@ RETURNS text LANGUAGE sql STABLE AS $body$
     JOIN pg_attribute ON (attrelid, attnum) = (a.tbl, m.number)
     LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.tbl, m.number) AND role = 'computed',
     format('(SELECT reorg_guard.aggregate_bound(%s, %L))', $1, $2) bound,
-    format('height > %s AND height <= %s', bound, reorg_guard.max_height()) above
-    WHERE a.guard_id = $1 GROUP BY a.guard_id, bound, above
+    format('height > %s AND height <= %s', bound, reorg_guard.max_height()) above,
+    format('%1$s AND reorg_guard.refuse_retired(CASE WHEN %1$s AND is_merged AND %2$s <= %3$s '
+           'THEN %3$s END, ''Wait until its cut is higher.'')', above,
+           reorg_guard.for_measures(a, '%s', '{lowest}'), bound) retired_above
+    WHERE a.guard_id = $1 GROUP BY a.guard_id, bound, above, retired_above
 $body$;

@@ -104,8 +104,10 @@ def test_old_retired_rows_are_merged_and_cannot_be_taken_back(db):
     db.grow("a", 9, 1100)
     db("DELETE FROM trades WHERE height < 6")
     assert amount(db) == 36
-    with fails_with("55000", "cannot tell them apart"):
-        db("SELECT reorg_rewind('c', 'l', 3)")
+    db("SELECT reorg_add_cut('c', 'k', '{balances}', lag => 1097); SELECT reorg_settle()")
+    for statement in "SELECT reorg_rewind('c', 'l', 3)", "TABLE balances_k":
+        with fails_with("55000", "cannot tell them apart"):
+            db(statement)
     db("SELECT reorg_rewind('c', 'l', 1)")
     assert not db("TABLE balances")
 
