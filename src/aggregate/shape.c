@@ -49,6 +49,10 @@ inline_named_queries(Node *node, List *named)
 		return false;
 	if (IsA(node, SubLink))
 		refuse_query("a subquery in an expression", JOIN_HINT);
+
+	/* A subquery's would have the column that it gets for the height. */
+	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
+		refuse_query("a system column or a whole row", "Name the columns that you need.");
 	if (IsA(node, Query) && ((Query *) node)->cteList != NIL)
 		refuse_query("WITH inside a subquery", "Put it at the start of the query.");
 	if (IsA(node, Query))
@@ -208,11 +212,8 @@ height_of_source(const Query *query, int place, Sources *sources)
 	int32 typmod;
 	Oid collation;
 
-	if (entry->tablesample != NULL || !entry->inh ||
-		(read != NULL &&
-		 bms_next_member(read, -1) + FirstLowInvalidHeapAttributeNumber <= 0))
-		refuse_query("ONLY, TABLESAMPLE, a system column or a whole row",
-					 "Name the table, and the columns that you need.");
+	if (entry->tablesample != NULL || !entry->inh)
+		refuse_query("ONLY or TABLESAMPLE", "Leave it out.");
 
 	/* The rows that a trigger passes on do not have it. */
 	for (int bit = -1; (bit = bms_next_member(read, bit)) >= 0;)

@@ -57,6 +57,7 @@ def test_it_equals_its_query(db, query):
     ("SELECT count(*)", "no table"),
     ("SELECT min(x) FROM trades, LATERAL (VALUES (tableoid), (1)) v (x)", "a system column"),
     ("SELECT count(x) FROM trades t, num_nulls(t) x", "a whole row"),
+    ("SELECT count(*) FROM (SELECT amount FROM trades) t WHERE t IS NULL", "a whole row"),
     ("SELECT reorg_last(buyer ORDER BY (height, place)) FROM trades", "type record"),
     ("DELETE FROM trades", "one SELECT"),
     ("", "one SELECT"),
