@@ -207,6 +207,19 @@ BEGIN
     PERFORM reorg_guard.drop_relation(oid) FROM pg_class WHERE oid IN (a.rows, a.retired);
 END $$;
 
+-- pg_restore --clean drops it too, but only after the trigger.
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_group_index(index regclass) RETURNS void
+LANGUAGE sql STABLE AS $$
+    SELECT reorg_guard.fail('2BP01',
+                            format('cannot drop index %s, by which aggregate %s finds its groups',
+                                   $1, a.tbl),
+                            'To rebuild it, use REINDEX.')
+    FROM reorg_guard.aggregate a JOIN pg_index ON indrelid = a.tbl
+    JOIN pg_class c ON (c.oid, relname) = (indexrelid, 'reorg_guard_groups_' || a.guard_id)
+    JOIN pg_trigger ON (tgrelid, tgname) = (a.tbl, 'reorg_guard_kept_' || a.guard_id)
+    WHERE c.oid = $1
+$$;
+
 -- After a DROP, once the tables that went with it are forgotten.
 CREATE OR REPLACE FUNCTION reorg_guard.require_whole_aggregates() RETURNS void LANGUAGE sql AS $$
     SELECT reorg_guard.fail('2BP01', format('cannot drop what aggregate %s reads or is made of',

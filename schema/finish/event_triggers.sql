@@ -29,7 +29,7 @@ CREATE EVENT TRIGGER reorg_guard_after_grant ON ddl_command_end
 -- They fire in order of name. These two come before the others, which expect every member to
 -- have its triggers, and views that are not set aside.
 CREATE EVENT TRIGGER reorg_guard_before_attachment ON ddl_command_start
-    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP INDEX')
     EXECUTE FUNCTION reorg_guard.before_members_change();
 CREATE EVENT TRIGGER reorg_guard_after_attachment ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'DROP TABLE', 'DROP FOREIGN TABLE')

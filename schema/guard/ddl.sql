@@ -308,7 +308,9 @@ BEGIN
                   WHERE object_type = 'foreign table');
 
     -- A member that went with its schema or its owner could not be read first.
-    PERFORM reorg_guard.note_unknown_removal(o) FROM reorg_guard.guard o
+    PERFORM reorg_guard.refuse_if_source(o, 'drop the schema or the owner of a partition of'),
+            reorg_guard.note_unknown_removal(o)
+    FROM reorg_guard.guard o
     WHERE TG_TAG <> 'DROP TABLE' AND o.active AND 'reorg_guard_empty_' || o.id IN (
         SELECT t.address_names[3] FROM pg_event_trigger_dropped_objects() t
         JOIN pg_event_trigger_dropped_objects() d ON d.address_names = t.address_names[:2]

@@ -16,7 +16,8 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.index_aggregate(a reorg_guard.aggregate) RETURNS void
 LANGUAGE sql AS $$
     SELECT reorg_guard.run_as_owner(a.tbl, statement) FROM unnest(ARRAY[
-        format('CREATE UNIQUE INDEX ON %s (%s)', a.tbl, reorg_guard.group_sql(a, '%2$I')),
+        format('CREATE UNIQUE INDEX reorg_guard_groups_%s ON %s (%s)', a.guard_id, a.tbl,
+               reorg_guard.group_sql(a, '%2$I')),
         format('CREATE INDEX ON %s ', a.tbl) || '(' || reorg_guard.for_measures(a, '%2$I',
             '{key}') || ')',
         format('ALTER TABLE %s REPLICA IDENTITY FULL', a.tbl),

@@ -51,11 +51,13 @@
 #endif
 
 #if PG_VERSION_NUM >= 170000
+#define sets_expression(command) ((command)->subtype == AT_SetExpression)
 #define process_of_virtual_xid(vxid) ProcNumberGetProc((vxid).procNumber)
 #define make_json_lexer(text, length, encoding) \
 	makeJsonLexContextCstringLen(NULL, text, length, encoding, false)
 #define create_wait_set(events) CreateWaitEventSet(NULL, events)
 #else
+#define sets_expression(command) false
 #define process_of_virtual_xid(vxid) BackendIdGetProc((vxid).backendId)
 #define make_json_lexer(text, length, encoding) \
 	makeJsonLexContextCstringLen(text, length, encoding, false)

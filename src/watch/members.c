@@ -205,7 +205,7 @@ lock_for_drop(Link link)
 }
 
 static List *
-dropped_tables(const DropStmt *statement)
+dropped_relations(const DropStmt *statement)
 {
 	List *relids = NIL;
 	ListCell *cell;
@@ -223,7 +223,7 @@ dropped_tables(const DropStmt *statement)
 static void
 before_drop(const DropStmt *statement)
 {
-	List *dropped = dropped_tables(statement);
+	List *dropped = dropped_relations(statement);
 	Int64List guard_ids = {0};
 	ListCell *member;
 	ListCell *parent;
@@ -256,6 +256,28 @@ before_drop(const DropStmt *statement)
 				members = lappend_oid(members, lfirst_oid(member));
 		note_leaving(guard_ids.items[i], members);
 	}
+}
+
+/* Afterwards would be too late: DROP INDEX CONCURRENTLY commits as it goes. */
+static void
+before_index_drop(const DropStmt *statement)
+{
+	List *dropped = dropped_relations(statement);
+	ListCell *cell;
+
+	foreach (cell, dropped)
+		private_run("SELECT reorg_guard.refuse_if_group_index($1)",
+					SQL_ARGS(oid_arg(lfirst_oid(cell))), NULL, NULL);
+}
+
+/* It changes a generated column in every row, and fires no trigger. */
+static void
+before_new_expression(Oid relid)
+{
+	private_run("SELECT reorg_guard.refuse_if_source(g, 'set an expression in'),"
+				" reorg_guard.refuse_if_aggregate(g, 'set an expression in')"
+				" FROM reorg_guard.guards_over($1) g",
+				SQL_ARGS(oid_arg(relid)), NULL, NULL);
 }
 
 static void
@@ -317,16 +339,22 @@ reorg_guard_before_members_change(PG_FUNCTION_ARGS)
 	ListCell *cell;
 	Link link;
 
-	if (IsA(statement, DropStmt))
+	if (IsA(statement, DropStmt) && ((DropStmt *) statement)->removeType == OBJECT_INDEX)
+		before_index_drop((DropStmt *) statement);
+	else if (IsA(statement, DropStmt))
 		before_drop((DropStmt *) statement);
 	if (!IsA(statement, AlterTableStmt))
 		PG_RETURN_VOID();
 
-	/* Readers lose the rows when its first transaction commits, long before it ends. */
 	foreach (cell, ((AlterTableStmt *) statement)->cmds)
 	{
 		AlterTableCmd *command = lfirst_node(AlterTableCmd, cell);
 
+		if (sets_expression(command))
+			before_new_expression(
+				RangeVarGetRelid(((AlterTableStmt *) statement)->relation, NoLock, true));
+
+		/* Readers lose the rows when its first transaction commits, long before it ends. */
 		if (command->subtype == AT_DetachPartition &&
 			castNode(PartitionCmd, command->def)->concurrent &&
 			find_link((AlterTableStmt *) statement, command, &link) &&

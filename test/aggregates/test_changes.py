@@ -126,6 +126,8 @@ def test_partitions_come_and_go(db):
     assert amount(db) == 36
     db("ALTER TABLE parts DETACH PARTITION p0")
     assert amount(db) == 36
+    with fails_with("2BP01", "the schema or the owner of a partition"):
+        db("CREATE SCHEMA s; ALTER TABLE p3 SET SCHEMA s; DROP SCHEMA s CASCADE")
     with fails_with("55000", "below the floor"):
         db("ALTER TABLE parts ATTACH PARTITION p0 FOR VALUES FROM (0) TO (3)")
     db("UPDATE p6 SET amount = 0")
@@ -156,6 +158,28 @@ def test_what_would_break_it_is_refused(db, statement, sqlstate):
     add_aggregate(db)
     with fails_with(sqlstate):
         db(statement)
+
+
+def test_the_index_of_its_groups_can_be_rebuilt_but_not_dropped(db):
+    add_aggregate(db)
+    db("REINDEX TABLE CONCURRENTLY balances")
+    index = db.value("SELECT indexname FROM pg_indexes WHERE indexdef ~ 'UNIQUE.*balances'")
+    for how in "", "CONCURRENTLY":
+        with fails_with("2BP01", "finds its groups"):
+            db(f"DROP INDEX {how} {index}")
+    db("DROP INDEX CONCURRENTLY balances_account_idx")
+    db("UPDATE trades SET amount = 1")
+    assert amount(db) == 8
+
+
+def test_a_generated_column_cannot_be_given_a_new_expression(db):
+    if db.connection.info.server_version < 170000:
+        pytest.skip("SET EXPRESSION came with PostgreSQL 17")
+    db("ALTER TABLE trades ADD fee numeric GENERATED ALWAYS AS (amount / 2) STORED")
+    add_aggregate(db, "t", "SELECT avg(fee) AS fee FROM trades")
+    for table, sqlstate in ("trades", "2BP01"), ("t", "42809"):
+        with fails_with(sqlstate):
+            db(f"ALTER TABLE {table} ALTER fee SET EXPRESSION AS (0)")
 
 
 @pytest.mark.parametrize("statement", ["DROP TABLE balances", "DROP TABLE balances CASCADE",
