@@ -142,7 +142,7 @@ BEGIN
                                  format('cannot change column "%s" of aggregate %s', name, a.tbl),
                                  'Drop the table, and add it again with another query.')
         FROM reorg_guard.measure_column m JOIN pg_attribute own
-            ON (own.attrelid, own.attnum) = (a.tbl, m.number)
+            ON (own.attrelid, own.attnum) = (a.tbl, m.place)
         JOIN pg_attribute kept ON (kept.attrelid, kept.attname) = (a.retired, m.part::name)
         WHERE m.aggregate_id = a.guard_id
           AND (own.atttypid, own.atttypmod, own.attgenerated <> '') <> (kept.atttypid,

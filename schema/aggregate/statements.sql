@@ -20,34 +20,35 @@
 CREATE OR REPLACE FUNCTION reorg_guard.is_aggregate(g reorg_guard.guard) RETURNS boolean
     LANGUAGE sql IMMUTABLE RETURN g.kind = 's' AND g.active AND g.loader_id IS NULL;
 
--- Its table's first columns cannot be dropped, so each is known by its place.
+-- Its table's first columns cannot be dropped, so each one's place is its number.
 CREATE OR REPLACE VIEW reorg_guard.measure_column AS
-    SELECT m.*, 'c' || m.place AS part, c.name, c.number, c.type,
-           t.typcategory = 'A' AS is_array
+    SELECT m.*, 'c' || m.place AS part, attname AS name, reorg_guard.base_type(atttypid) AS type,
+           (SELECT typcategory = 'A' FROM pg_type WHERE oid = atttypid) AS is_array
     FROM reorg_guard.aggregate a JOIN reorg_guard.measure m ON m.aggregate_id = a.guard_id
-    JOIN LATERAL reorg_guard.columns(a.tbl) WITH ORDINALITY c (number, name, type, generated, place)
-      ON c.place = m.place
-    JOIN pg_type t ON t.oid = c.type;
+    JOIN pg_attribute ON (attrelid, attnum) = (a.tbl, m.place::int2);
 
 -- The pattern for each column with one of these roles, or else that is not computed. It takes the
--- column's name in a part as %1$s, and in the table as %2$I.
+-- column's name in a part as %1$s, and in the table as %2$I. This and the next are called so often
+-- that their plans must be kept, so they are in PL/pgSQL.
 CREATE OR REPLACE FUNCTION reorg_guard.for_measures(a reorg_guard.aggregate, pattern text,
     roles text[] DEFAULT NULL, separator text DEFAULT ', ')
-RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT string_agg(format(pattern, part, name, ordering), separator ORDER BY place)
+RETURNS text LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN string_agg(format(pattern, part, name, ordering), separator ORDER BY place)
     FROM reorg_guard.measure_column
-    WHERE aggregate_id = a.guard_id AND coalesce(role = ANY (roles), role <> 'computed')
-$$;
+    WHERE aggregate_id = a.guard_id AND coalesce(role = ANY (roles), role <> 'computed');
+END $$;
 
 -- A list that tells groups apart. In an array, one NULL equals another.
 CREATE OR REPLACE FUNCTION reorg_guard.group_sql(a reorg_guard.aggregate, pattern text)
-RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT coalesce(string_agg(format(CASE WHEN is_array
+RETURNS text LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN coalesce(string_agg(format(CASE WHEN is_array
                                            THEN '(coalesce(%1$s, ''{}'')), (%1$s IS NULL)'
                                            ELSE '(ARRAY[%s])' END,
                                       format(pattern, part, name)), ', ' ORDER BY place), '(true)')
-    FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role = 'key'
-$$;
+    FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role = 'key';
+END $$;
 
 -- One part for each group, or for each value of "also_by" in it.
 CREATE OR REPLACE FUNCTION reorg_guard.combined_sql(a reorg_guard.aggregate, parts text,
@@ -258,8 +259,10 @@ DECLARE
                             reorg_guard.max_height());
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
                           'reorg_guard.refuse_retired((%3$s)::int8)) RETURNING *';
+    texts text[];
 BEGIN
-    RETURN QUERY SELECT unnest(ARRAY[
+    -- The planner would work out an argument of unnest() too, to count its rows.
+    texts := ARRAY[
         a.tbl::oid::text, a.retired::oid::text,
         format('SELECT * FROM (TABLE %s OFFSET 0) p WHERE CASE WHEN %s THEN '
                'reorg_guard.refuse_height(height) ELSE height BETWEEN $1 AND $2 END',
@@ -285,7 +288,8 @@ BEGIN
         format('INSERT INTO %s (%s) TABLE reorg_guard_rows', a.tbl,
                reorg_guard.for_measures(a, '%2$I'))]
         || ARRAY(SELECT g.tbl::oid::text FROM reorg_guard.aggregate_source s
-                 JOIN reorg_guard.guard g ON g.id = s.source_id WHERE aggregate_id = $1));
+                 JOIN reorg_guard.guard g ON g.id = s.source_id WHERE aggregate_id = $1);
+    RETURN QUERY SELECT unnest(texts);
 END $$;
 
 -- A source's floor, and the height up to which what retention takes of it need not be kept apart.
@@ -339,8 +343,8 @@ RETURNS text LANGUAGE sql STABLE AS $body$
         reorg_guard.for_measures(a, '%1$s AS %2$I'), reorg_guard.has_rows_sql(a))
     FROM reorg_guard.aggregate a JOIN reorg_guard.measure_column m ON m.aggregate_id = a.guard_id
         AND is_shown
-    JOIN pg_attribute ON (attrelid, attnum) = (a.tbl, m.number)
-    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.tbl, m.number) AND role = 'computed',
+    JOIN pg_attribute ON (attrelid, attnum) = (a.tbl, m.place)
+    LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.tbl, m.place) AND role = 'computed',
     format('(SELECT reorg_guard.aggregate_bound(%s, %L))', $1, $2) bound,
     format('height > %s AND height <= %s', bound, reorg_guard.max_height()) above,
     format('%1$s AND reorg_guard.refuse_retired(CASE WHEN %1$s AND is_merged AND %2$s <= %3$s '

@@ -11,6 +11,7 @@
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "commands/tablecmds.h"
 #include "commands/view.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -140,27 +141,37 @@ store_rows_view(const char *name, Query *query, List *measures, Expr *height)
 	return view;
 }
 
-static Oid
-create_table(const RangeVar *name, Oid schema, List *measures, Oid retired)
+/* ALTER TABLE would set off every event trigger, for each column. */
+static void
+rename_column(RangeVar *table, char *old_name, char *new_name)
 {
-	char *table = quote_qualified_identifier(get_namespace_name(schema), name->relname);
+	(void) renameatt(
+		&(RenameStmt){.relation = table, .subname = old_name, .newname = new_name});
+	CommandCounterIncrement();
+}
+
+static Oid
+create_table(char *name, Oid schema, List *measures, Oid retired)
+{
+	RangeVar *table = makeRangeVar(get_namespace_name(schema), name, -1);
 	ListCell *cell;
 
-	run_sql(psprintf("CREATE TABLE %s (%s)", table, columns_sql(measures, retired)));
+	run_sql(psprintf("CREATE TABLE %s (%s)",
+					 quote_qualified_identifier(table->schemaname, name),
+					 columns_sql(measures, retired)));
 
 	/* In two rounds, since the query may have a column c2. */
-	foreach (cell, measures)
-		run_sql(psprintf("ALTER TABLE %1$s RENAME c%2$d TO \"reorg_guard %2$d\"", table,
-						 ((Measure *) lfirst(cell))->place));
+	for (int place = 1; place <= list_length(measures); place++)
+		rename_column(table, psprintf("c%d", place), psprintf("reorg_guard %d", place));
 	foreach (cell, measures)
 	{
 		const Measure *measure = lfirst(cell);
 
+		Assert(measure->place == foreach_current_index(cell) + 1);
 		if (measure->name != NULL)
-			run_sql(psprintf("ALTER TABLE %s RENAME \"reorg_guard %d\" TO %s", table,
-							 measure->place, quote_identifier(measure->name)));
+			rename_column(table, psprintf("reorg_guard %d", measure->place), measure->name);
 	}
-	return get_relname_relid(name->relname, schema);
+	return get_relname_relid(name, schema);
 }
 
 static void
@@ -269,7 +280,7 @@ reorg_add_aggregate(PG_FUNCTION_ARGS)
 	retired = private_relation(psprintf("retired_" INT64_FORMAT, id));
 	view = store_rows_view(psprintf("rows_" INT64_FORMAT, id), query, measures, height);
 	resume_identity(caller);
-	relid = create_table(name, schema, measures, retired);
+	relid = create_table(name->relname, schema, measures, retired);
 
 	store_measures(id, measures);
 	private_run("SELECT reorg_guard.add_aggregate(ROW($1, $2::regclass, $3::regclass, "
