@@ -174,14 +174,14 @@ $$;
 
 -- ON CONFLICT computes the generated columns of the part by itself, which might divide by zero. So
 -- if there are any, the groups that exist are updated first. Writers lock groups in one order.
-CREATE OR REPLACE FUNCTION reorg_guard.add_sql(a reorg_guard.aggregate) RETURNS text
+CREATE OR REPLACE FUNCTION reorg_guard.add_sql(a reorg_guard.aggregate, parts text) RETURNS text
 LANGUAGE sql STABLE AS $body$
     SELECT format($$
         WITH added (%2$s) AS (%3$s), updated AS (%4$s)
         INSERT INTO %1$s AS t (%2$s) SELECT * FROM added
         WHERE NOT EXISTS (SELECT FROM updated WHERE (%5$s) = (%6$s)) ORDER BY %7$s
         ON CONFLICT (%8$s) DO UPDATE SET %9$s$$,
-        a.tbl, reorg_guard.for_measures(a, '%2$I'), reorg_guard.combined_sql(a, 'reorg_guard_rows'),
+        a.tbl, reorg_guard.for_measures(a, '%2$I'), reorg_guard.combined_sql(a, parts),
         CASE WHEN reorg_guard.for_measures(a, '%s', '{computed}') IS NULL
              THEN 'SELECT * FROM added WHERE false'
              ELSE format('UPDATE %s t SET %s FROM added excluded WHERE (%s) = (%s) RETURNING '
@@ -257,6 +257,8 @@ DECLARE
     lowest text := reorg_guard.for_measures(a, '%s', '{lowest}');
     no_block text := format('height IS NULL OR height < 0 OR height > %s',
                             reorg_guard.max_height());
+    changed text := format('(SELECT * FROM (TABLE %s OFFSET 0) p WHERE CASE WHEN %s THEN '
+                           'reorg_guard.refuse_height(height) ELSE true END)', a.rows, no_block);
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
                           'reorg_guard.refuse_retired((%3$s)::int8)) RETURNING *';
     texts text[];
@@ -264,17 +266,16 @@ BEGIN
     -- The planner would work out an argument of unnest() too, to count its rows.
     texts := ARRAY[
         a.tbl::oid::text, a.retired::oid::text,
-        format('SELECT * FROM (TABLE %s OFFSET 0) p WHERE CASE WHEN %s THEN '
-               'reorg_guard.refuse_height(height) ELSE height BETWEEN $1 AND $2 END',
-               a.rows, no_block),
-        reorg_guard.add_sql(a),
+        format('SELECT * FROM %s p WHERE height BETWEEN $1 AND $2', changed),
+        reorg_guard.add_sql(a, changed),
         format('SELECT FROM %s t WHERE (%s) IN (SELECT %s FROM reorg_guard_rows p) ORDER BY %s '
                'FOR UPDATE',
                a.tbl, reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'),
                coalesce(reorg_guard.for_measures(a, 't.%2$I', '{key}'), 't.ctid')),
         reorg_guard.subtract_sql(a), reorg_guard.retire_sql(a),
-        format(take, a.retired, 'height IN (SELECT height FROM reorg_guard_rows)', format(
-            'SELECT min(height) FROM reorg_guard_rows WHERE height <= (SELECT max(height) %1$s) '
+        format('WITH written AS (SELECT DISTINCT height FROM %s) ', a.rows) ||
+        format(take, a.retired, 'height IN (TABLE written)', format(
+            'SELECT min(height) FROM written WHERE height <= (SELECT max(height) %1$s) '
             'AND height >= (SELECT min(%2$s) %1$s)',
             format('FROM %s WHERE source_id = $1 AND is_merged', a.retired), lowest)),
         format(take, a.retired, 'height >= $2', format(

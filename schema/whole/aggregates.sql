@@ -12,7 +12,8 @@ RETURNS void LANGUAGE sql STABLE AS $$
                AND EXISTS (SELECT FROM reorg_guard.aggregate WHERE (tbl, query) = ($1, $2)))
 $$;
 
--- Its groups are found by the first index, and its readers can use the second.
+-- Its groups are found by the first index, and its readers can use the second. Free room in
+-- each page lets most updates touch neither.
 CREATE OR REPLACE FUNCTION reorg_guard.index_aggregate(a reorg_guard.aggregate) RETURNS void
 LANGUAGE sql AS $$
     SELECT reorg_guard.run_as_owner(a.tbl, statement) FROM unnest(ARRAY[
@@ -20,7 +21,7 @@ LANGUAGE sql AS $$
                reorg_guard.group_sql(a, '%2$I')),
         format('CREATE INDEX ON %s ', a.tbl) || '(' || reorg_guard.for_measures(a, '%2$I',
             '{key}') || ')',
-        format('ALTER TABLE %s REPLICA IDENTITY FULL', a.tbl),
+        format('ALTER TABLE %s REPLICA IDENTITY FULL, SET (fillfactor = 70)', a.tbl),
         format('ANALYZE %s', a.tbl)]) statement
 $$;
 

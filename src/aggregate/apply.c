@@ -141,10 +141,10 @@ leave(Aggregate *self)
 static EphemeralNamedRelation
 run_as_reader(const Aggregate *self, Execution execution)
 {
-	List *sources = sources_of(self);
 	ListCell *cell;
 
-	foreach (cell, sources)
+	execution.sources = sources_of(self);
+	foreach (cell, execution.sources)
 		require_reader(lfirst_oid(cell), InvalidOid);
 	return run_statement(execution);
 }
@@ -181,7 +181,7 @@ run(const Aggregate *self, Statement statement, Execution execution)
 
 /* For a statement that has nothing to do without them. */
 static void
-run_on_parts(const Aggregate *self, Statement statement, Execution execution)
+run_on_rows(const Aggregate *self, Statement statement, Execution execution)
 {
 	if (rows_count(execution.rows) > 0)
 		rows_free(run(self, statement, execution));
@@ -194,8 +194,8 @@ run_on_parts(const Aggregate *self, Statement statement, Execution execution)
 static void
 subtract_and_free(const Aggregate *self, EphemeralNamedRelation parts)
 {
-	run_on_parts(self, SQL_LOCK, (Execution){.rows = parts});
-	run_on_parts(self, SQL_SUBTRACT, (Execution){.rows = parts, .reads_latest = true});
+	run_on_rows(self, SQL_LOCK, (Execution){.rows = parts});
+	run_on_rows(self, SQL_SUBTRACT, (Execution){.rows = parts, .reads_latest = true});
 	rows_free(parts);
 }
 
@@ -206,12 +206,7 @@ append_parts(const Aggregate *self, EphemeralNamedRelation parts,
 {
 	if (rows_count(rows) == 0)
 		return parts;
-	return run(self, SQL_ROWS,
-			   (Execution){.rows = rows,
-						   .arguments = {low, high},
-						   .sources = sources_of(self),
-						   .changed = rows->md.reliddesc,
-						   .result = parts});
+	return run(self, SQL_ROWS, (Execution){.rows = rows, {low, high}, .result = parts});
 }
 
 static bool
@@ -254,8 +249,8 @@ retire(const Aggregate *self, const Change *change)
 		return 0;
 	parts =
 		append_parts(self, rows_create(InvalidOid), change->went, 0, bounds.items[0] - 1);
-	run_on_parts(self, SQL_RETIRE,
-				 (Execution){.rows = parts, {change->source_id, bounds.items[1]}});
+	run_on_rows(self, SQL_RETIRE,
+				(Execution){.rows = parts, {change->source_id, bounds.items[1]}});
 	rows_free(parts);
 	return bounds.items[0];
 }
@@ -269,7 +264,6 @@ void
 apply_changes(int64 aggregate_id, List *changes)
 {
 	EphemeralNamedRelation lost;
-	List *gains = NIL;
 	Aggregate self;
 	ListCell *cell;
 
@@ -279,11 +273,8 @@ apply_changes(int64 aggregate_id, List *changes)
 	foreach (cell, changes)
 	{
 		const Change *change = lfirst(cell);
-		EphemeralNamedRelation gained =
-			append_parts(&self, rows_create(InvalidOid), change->came, 0, MAX_HEIGHT);
 
-		run_on_parts(&self, SQL_ADD, (Execution){.rows = gained});
-		gains = lappend(gains, gained);
+		run_on_rows(&self, SQL_ADD, (Execution){.rows = change->came});
 		lost = append_parts(&self, lost, change->went, retire(&self, change), MAX_HEIGHT);
 	}
 	subtract_and_free(&self, lost);
@@ -292,12 +283,11 @@ apply_changes(int64 aggregate_id, List *changes)
 	foreach (cell, changes)
 	{
 		const Change *change = lfirst(cell);
-		EphemeralNamedRelation gained = list_nth(gains, foreach_current_index(cell));
 
-		if (!change->is_update && rows_count(gained) > 0 && has_retired_rows(&self))
-			subtract_and_free(&self, run(&self, SQL_TAKE_RETIRED,
-										 (Execution){.rows = gained, {change->source_id}}));
-		rows_free(gained);
+		if (!change->is_update && rows_count(change->came) > 0 && has_retired_rows(&self))
+			subtract_and_free(&self,
+							  run(&self, SQL_TAKE_RETIRED,
+								  (Execution){.rows = change->came, {change->source_id}}));
 	}
 	leave(&self);
 }
@@ -314,7 +304,7 @@ build_aggregate(int64 aggregate_id)
 	enter(&self, aggregate_id);
 	groups = run(&self, SQL_GROUPS, (Execution){.reads_latest = true});
 	rows_free(run(&self, SQL_CLEAR, (Execution){.reads_latest = true}));
-	run_on_parts(&self, SQL_FILL, (Execution){.rows = groups});
+	run_on_rows(&self, SQL_FILL, (Execution){.rows = groups});
 	rows_free(groups);
 	leave(&self);
 }

@@ -53,7 +53,8 @@ rows_free(EphemeralNamedRelation rows)
 
 typedef struct Substitution
 {
-	const Execution *execution;
+	EphemeralNamedRelation rows;
+	List *sources;
 	QueryEnvironment *environment;
 	List *empties;
 } Substitution;
@@ -61,10 +62,10 @@ typedef struct Substitution
 static void
 read_rows_instead(RangeTblEntry *entry, Substitution *self)
 {
-	EphemeralNamedRelation rows = self->execution->rows;
+	EphemeralNamedRelation rows = self->rows;
 	Relation source = table_open(entry->relid, AccessShareLock);
 
-	if (entry->relid != self->execution->changed)
+	if (entry->relid != rows->md.reliddesc)
 	{
 		rows = rows_create(entry->relid);
 		rows->md.name = psprintf("reorg_guard_none_%d", list_length(self->empties));
@@ -96,6 +97,8 @@ substitute(Query *query, Substitution *self)
 	ListCell *cell;
 
 	check_stack_depth();
+	foreach (cell, query->cteList)
+		substitute(castNode(Query, lfirst_node(CommonTableExpr, cell)->ctequery), self);
 	foreach (cell, query->rtable)
 	{
 		RangeTblEntry *entry = lfirst(cell);
@@ -103,7 +106,7 @@ substitute(Query *query, Substitution *self)
 		if (entry->rtekind == RTE_SUBQUERY)
 			substitute(entry->subquery, self);
 		else if (entry->rtekind == RTE_RELATION &&
-				 list_member_oid(self->execution->sources, entry->relid))
+				 list_member_oid(self->sources, entry->relid))
 			read_rows_instead(entry, self);
 	}
 }
@@ -132,7 +135,7 @@ parse(const Execution *execution, QueryEnvironment *environment)
 EphemeralNamedRelation
 run_statement(Execution execution)
 {
-	Substitution substitution = {&execution, create_queryEnv()};
+	Substitution substitution = {execution.rows, execution.sources, create_queryEnv()};
 	ParamListInfo params = makeParamList(lengthof(execution.arguments));
 	EphemeralNamedRelation result =
 		execution.result ? execution.result : rows_create(InvalidOid);
@@ -151,7 +154,8 @@ run_statement(Execution execution)
 	}
 	CommandCounterIncrement();
 	query = parse(&execution, substitution.environment);
-	substitute(query, &substitution);
+	if (execution.rows != NULL && OidIsValid(execution.rows->md.reliddesc))
+		substitute(query, &substitution);
 	PushCopiedSnapshot(execution.reads_latest ? GetLatestSnapshot()
 											  : GetTransactionSnapshot());
 	UpdateActiveSnapshotCommandId();

@@ -13,9 +13,9 @@ typedef struct Execution
 	EphemeralNamedRelation rows;
 	int64 arguments[2];
 
-	/* It reads "rows" in place of the changed source, and nothing in place of the rest. */
+	/* If "rows" have the shape of one of these, it reads them there, and none in the rest.
+	 */
 	List *sources;
-	Oid changed;
 
 	bool reads_latest;			   /* all that is committed now, at any isolation level */
 	EphemeralNamedRelation result; /* to append to, or NULL */
