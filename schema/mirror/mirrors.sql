@@ -128,6 +128,7 @@ BEGIN
     m.height_column := reorg_guard.target_height_column(g, target, height_column)
                        WHERE g.kind <> 's';
     PERFORM reorg_guard.act_on(f, false) FROM reorg_guard.target_findings(m) f;
+    PERFORM reorg_guard.refuse_ties(reorg_guard.route_of(m));
     m := CASE g.kind WHEN 's' THEN reorg_guard.adopt_state(m, k.height)
                      ELSE reorg_guard.adopt_target(m, k.height) END;
 

@@ -154,6 +154,7 @@ BEGIN
 
     IF is_due THEN
         r.m := m;
+        PERFORM reorg_guard.refuse_ties(r);
         m := reorg_guard.send_state(r, k.height);
         IF m.stamp IS NOT NULL
            AND (reorg_guard.source_stamp(r) <> ours OR NOT reorg_guard.knows_touched_keys(r.m)) THEN

@@ -66,8 +66,34 @@ LANGUAGE sql AS $$
         r.relation))::bigint, 0)
 $$;
 
+-- A mirror of state moves alone. So a foreign key to or from another's target could stop both for
+-- good, or delete rows that would never be sent again.
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_ties(r reorg_guard.route) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    others regclass[] := ARRAY(
+        SELECT target FROM reorg_guard.mirror
+        WHERE target <> (r.m).target AND num_nulls(height_column, (r.m).height_column) > 0
+          AND reorg_guard.server_of(target) = reorg_guard.server_of((r.m).target));
+    tied text[];
+BEGIN
+    IF others = '{}' THEN
+        RETURN;
+    END IF;
+    tied := reorg_guard.ask_target(r, format($query$
+        SELECT pg_catalog.array_agg(pg_catalog.format('%%I.%%I', nspname, relname))::pg_catalog.text
+        FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_class c ON c.oid IN (conrelid, confrelid)
+        JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+        WHERE contype = 'f' AND %L::pg_catalog.regclass::pg_catalog.oid IN (conrelid, confrelid)
+        $query$, r.relation));
+    PERFORM reorg_guard.fail('0A000',
+        format('a foreign key ties %s to %s, which is a mirror''s target too', (r.m).target, other),
+        'Drop that key. The target of a state table or an aggregate is written by itself.')
+    FROM unnest(others) other WHERE reorg_guard.name_there(other) = ANY (tied);
+END $$;
+
 -- The mirrors of this one's cut whose targets are tied to its own by foreign keys, itself included
--- and parents first. They move in one transaction. A mirror of state moves alone.
+-- and parents first. They move in one transaction.
 CREATE OR REPLACE FUNCTION reorg_guard.family_of(r reorg_guard.route) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -291,6 +291,23 @@ def test_a_target_that_does_not_fit_is_refused(db, sqlstate, source, columns, se
     assert refusal.value.diag.message_hint
 
 
+def test_a_foreign_key_between_targets_is_refused(db, far):
+    add_history(db)
+    there = far or db
+    for name in "balances", "sums":
+        add_copy(db, far, name)
+    maintain(db)
+    there("""ALTER TABLE balances_copy ADD UNIQUE (account); ALTER TABLE sums_copy
+             ADD FOREIGN KEY (account) REFERENCES balances_copy (account) ON DELETE CASCADE""")
+    block(db, "a4")
+    maintain(db)
+    assert "foreign key ties" in mirror(db, "balances_copy").last_error
+    assert "bob" in versions(there, "sums")
+    db("SELECT reorg_drop_mirror('sums_copy')")
+    with fails_with("0A000", "foreign key ties"):
+        add_mirror(db, "sums_copy", "sums")
+
+
 def test_a_target_with_no_index_on_its_key_is_a_finding(db):
     add_states(db)
     db("CREATE TABLE copy (LIKE candles_k)")
