@@ -1,5 +1,7 @@
 """A chain whose table t has three rows a block, and mirrors of it into a table named copy."""
 
+import itertools
+import threading
 from contextlib import suppress
 
 import psycopg
@@ -55,6 +57,23 @@ def rows(db, table="copy"):
 
 def maintain(db):
     db("CALL reorg_maintain()")
+
+
+def maintain_with_fault(db, wire, point, fault):
+    """The fault comes at this message, counted from 0. False if there were fewer."""
+    messages, struck = itertools.count(), threading.Event()
+
+    def strike(*arguments):
+        if next(messages) != point:
+            return True
+        struck.set()
+        return fault(*arguments)
+
+    wire.on_message = strike
+    with suppress(psycopg.OperationalError):
+        maintain(db)
+    wire.on_message = None
+    return struck.is_set()
 
 
 def reconnect(db):

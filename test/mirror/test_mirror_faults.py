@@ -4,13 +4,11 @@ import itertools
 import os
 import signal
 import threading
-from contextlib import suppress
 
-import psycopg
 import pytest
 
-from mirror.setups import (add_mirror, add_source, add_target, extend, maintain, mirror, reconnect,
-                           rows)
+from mirror.setups import (add_mirror, add_source, add_target, extend, maintain,
+                           maintain_with_fault, mirror, reconnect, rows)
 from support.cluster import Cluster
 from support.database import fails_with, wait_until
 from support.remote import Remote, Wire
@@ -33,19 +31,7 @@ def at_every_point(db, there, wire, fault, recover=lambda: None):
         maintain(db)
         assert (rows(there), problems(db)) == (rows(db, "t_k"), {}), point
         extend(db, next(BRANCHES), 3, 6, parent="a2")
-        messages, struck = itertools.count(), threading.Event()
-
-        def strike(*arguments):
-            if next(messages) != point:
-                return True
-            struck.set()
-            return fault(*arguments)
-
-        wire.on_message = strike
-        with suppress(psycopg.OperationalError):
-            maintain(db)
-        wire.on_message = None
-        if not struck.is_set():
+        if not maintain_with_fault(db, wire, point, fault):
             assert point > 10
             return
         recover()

@@ -3,13 +3,12 @@
 import itertools
 import os
 import signal
-import threading
 from contextlib import suppress
 
 import psycopg
 import pytest
 
-from mirror.setups import maintain, mirror, reconnect
+from mirror.setups import maintain, maintain_with_fault, mirror, reconnect
 from mirror.states import add_copy, add_states, assert_mirrored, block, state
 from support.cluster import Cluster
 from support.database import wait_until
@@ -32,19 +31,7 @@ def at_every_point(db, there, wire, name, fault, recover=lambda: None):
         before, height = state(db, f"{name}_k"), point + 2
         block(db, f"a{height}", ("ann", 1), (None, 1), (f"gone{height - 1}", -1),
               (f"gone{height}", 1))
-        messages, struck = itertools.count(), threading.Event()
-
-        def strike(*arguments):
-            if next(messages) != point:
-                return True
-            struck.set()
-            return fault(*arguments)
-
-        wire.on_message = strike
-        with suppress(psycopg.OperationalError):
-            maintain(db)
-        wire.on_message = None
-        if not struck.is_set():
+        if not maintain_with_fault(db, wire, point, fault):
             assert point > 10
             return
         recover()
