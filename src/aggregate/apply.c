@@ -2,9 +2,9 @@
  * apply.c
  *	  Change an aggregate by rows that its source has gained or lost.
  *
- * Those rows first go through its query, short of the grouping, which makes "parts" of
- *them. Then statements that schema/aggregate/statements.sql writes add the parts or take
- *them away. All of it runs as the aggregate's owner.
+ * Those rows first go through its query, short of the grouping, which makes them "parts".
+ * Statements that schema/aggregate/statements.sql writes then add the parts or take them
+ * away. All of it runs as the aggregate's owner.
  */
 #include "postgres.h"
 

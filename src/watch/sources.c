@@ -47,7 +47,7 @@ typedef struct Pending
 	WriteEvent event;
 	Change change;
 	SubTransactionId subtransaction;
-	bool is_due;		 /* its statement has ended */
+	bool is_due;		 /* the statements of its rows have ended */
 	ResourceOwner owner; /* of its files */
 } Pending;
 
@@ -119,7 +119,7 @@ find_pending(Pending wanted)
 			one->change.source_id == wanted.change.source_id &&
 			one->event == wanted.event &&
 			one->change.may_be_retention == wanted.change.may_be_retention &&
-			one->subtransaction == wanted.subtransaction && !one->is_due)
+			one->subtransaction == wanted.subtransaction)
 			return one;
 	}
 	return NULL;
@@ -209,7 +209,7 @@ reorg_guard_collect(PG_FUNCTION_ARGS)
 					PG_GETARG_INT32(ARG_EVENT));
 	Collector *self = fcinfo->flinfo->fn_extra;
 	Pending *pending = find_pending(wanted);
-	bool is_first = pending == NULL;
+	bool is_first = pending == NULL || pending->is_due;
 
 	if (self == NULL || self->checked.aggregate_id != wanted.aggregate_id ||
 		self->checked.change.source_id != wanted.change.source_id ||
@@ -227,6 +227,7 @@ reorg_guard_collect(PG_FUNCTION_ARGS)
 	if (!OidIsValid(self->source))
 		PG_RETURN_BOOL(false);
 	pending = pending ? pending : add_pending(wanted, self->source);
+	pending->is_due = false;
 	if (wanted.event != ON_INSERT)
 		keep_row(pending->change.went, PG_GETARG_DATUM(ARG_ROW));
 	if (wanted.event != ON_DELETE)
@@ -379,6 +380,7 @@ read_members(int64 source_id, List *members, bool are_leaving)
 
 		pending =
 			pending ? pending : add_pending(wanted, guard_read(source_id, LATEST)->relid);
+		pending->is_due = false;
 		foreach (cell, members)
 			if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
 				read_member(lfirst_oid(cell),

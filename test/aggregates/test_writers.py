@@ -35,6 +35,17 @@ def test_a_trigger_changes_rows_that_have_yet_to_reach_it(db, event, body):
     assert not [notice for notice in notices if "file" in notice]
 
 
+def test_a_trigger_writes_another_source_for_each_row(db):
+    add_aggregate(db, "owners")
+    db("""CREATE FUNCTION give() RETURNS trigger LANGUAGE plpgsql
+              AS 'BEGIN INSERT INTO gifts SELECT NEW.*; RETURN NEW; END';
+          CREATE TRIGGER give BEFORE INSERT ON trades FOR EACH ROW EXECUTE FUNCTION give()""")
+    db.grow("a", 9, 9)
+    db("""SELECT reorg_advance('c', 'l', 9, 9, 'a9');
+          INSERT INTO trades SELECT 9, 'a9', n, 'cy', 'ed', n FROM generate_series(0, 500) n""")
+    assert_equal(db, "owners")
+
+
 @pytest.mark.parametrize("floor", [0, 4])
 @pytest.mark.sampled
 def test_an_update_moves_rows_to_another_partition(db, floor):
