@@ -174,20 +174,6 @@ LANGUAGE sql AS $$
                                                reorg_guard.floor_of(g) - 1)).low IS NOT NULL END
 $$;
 
--- Once they are below the floor, nothing would say that its aggregates lack these heights.
-CREATE OR REPLACE FUNCTION reorg_guard.refuse_floor_over_holes(g reorg_guard.guard, floor bigint)
-RETURNS void LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    PERFORM reorg_guard.fail('55000',
-        format('cannot raise the floor of %s while aggregate %s lacks its rows at height %s',
-               g.tbl, a.tbl, lowest),
-        'Repair or dismiss what reorg_missing() lists. To delete old rows in any order, call '
-        'reorg_set_floor() before you begin.')
-    FROM reorg_guard.aggregate_source s JOIN reorg_guard.aggregate a ON a.guard_id = s.aggregate_id,
-         reorg_guard.holes(g) h, lower(h.heights * multirange(reorg_guard.passed_heights(g))) lowest
-    WHERE s.source_id = g.id AND lowest < floor;
-END $$;
-
 -- Its table stays, if that is not what is going.
 CREATE OR REPLACE FUNCTION reorg_guard.forget_aggregate(guard_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$

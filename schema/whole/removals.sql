@@ -30,6 +30,20 @@ LANGUAGE sql STABLE AS $$
           AND g.id IN (SELECT reorg_guard.with_descendants(p.id))) END
 $$;
 
+-- Once a hole is below the floor, nothing would say that the table's aggregates lack its rows.
+CREATE OR REPLACE FUNCTION reorg_guard.refuse_floor_over_holes(g reorg_guard.guard, floor bigint)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM reorg_guard.fail('55000',
+        format('cannot raise the floor of %s while aggregate %s lacks its rows at height %s',
+               g.tbl, a.tbl, lowest),
+        'Repair or dismiss what reorg_missing() lists. To delete old rows in any order, call '
+        'reorg_set_floor() before you begin.')
+    FROM reorg_guard.aggregate_source s JOIN reorg_guard.aggregate a ON a.guard_id = s.aggregate_id,
+         reorg_guard.holes(g) h, lower(h.heights * multirange(reorg_guard.passed_heights(g))) lowest
+    WHERE s.source_id = g.id AND lowest < floor;
+END $$;
+
 -- Its heights are not listed, and no mirror could get them back.
 CREATE OR REPLACE FUNCTION reorg_guard.note_retention(g reorg_guard.guard, emptied int8multirange,
     thinned int8multirange, retired_below bigint)
