@@ -133,6 +133,13 @@ BEGIN
                 ELSE (array_position(widening, saved) < array_position(widening, new)) IS TRUE END;
 END $$;
 
+-- For DDL that may change every row, and fires no trigger.
+CREATE OR REPLACE FUNCTION reorg_guard.note_all_changed(g reorg_guard.guard) RETURNS void
+LANGUAGE sql AS $$
+    SELECT reorg_guard.append_write(g.id, 'a', reorg_guard.upwards(0))
+    WHERE g.active AND g.kind <> 's'
+$$;
+
 -- Called while a table is about to be rewritten, for each column that changes type.
 CREATE OR REPLACE FUNCTION reorg_guard.check_conversion(column_name text, has_using boolean)
 RETURNS void
@@ -145,9 +152,7 @@ BEGIN
              WHERE o.tbl IN (SELECT unnest(reorg_guard.containers(rewritten)))
     LOOP
         IF has_using THEN
-            PERFORM reorg_guard.cannot_follow(g, 'USING');
-            PERFORM reorg_guard.append_write(g.id, 'a', reorg_guard.upwards(0))
-            WHERE g.active AND g.kind <> 's';
+            PERFORM reorg_guard.cannot_follow(g, 'USING'), reorg_guard.note_all_changed(g);
         ELSIF EXISTS (SELECT FROM reorg_guard.layout l, reorg_guard.columns(rewritten) c
                       WHERE l.guard_id = g.id AND c.name = column_name
                         AND NOT reorg_guard.converts_through_text(l, column_name, c.type)) THEN

@@ -153,9 +153,15 @@ transactions_scratch_bytes(const Json *block)
 		   RLP_MOST_PREFIX;
 }
 
-/* False too if that cannot be told. */
-static bool
-contradicts(const Json *list, TrieEncoder encode, Rlp scratch, const Json *given_root)
+typedef enum Comparison
+{
+	ROOT_AGREES, /* or the header has none */
+	ROOT_DIFFERS,
+	ROOT_UNMADE /* an item cannot be encoded */
+} Comparison;
+
+static Comparison
+compare_root(const Json *list, TrieEncoder encode, Rlp scratch, const Json *given_root)
 {
 	static const uint8_t none[KECCAK256_BYTES] = {0};
 	TrieItems items = {json_first(list), 0, encode, .scratch = scratch};
@@ -164,18 +170,40 @@ contradicts(const Json *list, TrieEncoder encode, Rlp scratch, const Json *given
 
 	for (const Json *one = items.first; one != NULL; one = one->next)
 		items.count++;
-	return json_bytes(given_root, given, sizeof(given)) &&
-		   memcmp(given, none, sizeof(none)) != 0 && trie_root(items, root) &&
-		   memcmp(root, given, sizeof(root)) != 0;
+	if (!json_bytes(given_root, given, sizeof(given)) ||
+		memcmp(given, none, sizeof(none)) == 0)
+		return ROOT_AGREES;
+	if (!trie_root(items, root))
+		return ROOT_UNMADE;
+	return memcmp(root, given, sizeof(root)) == 0 ? ROOT_AGREES : ROOT_DIFFERS;
+}
+
+/* With one that cannot be encoded there is no root, but each other has its own hash. */
+static bool
+any_contradicts_its_hash(const Json *transactions, Rlp scratch)
+{
+	for (const Json *one = json_first(transactions); one != NULL; one = one->next)
+	{
+		Rlp rlp = scratch;
+
+		encode_transaction(&rlp, one, 0);
+		if (!rlp.has_failed && !gives_its_hash(&rlp, one))
+			return true;
+	}
+	return false;
 }
 
 /* "scratch" has transactions_scratch_bytes(). */
 bool
 transactions_contradict_root(const Json *block, uint8_t *scratch)
 {
-	return contradicts(json_field(block, "transactions"), encode_transaction,
-					   (Rlp){scratch, transactions_scratch_bytes(block)},
-					   json_field(block, "transactionsRoot"));
+	const Json *list = json_field(block, "transactions");
+	Rlp rlp = {scratch, transactions_scratch_bytes(block)};
+	Comparison found =
+		compare_root(list, encode_transaction, rlp, json_field(block, "transactionsRoot"));
+
+	return found == ROOT_DIFFERS ||
+		   (found == ROOT_UNMADE && any_contradicts_its_hash(list, rlp));
 }
 
 /*
@@ -189,7 +217,7 @@ withdrawals_contradict_root(const Json *block)
 
 	return !json_has_field(json_first(json_field(block, "transactions")), "sourceHash") &&
 		   json_count(json_field(block, "number")) != 0 &&
-		   contradicts(json_field(block, "withdrawals"), encode_withdrawal,
-					   (Rlp){scratch, sizeof(scratch)},
-					   json_field(block, "withdrawalsRoot"));
+		   compare_root(json_field(block, "withdrawals"), encode_withdrawal,
+						(Rlp){scratch, sizeof(scratch)},
+						json_field(block, "withdrawalsRoot")) == ROOT_DIFFERS;
 }

@@ -275,7 +275,8 @@ static void
 before_new_expression(Oid relid)
 {
 	private_run("SELECT reorg_guard.refuse_if_source(g, 'set an expression in'),"
-				" reorg_guard.refuse_if_aggregate(g, 'set an expression in')"
+				" reorg_guard.refuse_if_aggregate(g, 'set an expression in'),"
+				" reorg_guard.note_all_changed(g)"
 				" FROM reorg_guard.guards_over($1) g",
 				SQL_ARGS(oid_arg(relid)), NULL, NULL);
 }

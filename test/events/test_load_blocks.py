@@ -116,6 +116,8 @@ def in_each_receipt(**fields):
 
 LIES = {
     "another value": in_first(value="0x1"),
+    "another value beside an unknown type": in_block(
+        lambda sent: [sent[0] | {"value": "0x1"}, sent[1] | {"type": "0x76"}, *sent[2:]]),
     "a dropped transaction": in_block(lambda sent: sent[:-1]),
     "no transaction": in_block(lambda sent: []),
     "another order": in_block(lambda sent: [sent[1], sent[0], *sent[2:]]),

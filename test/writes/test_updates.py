@@ -123,3 +123,12 @@ def test_a_conversion_with_using_is_an_update_of_every_row(db, loader):
     assert 50 not in heights(db, "t_final") + heights(db, "t_k")
     maintain(db)
     assert cut(db).height <= 49
+
+
+def test_so_is_a_new_expression_for_a_column(db):
+    if db.connection.info.server_version < 170000:
+        pytest.skip("SET EXPRESSION came with PostgreSQL 17")
+    add_loaded(db)
+    db("ALTER TABLE t ADD twice int GENERATED ALWAYS AS (2 * height) STORED")
+    db("ALTER TABLE t ALTER twice SET EXPRESSION AS (3 * height)")
+    check(db, setbacks=[(-1, 9)])
