@@ -55,7 +55,6 @@ def check_truncation(db, chain):
         db("SELECT reorg_confirm(%s, %s, %s, %s)",
            events, hole.from_height, hole.to_height, hole.ticket)
     check_last_cuts(db, chain)
-    assert db.status(chain.name).state == "ok"
 
 
 class CutReader(Actor):

@@ -104,6 +104,8 @@ def test_soak(capsys):
                 assert db.status(chain.name).state == "ok"
                 check_last_cuts(db, chain)
                 check_truncation(db, chain)
+                check_last_targets(db, chain)
+                assert db("SELECT * FROM reorg_health(%s)", chain.name) == []
                 soak.figures.update(db.one(
                     f"SELECT (SELECT count(*) FROM {chain.name}.journal) AS rows_committed,"
                     " sum(corrected)::int AS rows_corrected, sum(discarded)::int AS rows_discarded"
