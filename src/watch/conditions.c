@@ -13,6 +13,8 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/query.h"
+#include "watch/conditions.h"
 #include "watch/via.h"
 #include "watch/writes.h"
 
@@ -187,13 +189,26 @@ static bool
 note_as_update(Writes *deletes, Place new)
 {
 	PlaceSet *deleted = &deletes->places[ROWS_DELETED];
-	bool is_update = deleted->last_rows > 0 &&
-					 (places_equal(deleted->last, new) || last_row_has_moved(deletes));
+	bool is_update;
 
-	ItemPointerSetInvalid(&deletes->last_row);
+	if (deletes->has_successor)
+		ItemPointerSetInvalid(&deletes->last_row);
+	deletes->has_successor = true;
+	is_update = deleted->last_rows > 0 &&
+				(places_equal(deleted->last, new) || last_row_has_moved(deletes));
 	if (is_update)
 		note_update(deletes, places_take_back(deleted), new);
 	return is_update;
+}
+
+/* For a later trigger's condition: whether its deleted or inserted row is such a one. */
+bool
+row_is_changing_partition(int64 guard_id)
+{
+	const Writes *deletes = writes_find(guard_id, ON_DELETE, trigger_depth());
+
+	return deletes != NULL && deletes->command == GetActiveSnapshot()->curcid &&
+		   last_row_has_moved(deletes);
 }
 
 SQL_FUNCTION(reorg_guard_inserted);
@@ -229,6 +244,7 @@ reorg_guard_deleted(PG_FUNCTION_ARGS)
 	places_add(&writes->places[ROWS_DELETED], place);
 
 	ItemPointerSetInvalid(&writes->last_row);
+	writes->has_successor = false;
 	if (self->has_address && place.height != UNUSABLE_HEIGHT &&
 		!PG_ARGISNULL(PG_NARGS() - 1))
 	{

@@ -28,6 +28,7 @@
 #include "base/query.h"
 #include "catalog/guard.h"
 #include "catalog/triggers.h"
+#include "watch/conditions.h"
 #include "watch/sources.h"
 #include "watch/writes.h"
 
@@ -99,9 +100,11 @@ sources_init(void)
 static Pending
 pending_now(int64 aggregate_id, int64 source_id, WriteEvent event)
 {
+	bool is_update = event == ON_UPDATE ||
+					 (event != ON_MEMBERS_CHANGE && row_is_changing_partition(source_id));
 	Change change = {.source_id = source_id,
-					 .is_update = event == ON_UPDATE,
-					 .may_be_retention = event != ON_UPDATE && !retraction_is_under_way()};
+					 .is_update = is_update,
+					 .may_be_retention = !is_update && !retraction_is_under_way()};
 
 	return (Pending){aggregate_id, event, change, GetCurrentSubTransactionId()};
 }
@@ -118,6 +121,7 @@ find_pending(Pending wanted)
 		if (one->aggregate_id == wanted.aggregate_id &&
 			one->change.source_id == wanted.change.source_id &&
 			one->event == wanted.event &&
+			one->change.is_update == wanted.change.is_update &&
 			one->change.may_be_retention == wanted.change.may_be_retention &&
 			one->subtransaction == wanted.subtransaction)
 			return one;

@@ -105,7 +105,7 @@ note_removing(const Writes *writes)
 }
 
 /* Those of the statement at this depth, or NULL. */
-static Writes *
+Writes *
 writes_find(int64 guard_id, WriteEvent event, int depth)
 {
 	ListCell *cell;

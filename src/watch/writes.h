@@ -52,6 +52,7 @@ typedef struct Writes
 	bool has_inserts; /* the same command's, which are reported after these */
 	Oid last_member;  /* where the last row was, if the table is partitioned */
 	ItemPointerData last_row;
+	bool has_successor; /* a row has been inserted since */
 } Writes;
 
 /* What this transaction has done to a guard's rows, even if that was rolled back. */
@@ -66,6 +67,7 @@ typedef struct Removed
 extern uint64 writes_epoch;
 
 extern void writes_init(void);
+extern Writes *writes_find(int64 guard_id, WriteEvent event, int depth);
 extern Writes *deletes_beside(const Writes *inserts);
 extern Writes *writes_begin(int64 guard_id, WriteEvent event);
 extern Writes *writes_take(int64 guard_id, WriteEvent event, int from_depth);

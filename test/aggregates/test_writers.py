@@ -61,6 +61,21 @@ def test_an_update_moves_rows_to_another_partition(db, floor):
     assert_equal(db, "balances", trades="parts")
 
 
+def test_a_row_moves_at_a_height_that_retention_has_partly_taken(db):
+    db.grow("a", 9, 10)
+    trade(db, 9, ("ann", "bob", 100), ("ann", "bob", 200))
+    trade(db, 10, ("ann", "bob", 300))
+    db("""CREATE TABLE parts (LIKE trades INCLUDING ALL) PARTITION BY LIST (buyer);
+          CREATE TABLE bobs PARTITION OF parts FOR VALUES IN ('bob');
+          CREATE TABLE rest PARTITION OF parts DEFAULT; INSERT INTO parts TABLE trades;
+          SELECT reorg_guard_table('parts', 'c', loader => 'l')""")
+    add_aggregate(db, query=query_of("balances", "parts"))
+    db("DELETE FROM parts WHERE (height, place) < (9, 1)")
+    for table in "parts", "trades":
+        db(f"UPDATE {table} SET buyer = 'cy' WHERE amount >= 200")
+    assert_equal(db, "balances")
+
+
 def test_one_statement_takes_rows_from_two_sources(db):
     """That is retention for the gifts, and the trades that go have each group read again."""
     db.grow("a", 9, 11)
