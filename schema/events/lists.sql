@@ -121,6 +121,11 @@ BEGIN
         UPDATE reorg_guard.list_change SET reload_id = added
         WHERE guard_id = waiting AND below IS NOT NULL AND reload_id IS NULL;
         outcome := true;
+
+        -- Other reloads would go on vouching for heights by the list that they first read.
+        PERFORM reorg_guard.revise_tables(array_agg(guard_id)) FROM reorg_guard.reloading
+        WHERE guard_id = ANY (waiting || reorg_guard.called_from(waiting))
+          AND purpose <> 'history' HAVING count(*) > 0;
     END LOOP;
     RETURN outcome;
 END $$;

@@ -362,6 +362,28 @@ def test_entry_that_comes_while_a_reload_lowers_the_floor(db, node):
     assert_has_all(db, node, since({1: 0, 2: 0}))
 
 
+def hold_reload_at(db, node, height):
+    def is_held(query):
+        return (address(1) in query.get("address", [address(1)])
+                and int(query.get("fromBlock", "fff"), 16) <= height <= int(query["toBlock"], 16))
+
+    node.item_fault = lambda call: (
+        call["method"] == "eth_getLogs" and is_held(call["params"][0]) and error(call, -32000))
+    db("SELECT reorg_reload('transfers', 0, 300)")
+    wait_until(lambda: progress(db).last_error)
+
+
+@pytest.mark.slow
+def test_reload_that_is_under_way_takes_up_a_new_entry(db, node):
+    start(db, node, 1)
+    hold_reload_at(db, node, 30)
+    watch(db, (2, 100))
+    wait_until(lambda: db("SELECT 1 FROM transfers WHERE address = %s AND value = 290", address(2)))
+    db("DELETE FROM transfers WHERE block_number = 110; SELECT reorg_reload('transfers', 110, 110)")
+    node.heal()
+    assert_has_all(db, node, since({1: 0, 2: 100}))
+
+
 def test_history_lowers_no_cut_and_reaches_a_mirror(db, node):
     start(db, node, 1)
     db("""SELECT reorg_add_cut('c', 'k', '{transfers}', lag => 0);
