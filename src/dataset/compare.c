@@ -40,6 +40,7 @@ typedef struct Comparison
 	char *wanted;
 	char *in_range;
 	char *same_key;
+	char *like_key; /* the same, as far as no trigger has changed it */
 	char *differs;
 	char *assignments;
 
@@ -91,8 +92,11 @@ compare_column(Comparison *self, int place, const char *name)
 					 type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
 	if (is_in_key(self->table, place))
 	{
-		self->same_key = joined(self->same_key, " AND ",
-								psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value));
+		char *is_same = psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value);
+
+		self->same_key = joined(self->same_key, " AND ", is_same);
+		self->like_key = joined(self->like_key, " AND ",
+								int64s_contain(self->shaped, place) ? "true" : is_same);
 		return;
 	}
 	if (!is_to_be_corrected(self, place))
@@ -292,7 +296,7 @@ add_lacking(Comparison *self)
 	{
 		while (end < lacking.count && left_by.items[end] == left_by.items[first])
 			end++;
-		triggers_have_counted(left_by.items[first], !self->how.are_all_new);
+		triggers_have_counted(left_by.items[first], true);
 		insert_rows(lacking.rows + first, end - first,
 					may_have_triggers(self->guard->relid));
 		triggers_have_counted(NOT_COUNTED, false);
@@ -314,6 +318,19 @@ require_unchanged_keys(const Comparison *self)
 							errmsg("a trigger has changed %s, which tells rows apart, so "
 								   "delete the rows that are to be reloaded",
 								   key_column_name(self->table, (int) shaped.items[i]))));
+}
+
+/* Whether a row that seems to be lacking may be there under a changed key. */
+static bool
+has_lookalike(Comparison *self)
+{
+	return strcmp(self->like_key, self->same_key) != 0 &&
+		   numbers_found(self,
+						 psprintf("SELECT w.place FROM %s, %s t WHERE w.is_wanted AND %s"
+								  " AND %s AND NOT (%s)",
+								  self->wanted, self->name, self->in_range, self->like_key,
+								  self->same_key))
+				   .count > 0;
 }
 
 /* As many heights as one statement can take. It moves "rows" and "from" past them. */
@@ -342,6 +359,8 @@ mend_some(Comparison start, Row **rows, const Row *end, int64 *from)
 
 	describe_sql(self, arrays);
 	triggers_note_table(self->guard->id);
+	if (self->how.only_adds && has_lookalike(self))
+		require_unchanged_keys(self);
 	if (!self->how.only_adds)
 	{
 		remove_surplus(self);

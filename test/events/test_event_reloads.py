@@ -2,8 +2,9 @@
 
 import pytest
 
-from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
-                            problems, progress, rows, wait_until_level)
+from events.loading import (BALANCES, alter, assert_balances_add_up, assert_equals_node,
+                            assert_has_all, follow, load, problems, progress, rows,
+                            wait_until_level)
 from support.database import fails_with, wait_until
 from support.mock_logs import CREATED, FACTORY, TOKEN, Log, address, created, transfer, word
 
@@ -223,6 +224,21 @@ def test_key_that_a_trigger_has_changed_stops_a_reload(db, node, since):
     assert "transaction_hash" in refusal
     db("DELETE FROM transfers WHERE block_number = 304")
     assert_counted_once(db, node)
+
+
+@pytest.mark.slow
+def test_key_that_a_trigger_has_changed_stops_history_only_of_such_rows(db, node):
+    node.emit(304, transfer(1, contract=address(9)))
+    loaded(db, node, before_insert("NEW.transaction_hash := upper(NEW.transaction_hash);"),
+           addresses=[TOKEN])
+    db("DROP TRIGGER early ON transfers")
+    alter(db, addresses=[TOKEN, address(9)])
+    assert_has_all(db, node)
+    alter(db, addresses=[address(9)])
+    alter(db, addresses=[TOKEN, address(9)])
+    wait_until(lambda: progress(db).last_error or not db("TABLE reorg_guard.reloading"))
+    assert rows(db) == node.transfers()
+    assert "transaction_hash" in progress(db).last_error
 
 
 COUNT = "UPDATE counter SET n = n + 1;"

@@ -384,6 +384,22 @@ def test_reload_that_is_under_way_takes_up_a_new_entry(db, node):
     assert_has_all(db, node, since({1: 0, 2: 100}))
 
 
+@pytest.mark.slow
+def test_history_counts_no_row_again_that_a_trigger_kept_out(db, node):
+    start(db, node)
+    db("""CREATE TABLE sunk (value numeric);
+          CREATE FUNCTION sink() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+              INSERT INTO public.sunk VALUES (NEW.value); RETURN NULL; END $$;
+          CREATE TRIGGER sink BEFORE INSERT ON transfers FOR EACH ROW EXECUTE FUNCTION sink()""")
+    watch(db, (1, 301))
+    node.mine_with(of(1, 5))
+    wait_until_done(db, node)
+    db("UPDATE watched SET from_height = 300")
+    wait_until(lambda: progress(db).last_error or not progress(db).waiting_on)
+    assert db.column("TABLE sunk") == [5]
+    assert "keeps out" in progress(db).last_error
+
+
 def test_history_lowers_no_cut_and_reaches_a_mirror(db, node):
     start(db, node, 1)
     db("""SELECT reorg_add_cut('c', 'k', '{transfers}', lag => 0);
