@@ -11,7 +11,7 @@ import pytest
 from support.anvil import EvmNode
 from support.cluster import SHARED_DATA, Cluster
 
-ONE_IN = 5
+ONE_IN = 8
 
 _numbers = itertools.count()
 
