@@ -207,7 +207,7 @@ row_is_changing_partition(int64 guard_id)
 {
 	const Writes *deletes = writes_find(guard_id, ON_DELETE, trigger_depth());
 
-	return deletes != NULL && deletes->command == GetActiveSnapshot()->curcid &&
+	return deletes != NULL && deletes->last_command == GetActiveSnapshot()->curcid &&
 		   last_row_has_moved(deletes);
 }
 
@@ -248,6 +248,7 @@ reorg_guard_deleted(PG_FUNCTION_ARGS)
 	if (self->has_address && place.height != UNUSABLE_HEIGHT &&
 		!PG_ARGISNULL(PG_NARGS() - 1))
 	{
+		writes->last_command = GetActiveSnapshot()->curcid;
 		writes->last_member = PG_GETARG_OID(PG_NARGS() - 2);
 		writes->last_row = *(ItemPointer) PG_GETARG_POINTER(PG_NARGS() - 1);
 	}

@@ -52,7 +52,8 @@ typedef struct Writes
 	bool has_inserts; /* the same command's, which are reported after these */
 	Oid last_member;  /* where the last row was, if the table is partitioned */
 	ItemPointerData last_row;
-	bool has_successor; /* a row has been inserted since */
+	CommandId last_command; /* a cascade runs many before any is reported */
+	bool has_successor;		/* a row has been inserted since */
 } Writes;
 
 /* What this transaction has done to a guard's rows, even if that was rolled back. */

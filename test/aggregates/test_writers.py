@@ -76,6 +76,26 @@ def test_a_row_moves_at_a_height_that_retention_has_partly_taken(db):
     assert_equal(db, "balances")
 
 
+@pytest.mark.slow
+def test_a_cascade_moves_rows_at_such_a_height(db):
+    """Each of the parent's rows has a command of its own."""
+    db.grow("a", 9, 10)
+    trade(db, 9, ("ann", "bob", 100), ("ann", "xi", 200), ("ann", "yu", 400))
+    trade(db, 10, ("ann", "bob", 300))
+    db("""CREATE TABLE people (name text PRIMARY KEY);
+          INSERT INTO people SELECT DISTINCT buyer FROM trades ORDER BY 1;
+          CREATE TABLE parts (LIKE trades INCLUDING ALL,
+              FOREIGN KEY (buyer) REFERENCES people ON UPDATE CASCADE) PARTITION BY LIST (buyer);
+          CREATE TABLE old PARTITION OF parts FOR VALUES IN ('xi', 'yu');
+          CREATE TABLE rest PARTITION OF parts DEFAULT; INSERT INTO parts TABLE trades;
+          SELECT reorg_guard_table('parts', 'c', loader => 'l')""")
+    add_aggregate(db, query=query_of("balances", "parts"))
+    db("DELETE FROM parts WHERE (height, place) < (9, 1)")
+    db("""UPDATE people SET name = upper(name) WHERE name IN ('xi', 'yu');
+          UPDATE trades SET buyer = upper(buyer) WHERE buyer IN ('xi', 'yu')""")
+    assert_equal(db, "balances")
+
+
 def test_one_statement_takes_rows_from_two_sources(db):
     """That is retention for the gifts, and the trades that go have each group read again."""
     db.grow("a", 9, 11)
