@@ -16,6 +16,12 @@ BEGIN
     DELETE FROM reorg_guard.contract c USING ahead
     WHERE c.guard_id = ahead.guard_id AND height >= from_height;
     DELETE FROM reorg_guard.skipped WHERE guard_id = ANY (guards) AND height >= from_height;
+
+    -- A reload would vouch for those heights by a list that may lack the loader's newer entries.
+    UPDATE reorg_guard.reloading r
+    SET to_height = greatest(r.from_height, $2 - 1),
+        next_height = CASE WHEN r.from_height < $2 THEN next_height ELSE r.from_height + 1 END
+    WHERE guard_id = ANY (guards) AND to_height >= $2 AND purpose <> 'history';
     PERFORM reorg_guard.forget_counted(id, reorg_guard.upwards(from_height))
     FROM unnest(guards) g (id) WHERE EXISTS (SELECT FROM reorg_guard.counted WHERE guard_id = g.id);
 END $$;

@@ -385,6 +385,20 @@ def test_reload_that_is_under_way_takes_up_a_new_entry(db, node):
 
 
 @pytest.mark.slow
+def test_reload_leaves_to_its_loader_what_that_loads_again(db, node):
+    """The entry needs no history, so the reload does not read the list again."""
+    start(db, node, 1)
+    hold_reload_at(db, node, 30)
+    with db.transaction():
+        db("SELECT reorg_rewind('c', 'transfers', 100)")
+        watch(db, (2, 150))
+    wait_until(lambda: progress(db).position == 301)
+    db("DELETE FROM transfers WHERE block_number = 170; SELECT reorg_reload('transfers', 170, 170)")
+    node.heal()
+    assert_has_all(db, node, since({1: 0, 2: 150}))
+
+
+@pytest.mark.slow
 def test_history_counts_no_row_again_that_a_trigger_kept_out(db, node):
     start(db, node)
     db("""CREATE TABLE sunk (value numeric);
