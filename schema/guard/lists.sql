@@ -34,22 +34,23 @@ LANGUAGE sql AS $$
 $$;
 
 -- A restore makes triggers last, so one that is absent counts only if we saw it dropped.
-CREATE OR REPLACE FUNCTION reorg_guard.follow_altered_list(list regclass) RETURNS void
+CREATE OR REPLACE FUNCTION reorg_guard.follow_altered_list(altered regclass) RETURNS void
 LANGUAGE sql AS $$
     SELECT reorg_guard.note_unseen_entries(guard_id) FROM reorg_guard.event_table
-    WHERE watch = list
+    WHERE watch IN (SELECT reorg_guard.members(altered))
       AND (EXISTS (SELECT FROM reorg_guard.list_triggers(guard_id) WHERE tgenabled <> 'A')
            OR EXISTS (
                SELECT FROM pg_attribute
-               WHERE attrelid = list AND age(xmin) <= 0 AND attname IN ('address', 'from_height')
-                 AND xmin <> (SELECT xmin FROM pg_attribute WHERE (attrelid, attnum) = (list, -1))))
+               WHERE attrelid = watch AND age(xmin) <= 0 AND attname IN ('address', 'from_height')
+                 AND xmin <> (SELECT xmin FROM pg_attribute
+                              WHERE (attrelid, attnum) = (watch, -1))))
 $$;
 
 -- A table no longer has a column of this name.
 CREATE OR REPLACE FUNCTION reorg_guard.follow_lost_column(tbl regclass, name text) RETURNS void
 LANGUAGE sql AS $$
     SELECT reorg_guard.note_unseen_entries(guard_id) FROM reorg_guard.event_table
-    WHERE watch = $1 AND $2 IN ('address', 'from_height')
+    WHERE watch IN (SELECT reorg_guard.members($1)) AND $2 IN ('address', 'from_height')
 $$;
 
 -- For the event trigger on sql_drop.

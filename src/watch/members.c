@@ -270,14 +270,14 @@ before_index_drop(const DropStmt *statement)
 					SQL_ARGS(oid_arg(lfirst_oid(cell))), NULL, NULL);
 }
 
-/* It changes a generated column in every row, and fires no trigger. */
+/* It changes a generated column in every row of every member, and fires no trigger. */
 static void
 before_new_expression(Oid relid)
 {
 	private_run("SELECT reorg_guard.refuse_if_source(g, 'set an expression in'),"
 				" reorg_guard.refuse_if_aggregate(g, 'set an expression in'),"
-				" reorg_guard.note_all_changed(g)"
-				" FROM reorg_guard.guards_over($1) g",
+				" reorg_guard.note_all_changed(g) FROM reorg_guard.guard g WHERE id IN ("
+				"SELECT o.id FROM reorg_guard.members($1) m, reorg_guard.guards_over(m) o)",
 				SQL_ARGS(oid_arg(relid)), NULL, NULL);
 }
 

@@ -477,6 +477,17 @@ def test_entries_that_no_trigger_saw(db, node, how):
     assert problems(db) == {}
 
 
+@pytest.mark.slow
+def test_list_that_is_altered_through_its_parent(db, node):
+    start(db, node, (1, 200), 5)
+    db("CREATE TABLE lists (LIKE watched); ALTER TABLE watched INHERIT lists")
+    wait_until_done(db, node)
+    db("ALTER TABLE lists ALTER address TYPE text USING replace(address, '5', '2')")
+    assert_has_all(db, node, since({1: 200, 2: 0}))
+    db("ALTER TABLE lists RENAME from_height TO joined_at")
+    assert_has_all(db, node, since({1: 0, 2: 0}))
+
+
 def test_no_role_learns_or_adds_the_entries_of_another(db, node):
     start(db, node, 1)
     role = f"rival_{db.name}"

@@ -125,10 +125,14 @@ def test_a_conversion_with_using_is_an_update_of_every_row(db, loader):
     assert cut(db).height <= 49
 
 
-def test_so_is_a_new_expression_for_a_column(db):
+@pytest.mark.parametrize("altered", ["t", pytest.param("parent", marks=pytest.mark.slow)])
+def test_so_is_a_new_expression_for_a_column(db, altered):
     if db.connection.info.server_version < 170000:
         pytest.skip("SET EXPRESSION came with PostgreSQL 17")
     add_loaded(db)
     db("ALTER TABLE t ADD twice int GENERATED ALWAYS AS (2 * height) STORED")
-    db("ALTER TABLE t ALTER twice SET EXPRESSION AS (3 * height)")
+    if altered == "parent":
+        db("""CREATE TABLE parent (LIKE t INCLUDING GENERATED) PARTITION BY RANGE (height);
+              ALTER TABLE parent ATTACH PARTITION t DEFAULT""")
+    db(f"ALTER TABLE {altered} ALTER twice SET EXPRESSION AS (3 * height)")
     check(db, setbacks=[(-1, 9)])
