@@ -89,6 +89,19 @@ load(const Chain *chain)
 	MemoryContextSwitchTo(caller);
 }
 
+/* The follower stores the network with no new revision, and some rules go by it. */
+static bool
+settings_have_changed(void)
+{
+	const FollowSettings *now;
+
+	if (loading->settings->network != NULL)
+		return follow_revision(loading->chain_id) != loading->settings->revision;
+	now = follow_settings(loading->chain_id);
+	return now == NULL || now->revision != loading->settings->revision ||
+		   now->network != NULL;
+}
+
 static int
 compare_loaders(const ListCell *one, const ListCell *other)
 {
@@ -273,8 +286,7 @@ loading_work(int64 chain_id, const Share *share)
 	bool has_changed;
 	ListCell *cell;
 
-	if (loading != NULL &&
-		(chain == NULL || follow_revision(chain_id) != loading->settings->revision))
+	if (loading != NULL && (chain == NULL || settings_have_changed()))
 		unload();
 	if (loading == NULL && chain != NULL)
 		load(chain);

@@ -162,8 +162,13 @@ def test_withdrawals(db, busy, internal, chain_id):
     with FaultyProxy(busy, rewrite_headers(lambda header: {"withdrawalsRoot": word(1)}),
                      rewrite_headers(lambda header: withdrawals(2**64 - 1, 0, 3), heights),
                      on_results(["eth_chainId"], lambda _: hex(chain_id))) as node:
+        # The loader starts before anyone knows which network this is.
+        node.fault = lambda body: Reply("down", status=503)
         follow(db, node)
         load_kind(db, TABLE, internal=internal)
+        wait_until(lambda: db("SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
+                              " AND (backend_type, state) = ('reorg_guard events', 'idle')"))
+        node.fault = None
         wait_until_level(db, busy, TABLE)
     assert db(f"""SELECT block_number, transaction_index, transaction_hash, trace_address, "from" f,
                          "to", value FROM {TABLE} WHERE kind = 'withdrawal'

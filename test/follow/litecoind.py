@@ -44,7 +44,7 @@ class Litecoind(NodeProcess):
         login = ["-rpcuser=user", f"-rpcpassword={self.password}"] if self.password else []
         self.process = subprocess.Popen(
             [*LITECOIND, f"-datadir={self.home}", f"-rpcport={self.port}", "-par=1", "-dbcache=4",
-             "-maxsigcachesize=1", *login],
+             "-maxsigcachesize=1", "-rpcworkqueue=64", *login],
             env={"PATH": "/usr/local/bin:/usr/bin", "HOME": str(self.home)},
             **as_server())
         wait_until(self.is_ready, "litecoind", seconds=60)
