@@ -81,8 +81,8 @@ def download(work: Workload, batch: int, connections: int) -> float:
     return time.perf_counter() - start
 
 
-def backfill(db: Connection, work: Workload) -> tuple[float, float]:
-    """Seconds, and the most private memory in MB."""
+def backfill(db: Connection, work: Workload) -> tuple[float, float, float]:
+    """Seconds in all, those that make the table, and the most private memory in MB."""
     db.execute("CREATE EXTENSION reorg_guard")
     db.execute("SELECT reorg_start_worker(), reorg_add_chain('c', lag => 0)")
     db.execute("SELECT reorg_follow('c', %s, %s, poll => '100 ms', use_finality => false)",
@@ -100,12 +100,13 @@ def backfill(db: Connection, work: Workload) -> tuple[float, float]:
 
     start = time.perf_counter()
     db.execute(work.load.encode())
+    making = time.perf_counter() - start
     wait_until(is_loaded, 0.01, 60)
     seconds = time.perf_counter() - start
     db.execute("SELECT reorg_stop_worker()")
     if (rows := value(db, f"SELECT count(*) FROM {work.table}")) != work.rows:
         raise RuntimeError(f"{work.table} has {rows:,} rows, and not {work.rows:,}")
-    return seconds, max(memory)
+    return seconds, making, max(memory)
 
 
 def copy(db: Connection) -> float:
@@ -128,10 +129,11 @@ def beside_the_floor(work: Workload) -> None:
     for _ in range(ROUNDS):
         with fresh_database() as db:
             rounds.append((*backfill(db, work), copy(db) + download(work, *way)))
-    seconds, memory, floors = zip(*rounds)
+    seconds, making, memory, floors = zip(*rounds)
     ratio = statistics.median(ours / floor for ours, floor in zip(seconds, floors))
     print_target(f"{work.rows:,} {work.table}, {statistics.median(seconds):.2f} s over"
                  f" {statistics.median(floors):.2f} s", f"{ratio:.2f}", "2", ratio <= 2)
+    print(f"    of which {statistics.median(making):.2f} s make the table")
     print_target("  private memory", f"{max(memory):.0f} MB", "under 128 MB", max(memory) < 128)
 
 
