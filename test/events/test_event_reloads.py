@@ -223,7 +223,12 @@ def test_key_that_a_trigger_has_changed_stops_a_reload(db, node, since):
     assert db.value("TABLE counter") == len(before) and versions(db) == before
     assert "transaction_hash" in refusal
     db("DELETE FROM transfers WHERE block_number = 304")
-    assert_counted_once(db, node)
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"), "the reload")
+    assert_equals_node(db, node)
+    assert db.value("TABLE counter") == len(before)
+
+    # If the DELETE came during one of the reload's tries, its hole is too new for that to clear.
+    assert set(problems(db)) <= {"rows_lost"}
 
 
 @pytest.mark.slow
