@@ -225,7 +225,7 @@ def state_tables(data: Dataset, rounds: int) -> None:
         sql(f"VACUUM ANALYZE {table}")
     sql(f"""CALL add_row_log('logged', 'account');
             SELECT reorg_add_loader('c', 'l', {data.tip + 1});
-            SELECT reorg_guard_state_table('guarded', 'c', 'l')""")
+            SELECT reorg_guard_state_table('guarded', 'c', 'l', allow => '{{unreleased_rows}}')""")
 
     draws = random.Random(2)
     for title, time_undo in (("and their undo", True), ("alone", False)):
