@@ -24,16 +24,6 @@ BEGIN
     RETURN true;
 END $$;
 
--- The tables of calls that a table is the source of, directly or not.
-CREATE OR REPLACE FUNCTION reorg_guard.called_from(guard_id bigint) RETURNS bigint[]
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE callers AS (
-        SELECT guard_id FROM reorg_guard.event_table WHERE source_id = $1
-        UNION
-        SELECT f.guard_id FROM reorg_guard.event_table f JOIN callers c ON f.source_id = c.guard_id)
-    SELECT ARRAY(TABLE callers)
-$$;
-
 -- A reload that only adds what the table has come to ask for. Returns its id, or NULL if there
 -- are no such heights. The caller holds the loader's lock, or is the process that advances it.
 CREATE OR REPLACE FUNCTION reorg_guard.add_history(guard_id bigint, low bigint, high bigint,
