@@ -1,5 +1,6 @@
 """The soak's followed chain: a quorum of nodes, event tables, a watch list and an aggregate."""
 
+import time
 from contextlib import ExitStack, contextmanager
 
 from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
@@ -49,9 +50,13 @@ class User(Actor):
         customer = address(self.random.randrange(4))
         if self.chance(0.1):
             self.db("INSERT INTO customers VALUES (%s) ON CONFLICT DO NOTHING", customer)
+        started = time.monotonic()
         self.db("""UPDATE transfers SET note = 'seen' WHERE "to" = %s""", customer)
         check_sums(self.db)
         self.soak.count("aggregates checked")
+
+        # Each of these reads the whole table, and would take over a long soak.
+        self.nap(10 * (time.monotonic() - started))
 
 
 def hide_logs(call):
@@ -77,6 +82,9 @@ class Miner(Actor):
         return blocks
 
     def act(self):
+        # Growing by the clock, this chain would be longest when the soak is slowest.
+        if self.branches > self.soak.figures["reorgs"]:
+            return
         if self.chance(0.1):
             self.heal()
             self.odd_one = self.random.choice(self.nodes)
