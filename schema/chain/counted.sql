@@ -3,6 +3,10 @@
 --
 -- A reload must not have a trigger count those again, unless the trigger saw them leave. A writer
 -- only appends here. The record ends when the rows are back, or their loader is sent below them.
+--
+-- It has a mark for each row, since the same height may also lack rows that the table never had.
+-- Retention and crashes leave only heights. Those stand for all that the table asked for there,
+-- and tell nothing once it asks for more.
 
 CREATE OR REPLACE FUNCTION reorg_guard.users_triggers(tbl regclass) RETURNS SETOF pg_trigger
 LANGUAGE sql STABLE AS $$
@@ -11,17 +15,77 @@ LANGUAGE sql STABLE AS $$
       AND p.pronamespace <> 'reorg_guard'::regnamespace
 $$;
 
+CREATE OR REPLACE FUNCTION reorg_guard.may_count(g reorg_guard.guard) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM reorg_guard.event_table
+                   WHERE (chain_id, guard_id) = (g.chain_id, g.id))
+       AND EXISTS (SELECT FROM reorg_guard.users_triggers(g.tbl));
+END $$;
+
+-- As in pg_trigger.tgtype.
+CREATE OR REPLACE FUNCTION reorg_guard.event_bit(statement text) RETURNS int
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE statement WHEN 'INSERT' THEN 4 WHEN 'DELETE' THEN 8 WHEN 'TRUNCATE' THEN 32
+                          ELSE 0 END;
+
+-- The table has come to ask for more rows at these heights.
+CREATE OR REPLACE FUNCTION reorg_guard.doubt_counted(g reorg_guard.guard, asked int8range)
+RETURNS void LANGUAGE sql AS $$
+    INSERT INTO reorg_guard.counted (guard_id, heights)
+    SELECT g.id, unmarked - doubted
+    FROM (SELECT range_agg(r * asked), coalesce(range_agg(r) FILTER (WHERE left_by IS NULL), '{}')
+          FROM reorg_guard.counted, unnest(
+              CASE WHEN marks IS NULL THEN heights
+                   ELSE heights - reorg_guard.upwards(reorg_guard.floor_of(g)) END) r
+          WHERE guard_id = g.id AND heights && asked) c (unmarked, doubted)
+    WHERE NOT doubted @> unmarked
+$$;
 CREATE OR REPLACE FUNCTION reorg_guard.note_counted(g reorg_guard.guard, heights int8multirange,
     statement text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM reorg_guard.event_table WHERE (chain_id, guard_id) = (g.chain_id, g.id))
-       AND EXISTS (SELECT FROM reorg_guard.users_triggers(g.tbl)) THEN
+    IF reorg_guard.may_count(g) AND NOT isempty(heights) THEN
         INSERT INTO reorg_guard.counted (guard_id, left_by, heights)
-        VALUES (g.id, CASE statement WHEN 'DELETE' THEN 8 WHEN 'TRUNCATE' THEN 32 ELSE 0 END, $2);
+        VALUES (g.id, reorg_guard.event_bit(statement), $2);
+        PERFORM reorg_guard.doubt_counted(g, reorg_guard.span(next_height, to_height))
+        FROM reorg_guard.reloading WHERE guard_id = g.id AND purpose = 'history';
     END IF;
 END $$;
 
+-- The rows that a command has deleted at some heights, or with NULLs, all that a member has.
+CREATE OR REPLACE FUNCTION reorg_guard.note_counted_rows(g reorg_guard.guard, member regclass,
+    heights bigint[], command bigint, statement text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    rows_per_record constant int := 16384;
+BEGIN
+    IF reorg_guard.may_count(g) THEN
+        INSERT INTO reorg_guard.counted (guard_id, left_by, heights, marks)
+        SELECT g.id, reorg_guard.event_bit(statement), range_agg(reorg_guard.span(height, height)),
+               array_agg(mark) FILTER (WHERE mark IS NOT NULL)
+        FROM (SELECT *, row_number() OVER (ORDER BY height) / rows_per_record AS record
+              FROM (SELECT * FROM reorg_guard.marks(g.tbl, member, $3, command)
+                    EXCEPT ALL
+                    SELECT * FROM reorg_guard.marks(g.tbl, member, $3, NULL)
+                    WHERE command IS NOT NULL) gone
+              WHERE height >= 0) numbered
+        GROUP BY record;
+    END IF;
+END $$;
+
+-- What is not at a "kept" height was retention, whose record must not grow with its rows.
+CREATE OR REPLACE FUNCTION reorg_guard.note_counted_delete(g reorg_guard.guard,
+    heights int8multirange, kept int8multirange, command bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF reorg_guard.may_count(g) THEN
+        PERFORM reorg_guard.note_counted(g, heights - kept, 'DELETE'),
+                reorg_guard.note_counted_rows(g, g.tbl, ARRAY(
+                    SELECT generate_series(lower(r), upper(r) - 1) FROM unnest(heights * kept) r),
+                    command, 'DELETE');
+    END IF;
+END $$;
 -- Whether two triggers are about the same thing: they call one function, or name one table.
 CREATE OR REPLACE FUNCTION reorg_guard.are_akin(one pg_trigger, other pg_trigger) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -40,7 +104,7 @@ $$;
 CREATE OR REPLACE FUNCTION reorg_guard.net_departure(tbl regclass, left_by int) RETURNS int
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    on_insert constant int := 4;
+    on_insert constant int := reorg_guard.event_bit('INSERT');
     pair record;
     is_undone boolean := false;
 BEGIN
@@ -67,19 +131,32 @@ BEGIN
     RETURN CASE WHEN is_undone OR left_by IS NULL THEN -1 ELSE left_by END;
 END $$;
 
--- For each of these heights, how its rows last left; or -1 if they are as new to its triggers.
-CREATE OR REPLACE FUNCTION reorg_guard.how_rows_left(guard_id bigint, heights bigint[])
-RETURNS bigint[] LANGUAGE sql STABLE AS $$
+-- For each of these rows, how it last left; or -1 if it is as new to the table's triggers. Rows
+-- with no marks are known by their heights.
+CREATE OR REPLACE FUNCTION reorg_guard.how_rows_left(guard_id bigint, heights bigint[],
+    marks bigint[])
+RETURNS bigint[] LANGUAGE sql STABLE SET enable_nestloop = off SET jit = off AS $$
     WITH records AS MATERIALIZED (
-        SELECT c.id, reorg_guard.net_departure(g.tbl, left_by) AS left_by,
-               c.heights + '{}' AS heights
-        FROM reorg_guard.counted c JOIN reorg_guard.guard g ON g.id = c.guard_id
-        WHERE c.guard_id = $1 AND c.heights && (SELECT reorg_guard.as_heights($2)))
-    SELECT ARRAY(SELECT coalesce((SELECT left_by FROM records r WHERE r.heights @> height
-                                  ORDER BY id DESC LIMIT 1), -1)::bigint
-                 FROM unnest($2) WITH ORDINALITY h (height, place) ORDER BY place)
+        SELECT c.id, left_by, c.heights + '{}' AS heights,
+               CASE WHEN cardinality($3) > 0 THEN c.marks END AS marks
+        FROM reorg_guard.counted c
+        WHERE c.guard_id = $1 AND c.heights && (SELECT reorg_guard.as_heights($2))),
+    wanted AS (SELECT * FROM unnest($2, $3) WITH ORDINALITY w (height, mark, place)),
+    found AS MATERIALIZED (
+        SELECT DISTINCT ON (place) place, left_by
+        FROM (SELECT place, id, left_by FROM wanted JOIN records r
+              ON r.marks IS NULL AND r.heights @> height
+              UNION ALL
+              SELECT place, id, left_by FROM records r, unnest(r.marks) m (mark) JOIN wanted
+              USING (mark) WHERE r.heights @> height) matches
+        ORDER BY place, left_by IS NULL DESC, id DESC),
+    net AS MATERIALIZED (
+        SELECT left_by, reorg_guard.net_departure(g.tbl, left_by) AS departure
+        FROM (SELECT DISTINCT left_by FROM found) ways, reorg_guard.guard g WHERE g.id = $1)
+    SELECT array_agg(coalesce(departure, -1)::bigint ORDER BY place)
+    FROM wanted LEFT JOIN (found JOIN net ON net.left_by IS NOT DISTINCT FROM found.left_by)
+    USING (place)
 $$;
-
 CREATE OR REPLACE FUNCTION reorg_guard.forget_counted(guard_id bigint, gone int8multirange)
 RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.counted WHERE guard_id = $1 AND heights <@ $2;

@@ -31,6 +31,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.add_history(guard_id bigint, low bigint, 
 RETURNS bigint LANGUAGE sql AS $$
     SELECT reorg_guard.add_history(guard_id, $2, $3, NULL)
     FROM reorg_guard.event_table WHERE source_id = $1;
+    SELECT reorg_guard.doubt_counted(g, reorg_guard.span(low, high))
+    FROM reorg_guard.guard g WHERE id = $1;
     INSERT INTO reorg_guard.reloading (chain_id, guard_id, from_height, next_height, to_height,
                                        purpose, spec)
     SELECT f.chain_id, $1, lowest, lowest, highest, 'history', $4

@@ -271,6 +271,9 @@ CREATE OR REPLACE FUNCTION reorg_guard.event_signature(declaration text) RETURNS
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_event_signature';
 CREATE OR REPLACE FUNCTION reorg_guard.outdate_jobs() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_outdate_jobs';
+CREATE OR REPLACE FUNCTION reorg_guard.marks(tbl regclass, member regclass, heights bigint[],
+    command bigint) RETURNS TABLE (height bigint, mark bigint)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'reorg_guard_marks';
 
 -- For aggregates.
 

@@ -370,8 +370,9 @@ ALTER TABLE reorg_guard.list_change REPLICA IDENTITY FULL;
 CREATE TABLE reorg_guard.counted (
     guard_id bigint NOT NULL,
     id       bigserial,
-    left_by  int,       -- DELETE or TRUNCATE, as in tgtype; or 0. NULL if none may have been there
+    left_by  int,       -- DELETE or TRUNCATE, as in tgtype; or 0. NULL if some may not have left
     heights  int8multirange NOT NULL,
+    marks    bigint[],  -- see src/dataset/marks.c. NULL for all rows at those heights
     PRIMARY KEY (guard_id, id)
 );
 

@@ -91,8 +91,9 @@ BEGIN
 END $$;
 
 -- If the statement has inserted rows too, "staying" are the heights that have older ones.
+-- "command" is the DELETE, or NULL if whole members have gone.
 CREATE OR REPLACE FUNCTION reorg_guard.note_removal(guard_id bigint, heights int8multirange,
-    retired_below bigint, staying bigint[], by_delete boolean)
+    retired_below bigint, staying bigint[], command bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     g reorg_guard.guard := reorg_guard.written_guard(guard_id);
@@ -102,8 +103,7 @@ DECLARE
     emptied int8multirange := heights - thinned;
     kept int8multirange := reorg_guard.upwards(greatest(retired_below, reorg_guard.floor_of(g)));
 BEGIN
-    PERFORM reorg_guard.note_counted(g, heights,
-                                     CASE WHEN by_delete THEN 'DELETE' ELSE 'TRUNCATE' END);
+    PERFORM reorg_guard.note_counted_delete(g, heights, kept, command) WHERE command IS NOT NULL;
     PERFORM reorg_guard.refuse_floor_over_holes(g, lower(kept)) WHERE lower(heights) < lower(kept);
     PERFORM reorg_guard.take_back_removals(g.id, emptied, '{lacking, retired}', '{thinned}');
     PERFORM reorg_guard.note_retention(g, emptied - kept, thinned - kept, lower(kept));

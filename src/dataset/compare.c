@@ -17,6 +17,7 @@
 #include "catalog/triggers.h"
 #include "dataset/compare.h"
 #include "dataset/insert.h"
+#include "dataset/marks.h"
 #include "dataset/surplus.h"
 #include "dataset/triggers.h"
 #include "retract/archive.h"
@@ -61,35 +62,12 @@ is_to_be_corrected(const Comparison *self, int place)
 	return !int64s_contain(self->shaped, place);
 }
 
-static bool
-is_in_key(const EventTable *table, int place)
-{
-	return place == COLUMN_BLOCK_HASH || list_member_int(table->columns.key, place);
-}
-
-static Int64List
-shaped_columns(const Guard *guard)
-{
-	return private_int64s("SELECT place FROM reorg_guard.shaped_columns($1)",
-						  SQL_ARGS(int64_arg(guard->id)));
-}
-
-/* The user may have changed its type, so the value is cast as it would be stored. */
 static void
 compare_column(Comparison *self, int place, const char *name)
 {
-	Oid relid = self->guard->relid;
 	const char *column = quote_identifier(name);
-	Oid type;
-	int32 typmod;
-	Oid collation;
-	char *value;
+	char *value = as_stored(self->table, place);
 
-	get_atttypetypmodcoll(relid, get_attnum(relid, name), &type, &typmod, &collation);
-	value =
-		psprintf("w.c%d::%s", place,
-				 format_type_extended(
-					 type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
 	if (is_in_key(self->table, place))
 	{
 		char *is_same = psprintf("t.%s OPERATOR(pg_catalog.=) %s", column, value);
@@ -161,6 +139,7 @@ read_as_owner(const Comparison *self, const char *sql, RowCallback callback, voi
 	Identity caller = become_table_owner(self->guard->relid);
 	int level = forbid_nested_loops();
 
+	spell_keys_for_marks();
 	query_run(sql, self->params.args, QUERY_WRITE, callback, arg);
 	AtEOXact_GUC(true, level);
 	resume_identity(caller);
@@ -268,30 +247,49 @@ correct_values(Comparison *self)
 	set_values(self);
 }
 
+typedef struct Lacking
+{
+	Comparison *comparison;
+	Rows rows;
+	Int64List heights;
+	Int64List marks;
+} Lacking;
+
+/* It has the place of a wanted row, and its mark. */
+static void
+take_lacking(TupleTableSlot *found, void *arg)
+{
+	Lacking *lacking = arg;
+	Row row = lacking->comparison->rows[DatumGetInt64(found->tts_values[0]) - 1];
+	MemoryContext caller = MemoryContextSwitchTo(lacking->comparison->context);
+
+	rows_add(&lacking->rows, row);
+	int64s_append(&lacking->heights, row.block->height);
+	if (!found->tts_isnull[1])
+		int64s_append(&lacking->marks, DatumGetInt64(found->tts_values[1]));
+	MemoryContextSwitchTo(caller);
+}
+
 /* Rows that left the table in different ways, or were never in it, are inserted apart. */
 static void
 add_lacking(Comparison *self)
 {
-	Int64List places = numbers_found(
-		self, psprintf("SELECT place FROM %s WHERE is_wanted AND NOT EXISTS (SELECT FROM "
-					   "%s t WHERE %s AND %s)"
-					   " ORDER BY 1",
-					   self->wanted, self->name, self->in_range, self->same_key));
-	Int64List heights = {0};
+	Lacking found = {self};
 	Int64List left_by;
-	Rows lacking = {0};
+	Rows lacking;
 
-	if (places.count == 0)
+	read_as_owner(self,
+				  psprintf("SELECT place, %s FROM %s WHERE is_wanted AND NOT EXISTS ("
+						   "SELECT FROM %s t WHERE %s AND %s) ORDER BY 1",
+						   mark_sql(self->table, false), self->wanted, self->name,
+						   self->in_range, self->same_key),
+				  take_lacking, &found);
+	lacking = found.rows;
+	if (lacking.count == 0)
 		return;
-	for (int i = 0; i < places.count; i++)
-	{
-		rows_add(&lacking, self->rows[places.items[i] - 1]);
-		int64s_append(&heights, lacking.rows[i].block->height);
-	}
-	left_by = private_int64s(
-		"SELECT unnest(reorg_guard.how_rows_left($1, $2))",
-		SQL_ARGS(int64_arg(self->how.are_all_new ? NO_GUARD : self->guard->id),
-				 int64s_arg(heights)));
+	left_by = private_int64s("SELECT unnest(reorg_guard.how_rows_left($1, $2, $3))",
+							 SQL_ARGS(int64_arg(self->guard->id), int64s_arg(found.heights),
+									  int64s_arg(found.marks)));
 	for (int first = 0, end = 0; first < lacking.count; first = end)
 	{
 		while (end < lacking.count && left_by.items[end] == left_by.items[first])
@@ -310,7 +308,7 @@ add_lacking(Comparison *self)
 static void
 require_unchanged_keys(const Comparison *self)
 {
-	Int64List shaped = shaped_columns(self->guard);
+	Int64List shaped = shaped_columns(self->guard->id);
 
 	for (int i = 0; i < shaped.count; i++)
 		if (is_in_key(self->table, (int) shaped.items[i]))
@@ -391,7 +389,7 @@ mend_heights(EventTable *table, Rows rows, Mending mending)
 						table,
 						guard,
 						mending,
-						shaped_columns(guard),
+						shaped_columns(guard->id),
 						.name = guard_table_name(guard)};
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Row *next = rows.rows;

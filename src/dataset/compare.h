@@ -15,7 +15,6 @@ typedef struct Mending
 	int64 from;
 	int64 to;
 	bool only_adds;	  /* rows, and the values of columns that were added */
-	bool are_all_new; /* the table has never had the rows that are lacking */
 	Int64List spared; /* heights at which no row is to be removed */
 	Confirmation confirms;
 	void *arg;

@@ -73,12 +73,8 @@ static Mending
 mending_for(Job *job, const Fetch *fetch)
 {
 	const EventTable *table = linitial(job->tables);
-	Mending mending = {job->position,
-					   fetch->to,
-					   job->purpose == RELOAD_HISTORY,
-					   table->is_list_of_history,
-					   .confirms = are_confirmed,
-					   job};
+	Mending mending = {job->position, fetch->to, job->purpose == RELOAD_HISTORY,
+					   .confirms = are_confirmed, job};
 
 	for (int i = 0; i < fetch->suspects.count && table->has_narrowed; i++)
 		if (!has_all_at(table, fetch, fetch->suspects.items[i]))

@@ -66,6 +66,21 @@ read_tree(int64 guard_id, Oid top, Effect effect)
 		read_member(guard_id, lfirst_oid(cell), effect);
 }
 
+/* For an event table's triggers. It is quick for any other table. */
+static void
+note_counted(int64 guard_id, List *members, const char *statement)
+{
+	ListCell *cell;
+
+	foreach (cell, members)
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+			private_run("SELECT reorg_guard.note_counted_rows(g, $2, NULL, NULL, $3)"
+						" FROM reorg_guard.written_guard($1) g",
+						SQL_ARGS(int64_arg(guard_id), oid_arg(lfirst_oid(cell)),
+								 string_arg(statement)),
+						NULL, NULL);
+}
+
 /* Its chunks have no TRUNCATE trigger, and compressed rows go after its own have fired. */
 static void
 read_hypertable(int64 guard_id, Oid relid)
@@ -120,6 +135,8 @@ reorg_guard_watch(PG_FUNCTION_ARGS)
 		return PointerGetDatum(NULL);
 
 	relid = RelationGetRelid(trigger->tg_relation);
+	if (TRIGGER_FIRED_BEFORE(event))
+		note_counted(guard_id, list_make1_oid(relid), "TRUNCATE");
 	if (TRIGGER_FIRED_BEFORE(event) && is_hypertable(relid))
 		read_hypertable(guard_id, relid);
 	else if (TRIGGER_FIRED_BEFORE(event))
@@ -181,10 +198,13 @@ note_leaving(int64 guard_id, List *members)
 	source_note_leaving(guard_id, trees);
 	if (private_int64("SELECT reorg_guard.retire_members($1, $2)::int::bigint",
 					  SQL_ARGS(int64_arg(guard_id), tables_arg(members))) > 0)
+	{
 		removed_from(guard_id)->left_holes = true;
-	else
-		foreach (cell, members)
-			read_tree(guard_id, lfirst_oid(cell), ROWS_DELETED);
+		return;
+	}
+	note_counted(guard_id, trees, "DROP");
+	foreach (cell, members)
+		read_tree(guard_id, lfirst_oid(cell), ROWS_DELETED);
 }
 
 static bool

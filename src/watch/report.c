@@ -187,7 +187,8 @@ record_removal(Report *report, const Portion *portion)
 					SQL_ARGS(guard, heights_arg(portion->right),
 							 int64_arg(report->retired_below),
 							 heights_with_older_rows(report, portion->right),
-							 bool_arg(report->writes->event == ON_DELETE)),
+							 (SqlArg){INT8OID, Int64GetDatum(report->writes->command),
+									  report->writes->event != ON_DELETE}),
 					NULL, NULL);
 	else if (portion->right.count > 0)
 		private_run("SELECT reorg_guard.note_departure($1, $2, $3)",

@@ -115,6 +115,53 @@ def test_other_triggers_count_each_row_once(db, node, triggers):
     assert_counted_once(db, node)
 
 
+@pytest.mark.parametrize("binary_hashes", [False, True])
+@pytest.mark.parametrize("loss", [
+    "DELETE FROM transfers WHERE block_number = 304 AND log_index = 1", HOLE, "TRUNCATE transfers",
+    "SET bytea_output = escape;" + HOLE + "; ALTER TABLE transfers ALTER log_index TYPE numeric"],
+    ids=["row", "blocks", "all", "retyped"])
+def test_withheld_row_beside_a_deleted_one_is_counted(db, node, loss, binary_hashes):
+    loaded(db, node, COUNTER + ON_INSERT, binary_hashes=binary_hashes)
+    db(loss)
+    node.emit(304, transfer(1))
+    reload(db)
+    assert db.value("TABLE counter") == len(rows(db)) == len(node.transfers())
+    assert problems(db) == {} and not db("TABLE reorg_guard.counted")
+
+
+def listed_by_either_end(db, node):
+    """Account 101 is listed. In block 500 it pays 102, who pays 103."""
+    node.emit(100, transfer(6, sender=101, receiver=102))
+    node.emit(500, transfer(7, sender=101, receiver=102), transfer(8, sender=102, receiver=103))
+    for height in 50, 900, 901:
+        node.emit(height, transfer(9, sender=101, receiver=104))
+    db("CREATE TABLE watched AS SELECT %s::text AS address", address(101))
+    loaded(db, node, COUNTER + ON_INSERT, watch="watched", watch_on=["from", "to"])
+    wait_until(lambda: len(rows(db)) == 5)
+
+
+def add_account(db):
+    db("INSERT INTO watched VALUES (%s)", address(102))
+    wait_until(lambda: db("SELECT 1 FROM transfers WHERE value = 8"))
+
+
+def test_deleted_row_that_a_new_entry_asks_for_is_not_counted_again(db, node):
+    listed_by_either_end(db, node)
+    db("DELETE FROM transfers WHERE block_number = 500")
+    add_account(db)
+    assert db.value("TABLE counter") == len(rows(db)) == 6
+
+
+def test_retention_tells_nothing_of_a_later_entry(db, node):
+    listed_by_either_end(db, node)
+    db("DELETE FROM transfers WHERE block_number < 400")
+    assert db("SELECT marks FROM reorg_guard.counted") == [(None,)]
+    add_account(db)
+    db("SELECT reorg_reload('transfers', 0, 400)")
+    assert "nothing tells" in wait_until(lambda: problems(db).get("events_failing")).detail
+    assert db.value("TABLE counter") == 6
+
+
 def test_trigger_that_may_have_undone_another(db, node):
     loaded(db, node, COUNTER + ON_INSERT + on_delete(""))
     db(HOLE)
