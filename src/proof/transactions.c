@@ -2,8 +2,8 @@
  * transactions.c
  *	  Whether transactions and withdrawals are those that a header commits to.
  *
- * It can encode Ethereum's types, and the one that opens each block of the OP Stack or of
- * Arbitrum. Other chains have fields that their RPC does not give.
+ * It can encode the types of Ethereum, Arbitrum and the OP Stack. Other chains have fields
+ *that their RPC does not give.
  */
 #include <string.h>
 
@@ -11,8 +11,6 @@
 #include "proof/trie.h"
 
 #define TYPES_OF_ETHEREUM 5
-#define ARBITRUM_INTERNAL 0x6a
-#define OP_DEPOSIT 0x7e
 #define MOST_FIELDS 15
 #define ADDRESS_BYTES 20
 #define WITHDRAWAL_BYTES 128
@@ -30,13 +28,44 @@ static const char *const fields_of_type[TYPES_OF_ETHEREUM][MOST_FIELDS] = {
 	{FEE_MARKET, "authorizationList", "yParity", "r", "s"},
 };
 
-static const char *const fields_of_internal[] = {"chainId", "input", NULL};
-static const char *const fields_of_deposit[] = {
-	"sourceHash", "from", "to", "mint", "value", "gas", "isSystemTx", "input", NULL};
+/* Another chain may mean something else by these numbers. */
+static const struct
+{
+	int64_t type;
+	const char *fields[MOST_FIELDS];
+} rollup_types[] = {
+	{0x64, {"chainId", "requestId", "from", "to", "value"}},
+	{0x65, {"chainId", "from", "nonce", "gasPrice", "gas", "to", "value", "input"}},
+	{0x66, {"chainId", "requestId", "from", "gasPrice", "gas", "to", "value", "input"}},
+	{0x68,
+	 {"chainId", "nonce", "from", "gasPrice", "gas", "to", "value", "input", "ticketId",
+	  "refundTo", "maxRefund", "submissionFeeRefund"}},
+	{0x69,
+	 {"chainId", "requestId", "from", "l1BaseFee", "depositValue", "gasPrice", "gas",
+	  "retryTo", "retryValue", "beneficiary", "maxSubmissionFee", "refundTo", "retryData"}},
+	{0x6a, {"chainId", "input"}},
+	{0x7e, {"sourceHash", "from", "to", "mint", "value", "gas", "isSystemTx", "input"}},
+};
+
 static const char *const fields_of_withdrawal[] = {"index", "validatorIndex", "address",
 												   "amount", NULL};
 static const char *const fields_of_authorization[] = {
 	"chainId", "address", "nonce", "yParity", "r", "s", NULL};
+
+/* Any other field is a number. */
+static const char *const address_fields[] = {
+	"to", "from", "address", "retryTo", "refundTo", "beneficiary", NULL};
+static const char *const byte_fields[] = {"input",	  "sourceHash", "requestId",
+										  "ticketId", "retryData",	NULL};
+static const char *const optional_fields[] = {"to", "mint", "retryTo", NULL};
+
+static bool
+is_among(const char *name, const char *const *names)
+{
+	while (*names != NULL && strcmp(*names, name) != 0)
+		names++;
+	return *names != NULL;
+}
 
 static void
 encode_hashes(Rlp *rlp, const Json *hashes)
@@ -54,14 +83,13 @@ encode_scalar(Rlp *rlp, const Json *owner, const char *name)
 {
 	const Json *value = json_field(owner, name);
 
-	if (value == NULL && (strcmp(name, "to") == 0 || strcmp(name, "mint") == 0))
+	if (value == NULL && is_among(name, optional_fields))
 		rlp_number(rlp, 0);
 	else if (strcmp(name, "isSystemTx") == 0)
 		rlp_number(rlp, json_is(value, JSON_KIND_TRUE));
-	else if (strcmp(name, "to") == 0 || strcmp(name, "address") == 0 ||
-			 strcmp(name, "from") == 0)
+	else if (is_among(name, address_fields))
 		rlp_json_bytes(rlp, value, ADDRESS_BYTES);
-	else if (strcmp(name, "input") == 0 || strcmp(name, "sourceHash") == 0)
+	else if (is_among(name, byte_fields))
 		rlp_json_bytes(rlp, value, ANY_LENGTH);
 	else
 		rlp_json_number(rlp, value == NULL && strcmp(name, "yParity") == 0
@@ -127,16 +155,14 @@ encode_transaction(Rlp *rlp, const Json *transaction, int variants)
 	if (type != 0)
 		rlp_raw(rlp, &(uint8_t){(uint8_t) type}, 1);
 	if (type >= 0 && type < TYPES_OF_ETHEREUM)
-		encode_fields(rlp, transaction, fields_of_type[type]);
-	else if (type == OP_DEPOSIT || type == ARBITRUM_INTERNAL)
 	{
-		/* Another chain may mean something else by that number. */
-		encode_fields(rlp, transaction,
-					  type == OP_DEPOSIT ? fields_of_deposit : fields_of_internal);
-		rlp->has_failed |= !gives_its_hash(rlp, transaction);
+		encode_fields(rlp, transaction, fields_of_type[type]);
+		return;
 	}
-	else
-		rlp->has_failed = true;
+	for (size_t i = 0; i < sizeof(rollup_types) / sizeof(rollup_types[0]); i++)
+		if (rollup_types[i].type == type)
+			encode_fields(rlp, transaction, rollup_types[i].fields);
+	rlp->has_failed |= !gives_its_hash(rlp, transaction);
 }
 
 static void

@@ -10,6 +10,7 @@ from support.faulty_proxy import (BLOCK_RECEIPTS, HEADERS, RECEIPTS, FaultyProxy
                                   fail, height_of, junk_root, on_receipts, on_results,
                                   rewrite_headers)
 from support.mock_logs import word
+from support.rlp import rlp
 
 FROM, TO = 5, 6
 
@@ -174,6 +175,33 @@ def test_a_node_that_is_only_odd(db, busy, habit):
         follow(db, node)
         load_kind(db, "transactions")
         assert_holds(db, busy, "transactions", busy.transactions())
+
+
+ARBITRUM_TYPES = {
+    0x64: "chainId requestId from to value",
+    0x65: "chainId from nonce gasPrice gas to value input",
+    0x66: "chainId requestId from gasPrice gas to value input",
+    0x68: "chainId nonce from gasPrice gas to value input ticketId refundTo maxRefund"
+          " submissionFeeRefund",
+    0x69: "chainId requestId from l1BaseFee depositValue gasPrice gas retryTo retryValue"
+          " beneficiary maxSubmissionFee refundTo retryData"}
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("kind", ARBITRUM_TYPES, ids=hex)
+def test_an_invented_transaction_of_arbitrum_is_seen(db, busy, kind):
+    as_bytes = {"from": ALICE, "to": BOB, "refundTo": CAROL, "beneficiary": BOB, "retryTo": "0x",
+                "requestId": word(1), "ticketId": word(2), "input": "0x0001", "retryData": "0x00"}
+    names = ARBITRUM_TYPES[kind].split()
+    encoded = bytes([kind]) + rlp([bytes.fromhex(as_bytes[name][2:]) if name in as_bytes else place
+                                   for place, name in enumerate(names)])
+    invented = {name: hex(place) for place, name in enumerate(names)} | as_bytes | {
+        "type": hex(kind), "retryTo": None, "hash": busy("web3_sha3", "0x" + encoded.hex())}
+    height = busy.new[0]
+    with FaultyProxy(busy, in_block(lambda sent: [*sent, invented])(height)) as node:
+        follow(db, node)
+        load_kind(db, "transactions", start_height=height)
+        assert_stops_at(db, "transactions", height, "transactionsRoot", [])
 
 
 def test_a_type_that_has_no_value_or_input(db, busy):
