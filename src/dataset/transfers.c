@@ -3,7 +3,7 @@
  *	  The kind of table that has a row for each movement of a chain's own coin.
  *
  * With "internal" in its spec they come from traces. Otherwise it has only what each
- * transaction itself has sent. Withdrawals and mints are in no trace.
+ * transaction itself has sent. Withdrawals and rollups' mints are in no trace.
  */
 #include "postgres.h"
 
@@ -30,7 +30,8 @@ static const char *const kind_names[] = {[MOVE_CALL] = "call",
 										 [MOVE_CREATE] = "create",
 										 [MOVE_SELFDESTRUCT] = "selfdestruct",
 										 [MOVE_WITHDRAWAL] = "withdrawal",
-										 [MOVE_MINT] = "mint"};
+										 [MOVE_MINT] = "mint",
+										 [MOVE_SYSTEM] = "system"};
 
 /* Each move's index counts them all, so receipts are needed whoever is watched. */
 static int
@@ -104,14 +105,16 @@ moves_of(const Contents *contents, bool is_traced)
 	{
 		const Transaction *sent = &contents->transactions[i];
 
-		moves = add_move(moves, (Move){MOVE_MINT, i, .to = sent->from, sent->mint});
+		moves =
+			add_move(moves, (Move){MOVE_MINT, i, .to = sent->from, sent->mint, NO_PATH});
 		if (!is_traced)
 			moves = add_own_move(moves, contents, i);
 		while (is_traced && next < list_length(contents->moves) &&
 			   ((Move *) list_nth(contents->moves, next))->transaction == i)
 			moves = lappend(moves, list_nth(contents->moves, next++));
 	}
-	Assert(!is_traced || next == list_length(contents->moves));
+	if (is_traced)
+		moves = list_concat(moves, list_copy_tail(contents->moves, next));
 	return list_concat(moves, contents->withdrawals);
 }
 
@@ -163,9 +166,9 @@ fill_transfer(const Row *row, bool binary, Datum *values, bool *isnull)
 			? (Datum) 0
 			: abi_bytes_datum(row->block->contents->transactions[move->transaction].hash,
 							  ABI_WORD, binary);
-	values[COLUMN_TRACE_ADDRESS] = path_of(move);
 	isnull[COLUMN_TRANSACTION_INDEX] = isnull[COLUMN_TRANSACTION_HASH] = has_none;
-	isnull[COLUMN_TRACE_ADDRESS] = has_none || move->kind == MOVE_MINT;
+	isnull[COLUMN_TRACE_ADDRESS] = move->depth == NO_PATH;
+	values[COLUMN_TRACE_ADDRESS] = move->depth == NO_PATH ? (Datum) 0 : path_of(move);
 	values[COLUMN_KIND] = CStringGetTextDatum(kind_names[move->kind]);
 	fill_address(move->from, binary, &values[COLUMN_FROM], &isnull[COLUMN_FROM]);
 	fill_address(move->to, binary, &values[COLUMN_TO], &isnull[COLUMN_TO]);

@@ -122,7 +122,7 @@ read_withdrawals(Contents *contents, const Json *withdrawals)
 
 		*move = (Move){MOVE_WITHDRAWAL, -1,
 					   .to = address_from_json(json_field(json, "address")),
-					   wei_of(word_from_json(json_field(json, "amount")))};
+					   wei_of(word_from_json(json_field(json, "amount"))), NO_PATH};
 		if (!move->to.is_there || !move->value.is_there)
 			return false;
 		if (!word_is_zero(move->value))

@@ -56,18 +56,21 @@ typedef enum MoveKind
 	MOVE_CREATE,
 	MOVE_SELFDESTRUCT,
 	MOVE_WITHDRAWAL,
-	MOVE_MINT
+	MOVE_MINT,
+	MOVE_SYSTEM /* by a rollup itself, such as a refund */
 } MoveKind;
+
+#define NO_PATH (-1)
 
 /* Of the chain's own coin, that took effect. */
 typedef struct Move
 {
 	MoveKind kind;
-	int transaction; /* its place; negative for a withdrawal */
+	int transaction; /* its place; negative if it has none */
 	Word from;
 	Word to;
 	Word value;
-	int depth;
+	int depth;						   /* NO_PATH if it is no frame of a trace */
 	int32 path[FLEXIBLE_ARRAY_MEMBER]; /* from its transaction's call down to its own */
 } Move;
 

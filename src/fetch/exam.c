@@ -225,6 +225,8 @@ take_contents(Exam *exam, const Json *block, const Commitment *commitment,
 						(long long) exam->height);
 	if (!rules_pay_withdrawals_in_coin(rules))
 		exam->contents.withdrawals = NIL;
+	if (is_whole && rules_mint_by_rewards(rules) && exam->height > 0)
+		exam->contents.parts &= ~PART_TRACES;
 	return NULL;
 }
 

@@ -103,6 +103,8 @@ want_parts(Fetch *fetch)
 static bool
 asks_nested(const Fetch *fetch, const Exam *exam)
 {
+	if (rules_mint_by_rewards(fetch->rules))
+		return false;
 	return exam->trace_failure ? !exam->lacks_nested_traces : fetch->source->nests_traces;
 }
 
@@ -155,11 +157,11 @@ take_traces(Fetch *fetch, const RpcCall *call, const Purpose *purpose)
 	Exam *exam = purpose->exam;
 	bool is_nested = purpose->question == ASKS_NESTED_TRACES;
 	const uint8 *untraced = exam->commitment.state_sync;
-	const char *why = !json_is(call->result, JSON_KIND_ARRAY) ? rpc_call_failure(call)
-					  : is_nested
-						  ? take_nested_traces(&exam->contents, call->result, untraced)
-						  : take_flat_traces(&exam->contents, call->result,
-											 exam->commitment.hash, untraced);
+	const char *why =
+		!json_is(call->result, JSON_KIND_ARRAY) ? rpc_call_failure(call)
+		: is_nested ? take_nested_traces(&exam->contents, call->result, untraced)
+					: take_flat_traces(&exam->contents, call->result, exam->commitment.hash,
+									   untraced, rules_mint_by_rewards(fetch->rules));
 
 	/* Where calls go one by one, the first that fails ends its round. */
 	if (!call->answered)

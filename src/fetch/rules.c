@@ -25,7 +25,7 @@
 #define HYPEREVM "chain id 999"
 #define HYPEREVM_TESTNET "chain id 998"
 
-/* Gnosis pays its withdrawals in a token, and not in its coin. */
+/* Gnosis pays its withdrawals in a token, and its bridge mints coin as rewards. */
 #define GNOSIS "chain id 100"
 #define GNOSIS_TESTNET "chain id 10200"
 
@@ -35,10 +35,23 @@ is_network(const Rules *rules, const char *name)
 	return rules->settings->network != NULL && strcmp(rules->settings->network, name) == 0;
 }
 
+static bool
+is_gnosis(const Rules *rules)
+{
+	return is_network(rules, GNOSIS) || is_network(rules, GNOSIS_TESTNET);
+}
+
 bool
 rules_pay_withdrawals_in_coin(const Rules *rules)
 {
-	return !is_network(rules, GNOSIS) && !is_network(rules, GNOSIS_TESTNET);
+	return !is_gnosis(rules);
+}
+
+/* Only trace_block shows them, and a block with no transaction may have some. */
+bool
+rules_mint_by_rewards(const Rules *rules)
+{
+	return is_gnosis(rules);
 }
 
 bool

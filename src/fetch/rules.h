@@ -32,6 +32,7 @@ extern bool rules_trust_bloom(const Rules *rules, const Commitment *commitment,
 							  int64 height);
 extern bool rules_demand_transactions(const Rules *rules, const Commitment *commitment);
 extern bool rules_pay_withdrawals_in_coin(const Rules *rules);
+extern bool rules_mint_by_rewards(const Rules *rules);
 extern void rules_note_match(Rules *rules, int64 height);
 extern void rules_note_header(Rules *rules, const Commitment *commitment, int64 height);
 extern void rules_note_proof(Rules *rules, const Commitment *commitment, int64 height,

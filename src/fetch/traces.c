@@ -6,6 +6,9 @@
  * nests them. In both, a frame that fails undoes those under it, which show no error of
  * their own. "untraced" is the hash of a transaction that may have no trace, as Polygon's
  * own has none.
+ *
+ * Arbitrum itself also moves coin. During a transaction that is a frame of type INVALID.
+ * Before and after, it is in two lists of the top frame, and holds even if that fails.
  */
 #include "postgres.h"
 
@@ -23,6 +26,7 @@ typedef struct Walk
 {
 	List *moves;
 	int transaction;
+	const Json *top; /* that transaction's frame */
 	int depth;
 	int32 path[MOST_DEPTH];
 } Walk;
@@ -36,13 +40,20 @@ static const struct
 			 {"\"create\"", MOVE_CREATE},
 			 {"\"create2\"", MOVE_CREATE},
 			 {"\"suicide\"", MOVE_SELFDESTRUCT},
-			 {"\"selfdestruct\"", MOVE_SELFDESTRUCT}};
+			 {"\"selfdestruct\"", MOVE_SELFDESTRUCT},
+			 {"\"invalid\"", MOVE_SYSTEM}};
+
+static bool
+is_word(const Json *word, const char *quoted)
+{
+	return word != NULL && pg_strncasecmp(word->token, quoted, strlen(quoted)) == 0;
+}
 
 static bool
 find_kind(const Json *word, MoveKind *kind)
 {
 	for (int i = 0; i < lengthof(kinds); i++)
-		if (pg_strncasecmp(word->token, kinds[i].word, strlen(kinds[i].word)) == 0)
+		if (is_word(word, kinds[i].word))
 		{
 			*kind = kinds[i].kind;
 			return true;
@@ -60,23 +71,56 @@ has_failed(const Json *frame)
 
 /* False if it is malformed. */
 static bool
-add_move(Walk *walk, MoveKind kind, const Json *from, const Json *to, const Json *value)
+add_move_at(Walk *walk, int depth, MoveKind kind, const Json *from, const Json *to,
+			const Json *value)
 {
 	Move found = {kind,
 				  walk->transaction,
 				  address_from_json(from),
 				  address_from_json(to),
 				  word_from_json(value),
-				  walk->depth};
+				  depth};
+	size_t path_bytes = Max(depth, 0) * sizeof(int32);
 	Move *move;
 
 	if (word_is_zero(found.value))
 		return found.value.is_there || value == NULL;
-	move = palloc(sizeof(Move) + walk->depth * sizeof(int32));
+
+	/* With one end, it is a fee, or the mint that its transaction shows. */
+	if (kind == MOVE_SYSTEM && (word_is_zero(found.from) || word_is_zero(found.to)))
+		return true;
+	move = palloc(sizeof(Move) + path_bytes);
 	*move = found;
-	memcpy(move->path, walk->path, walk->depth * sizeof(int32));
+	memcpy(move->path, walk->path, path_bytes);
 	walk->moves = lappend(walk->moves, move);
 	return found.from.is_there && found.to.is_there && found.value.is_there;
+}
+
+static bool
+add_move(Walk *walk, MoveKind kind, const Json *from, const Json *to, const Json *value)
+{
+	return add_move_at(walk, walk->depth, kind, from, to, value);
+}
+
+static bool
+add_system_moves(Walk *walk, const char *list)
+{
+	for (const Json *one = json_first(json_field(walk->top, list)); one; one = one->next)
+		if (!add_move_at(walk, NO_PATH, MOVE_SYSTEM, json_field(one, "from"),
+						 json_field(one, "to"), json_field(one, "value")))
+			return false;
+	return true;
+}
+
+/* With NULL it only ends the last one. False if either is malformed. */
+static bool
+next_transaction(Walk *walk, const Json *top)
+{
+	bool is_sound = add_system_moves(walk, "afterEVMTransfers");
+
+	walk->transaction++;
+	walk->top = top;
+	return is_sound && add_system_moves(walk, "beforeEVMTransfers");
 }
 
 static bool
@@ -119,8 +163,9 @@ take_flat_frame(Walk *walk, const Json *frame)
 		return add_move(walk, kind, json_field(action, "address"),
 						json_field(action, "refundAddress"), json_field(action, "balance"));
 	return add_move(walk, kind, json_field(action, "from"),
-					kind == MOVE_CALL ? json_field(action, "to")
-									  : json_field(json_field(frame, "result"), "address"),
+					kind != MOVE_CREATE
+						? json_field(action, "to")
+						: json_field(json_field(frame, "result"), "address"),
 					json_field(action, "value"));
 }
 
@@ -132,22 +177,39 @@ is_untraced(const Contents *contents, int place, const uint8 *untraced)
 }
 
 static const char *
-finish(Contents *contents, const Walk *walk, const uint8 *untraced)
+finish(Contents *contents, Walk *walk, List *mints, const uint8 *untraced)
 {
-	if (walk->transaction + 1 + is_untraced(contents, walk->transaction + 1, untraced) !=
+	if (!next_transaction(walk, NULL))
+		return MALFORMED;
+	if (walk->transaction + is_untraced(contents, walk->transaction, untraced) !=
 		contents->transaction_count)
 		return LACKING;
-	contents->moves = walk->moves;
+	contents->moves = list_concat(walk->moves, mints);
 	contents->parts |= PART_TRACES;
 	return NULL;
+}
+
+/* A contract has named its receiver. Other rewards are a miner's. */
+static bool
+add_if_minted(List **mints, const Json *reward)
+{
+	Move mint = {MOVE_MINT, -1, .to = address_from_json(json_field(reward, "author")),
+				 word_from_json(json_field(reward, "value")), NO_PATH};
+
+	if (!is_word(json_field(reward, "rewardType"), "\"external\""))
+		return true;
+	if (!word_is_zero(mint.value))
+		*mints = lappend(*mints, memcpy(palloc(sizeof(Move)), &mint, sizeof(Move)));
+	return mint.to.is_there && mint.value.is_there;
 }
 
 /* Returns why they cannot be used, or NULL. They were asked for by the block's number. */
 const char *
 take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash,
-				 const uint8 *untraced)
+				 const uint8 *untraced, bool has_mints)
 {
 	Walk walk = {.transaction = -1};
+	List *mints = NIL;
 	int failed_at = MOST_DEPTH; /* the depth of the failed frame that we are under */
 	int64 promised = 0;			/* frames that those above them have announced */
 
@@ -158,12 +220,15 @@ take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash
 		if (!is_of(json_field(frame, "blockHash"), block_hash))
 			return "the node gave the traces of another block";
 
-		/* A miner's reward. */
+		/* A reward. */
+		if (hash == NULL && has_mints &&
+			!add_if_minted(&mints, json_field(frame, "action")))
+			return MALFORMED;
 		if (hash == NULL)
 			continue;
-		if (!read_path(&walk, json_field(frame, "traceAddress")))
+		if (!read_path(&walk, json_field(frame, "traceAddress")) ||
+			(walk.depth == 0 && !next_transaction(&walk, frame)))
 			return MALFORMED;
-		walk.transaction += walk.depth == 0;
 		if (walk.transaction < 0 || walk.transaction >= contents->transaction_count ||
 			!is_of(hash, contents->transactions[walk.transaction].hash))
 			return LACKING;
@@ -174,7 +239,7 @@ take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash
 			return MALFORMED;
 	}
 	return promised > 0 ? "the node left out a frame of a trace"
-						: finish(contents, &walk, untraced);
+						: finish(contents, &walk, mints, untraced);
 }
 
 /* trace_block leaves such a frame out, and so numbers the later ones without it. */
@@ -233,11 +298,13 @@ take_nested_traces(Contents *contents, const Json *traces, const uint8 *untraced
 
 	for (const Json *trace = json_first(traces); trace != NULL; trace = trace->next)
 	{
-		if (++walk.transaction >= contents->transaction_count ||
+		if (!next_transaction(&walk, json_field(trace, "result")))
+			return MALFORMED;
+		if (walk.transaction >= contents->transaction_count ||
 			!is_trace_of(trace, &contents->transactions[walk.transaction]))
 			return LACKING;
-		if (!take_nested_frame(&walk, json_field(trace, "result")))
+		if (!take_nested_frame(&walk, walk.top))
 			return MALFORMED;
 	}
-	return finish(contents, &walk, untraced);
+	return finish(contents, &walk, NIL, untraced);
 }

@@ -8,7 +8,8 @@
 #include "fetch/contents.h"
 
 extern const char *take_flat_traces(Contents *contents, const Json *traces,
-									const uint8 *block_hash, const uint8 *untraced);
+									const uint8 *block_hash, const uint8 *untraced,
+									bool has_mints);
 extern const char *take_nested_traces(Contents *contents, const Json *traces,
 									  const uint8 *untraced);
 

@@ -233,6 +233,54 @@ def test_what_arbitrum_mints(db, busy, fields, minted):
         ("call", [], RICH, BOB, 7)]
 
 
+def test_what_arbitrum_moves_by_itself(db, busy):
+    """The shapes are those in the source of Nitro. A failure undoes none of the two lists."""
+    def moved(sender, receiver, value, **more):
+        return {"from": sender, "to": receiver, "value": hex(value), **more}
+
+    def as_nitro(traces):
+        lists = {"beforeEVMTransfers": [moved(RICH, None, 1), moved(ALICE, RICH, 2)],
+                 "afterEVMTransfers": [moved(None, RICH, 3), moved(CAROL, BOB, 4)]}
+        calls = [moved(address(0), RICH, 5, type="INVALID"), moved(RICH, CAROL, 6, type="INVALID")]
+        return [trace | {"result": trace["result"] | lists | more}
+                for trace, more in zip(traces, [{"calls": calls}, {"error": "out of gas"}])]
+
+    busy.transact(BOB, 7)
+    busy.transact(BOB, 8)
+    height = busy.mine()
+    with FaultyProxy(busy, without(FLAT), on_results([NESTED], as_nitro)) as node:
+        follow(db, node)
+        load_kind(db, TABLE, start_height=height)
+        wait_until_level(db, busy, TABLE)
+    before, after = ("system", None, ALICE, RICH, 2), ("system", None, CAROL, BOB, 4)
+    assert moves(db) == [before, ("call", [], RICH, BOB, 7), ("system", [1], RICH, CAROL, 6), after,
+                         before, after]
+
+
+def test_what_the_bridge_of_gnosis_mints(db, busy):
+    """Only trace_block shows it, and perhaps in a block with no transaction."""
+    def add_rewards(proxy, asked, ask):
+        if asked["method"] != FLAT:
+            return ask(asked)
+        return ask(asked) + [
+            {"type": "reward", "blockHash": busy.block_hash(number(asked["params"][0])),
+             "action": {"author": CAROL, "value": hex(value), "rewardType": kind}}
+            for value, kind in [(5, "external"), (0, "external"), (6, "block")]]
+
+    busy.transact(BOB, 7)
+    height = busy.mine()
+    busy.mine()
+    gnosis = on_results(["eth_chainId"], lambda _: hex(100))
+    with FaultyProxy(busy, gnosis, without(FLAT)) as node:
+        follow(db, node)
+        load_kind(db, TABLE, start_height=height)
+        assert_stops_at(db, TABLE, height, "traces", [])
+        node.faults = [gnosis, add_rewards]
+        wait_until_level(db, busy, TABLE)
+    mint = "mint", None, None, CAROL, 5
+    assert moves(db) == [("call", [], RICH, BOB, 7), mint, mint]
+
+
 @pytest.mark.slow
 def test_a_mint_needs_the_quorum(db, busy):
     """One node may give as zero what another leaves out."""
