@@ -95,8 +95,8 @@ bool
 rules_trust_bloom(const Rules *rules, const Commitment *commitment, int64 height)
 {
 	return rules->precedent.sound_blooms >= ENOUGH_BLOOMS &&
-		   covers_all(rules, commitment) && bloom_says_anything(&commitment->bloom) &&
-		   height % BLOCKS_BETWEEN_TESTS != 0;
+		   rules->settings->network != NULL && covers_all(rules, commitment) &&
+		   bloom_says_anything(&commitment->bloom) && height % BLOCKS_BETWEEN_TESTS != 0;
 }
 
 static void

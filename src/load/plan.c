@@ -79,6 +79,46 @@ may_plan(const Job *job)
 		   (job->set_out_at != 0 || GetCurrentTimestamp() >= job->loading->new_jobs_wait);
 }
 
+static bool
+is_mark(const Gap *gap)
+{
+	return gap->to < gap->from;
+}
+
+/* Only a wait at a job's cursor shows. */
+static void
+wait_for(const Gap *gap, const char *text)
+{
+	ListCell *cell;
+
+	foreach (cell, gap->jobs)
+	{
+		Job *job = lfirst(cell);
+
+		if (job->cursor != gap->from || is_mark(gap))
+			continue;
+		job->refused_by = 0;
+		if (job->waiting_since == 0)
+			job->waiting_since = GetCurrentTimestamp();
+		if (has_passed(job->waiting_since, QUIET_WAIT_MS) &&
+			!(is_about_a_node(job->status.cause) &&
+			  job->back_off.failures > QUIET_FAILURES))
+			job_note_trouble(job, CAUSE_NODE, text, job->loading->settings->patience_ms);
+	}
+}
+
+/* Whether a withdrawal moves the chain's coin depends on it. */
+static bool
+awaits_network(const Job *job)
+{
+	ListCell *cell;
+
+	foreach (cell, job->loading->settings->network ? NIL : job->tables)
+		if (((EventTable *) lfirst(cell))->dataset == &transfers_dataset)
+			return true;
+	return false;
+}
+
 /* False if it has none that may be asked for now. */
 static bool
 find_gap(Job *job, Gap *gap)
@@ -114,7 +154,10 @@ find_gap(Job *job, Gap *gap)
 		return false;
 	*gap = gap_of(job, from, Min(to, from + job->most_blocks - 1));
 	gap->wants_end = job->ceiling == gap->to && job->reload_id == NO_RELOAD;
-	return true;
+	if (!awaits_network(job))
+		return true;
+	wait_for(gap, "native transfers wait until eth_chainId says which network this is");
+	return false;
 }
 
 static bool
@@ -125,12 +168,6 @@ needs_mark(const Job *job)
 		   has_passed(job->advanced_at, job->cursor > job_limit(job) || job->status.text
 											? COMMIT_INTERVAL_MS / 10
 											: COMMIT_INTERVAL_MS);
-}
-
-static bool
-is_mark(const Gap *gap)
-{
-	return gap->to < gap->from;
 }
 
 static int
@@ -264,28 +301,6 @@ end_of_linked(const Chain *chain, int64 from, int64 *to)
 	scan_end(&scan);
 	*to = Min(*to, linked_to);
 	return last;
-}
-
-/* Only a wait at a job's cursor shows. */
-static void
-wait_for(const Gap *gap, const char *text)
-{
-	ListCell *cell;
-
-	foreach (cell, gap->jobs)
-	{
-		Job *job = lfirst(cell);
-
-		if (job->cursor != gap->from || is_mark(gap))
-			continue;
-		job->refused_by = 0;
-		if (job->waiting_since == 0)
-			job->waiting_since = GetCurrentTimestamp();
-		if (has_passed(job->waiting_since, QUIET_WAIT_MS) &&
-			!(is_about_a_node(job->status.cause) &&
-			  job->back_off.failures > QUIET_FAILURES))
-			job_note_trouble(job, CAUSE_NODE, text, job->loading->settings->patience_ms);
-	}
 }
 
 /* NULL if the gap must wait. */

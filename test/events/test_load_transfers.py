@@ -1,12 +1,13 @@
 """A table of native transfers has what took effect, by either form of trace."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
 from events.kinds import (ALICE, BOB, CAROL, RICH, add_list, assert_holds,
                           assert_is_mended_and_mirrored, assert_stops_at, call, load_kind, number)
-from events.loading import follow, load, problems, rows, wait_until_level
+from events.loading import follow, load, problems, rows, wait_for_error, wait_until_level
 from support.database import wait_until
 from support.faulty_proxy import FaultyProxy, LogChain, fail, on_results, rewrite_headers
 from support.mock_logs import address, word
@@ -175,6 +176,28 @@ def test_withdrawals(db, busy, internal, chain_id):
                   ORDER BY block_number, transfer_index""") == [
         (height, None, None, None, None, BOB, gwei * 10**9)
         for height in heights for gwei in (2**64 - 1, 3) if chain_id == 1]
+
+
+@contextmanager
+def nameless_gnosis(db, chain):
+    """Its headers are recorded, and it gives its chain id once its last fault is taken away."""
+    with FaultyProxy(chain, rewrite_headers(lambda header: {"withdrawalsRoot": word(1)}),
+                     rewrite_headers(lambda header: withdrawals(3)),
+                     on_results(["eth_chainId"], lambda _: hex(100)), fail("eth_chainId")) as node:
+        follow(db, node)
+        load(db)
+        load_kind(db, TABLE)
+        wait_until_level(db, chain)
+        wait_for_error(db, "which network", TABLE)
+        yield node
+        wait_until_level(db, chain, TABLE)
+    assert not db(f"SELECT 1 FROM {TABLE} WHERE kind = 'withdrawal'")
+
+
+@pytest.mark.slow
+def test_nothing_is_loaded_until_the_network_is_known(db, busy):
+    with nameless_gnosis(db, busy) as node:
+        node.faults.pop()
 
 
 def test_an_invented_withdrawal_is_never_written(db, busy):
