@@ -177,6 +177,7 @@ struct Follower
 	FollowSettings *settings;
 	List *pollers; /* in order of preference */
 	TimestampTz loaded_at;
+	bool has_rolled_back; /* and so may have taken back the storing of its network */
 
 	bytea *tip_key;
 	int64 tip_version; /* rises whenever the tip is found to have moved */

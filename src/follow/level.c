@@ -69,16 +69,18 @@ void
 store_network(Step *step)
 {
 	FollowSettings *settings = step->settings;
-	const char *network = settings->network ? NULL : agreed_network(step->follower);
+	const char *network = agreed_network(step->follower);
 
-	if (network == NULL)
+	if (network == NULL || (settings->network != NULL && !step->follower->has_rolled_back))
 		return;
 	private_run("UPDATE reorg_guard.follower SET network = $3 WHERE chain_id = $1 AND "
-				"revision = $2",
+				"revision = $2 AND network IS NULL",
 				SQL_ARGS(int64_arg(settings->chain_id), int64_arg(settings->revision),
 						 string_arg(network)),
 				NULL, NULL);
-	settings->network = MemoryContextStrdup(step->follower->context, network);
+	step->follower->has_rolled_back = false;
+	if (settings->network == NULL)
+		settings->network = MemoryContextStrdup(step->follower->context, network);
 }
 
 static void

@@ -409,6 +409,7 @@ followers_abandon_step(const ErrorData *error)
 	stepping = NULL;
 	if (poller == NULL)
 		return false;
+	poller->follower->has_rolled_back = true;
 	back_off(poller, trouble_of(TROUBLE_FAILING,
 								psprintf("could not record headers: %s", error->message)));
 	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)

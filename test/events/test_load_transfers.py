@@ -200,6 +200,17 @@ def test_nothing_is_loaded_until_the_network_is_known(db, busy):
         node.faults.pop()
 
 
+@pytest.mark.slow
+def test_the_network_is_stored_though_the_first_try_is_rolled_back(db, busy):
+    with nameless_gnosis(db, busy) as node:
+        db("""CREATE SEQUENCE tries;
+              CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                  PERFORM 1 / (nextval('public.tries') - 1); RETURN NULL; END $$;
+              CREATE CONSTRAINT TRIGGER fail_once AFTER UPDATE OF network ON reorg_guard.follower
+                  INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail_once()""")
+        node.faults.pop()
+
+
 def test_an_invented_withdrawal_is_never_written(db, busy):
     with FaultyProxy(busy, rewrite_headers(lambda header: withdrawals(3), busy.old[1:])) as node:
         follow(db, node)
