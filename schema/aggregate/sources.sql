@@ -138,6 +138,9 @@ BEGIN
         PERFORM reorg_guard.fail('0A000', format('aggregate %s cannot be unlogged', a.tbl),
                                  'A crash would empty it, and leave its sources as they are.')
         FROM pg_class WHERE oid = a.tbl AND relpersistence <> 'p';
+        PERFORM reorg_guard.fail('0A000', format('aggregate %s cannot have a parent', a.tbl),
+                                 'A write to that would change it. Use a view with UNION ALL.')
+        FROM pg_inherits WHERE inhrelid = a.tbl;
         PERFORM reorg_guard.fail('0A000',
                                  format('cannot change column "%s" of aggregate %s', name, a.tbl),
                                  'Drop the table, and add it again with another query.')

@@ -208,6 +208,7 @@ BEGIN
             PERFORM reorg_guard.secure_view(g.tbl, view) FROM reorg_guard.generated_view
             WHERE guard_id = g.id AND view IS NOT NULL;
             PERFORM reorg_guard.follow_name(g);
+            PERFORM reorg_guard.follow_in_aggregates(g) WHERE g.tbl <> command.objid;
         END LOOP;
         PERFORM reorg_guard.follow_via_key(o), reorg_guard.expect_crash(o),
                 reorg_guard.follow_in_aggregates(o),

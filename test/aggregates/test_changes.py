@@ -150,6 +150,9 @@ def test_it_follows_renames_and_new_columns(db):
     ("ALTER TABLE balances DROP amount CASCADE", "2BP01"),
     ("ALTER TABLE balances ALTER amount TYPE int", "0A000"),
     ("ALTER TABLE balances SET UNLOGGED", "0A000"),
+    ("CREATE TABLE p (amount numeric); ALTER TABLE balances INHERIT p", "0A000"),
+    ("CREATE TABLE p (LIKE balances) PARTITION BY LIST (account);"
+     "ALTER TABLE p ATTACH PARTITION balances DEFAULT", "0A000"),
     ("ALTER TABLE balances OWNER TO pg_monitor", "42501"),
     ("SELECT * FROM reorg_as_of(NULL::balances, 'a3')", "42809"),
 ])
