@@ -148,8 +148,8 @@ BEGIN
             ON (own.attrelid, own.attnum) = (a.tbl, m.place)
         JOIN pg_attribute kept ON (kept.attrelid, kept.attname) = (a.retired, m.part::name)
         WHERE m.aggregate_id = a.guard_id
-          AND (own.atttypid, own.atttypmod, own.attgenerated <> '') <> (kept.atttypid,
-              kept.atttypmod, role = 'computed');
+          AND (own.atttypid, own.atttypmod, own.attcollation, own.attgenerated <> '')
+              <> (kept.atttypid, kept.atttypmod, kept.attcollation, role = 'computed');
         PERFORM reorg_guard.refuse_if_source(g,
                                              'put row security, a child or an unlogged table into')
         FROM pg_class WHERE oid IN (SELECT reorg_guard.members(g.tbl))

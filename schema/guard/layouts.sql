@@ -152,6 +152,8 @@ BEGIN
              WHERE o.tbl IN (SELECT unnest(reorg_guard.containers(rewritten)))
     LOOP
         IF has_using THEN
+            PERFORM reorg_guard.refuse_if_aggregate(g, 'convert a column of')
+            FROM reorg_guard.measure_column WHERE aggregate_id = g.id AND name = column_name;
             PERFORM reorg_guard.cannot_follow(g, 'USING'), reorg_guard.note_all_changed(g);
         ELSIF EXISTS (SELECT FROM reorg_guard.layout l, reorg_guard.columns(rewritten) c
                       WHERE l.guard_id = g.id AND c.name = column_name

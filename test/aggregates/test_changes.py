@@ -149,6 +149,8 @@ def test_it_follows_renames_and_new_columns(db):
     ("ALTER TABLE trades ALTER amount TYPE int", "0A000"),
     ("ALTER TABLE balances DROP amount CASCADE", "2BP01"),
     ("ALTER TABLE balances ALTER amount TYPE int", "0A000"),
+    ("ALTER TABLE balances ALTER amount TYPE numeric USING amount / 1e18", "42809"),
+    ('ALTER TABLE balances ALTER account TYPE text COLLATE "POSIX"', "0A000"),
     ("ALTER TABLE balances SET UNLOGGED", "0A000"),
     ("CREATE TABLE p (amount numeric); ALTER TABLE balances INHERIT p", "0A000"),
     ("CREATE TABLE p (LIKE balances) PARTITION BY LIST (account);"
