@@ -10,6 +10,7 @@
 --   min, max, pick     one part wins. A pick is a first, a last, or what those are ordered by
 --   lowest             no row of the group is below this height
 --   computed           it is generated from the others
+--   halfway            1 between an addition and its subtraction, when nothing is computed
 --
 -- If the winner goes, the group's rows are read again. Those that retention has taken are in the
 -- table "retired", as parts. Recent ones have a part for each height, since a reorg may yet take
@@ -202,7 +203,8 @@ LANGUAGE sql STABLE AS $body$
         UPDATE %2$s t SET %4$s FROM lessened WHERE t.ctid = lessened.tid AND %3$s$$,
         reorg_guard.lessened_sql(a, 'reorg_guard_rows', reorg_guard.max_height()::text), a.tbl,
         reorg_guard.has_rows_sql(a),
-        reorg_guard.for_measures(a, '%2$I = lessened.%1$s', '{rows, count, sum, min, max, pick}'))
+        concat(reorg_guard.for_measures(a, '%2$I = 0, ', '{halfway}'), reorg_guard.for_measures(
+            a, '%2$I = lessened.%1$s', '{rows, count, sum, min, max, pick}')))
 $body$;
 
 -- The parts are of source $1. Those up to height $2 are merged, but never the statement's highest,
@@ -259,6 +261,8 @@ DECLARE
                             reorg_guard.max_height());
     changed text := format('(SELECT * FROM (TABLE %s OFFSET 0) p WHERE CASE WHEN %s THEN '
                            'reorg_guard.refuse_height(height) ELSE true END)', a.rows, no_block);
+    is_touched text := format('(%s) IN (SELECT %s FROM reorg_guard_rows p)',
+                              reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'));
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
                           'reorg_guard.refuse_retired((%3$s)::int8)) RETURNING *';
     texts text[];
@@ -268,10 +272,10 @@ BEGIN
         a.tbl::oid::text, a.retired::oid::text,
         format('SELECT * FROM %s p WHERE height BETWEEN $1 AND $2', changed),
         reorg_guard.add_sql(a, changed),
-        format('SELECT FROM %s t WHERE (%s) IN (SELECT %s FROM reorg_guard_rows p) ORDER BY %s '
-               'FOR UPDATE',
-               a.tbl, reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'),
+        format('SELECT FROM %s t WHERE %s ORDER BY %s FOR UPDATE', a.tbl, is_touched,
                coalesce(reorg_guard.for_measures(a, 't.%2$I', '{key}'), 't.ctid')),
+        coalesce(format('UPDATE %s t SET ', a.tbl)
+                 || reorg_guard.for_measures(a, '%2$I = 1 WHERE ', '{halfway}') || is_touched, ''),
         reorg_guard.subtract_sql(a), reorg_guard.retire_sql(a),
         format('WITH written AS (SELECT DISTINCT height FROM %s) ', a.rows) ||
         format(take, a.retired, 'height IN (TABLE written)', format(

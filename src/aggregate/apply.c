@@ -34,6 +34,7 @@ typedef enum Statement
 	SQL_ROWS,
 	SQL_ADD,
 	SQL_LOCK,
+	SQL_MARK_HALFWAY, /* empty if it has no computed column */
 	SQL_SUBTRACT,
 	SQL_RETIRE,
 	SQL_TAKE_RETIRED,
@@ -199,6 +200,19 @@ subtract_and_free(const Aggregate *self, EphemeralNamedRelation parts)
 	rows_free(parts);
 }
 
+/*
+ * Until these parts are subtracted, their groups will count both old rows and new ones. A
+ * computed column could fail on such sums, which the query never has.
+ */
+static void
+mark_halfway(const Aggregate *self, EphemeralNamedRelation parts)
+{
+	if (*strVal(list_nth(self->texts, SQL_MARK_HALFWAY)) == '\0')
+		return;
+	run_on_rows(self, SQL_LOCK, (Execution){.rows = parts});
+	run_on_rows(self, SQL_MARK_HALFWAY, (Execution){.rows = parts});
+}
+
 /* Returns "parts", with those of the rows at these heights. */
 static EphemeralNamedRelation
 append_parts(const Aggregate *self, EphemeralNamedRelation parts,
@@ -264,6 +278,7 @@ void
 apply_changes(int64 aggregate_id, List *changes)
 {
 	EphemeralNamedRelation lost;
+	bool has_gained = false;
 	Aggregate self;
 	ListCell *cell;
 
@@ -274,9 +289,13 @@ apply_changes(int64 aggregate_id, List *changes)
 	{
 		const Change *change = lfirst(cell);
 
-		run_on_rows(&self, SQL_ADD, (Execution){.rows = change->came});
+		has_gained |= rows_count(change->came) > 0;
 		lost = append_parts(&self, lost, change->went, retire(&self, change), MAX_HEIGHT);
 	}
+	if (has_gained)
+		mark_halfway(&self, lost);
+	foreach (cell, changes)
+		run_on_rows(&self, SQL_ADD, (Execution){.rows = ((Change *) lfirst(cell))->came});
 	subtract_and_free(&self, lost);
 
 	/* A height that retention took may have been written anew. */

@@ -109,6 +109,18 @@ def test_a_nan_can_be_taken_back(db):
     assert db.value("SELECT amount FROM balances WHERE account = 'bob'") == 36
 
 
+@pytest.mark.parametrize("grouping", ["", pytest.param("GROUP BY seller", marks=pytest.mark.slow)])
+def test_a_quotient_is_not_worked_out_halfway_through_an_update(db, grouping):
+    """The old rows and the new ones add up to zero."""
+    query = f"SELECT sum(amount * height) / sum(amount) AS mean FROM trades {grouping}"
+    add_aggregate(db, "t", query)
+    db("UPDATE trades SET amount = -amount")
+    assert rows(db, "SELECT mean FROM t") == rows(db, query)
+    assert rows(db, "TABLE t_final") == rows(db, query.replace("trades", "trades_final"))
+    with fails_with("22012"):
+        db("UPDATE trades SET amount = 0")
+
+
 def test_a_row_on_which_the_query_fails_is_refused(db):
     add_aggregate(db, "t", "SELECT sum(1 / amount) FROM trades")
     db.grow("a", 9, 9)
