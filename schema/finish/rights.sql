@@ -75,9 +75,9 @@ DECLARE
         number_types, find_column, height_column, placement, row_digest, block_digest,
         content_sql, place_sql, manifest_query, manifest_reader, chain_metrics, depth_metrics,
         table_metrics, wrap, report_lags, job_name, require_cron, hash_at, cut_height, within_cut,
-        cut_shows, cut_checked_heights, cut_hashes, follower_error, heard, blocks_per_second,
-        undecoded_rows, report_events, height_names, inserted, deleted, updated, watch,
-        unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
+        cut_bound, cut_shows, cut_checked_heights, cut_hashes, follower_error, heard,
+        blocks_per_second, undecoded_rows, report_events, height_names, inserted, deleted, updated,
+        watch, unfolded_setbacks, cut_now, sees_writes, floor_by_id, mirrored_height, exact_number,
         error_for_reader, session_may_read, library_is_loaded, endpoint_calls, waiting_on,
         skipped_logs, definition_for_reader, proved_from, note_entry, protocol_of, collect,
         pass_on, refuse_write, refuse_retired, refuse_height, aggregate_bound, batches_to_cut}';

@@ -182,6 +182,8 @@ CREATE OR REPLACE FUNCTION reorg_guard.cut_support(internal) RETURNS internal
     LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'reorg_guard_cut_support';
 CREATE OR REPLACE FUNCTION reorg_guard.cut_height(cut_id bigint) RETURNS bigint
     LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_cut_height';
+CREATE OR REPLACE FUNCTION reorg_guard.cut_bound(cut_id bigint) RETURNS bigint
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'reorg_guard_cut_bound';
 CREATE OR REPLACE FUNCTION reorg_guard.within_cut(cut_id bigint, height "any") RETURNS boolean
     LANGUAGE c STABLE PARALLEL SAFE COST 0.25 SUPPORT reorg_guard.cut_support
     AS 'MODULE_PATHNAME', 'reorg_guard_within_cut';

@@ -65,7 +65,7 @@ create_state(FunctionCallInfo fcinfo, bool of_cut)
 	require_arg(fcinfo, 0, of_cut ? "cut_id" : "guard_id");
 	state->id = PG_GETARG_INT64(0);
 	state->of_cut = of_cut;
-	state->height_type = arg_base_type(fcinfo, 1);
+	state->height_type = PG_NARGS() > 1 ? arg_base_type(fcinfo, 1) : INT8OID;
 	state->hash_type = has_hash ? arg_base_type(fcinfo, 2) : TEXTOID;
 	if (!is_height_type(state->height_type) || !is_hash_type(state->hash_type))
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
@@ -249,6 +249,15 @@ reorg_guard_within_cut(PG_FUNCTION_ARGS)
 	ViewState *state = get_state(fcinfo, true);
 
 	PG_RETURN_BOOL(height_of_row(state, fcinfo) <= state->bound);
+}
+
+SQL_FUNCTION(reorg_guard_cut_bound);
+
+/* reorg_guard.cut_bound(cut_id) is read once, however often a join scans an index by it. */
+Datum
+reorg_guard_cut_bound(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(get_state(fcinfo, true)->bound);
 }
 
 SQL_FUNCTION(reorg_guard_cut_shows);

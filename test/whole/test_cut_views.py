@@ -65,6 +65,26 @@ def test_counting_an_owned_table_reads_only_its_index(owned):
     assert owned.value("SELECT count(*) FROM t_k") == 3
 
 
+@pytest.mark.parametrize("kind", ["smallint", "bigint", "numeric"])
+def test_an_index_decides_a_range_of_an_owned_table(db, kind):
+    """But it would let a fraction through."""
+    add_chain(db, "lag => 2")
+    db(f"""CREATE TABLE t (height {kind}, block_hash text, tx text); CREATE INDEX ON t (height);
+           INSERT INTO t VALUES (-1, 'x'), (NULL, 'x');
+           SELECT reorg_add_loader('c', 'l', 1), reorg_guard_table('t', 'c', loader => 'l')""")
+    add_cut(db)
+    advance(db, "a", 1, 5)
+    settle(db)
+    db("""SET enable_seqscan = off; SET enable_bitmapscan = off;
+          SET plan_cache_mode = force_generic_plan;
+          PREPARE q AS SELECT sum(height) FROM t_k WHERE height > -5""")
+    assert ("Filter" in " ".join(db.column("EXPLAIN EXECUTE q"))) == (kind == "numeric")
+    assert db.value("EXECUTE q") == 6
+    db.grow("a", 6, 6)
+    settle(db)
+    assert db.value("EXECUTE q") == 10
+
+
 def test_a_prepared_query_sees_the_cut_move(owned):
     owned("SET plan_cache_mode = force_generic_plan; PREPARE q AS SELECT max(height) FROM t_k")
     assert owned.value("EXECUTE q") == 3
