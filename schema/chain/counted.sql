@@ -29,18 +29,25 @@ CREATE OR REPLACE FUNCTION reorg_guard.event_bit(statement text) RETURNS int
     RETURN CASE statement WHEN 'INSERT' THEN 4 WHEN 'DELETE' THEN 8 WHEN 'TRUNCATE' THEN 32
                           ELSE 0 END;
 
--- The table has come to ask for more rows at these heights.
+CREATE OR REPLACE FUNCTION reorg_guard.doubted_heights(guard_id bigint) RETURNS int8multirange
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(range_agg(r), '{}') FROM reorg_guard.counted, unnest(heights) r
+    WHERE guard_id = $1 AND left_by IS NULL
+$$;
+
+-- The table has come to ask for more rows at these heights. It gets none below its floor, where
+-- retention may be yet to come. The record has no row, and only puts those of heights in doubt.
 CREATE OR REPLACE FUNCTION reorg_guard.doubt_counted(g reorg_guard.guard, asked int8range)
 RETURNS void LANGUAGE sql AS $$
-    INSERT INTO reorg_guard.counted (guard_id, heights)
-    SELECT g.id, unmarked - doubted
-    FROM (SELECT range_agg(r * asked), coalesce(range_agg(r) FILTER (WHERE left_by IS NULL), '{}')
-          FROM reorg_guard.counted, unnest(
-              CASE WHEN marks IS NULL THEN heights
-                   ELSE heights - reorg_guard.upwards(reorg_guard.floor_of(g)) END) r
-          WHERE guard_id = g.id AND heights && asked) c (unmarked, doubted)
-    WHERE NOT doubted @> unmarked
+    INSERT INTO reorg_guard.counted (guard_id, heights, marks)
+    SELECT g.id, more, '{}'
+    FROM (SELECT coalesce(range_agg(r) FILTER (WHERE marks IS NULL), '{}'), count(*) > 0
+          FROM reorg_guard.counted, unnest(heights) r WHERE guard_id = g.id) c (unmarked, has_any),
+         LATERAL (SELECT multirange(asked) - reorg_guard.doubted_heights(g.id)
+                         - (reorg_guard.upwards(reorg_guard.floor_of(g)) - unmarked)) m (more)
+    WHERE NOT isempty(more) AND (has_any OR reorg_guard.may_count(g))
 $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.note_counted(g reorg_guard.guard, heights int8multirange,
     statement text)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -86,6 +93,7 @@ BEGIN
                     command, 'DELETE');
     END IF;
 END $$;
+
 -- Whether two triggers are about the same thing: they call one function, or name one table.
 CREATE OR REPLACE FUNCTION reorg_guard.are_akin(one pg_trigger, other pg_trigger) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -140,12 +148,14 @@ RETURNS bigint[] LANGUAGE sql STABLE SET enable_nestloop = off SET jit = off AS 
         SELECT c.id, left_by, c.heights + '{}' AS heights,
                CASE WHEN cardinality($3) > 0 THEN c.marks END AS marks
         FROM reorg_guard.counted c
-        WHERE c.guard_id = $1 AND c.heights && (SELECT reorg_guard.as_heights($2))),
+        WHERE c.guard_id = $1 AND c.heights && (SELECT reorg_guard.as_heights($2))
+          AND c.marks IS DISTINCT FROM '{}'),
     wanted AS (SELECT * FROM unnest($2, $3) WITH ORDINALITY w (height, mark, place)),
     found AS MATERIALIZED (
         SELECT DISTINCT ON (place) place, left_by
-        FROM (SELECT place, id, left_by FROM wanted JOIN records r
-              ON r.marks IS NULL AND r.heights @> height
+        FROM (SELECT place, id, CASE WHEN NOT (SELECT reorg_guard.doubted_heights($1)) @> height
+                                     THEN left_by END AS left_by
+              FROM wanted JOIN records r ON r.marks IS NULL AND r.heights @> height
               UNION ALL
               SELECT place, id, left_by FROM records r, unnest(r.marks) m (mark) JOIN wanted
               USING (mark) WHERE r.heights @> height) matches
@@ -157,6 +167,7 @@ RETURNS bigint[] LANGUAGE sql STABLE SET enable_nestloop = off SET jit = off AS 
     FROM wanted LEFT JOIN (found JOIN net ON net.left_by IS NOT DISTINCT FROM found.left_by)
     USING (place)
 $$;
+
 CREATE OR REPLACE FUNCTION reorg_guard.forget_counted(guard_id bigint, gone int8multirange)
 RETURNS void LANGUAGE sql AS $$
     DELETE FROM reorg_guard.counted WHERE guard_id = $1 AND heights <@ $2;

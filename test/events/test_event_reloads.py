@@ -162,6 +162,21 @@ def test_retention_tells_nothing_of_a_later_entry(db, node):
     assert db.value("TABLE counter") == 6
 
 
+@pytest.mark.parametrize("deletes", [True, False])
+def test_entry_that_came_between_a_floor_and_its_retention(db, node, deletes):
+    listed_by_either_end(db, node)
+    db("SELECT reorg_set_floor('transfers', 600)")
+    node.emit(700, transfer(8, sender=102, receiver=103))
+    add_account(db)
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"))
+    db("DELETE FROM transfers WHERE block_number < 600 AND %s", deletes)
+    db("SELECT reorg_reload('transfers', 0, 600)")
+    if deletes:
+        assert "nothing tells" in wait_until(lambda: problems(db).get("events_failing")).detail
+    else:
+        wait_until(lambda: db.value("TABLE counter") == len(rows(db)) == 7)
+
+
 def test_trigger_that_may_have_undone_another(db, node):
     loaded(db, node, COUNTER + ON_INSERT + on_delete(""))
     db(HOLE)
