@@ -139,6 +139,26 @@ BEGIN
     RETURN CASE WHEN is_undone OR left_by IS NULL THEN -1 ELSE left_by END;
 END $$;
 
+-- The tables of calls that a table is the source of, directly or not.
+CREATE OR REPLACE FUNCTION reorg_guard.called_from(guard_id bigint) RETURNS bigint[]
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE callers AS (
+        SELECT guard_id FROM reorg_guard.event_table WHERE source_id = $1
+        UNION
+        SELECT f.guard_id FROM reorg_guard.event_table f JOIN callers c ON f.source_id = c.guard_id)
+    SELECT ARRAY(TABLE callers)
+$$;
+
+-- A reload reads a watch list as it is, before the history of its new entries has been planned.
+CREATE OR REPLACE FUNCTION reorg_guard.unplanned_heights(guard_id bigint) RETURNS int8multirange
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(range_agg(int8range(since, NULL)), '{}')
+    FROM reorg_guard.event_table f JOIN reorg_guard.list_change c ON c.guard_id = f.guard_id
+    WHERE $1 = ANY (f.guard_id || reorg_guard.called_from(f.guard_id))
+      AND c.kind IN ('a', 'u') AND reload_id IS NULL;
+END $$;
+
 -- For each of these rows, how it last left; or -1 if it is as new to the table's triggers. Rows
 -- with no marks are known by their heights.
 CREATE OR REPLACE FUNCTION reorg_guard.how_rows_left(guard_id bigint, heights bigint[],
@@ -153,8 +173,10 @@ RETURNS bigint[] LANGUAGE sql STABLE SET enable_nestloop = off SET jit = off AS 
     wanted AS (SELECT * FROM unnest($2, $3) WITH ORDINALITY w (height, mark, place)),
     found AS MATERIALIZED (
         SELECT DISTINCT ON (place) place, left_by
-        FROM (SELECT place, id, CASE WHEN NOT (SELECT reorg_guard.doubted_heights($1)) @> height
-                                     THEN left_by END AS left_by
+        FROM (SELECT place, id,
+                     CASE WHEN NOT (SELECT reorg_guard.doubted_heights($1)
+                                           + reorg_guard.unplanned_heights($1)) @> height
+                          THEN left_by END AS left_by
               FROM wanted JOIN records r ON r.marks IS NULL AND r.heights @> height
               UNION ALL
               SELECT place, id, left_by FROM records r, unnest(r.marks) m (mark) JOIN wanted

@@ -65,16 +65,6 @@ CREATE OR REPLACE FUNCTION reorg_guard.follow_drops_from_lists() RETURNS void LA
       AND NOT reorg_guard.list_is_seen(f.guard_id);
 $$;
 
--- The tables of calls that a table is the source of, directly or not.
-CREATE OR REPLACE FUNCTION reorg_guard.called_from(guard_id bigint) RETURNS bigint[]
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE callers AS (
-        SELECT guard_id FROM reorg_guard.event_table WHERE source_id = $1
-        UNION
-        SELECT f.guard_id FROM reorg_guard.event_table f JOIN callers c ON f.source_id = c.guard_id)
-    SELECT ARRAY(TABLE callers)
-$$;
-
 -- Called once the tables that went with it are forgotten. pg_restore --clean drops every trigger
 -- first, and then the tables in any order, so one with no trigger of ours is about to go too.
 CREATE OR REPLACE FUNCTION reorg_guard.refuse_if_needed(gone regclass, name text) RETURNS void

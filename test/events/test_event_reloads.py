@@ -162,6 +162,16 @@ def test_retention_tells_nothing_of_a_later_entry(db, node):
     assert db.value("TABLE counter") == 6
 
 
+def test_reload_that_overtakes_the_history_of_an_entry(db, node):
+    listed_by_either_end(db, node)
+    db("DELETE FROM transfers WHERE block_number < 600")
+    with db.transaction():
+        db("INSERT INTO watched VALUES (%s)", address(102))
+        db("SELECT reorg_reload('transfers', 0, 600)")
+    assert "nothing tells" in wait_until(lambda: problems(db).get("events_failing")).detail
+    assert not db("SELECT 1 FROM transfers WHERE value = 8")
+
+
 @pytest.mark.parametrize("deletes", [True, False])
 def test_entry_that_came_between_a_floor_and_its_retention(db, node, deletes):
     listed_by_either_end(db, node)
