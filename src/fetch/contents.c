@@ -144,6 +144,7 @@ contents_take_block(Contents *contents, const Json *block, int parts)
 	contents->gas_used = word_from_json(json_field(block, "gasUsed"));
 	contents->gas_limit = word_from_json(json_field(block, "gasLimit"));
 	contents->base_fee = word_from_json(json_field(block, "baseFeePerGas"));
+	contents->is_merged = json_count(json_field(block, "difficulty")) == 0;
 	contents->transaction_count = json_is(list, JSON_KIND_ARRAY) ? 0 : -1;
 	for (const Json *json = json_first(list); json != NULL; json = json->next)
 		contents->transaction_count++;

@@ -96,6 +96,7 @@ typedef struct Contents
 	Word gas_used;
 	Word gas_limit;
 	Word base_fee;
+	bool is_merged;		   /* it has no difficulty */
 	int transaction_count; /* negative if the node does not say */
 
 	Transaction *transactions;

@@ -203,6 +203,14 @@ add_if_minted(List **mints, const Json *reward)
 	return mint.to.is_there && mint.value.is_there;
 }
 
+/* Since the Merge, Nethermind gives this one in place of the real ones. */
+static bool
+is_stand_in(const Json *reward)
+{
+	return is_word(json_field(reward, "rewardType"), "\"block\"") &&
+		   word_is_zero(word_from_json(json_field(reward, "value")));
+}
+
 /* Returns why they cannot be used, or NULL. They were asked for by the block's number. */
 const char *
 take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash,
@@ -221,6 +229,9 @@ take_flat_traces(Contents *contents, const Json *traces, const uint8 *block_hash
 			return "the node gave the traces of another block";
 
 		/* A reward. */
+		if (hash == NULL && has_mints && contents->is_merged &&
+			is_stand_in(json_field(frame, "action")))
+			return "the node hides what the bridge mints, which Erigon shows";
 		if (hash == NULL && has_mints &&
 			!add_if_minted(&mints, json_field(frame, "action")))
 			return MALFORMED;

@@ -315,6 +315,22 @@ def test_what_the_bridge_of_gnosis_mints(db, busy):
     assert moves(db) == [("call", [], RICH, BOB, 7), mint, mint]
 
 
+def test_node_that_hides_the_mints_of_gnosis(db, busy):
+    """Since the Merge, Nethermind gives this in place of every block's rewards."""
+    def add_stand_in(proxy, asked, ask):
+        if asked["method"] != FLAT:
+            return ask(asked)
+        return ask(asked) + [
+            {"type": "reward", "blockHash": busy.block_hash(number(asked["params"][0])),
+             "action": {"author": CAROL, "value": "0x0", "rewardType": "block"}}]
+
+    height = busy.mine()
+    with FaultyProxy(busy, on_results(["eth_chainId"], lambda _: hex(100)), add_stand_in) as node:
+        follow(db, node)
+        load_kind(db, TABLE, start_height=height)
+        assert_stops_at(db, TABLE, height, "bridge", [])
+
+
 @pytest.mark.slow
 def test_a_mint_needs_the_quorum(db, busy):
     """One node may give as zero what another leaves out."""
