@@ -66,7 +66,7 @@ static void
 compare_column(Comparison *self, int place, const char *name)
 {
 	const char *column = quote_identifier(name);
-	char *value = as_stored(self->table, place);
+	char *value = fetched_sql(self->table, place);
 
 	if (is_in_key(self->table, place))
 	{

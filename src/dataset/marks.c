@@ -5,8 +5,7 @@
  * A mark outlives its row, and must match that row when it is fetched again. So it is made
  * from the key's text, which stays when the user widens a column's type.
  *
- * In the SQL here, "t" is a stored row, and "w" a fetched one with columns c0, c1 and so
- *on.
+ * In the SQL here, "t" is a stored row, and "w" a fetched one with columns c0, c1, etc.
  */
 #include "postgres.h"
 
@@ -34,7 +33,7 @@ shaped_columns(int64 guard_id)
 
 /* A fetched value. The user may have changed its column's type. */
 char *
-as_stored(const EventTable *table, int place)
+fetched_sql(const EventTable *table, int place)
 {
 	Oid relid = table->listing.table.relid;
 	Oid type;
@@ -64,7 +63,7 @@ mark_sql(const EventTable *table, bool is_stored)
 			return "NULL::pg_catalog.int8";
 		values = psprintf("%s, %s::pg_catalog.text COLLATE pg_catalog.\"C\"", values,
 						  is_stored ? psprintf("t.%s", key_column_name(table, i))
-									: as_stored(table, i));
+									: fetched_sql(table, i));
 	}
 	return psprintf("pg_catalog.hashtextextended(pg_catalog.concat_ws(' '%s), 0)", values);
 }

@@ -9,7 +9,7 @@
 
 extern bool is_in_key(const EventTable *table, int place);
 extern Int64List shaped_columns(int64 guard_id);
-extern char *as_stored(const EventTable *table, int place);
+extern char *fetched_sql(const EventTable *table, int place);
 extern char *mark_sql(const EventTable *table, bool is_stored);
 extern void spell_keys_for_marks(void);
 

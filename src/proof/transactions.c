@@ -2,8 +2,8 @@
  * transactions.c
  *	  Whether transactions and withdrawals are those that a header commits to.
  *
- * It can encode the types of Ethereum, Arbitrum and the OP Stack. Other chains have fields
- *that their RPC does not give.
+ * It can encode the types of Ethereum, Arbitrum and the OP Stack. Other chains have
+ * fields that their RPC does not give.
  */
 #include <string.h>
 
