@@ -3,8 +3,7 @@
 import time
 from contextlib import ExitStack, contextmanager
 
-from events.loading import (BALANCES, assert_balances_add_up, assert_equals_node, follow, load,
-                            rows)
+from events.loading import BALANCES, assert_balances_add_up, follow, load, rows, wait_until_level
 from soak.actors import Actor
 from support.database import wait_until
 from support.mock_logs import TRANSFER, MockLogs, address, transfer
@@ -64,7 +63,10 @@ def hide_logs(call):
 
 
 class Miner(Actor):
-    """At any time one node may be down, behind, on a fork of its own, or hiding its logs."""
+    """At any time one node may be down, behind, on a fork of its own, or hiding its logs.
+
+    Only the first ever hides them. Two that did so in turn would be a quorum for one fetch.
+    """
 
     pause = 0.1
 
@@ -92,7 +94,7 @@ class Miner(Actor):
                 self.odd_one.fault = lambda body: Reply("down", status=503)
             elif self.chance(0.5):
                 self.odd_one.blocks = self.grown(4)
-            elif self.chance(0.5):
+            elif self.odd_one is self.nodes[0]:
                 self.odd_one.item_fault = hide_logs
         depth = self.random.choice([0, 0, 0, 1, 2, 6])
         self.blocks = self.grown(depth)
@@ -112,7 +114,9 @@ def check_followed_chain(db, miner):
     miner.blocks = miner.grown(0)
     miner.heal()
     db("SELECT reorg_start_worker()")
-    assert_equals_node(db, miner.nodes[0])
+    wait_until_level(db, miner.nodes[0])
+    stored, expected = rows(db), miner.nodes[0].transfers()
+    assert expected and stored == expected, sorted(set(stored) ^ set(expected))[:20]
     assert_balances_add_up(db)
     db("SELECT reorg_acknowledge('c')")
     wait_until(lambda: db.status().state == "ok", "the followed chain to be ok")
