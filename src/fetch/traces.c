@@ -19,6 +19,8 @@
 /* The EVM's limit, and a self-destruct under the deepest call. */
 #define MOST_DEPTH 1026
 
+#define ARBITRUM_MOVE "\"invalid\""
+
 #define MALFORMED "the node gave a malformed trace"
 #define LACKING "the node gave no trace of one of the block's transactions"
 
@@ -41,7 +43,7 @@ static const struct
 			 {"\"create2\"", MOVE_CREATE},
 			 {"\"suicide\"", MOVE_SELFDESTRUCT},
 			 {"\"selfdestruct\"", MOVE_SELFDESTRUCT},
-			 {"\"invalid\"", MOVE_SYSTEM}};
+			 {ARBITRUM_MOVE, MOVE_SYSTEM}};
 
 static bool
 is_word(const Json *word, const char *quoted)
@@ -261,6 +263,29 @@ is_unpaid_precompile(const Json *frame)
 		   word_is_zero(word_from_json(json_field(frame, "value")));
 }
 
+static bool
+is_same_address(const Json *one, const Json *other)
+{
+	return memcmp(address_from_json(one).bytes, address_from_json(other).bytes, ABI_WORD) ==
+		   0;
+}
+
+/*
+ * Arbitrum traces a retryable's move into escrow before it looks at the balance. The only
+ * sign that it failed is the next frame, in which another account gives the fee back.
+ */
+static bool
+is_unfunded(const Json *frame)
+{
+	const Json *payer = json_field(frame, "from");
+	const Json *refunder = json_field(frame->next, "from");
+
+	return is_word(json_field(frame, "type"), ARBITRUM_MOVE) &&
+		   is_word(json_field(frame->next, "type"), ARBITRUM_MOVE) &&
+		   is_same_address(json_field(frame->next, "to"), payer) &&
+		   !is_same_address(refunder, payer);
+}
+
 /* NOLINTBEGIN(misc-no-recursion): MOST_DEPTH bounds it */
 static bool
 take_nested_frame(Walk *walk, const Json *frame)
@@ -279,7 +304,7 @@ take_nested_frame(Walk *walk, const Json *frame)
 	for (const Json *call = json_first(json_field(frame, "calls")); call && is_sound;
 		 call = call->next)
 	{
-		is_sound = take_nested_frame(walk, call);
+		is_sound = is_unfunded(call) || take_nested_frame(walk, call);
 		walk->path[walk->depth - 1] += !is_unpaid_precompile(call);
 	}
 	walk->depth--;

@@ -275,7 +275,9 @@ def test_what_arbitrum_moves_by_itself(db, busy):
     def as_nitro(traces):
         lists = {"beforeEVMTransfers": [moved(RICH, None, 1), moved(ALICE, RICH, 2)],
                  "afterEVMTransfers": [moved(None, RICH, 3), moved(CAROL, BOB, 4)]}
-        calls = [moved(address(0), RICH, 5, type="INVALID"), moved(RICH, CAROL, 6, type="INVALID")]
+        # A mint, a fee, a move into escrow that fails, and that fee again.
+        calls = [moved(*move, type="INVALID") for move in [
+            (address(0), RICH, 5), (RICH, CAROL, 6), (RICH, ALICE, 9), (CAROL, RICH, 6)]]
         return [trace | {"result": trace["result"] | lists | more}
                 for trace, more in zip(traces, [{"calls": calls}, {"error": "out of gas"}])]
 
@@ -287,8 +289,8 @@ def test_what_arbitrum_moves_by_itself(db, busy):
         load_kind(db, TABLE, start_height=height)
         wait_until_level(db, busy, TABLE)
     before, after = ("system", None, ALICE, RICH, 2), ("system", None, CAROL, BOB, 4)
-    assert moves(db) == [before, ("call", [], RICH, BOB, 7), ("system", [1], RICH, CAROL, 6), after,
-                         before, after]
+    assert moves(db) == [before, ("call", [], RICH, BOB, 7), ("system", [1], RICH, CAROL, 6),
+                         ("system", [3], CAROL, RICH, 6), after, before, after]
 
 
 def test_what_the_bridge_of_gnosis_mints(db, busy):
