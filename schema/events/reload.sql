@@ -196,6 +196,10 @@ BEGIN
         PERFORM reorg_guard.lock_chain(reorg_guard.chain_name(r.chain_id));
         PERFORM reorg_guard.fold_writes(r.chain_id);
         PERFORM reorg_guard.lower_floor_to(r) WHERE r.purpose = 'asked';
+
+        -- It has skipped whatever the floor rose over meanwhile.
+        PERFORM reorg_guard.doubt_counted(g, reorg_guard.span(r.from_height, r.to_height))
+        FROM reorg_guard.guard g WHERE id = r.guard_id AND r.purpose = 'history';
         PERFORM reorg_guard.wake_worker();
         DELETE FROM reorg_guard.load_status s WHERE s.reload_id = r.id;
         DELETE FROM reorg_guard.reloading WHERE id = r.id;

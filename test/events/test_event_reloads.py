@@ -7,6 +7,7 @@ from events.loading import (BALANCES, alter, assert_balances_add_up, assert_equa
                             wait_until_level)
 from support.database import fails_with, wait_until
 from support.mock_logs import CREATED, FACTORY, TOKEN, Log, address, created, transfer, word
+from support.mock_node import error
 
 COUNTER = """
     CREATE TABLE counter AS SELECT 0 AS n;
@@ -185,6 +186,18 @@ def test_entry_that_came_between_a_floor_and_its_retention(db, node, deletes):
         assert "nothing tells" in wait_until(lambda: problems(db).get("events_failing")).detail
     else:
         wait_until(lambda: db.value("TABLE counter") == len(rows(db)) == 7)
+
+
+def test_floor_that_rose_over_the_history_of_an_entry(db, node):
+    listed_by_either_end(db, node)
+    node.item_fault = lambda call: call["method"] == "eth_getLogs" and error(call, -32000)
+    db("INSERT INTO watched VALUES (%s)", address(102))
+    wait_until(lambda: db("TABLE reorg_guard.reloading"))
+    db("SELECT reorg_set_floor('transfers', 600)")
+    node.heal()
+    wait_until(lambda: not db("TABLE reorg_guard.reloading"))
+    db("DELETE FROM transfers WHERE block_number < 600; SELECT reorg_reload('transfers', 0, 600)")
+    wait_until(lambda: "nothing tells" in (progress(db).last_error or ""))
 
 
 def test_trigger_that_may_have_undone_another(db, node):
