@@ -1,7 +1,6 @@
 /*
  * proving.c
- *	  Prints the microseconds that the loader's code takes to read receipts, and to prove
- *them.
+ *	  Prints the microseconds that the loader's code takes to read and prove receipts.
  *
  * Its input is one line: {"header": ..., "receipts": [...]}.
  */

@@ -1,7 +1,6 @@
 /*
  * level.c
- *	  What follows from endpoints that agree with lineage: marks, identity and the
- *heartbeat.
+ *	  What endpoints that agree with lineage give: marks, identity and the heartbeat.
  */
 #include "postgres.h"
 

@@ -1,7 +1,6 @@
 /*
  * level.h
- *	  What follows from endpoints that agree with lineage: marks, identity and the
- *heartbeat.
+ *	  What endpoints that agree with lineage give: marks, identity and the heartbeat.
  */
 #ifndef REORG_FOLLOW_LEVEL_H
 #define REORG_FOLLOW_LEVEL_H
