@@ -213,7 +213,7 @@ source_take_back(Source *source, RpcClient *client)
 	MemoryContext caller = MemoryContextSwitchTo(source->context);
 
 	source->requests--;
-	http_cancel(client->http);
+	http_reset(client->http);
 	source->idle_clients = lappend(source->idle_clients, client);
 	MemoryContextSwitchTo(caller);
 }

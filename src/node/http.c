@@ -151,6 +151,16 @@ http_cancel(HttpClient *client)
 	client->in_flight = client->answered = false;
 }
 
+/* It also frees the last reply, which many idle clients would otherwise each hold. */
+void
+http_reset(HttpClient *client)
+{
+	http_cancel(client);
+	free(client->reply.body);
+	client->reply = (HttpReply){0};
+	client->capacity = 0;
+}
+
 static void
 close_client(void *arg)
 {
@@ -320,13 +330,9 @@ void
 http_post(HttpClient *client, const char *body, size_t most_bytes, TimestampTz starts_at)
 {
 	http_cancel(client);
-	client->most_bytes = most_bytes;
 	if (client->capacity > KEPT_BUFFER_BYTES)
-	{
-		free(client->reply.body);
-		client->reply.body = NULL;
-		client->capacity = 0;
-	}
+		http_reset(client);
+	client->most_bytes = most_bytes;
 	client->reply = (HttpReply){.body = client->reply.body};
 	if (client->endpoint->lacks_secrets)
 		fail(client, "its URL or HTTP headers did not come with this copy of the database");

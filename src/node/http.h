@@ -36,6 +36,7 @@ extern void http_post(HttpClient *client, const char *body, size_t most_bytes,
 					  TimestampTz starts_at);
 extern char *http_secrets(const HttpClient *client);
 extern void http_cancel(HttpClient *client);
+extern void http_reset(HttpClient *client);
 extern HttpReply *http_reply(HttpClient *client);
 extern bool http_is_used(const HttpClient *client);
 extern void http_notice_reply(const HttpClient *client);
