@@ -10,7 +10,6 @@
 --   min, max, pick     one part wins. A pick is a first, a last, or what those are ordered by
 --   lowest             no row of the group is below this height
 --   computed           it is generated from the others
---   halfway            1 between an addition and its subtraction, when nothing is computed
 --
 -- If the winner goes, the group's rows are read again. Those that retention has taken are in the
 -- table "retired", as parts. Recent ones have a part for each height, since a reorg may yet take
@@ -106,16 +105,18 @@ RETURNS text LANGUAGE sql STABLE AS $$
 $$;
 
 -- A WITH clause that ends in "lessened": each group that these parts are of, without them. Its
--- other rows are those up to the bound. A NaN or an infinity cannot be subtracted.
-CREATE OR REPLACE FUNCTION reorg_guard.lessened_sql(a reorg_guard.aggregate, parts text, bound text)
+-- other rows are those up to the bound. A NaN or an infinity cannot be subtracted. The groups are
+-- looked up in the table, unless a query for their wholes is given.
+CREATE OR REPLACE FUNCTION reorg_guard.lessened_sql(a reorg_guard.aggregate, parts text, bound text,
+    wholes text DEFAULT NULL)
 RETURNS text LANGUAGE sql STABLE AS $body$
     SELECT format($$
         WITH touched AS MATERIALIZED (
             SELECT t.tid, %s, %s AS is_stale
-            FROM (%s) gone, LATERAL (SELECT * FROM %s t WHERE (%s) = (%s) OFFSET 0) t),
-        stale AS MATERIALIZED (SELECT * FROM touched WHERE is_stale AND %s > 0),
-        again AS MATERIALIZED (%s),
-        lessened AS (SELECT t.tid, %s FROM touched t LEFT JOIN again ON t.is_stale
+            FROM (%s) gone, LATERAL (SELECT * FROM %s t WHERE (%s) = (%s) %11$s) t),
+        stale AS MATERIALIZED (SELECT * FROM touched WHERE is_stale AND %7$s > 0),
+        again AS MATERIALIZED (%8$s),
+        lessened AS (SELECT t.tid, %9$s FROM touched t LEFT JOIN again ON t.is_stale
                      AND (%5$s) = (%10$s))$$,
         string_agg(format(CASE
             WHEN role IN ('rows', 'count') THEN 't.%1$s - gone.%1$s'
@@ -128,7 +129,7 @@ RETURNS text LANGUAGE sql STABLE AS $body$
                                               ELSE 'num_nulls(gone.%1$s) = 0' END
             WHEN role = 'sum' AND type = 'numeric'::regtype THEN 't.%1$s - t.%1$s <> 0' END, part,
             counter), ' OR ') || ')', 'false'),
-        reorg_guard.combined_sql(a, parts), reorg_guard.whole_sql(a),
+        reorg_guard.combined_sql(a, parts), coalesce(wholes, reorg_guard.whole_sql(a)),
         reorg_guard.group_sql(a, 't.%s'),
         reorg_guard.group_sql(a, 'gone.%s'), min(part) FILTER (WHERE role = 'rows'),
         reorg_guard.combined_sql(a, reorg_guard.stale_parts_sql(a, bound)),
@@ -138,7 +139,7 @@ RETURNS text LANGUAGE sql STABLE AS $body$
             WHEN role = 'sum' AND type = 'numeric'::regtype
             THEN 'CASE WHEN t.%1$s - t.%1$s <> 0 THEN again.%1$s ELSE t.%1$s END'
             ELSE 't.%1$s' END || ' AS %1$s', part), ', ' ORDER BY place),
-        reorg_guard.group_sql(a, 'again.%s'))
+        reorg_guard.group_sql(a, 'again.%s'), CASE WHEN wholes IS NULL THEN 'OFFSET 0' END)
     FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role <> 'computed'
 $body$;
 
@@ -195,17 +196,38 @@ LANGUAGE sql STABLE AS $body$
     FROM reorg_guard.addition_sql(a) addition
 $body$;
 
-CREATE OR REPLACE FUNCTION reorg_guard.subtract_sql(a reorg_guard.aggregate) RETURNS text
-LANGUAGE sql STABLE AS $body$
+CREATE OR REPLACE FUNCTION reorg_guard.subtract_sql(a reorg_guard.aggregate, parts text,
+    wholes text DEFAULT NULL)
+RETURNS text LANGUAGE sql STABLE AS $body$
     SELECT format($$%s,
         emptied AS (DELETE FROM %2$s t
                     WHERE t.ctid = ANY (ARRAY(SELECT tid FROM lessened WHERE NOT %3$s)))
         UPDATE %2$s t SET %4$s FROM lessened WHERE t.ctid = lessened.tid AND %3$s$$,
-        reorg_guard.lessened_sql(a, 'reorg_guard_rows', reorg_guard.max_height()::text), a.tbl,
+        reorg_guard.lessened_sql(a, parts, reorg_guard.max_height()::text, wholes), a.tbl,
         reorg_guard.has_rows_sql(a),
-        concat(reorg_guard.for_measures(a, '%2$I = 0, ', '{halfway}'), reorg_guard.for_measures(
-            a, '%2$I = lessened.%1$s', '{rows, count, sum, min, max, pick}')))
+        reorg_guard.for_measures(a, '%2$I = lessened.%1$s',
+                                 '{rows, count, sum, min, max, pick, lowest}'))
 $body$;
+
+-- The three statements that change each group once, by the parts that it has lost and gained. The
+-- first gives a row if it has locked every group that has lost any.
+CREATE OR REPLACE FUNCTION reorg_guard.exchange_sql(a reorg_guard.aggregate, lock text)
+RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY[
+        format('SELECT WHERE (SELECT count(*) FROM (%s) t) '
+               '= (SELECT count(*) FROM (SELECT DISTINCT %s FROM %s p) p)', lock, key, lost),
+        reorg_guard.add_sql(a, format(
+            '(SELECT * FROM reorg_guard_rows p WHERE is_gained AND NOT %s)', has_lost)),
+        reorg_guard.subtract_sql(a, lost, '(' || reorg_guard.combined_sql(a, format(
+            '(SELECT tid, %1$s FROM %2$s p WHERE %3$s UNION ALL '
+            'SELECT NULL, %1$s FROM reorg_guard_rows WHERE is_gained)',
+            reorg_guard.for_measures(a, '%s'), reorg_guard.whole_sql(a), has_lost),
+            'max(tid) AS tid') || ')')]
+    FROM reorg_guard.group_sql(a, 'p.%s') key,
+         format('(SELECT * FROM reorg_guard_rows WHERE NOT is_gained)') lost,
+         format('EXISTS (SELECT FROM %s l WHERE (%s) = (%s))', lost,
+                reorg_guard.group_sql(a, 'l.%s'), key) has_lost
+$$;
 
 -- The parts are of source $1. Those up to height $2 are merged, but never the statement's highest,
 -- which the transaction may be about to write again.
@@ -261,8 +283,10 @@ DECLARE
                             reorg_guard.max_height());
     changed text := format('(SELECT * FROM (TABLE %s OFFSET 0) p WHERE CASE WHEN %s THEN '
                            'reorg_guard.refuse_height(height) ELSE true END)', a.rows, no_block);
-    is_touched text := format('(%s) IN (SELECT %s FROM reorg_guard_rows p)',
-                              reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'));
+    lock text := format(
+        'SELECT FROM %s t WHERE (%s) IN (SELECT %s FROM reorg_guard_rows p) ORDER BY %s FOR UPDATE',
+        a.tbl, reorg_guard.group_sql(a, 't.%2$I'), reorg_guard.group_sql(a, 'p.%s'),
+        coalesce(reorg_guard.for_measures(a, 't.%2$I', '{key}'), 't.ctid'));
     take constant text := 'DELETE FROM %1$s WHERE source_id = $1 AND %2$s AND (SELECT '
                           'reorg_guard.refuse_retired((%3$s)::int8)) RETURNING *';
     texts text[];
@@ -270,13 +294,10 @@ BEGIN
     -- The planner would work out an argument of unnest() too, to count its rows.
     texts := ARRAY[
         a.tbl::oid::text, a.retired::oid::text,
-        format('SELECT * FROM %s p WHERE height BETWEEN $1 AND $2', changed),
-        reorg_guard.add_sql(a, changed),
-        format('SELECT FROM %s t WHERE %s ORDER BY %s FOR UPDATE', a.tbl, is_touched,
-               coalesce(reorg_guard.for_measures(a, 't.%2$I', '{key}'), 't.ctid')),
-        coalesce(format('UPDATE %s t SET ', a.tbl)
-                 || reorg_guard.for_measures(a, '%2$I = 1 WHERE ', '{halfway}') || is_touched, ''),
-        reorg_guard.subtract_sql(a), reorg_guard.retire_sql(a),
+        format('SELECT *, false AS is_gained FROM %s p WHERE height BETWEEN $1 AND $2', changed),
+        format('SELECT *, true AS is_gained FROM %s p', changed),
+        reorg_guard.add_sql(a, changed), lock,
+        reorg_guard.subtract_sql(a, 'reorg_guard_rows'), reorg_guard.retire_sql(a),
         format('WITH written AS (SELECT DISTINCT height FROM %s) ', a.rows) ||
         format(take, a.retired, 'height IN (TABLE written)', format(
             'SELECT min(height) FROM written WHERE height <= (SELECT max(height) %1$s) '
@@ -292,6 +313,8 @@ BEGIN
                'WHERE %s)', a.tbl, a.rows, no_block),
         format('INSERT INTO %s (%s) TABLE reorg_guard_rows', a.tbl,
                reorg_guard.for_measures(a, '%2$I'))]
+        || CASE WHEN reorg_guard.for_measures(a, '%s', '{computed}') IS NULL THEN ARRAY['', '', '']
+                ELSE reorg_guard.exchange_sql(a, lock) END
         || ARRAY(SELECT g.tbl::oid::text FROM reorg_guard.aggregate_source s
                  JOIN reorg_guard.guard g ON g.id = s.source_id WHERE aggregate_id = $1);
     RETURN QUERY SELECT unnest(texts);

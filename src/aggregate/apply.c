@@ -32,9 +32,9 @@ typedef enum Statement
 	ITS_TABLE,
 	ITS_RETIRED,
 	SQL_ROWS,
+	SQL_GAINED_ROWS,
 	SQL_ADD,
 	SQL_LOCK,
-	SQL_MARK_HALFWAY, /* empty if it has no computed column */
 	SQL_SUBTRACT,
 	SQL_RETIRE,
 	SQL_TAKE_RETIRED,
@@ -42,6 +42,9 @@ typedef enum Statement
 	SQL_GROUPS,
 	SQL_CLEAR,
 	SQL_FILL,
+	SQL_LOCK_ALL, /* these three are empty if it has no computed column */
+	SQL_ADD_TO_OTHERS,
+	SQL_EXCHANGE,
 	STATEMENTS
 } Statement;
 
@@ -200,19 +203,6 @@ subtract_and_free(const Aggregate *self, EphemeralNamedRelation parts)
 	rows_free(parts);
 }
 
-/*
- * Until these parts are subtracted, their groups will count both old rows and new ones. A
- * computed column could fail on such sums, which the query never has.
- */
-static void
-mark_halfway(const Aggregate *self, EphemeralNamedRelation parts)
-{
-	if (*strVal(list_nth(self->texts, SQL_MARK_HALFWAY)) == '\0')
-		return;
-	run_on_rows(self, SQL_LOCK, (Execution){.rows = parts});
-	run_on_rows(self, SQL_MARK_HALFWAY, (Execution){.rows = parts});
-}
-
 /* Returns "parts", with those of the rows at these heights. */
 static EphemeralNamedRelation
 append_parts(const Aggregate *self, EphemeralNamedRelation parts,
@@ -270,6 +260,37 @@ retire(const Aggregate *self, const Change *change)
 }
 
 /*
+ * Between an addition and its subtraction a group counts both old rows and new ones. A
+ * computed column could fail on such sums, which the query never has, so both are done at
+ * once. False if there is no need, or a group has yet to get the rows that it loses.
+ */
+static bool
+exchange(const Aggregate *self, EphemeralNamedRelation parts, List *changes)
+{
+	EphemeralNamedRelation locked;
+	bool has_all;
+	ListCell *cell;
+
+	if (rows_count(parts) == 0 || *strVal(list_nth(self->texts, SQL_EXCHANGE)) == '\0')
+		return false;
+	locked = run(self, SQL_LOCK_ALL, (Execution){.rows = parts});
+	has_all = rows_count(locked) > 0;
+	rows_free(locked);
+	if (!has_all)
+		return false;
+	foreach (cell, changes)
+	{
+		const Change *change = lfirst(cell);
+
+		if (rows_count(change->came) > 0)
+			run(self, SQL_GAINED_ROWS, (Execution){.rows = change->came, .result = parts});
+	}
+	run_on_rows(self, SQL_ADD_TO_OTHERS, (Execution){.rows = parts});
+	run_on_rows(self, SQL_EXCHANGE, (Execution){.rows = parts, .reads_latest = true});
+	return true;
+}
+
+/*
  * These must be all the changes that the aggregate has yet to get from this transaction. A
  * subtraction may read a group's rows again, from its sources and its retired parts. So it
  * comes when the aggregate differs from those only by what it subtracts.
@@ -292,11 +313,15 @@ apply_changes(int64 aggregate_id, List *changes)
 		has_gained |= rows_count(change->came) > 0;
 		lost = append_parts(&self, lost, change->went, retire(&self, change), MAX_HEIGHT);
 	}
-	if (has_gained)
-		mark_halfway(&self, lost);
-	foreach (cell, changes)
-		run_on_rows(&self, SQL_ADD, (Execution){.rows = ((Change *) lfirst(cell))->came});
-	subtract_and_free(&self, lost);
+	if (has_gained && exchange(&self, lost, changes))
+		rows_free(lost);
+	else
+	{
+		foreach (cell, changes)
+			run_on_rows(&self, SQL_ADD,
+						(Execution){.rows = ((Change *) lfirst(cell))->came});
+		subtract_and_free(&self, lost);
+	}
 
 	/* A height that retention took may have been written anew. */
 	foreach (cell, changes)

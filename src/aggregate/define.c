@@ -92,12 +92,8 @@ static char *
 columns_sql(List *measures, Oid like)
 {
 	char *columns = "";
-	int halfway = 0;
 	ListCell *cell;
 
-	foreach (cell, measures)
-		if (strcmp(((Measure *) lfirst(cell))->role, "halfway") == 0)
-			halfway = ((Measure *) lfirst(cell))->place;
 	foreach (cell, measures)
 	{
 		const Measure *measure = lfirst(cell);
@@ -106,9 +102,7 @@ columns_sql(List *measures, Oid like)
 						   type_sql(measure->result));
 		if (measure->input == NULL && OidIsValid(like))
 			columns =
-				psprintf("%s GENERATED ALWAYS AS (CASE WHEN c%d = 1 THEN NULL ELSE %s END) "
-						 "STORED",
-						 columns, halfway,
+				psprintf("%s GENERATED ALWAYS AS (%s) STORED", columns,
 						 deparse_expression((Node *) measure->result,
 											deparse_context_for("t", like), false, false));
 	}

@@ -296,7 +296,6 @@ List *
 measures_of(Query *query, Expr *height)
 {
 	Columns columns = {0};
-	bool has_computed = false;
 	int width;
 	ListCell *cell;
 
@@ -319,11 +318,7 @@ measures_of(Query *query, Expr *height)
 
 		if (measure->input == NULL)
 			measure->result = (Expr *) computed;
-		has_computed |= measure->input == NULL;
 	}
-	if (has_computed)
-		(void) add_measure(
-			&columns, (Measure){0, "halfway", NULL, of_type(INT4OID), integer(0)}, false);
 	(void) add_measure(&columns, (Measure){0, "rows", NULL, of_type(INT8OID), integer(1)},
 					   false);
 	(void) add_measure(

@@ -121,6 +121,23 @@ def test_a_quotient_is_not_worked_out_halfway_through_an_update(db, grouping):
         db("UPDATE trades SET amount = 0")
 
 
+def test_an_update_of_a_source_never_empties_a_computed_column(db):
+    """A constraint would refuse that, and a trigger would carry it into its total."""
+    query = "SELECT seller, avg(amount) AS mean, max(amount) AS high FROM trades GROUP BY 1"
+    add_aggregate(db, "t", query)
+    db("""ALTER TABLE t ALTER mean SET NOT NULL; CREATE TABLE total AS SELECT mean FROM t;
+          CREATE FUNCTION follow() RETURNS trigger LANGUAGE plpgsql AS
+              'BEGIN UPDATE public.total SET mean = mean + NEW.mean - OLD.mean; RETURN NULL; END';
+          CREATE TRIGGER follow AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION follow();
+          UPDATE trades SET amount = amount - 1""")
+    assert db.value("TABLE total") == 3.5
+    for change in ("seller = 'cy' WHERE height > 6", "seller = NULL WHERE height % 3 = 0",
+                   "seller = 'cy' WHERE seller = 'ann'", "amount = -amount"):
+        db(f"UPDATE trades SET {change}")
+        assert rows(db, "SELECT seller, mean, high FROM t") == rows(db, query)
+        assert rows(db, "TABLE t_final") == rows(db, query.replace("trades", "trades_final"))
+
+
 def test_a_row_on_which_the_query_fails_is_refused(db):
     add_aggregate(db, "t", "SELECT sum(1 / amount) FROM trades")
     db.grow("a", 9, 9)
