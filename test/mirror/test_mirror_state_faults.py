@@ -43,8 +43,8 @@ def lose_our_commit(db, wire):
     def cut(message, client, server):
         if not message.endswith(b"COMMIT\0"):
             return True
-        server.sendall(message)
         wire.cut(client)
+        server.sendall(message)
         return False
 
     wire.on_message = cut

@@ -47,7 +47,8 @@ def start(db):
 def start_when_a_slot_is_free(db):
     def attempt():
         try:
-            return start(db)
+            with db.transaction():
+                return start(db)
         except psycopg.errors.ConfigurationLimitExceeded:
             return None
     return wait_until(attempt, "a free worker slot")
