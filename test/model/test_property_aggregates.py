@@ -87,7 +87,9 @@ class Life:
         if len(self.made) == len(QUERIES) and self.next_height() - self.floor > 7:
             self.floor += 3
             for source in SOURCES:
-                self.db("SELECT reorg_dismiss(%s, 0, %s)", source, self.floor - 1)
+                # Retention is refused over a hole, up to the oldest height that stays.
+                self.db(f"SELECT reorg_dismiss(%s, 0, coalesce(min(height), %s)) FROM {source}"
+                        " WHERE height >= %s", source, self.floor, self.floor)
                 self.db("SELECT reorg_set_floor(%s, %s)", source, self.floor)
                 self.db(f"WITH old AS (DELETE FROM {source} WHERE height < %s RETURNING *)"
                         f" INSERT INTO kept_{source} TABLE old", self.floor)
