@@ -71,6 +71,16 @@ def statement(text: str) -> Variant:
     return lambda: [Step(text)]
 
 
+def updates(trades: Trades, rounds: int) -> None:
+    """Many small groups with a computed column are where a bad plan would be quadratic."""
+    sql(f"""SELECT reorg_add_aggregate('means', $$SELECT seller, buyer, height, avg(amount),
+                max(amount) FROM {trades.name} GROUP BY 1, 2, 3$$)""")
+    update = f"UPDATE {trades.name} SET amount = amount - 1 WHERE height <= {{}}"
+    report("An UPDATE of 10,000 rows", measure({"1,000 rows": statement(update.format(10)),
+                                                "all of them": statement(update.format(100))},
+                                               min(rounds, 5)), "1,000 rows")
+
+
 def aggregates(scale: float, rounds: int) -> None:
     loads(round(100_000 * scale), min(rounds, 5))
     rows = round(10_000_000 * scale)
@@ -93,4 +103,5 @@ def aggregates(scale: float, rounds: int) -> None:
         "its _final view": statement(top.format("large_sums_final", "")),
         "the table, with no index": statement(top.format("large_sums", "+ 0"))}, rounds),
         "the table")
+    updates(small, rounds)
     print_load()

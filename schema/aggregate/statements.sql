@@ -106,17 +106,20 @@ $$;
 
 -- A WITH clause that ends in "lessened": each group that these parts are of, without them. Its
 -- other rows are those up to the bound. A NaN or an infinity cannot be subtracted. The groups are
--- looked up in the table, unless a query for their wholes is given.
+-- looked up in the table, unless a query for their wholes is given. That has them all, but an inner
+-- join on several keys would be expected to find one, and all that follows would be nested loops.
 CREATE OR REPLACE FUNCTION reorg_guard.lessened_sql(a reorg_guard.aggregate, parts text, bound text,
     wholes text DEFAULT NULL)
 RETURNS text LANGUAGE sql STABLE AS $body$
     SELECT format($$
         WITH touched AS MATERIALIZED (
             SELECT t.tid, %s, %s AS is_stale
-            FROM (%s) gone, LATERAL (SELECT * FROM %s t WHERE (%s) = (%s) %11$s) t),
-        stale AS MATERIALIZED (SELECT * FROM touched WHERE is_stale AND %7$s > 0),
-        again AS MATERIALIZED (%8$s),
-        lessened AS (SELECT t.tid, %9$s FROM touched t LEFT JOIN again ON t.is_stale
+            FROM (%s) gone$$ || CASE WHEN wholes IS NULL
+                THEN ', LATERAL (SELECT * FROM %s t WHERE (%s) = (%s) OFFSET 0) t'
+                ELSE ' LEFT JOIN %s t ON (%s) = (%s)' END || $$),
+        stale AS MATERIALIZED (SELECT * FROM touched WHERE is_stale AND %s > 0),
+        again AS MATERIALIZED (%s),
+        lessened AS (SELECT t.tid, %s FROM touched t LEFT JOIN again ON t.is_stale
                      AND (%5$s) = (%10$s))$$,
         string_agg(format(CASE
             WHEN role IN ('rows', 'count') THEN 't.%1$s - gone.%1$s'
@@ -139,7 +142,7 @@ RETURNS text LANGUAGE sql STABLE AS $body$
             WHEN role = 'sum' AND type = 'numeric'::regtype
             THEN 'CASE WHEN t.%1$s - t.%1$s <> 0 THEN again.%1$s ELSE t.%1$s END'
             ELSE 't.%1$s' END || ' AS %1$s', part), ', ' ORDER BY place),
-        reorg_guard.group_sql(a, 'again.%s'), CASE WHEN wholes IS NULL THEN 'OFFSET 0' END)
+        reorg_guard.group_sql(a, 'again.%s'))
     FROM reorg_guard.measure_column WHERE aggregate_id = a.guard_id AND role <> 'computed'
 $body$;
 

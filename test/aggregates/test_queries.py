@@ -138,6 +138,16 @@ def test_an_update_of_a_source_never_empties_a_computed_column(db):
         assert rows(db, "TABLE t_final") == rows(db, query.replace("trades", "trades_final"))
 
 
+def test_an_update_of_groups_that_have_several_keys(db):
+    query = "SELECT seller, buyer, place, avg(amount), max(amount) FROM trades GROUP BY 1, 2, 3"
+    add_aggregate(db, "t", query)
+    db.grow("a", 9, 9)
+    db("""SELECT reorg_advance('c', 'l', 9, 9, 'a9');
+          INSERT INTO trades SELECT 9, 'a9', n, n, n, n FROM generate_series(1, 100) n""")
+    db("UPDATE trades SET amount = amount - 1")
+    assert rows(db, "SELECT seller, buyer, place, avg, max FROM t") == rows(db, query)
+
+
 def test_a_row_on_which_the_query_fails_is_refused(db):
     add_aggregate(db, "t", "SELECT sum(1 / amount) FROM trades")
     db.grow("a", 9, 9)
